@@ -1,0 +1,66 @@
+"""Duke diabetic macular oedema set (Chiu et al., Biomed. Opt. Express 6(4):1172, 2015)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.io import loadmat
+
+from ai.datasets.example import Example, May, traced
+
+CREDIT = "Duke DME: Chiu et al., Biomed. Opt. Express 6(4):1172, 2015; research and education only"
+AXIAL_MM, LATERAL_MM = 0.00387, 0.01133
+TEST_SUBJECTS = ("6", "7", "8", "9", "10")
+
+
+@dataclass(frozen=True)
+class DukeBscan:
+    image: NDArray[np.uint8]
+    experts: NDArray[np.float32]  # (2, 8, columns): ordered rows, NaN in untraced columns
+    fluid: NDArray[np.bool_]
+
+
+def read_subject(folder: Path, subject: str) -> Iterator[DukeBscan]:
+    """The labelled B-scans of one eye."""
+    mat = loadmat((folder / f"Subject_{subject:0>2}.mat").resolve(strict=True))
+    experts = np.stack([mat["manualLayers1"], mat["manualLayers2"]]) - 1  # MATLAB counts from 1
+    for index in np.flatnonzero(np.isfinite(experts).any((0, 1, 2))):
+        yield DukeBscan(
+            mat["images"][..., index].astype(np.uint8),
+            np.stack([_fill_gaps(expert[..., index]) for expert in experts]),
+            mat["manualFluid1"][..., index] > 0,
+        )
+
+
+def examples(folder: Path, people: list[str]) -> Iterator[Example]:
+    for subject in people:
+        for bscan in read_subject(folder, subject):
+            surfaces = bscan.experts.mean(0)
+            fluid = _fluid(bscan)
+            fluid[:, np.isnan(surfaces[0])] = May.ANY
+            yield Example(subject, bscan.image, AXIAL_MM, LATERAL_MM, *traced(surfaces), fluid)
+
+
+def _fill_gaps(surfaces: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Interpolate inside each surface, as the paper does, and keep the columns that all reach."""
+    columns = np.arange(surfaces.shape[1])
+    filled = [
+        np.interp(columns, columns[known], rows[known], left=np.nan, right=np.nan)
+        for rows, known in zip(surfaces, np.isfinite(surfaces), strict=True)
+    ]
+    ordered = np.maximum.accumulate(filled).astype(np.float32)
+    ordered[:, np.isnan(ordered[-1])] = np.nan
+    return ordered
+
+
+def _fluid(bscan: DukeBscan) -> NDArray[np.uint8]:
+    """The outlines name no kind and take in swollen tissue: only their darker half is certain."""
+    fluid = np.full(bscan.image.shape, May.DRY, np.uint8)
+    if bscan.fluid.any():
+        smooth = ndimage.gaussian_filter(bscan.image.astype(np.float32), 1.5)
+        fluid[ndimage.binary_dilation(bscan.fluid, iterations=2)] = May.DRY | May.IRF | May.SRF
+        fluid[bscan.fluid & (smooth < np.median(smooth[bscan.fluid]))] = May.IRF | May.SRF
+    return fluid

@@ -1,0 +1,1 @@
+"""Measuring a segmentation model against experts."""

@@ -1,0 +1,1 @@
+"""From B-scans to ordered surfaces and fluid."""

@@ -1,0 +1,86 @@
+"""Bring any device's B-scan to the one pixel size and brightness that the network knows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+AXIAL_MM = 0.00387
+LATERAL_MM = 0.01133
+
+# Rows kept above and below the bright tissue. A dim inner retina may lie above it.
+_ABOVE, _BELOW = 56, 24
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A B-scan in network pixels: 0 is the noise floor, 1 the brightest band of a usual column."""
+
+    image: NDArray[np.float32]
+    imaged: NDArray[np.bool_]  # False in the device's padding
+    band: slice  # the rows that should hold the retina
+
+
+def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared:
+    rows, columns = bscan.shape
+    shape = (
+        max(1, round(rows * axial_mm / AXIAL_MM)),
+        max(1, round(columns * lateral_mm / LATERAL_MM)),
+    )
+    imaged = ~_white_padding(bscan)
+    image = resample(np.where(imaged, bscan, 0), shape)
+    imaged = resample(imaged, shape) > 0.99
+    smooth = ndimage.uniform_filter(image, (5, 15))
+    peak = float(np.median(smooth.max(0)))
+    band = _bright_rows(smooth, (_floor(smooth, imaged) + peak) / 2)
+    # Taken near the retina, so that a taller or a cropped frame has the same floor.
+    floor = _floor(smooth[band], imaged[band])
+    image = (image - floor) / (peak - floor if peak > floor else 1)
+    image = np.where(imaged, image.clip(-0.5, 2), 0)
+    return Prepared(_fill_blank_columns(image, imaged), imaged, band)
+
+
+def resample(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
+    """Linear, and averaging where it shrinks. The outer edges of the pixel grid stay in place."""
+    source = Image.fromarray(np.ascontiguousarray(image, np.float32))
+    return np.asarray(source.resize(shape[::-1], Image.Resampling.BILINEAR))
+
+
+def resample_surfaces(
+    surfaces: NDArray[np.float32], source: tuple[int, ...], target: tuple[int, ...]
+) -> NDArray[np.float32]:
+    """Carry surface rows from an image of one shape to its `resample`d copy."""
+    along = resample(surfaces, (len(surfaces), target[1]))
+    return (along + np.float32(0.5)) * np.float32(target[0] / source[0]) - np.float32(0.5)
+
+
+def _white_padding(bscan: NDArray[Any]) -> NDArray[np.bool_]:
+    """Spectralis fills with white what its registration moved out of the frame."""
+    white = bscan > 0.95 * bscan.max()
+    padding = np.logical_and.accumulate(white) | np.logical_and.accumulate(white[::-1])[::-1]
+    return ndimage.maximum_filter(padding, 5) if padding.any() else padding
+
+
+def _fill_blank_columns(
+    image: NDArray[np.float32], imaged: NDArray[np.bool_]
+) -> NDArray[np.float32]:
+    """Repeat the nearest column into the padding at the sides, where black would pass for fluid."""
+    blank = imaged.mean(0) < 0.2
+    if blank.all() or not blank.any():
+        return image
+    nearest = ndimage.distance_transform_edt(blank, return_distances=False, return_indices=True)
+    return np.take(image, nearest[0], axis=1)
+
+
+def _floor(smooth: NDArray[np.float32], imaged: NDArray[np.bool_]) -> float:
+    return float(np.percentile(smooth[imaged], 15)) if imaged.any() else 0.0
+
+
+def _bright_rows(smooth: NDArray[np.float32], threshold: float) -> slice:
+    rows = np.flatnonzero((smooth > threshold).sum(1) >= 8)
+    if not len(rows):
+        return slice(0, len(smooth))
+    return slice(max(0, rows[0] - _ABOVE), min(len(smooth), rows[-1] + _BELOW))

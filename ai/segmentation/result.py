@@ -1,0 +1,33 @@
+"""What the segmenter finds in a stack of B-scans."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.anatomy import BM, Layer
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """Everything lies on the pixels of the B-scans that were given."""
+
+    surfaces: NDArray[np.float32]  # (B-scans, 8, columns): ordered rows
+    fluid: NDArray[np.uint8]  # (B-scans, rows, columns): 0, or 1 + the index in Fluid
+    confidence: NDArray[np.float32]  # (B-scans, columns): 0 to 1; 0 where the retina is cut off
+
+    def labels(self, readable: NDArray[np.bool_]) -> NDArray[np.uint8]:
+        """The label volume, in the order of SEGMENTS, blank outside the `readable` columns.
+
+        Fluid replaces the layer that it lies in.
+        """
+        labels = np.stack([layer_labels(rows, self.fluid.shape[1]) for rows in self.surfaces])
+        labels = np.where(self.fluid > 0, self.fluid + np.uint8(len(Layer)), labels)
+        return labels * readable[:, None]
+
+
+def layer_labels(surfaces: NDArray[np.float32], rows: int) -> NDArray[np.uint8]:
+    """1 to 7 in one B-scan's layers. A pixel that a surface crosses goes to the layer below."""
+    passed = np.arange(rows)[:, None] + 0.5 > surfaces[:, None]
+    labels: NDArray[np.uint8] = passed.sum(0, dtype=np.uint8) * ~passed[BM]
+    return labels

@@ -1,0 +1,60 @@
+"""Make a crop look as if another device, or a worse day, had produced it."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ai.anatomy import BM, ILM
+from ai.training.crops import Crop
+
+
+def vary(crop: Crop, rng: np.random.Generator) -> NDArray[np.float32]:
+    image = crop.image.astype(np.float64)
+    rows, columns = image.shape
+    if rng.random() < 0.35:  # averaged B-scans, or a finer raster that was resampled
+        image = ndimage.gaussian_filter(image, (rng.uniform(0, 0.8), rng.uniform(0.3, 1.3)))
+    if rng.random() < 0.3:
+        image *= 1 - _vessel_shadows(crop, rng)
+    if rng.random() < 0.6:  # uneven illumination, and signal that falls off with depth
+        image *= np.exp(rng.normal(0, 0.2) * np.linspace(-1, 1, columns))
+        image *= np.exp(rng.normal(0, 0.25) * np.linspace(-1, 1, rows))[:, None]
+    image = np.sign(image) * np.abs(image) ** np.exp(rng.normal(0, 0.22))
+    if rng.random() < 0.45:  # unaveraged speckle
+        grain = ndimage.gaussian_filter(rng.normal(size=image.shape), rng.uniform(0, 0.7, 2))
+        image += grain / grain.std() * rng.uniform(0.02, 0.14) * (1 + rng.random() * image)
+    if rng.random() < 0.3:
+        image = _posterize(image, rng)
+    image = image * np.exp(rng.normal(0, 0.13)) + rng.normal(0, 0.025)
+    if rng.random() < 0.1:
+        image[_padding(crop, rng)] = 0
+    return np.asarray(image.clip(-0.5, 2), np.float32)
+
+
+def _vessel_shadows(crop: Crop, rng: np.random.Generator) -> NDArray[np.float64]:
+    columns = np.arange(crop.image.shape[1])
+    across = np.exp(-(((columns - rng.choice(columns)) / rng.uniform(2, 8)) ** 2))
+    below = ndimage.gaussian_filter1d(crop.least[1], 4, axis=0)
+    shadow: NDArray[np.float64] = rng.uniform(0.3, 0.8) * across * below
+    return shadow
+
+
+def _posterize(image: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
+    """Few grey levels, with the dark ones crushed to black, as in some exports."""
+    if rng.random() < 0.7:
+        image = ndimage.gaussian_filter(image, rng.uniform(0.4, 0.9))
+    black, levels = rng.uniform(0, 0.33), rng.uniform(5, 14)
+    lifted = ((image - black) / (1 - black)).clip(0, None)
+    steps = np.round(lifted * levels)
+    if rng.random() < 0.6:  # the darker levels fall together
+        steps = np.where(steps <= rng.integers(1, 4), np.minimum(steps, 1), steps)
+    return ndimage.gaussian_filter1d(steps / levels, rng.uniform(0.2, 0.6), axis=1)
+
+
+def _padding(crop: Crop, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """A blank wedge at the top or the bottom that keeps clear of the retina."""
+    rows, columns = np.indices(crop.image.shape)
+    edge = rng.uniform(0, len(crop.image) / 2) + rng.normal(0, 0.1) * columns
+    if rng.random() < 0.5:
+        return np.asarray((rows < edge) & ~ndimage.maximum_filter(crop.most[ILM] > 0, (9, 1)))
+    clear = ndimage.minimum_filter(crop.least[BM] == 1, (17, 1))
+    return np.asarray((len(crop.image) - rows < edge) & clear)
