@@ -1,0 +1,89 @@
+"""A volume in, findings out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ai.findings import Findings, MsFinding, Outcome, Provenance, Quality
+from ai.fshape.eligibility import NotAssessableError, make_of
+from ai.fshape.scoring import score_eye
+from ai.measure.fluid import fluid_volumes
+from ai.measure.locate import find_retina
+from ai.measure.quality import PoorScanError
+from ai.measure.retina import Retina
+from ai.measure.thickness import zone_thickness
+from ai.models.cards import SEGMENTER_INSIDE
+from ai.models.classifier_folder import load_classifier
+from ai.models.segmenter_folder import load_network
+from ai.segmentation.segmenter import Segmenter
+from ai.volume import Volume
+
+_TESTED_MAKE = "heidelberg"
+
+
+@dataclass(frozen=True)
+class Analysis:
+    findings: Findings
+    retina: Retina | None = None  # of a scan that passed quality
+
+
+class Analyzer:
+    def __init__(self, segmenter_folder: Path, classifier_folder: Path) -> None:
+        network, card = load_network(segmenter_folder)
+        self._segmenter = self._classifiers_segmenter = Segmenter(network)
+        self._classifier, self._card = load_classifier(classifier_folder)
+        if self._card.segmenter_sha256 != card.sha256:
+            own, _ = load_network(classifier_folder / SEGMENTER_INSIDE)
+            self._classifiers_segmenter = Segmenter(own)
+        self.models = Provenance(
+            segmenter_sha256=card.sha256,
+            classifier_sha256=self._card.sha256,
+            runtime=self._segmenter.runtime,
+        )
+
+    def analyze(self, volume: Volume) -> Analysis:
+        if reason := volume.why_not_a_cube():
+            return Analysis(Findings(outcome=Outcome.SKIPPED, reason=reason, eye=volume.eye))
+        try:
+            retina = find_retina(volume, self._segmenter)
+        except PoorScanError as problem:
+            return Analysis(
+                Findings(
+                    outcome=Outcome.ANALYZED,
+                    reason=f"The scan failed quality. {problem}",
+                    eye=volume.eye,
+                    quality=Quality(problems=[str(problem)]),
+                    ms=MsFinding(reason="The scan failed quality."),
+                    models=self.models,
+                )
+            )
+        findings = Findings(
+            outcome=Outcome.ANALYZED,
+            eye=volume.eye,
+            quality=Quality(passed=True),
+            thickness_um=zone_thickness(retina),
+            fluid_nl=fluid_volumes(retina),
+            ms=self._assess_ms(volume, retina),
+            cautions=_cautions(volume),
+            models=self.models,
+        )
+        return Analysis(findings, retina)
+
+    def _assess_ms(self, volume: Volume, retina: Retina) -> MsFinding:
+        try:
+            # Two segmenters can differ by more than MS thins the layer.
+            if self._classifiers_segmenter is not self._segmenter:
+                retina = find_retina(volume, self._classifiers_segmenter)
+            return score_eye(retina, volume.manufacturer, self._classifier, self._card)
+        except (NotAssessableError, PoorScanError) as reason:
+            return MsFinding(reason=str(reason))
+
+
+def _cautions(volume: Volume) -> list[str]:
+    cautions = []
+    if make_of(volume.manufacturer) != _TESTED_MAKE:
+        cautions.append("The measurements are not validated for this make of device.")
+    if not volume.raster.knows_up:
+        cautions.append("The scan does not say which end is superior, so those zones are withheld.")
+    if volume.lossy:
+        cautions.append("The scan has been through lossy compression.")
+    return cautions

@@ -1,0 +1,1 @@
+"""From surfaces to the numbers of a report."""

@@ -1,0 +1,37 @@
+"""Find the fovea: a hollow in the inner layers, inside a ring of ganglion cells.
+
+Oedema can turn the pit of the whole retina into a dome, but the inner layers stay thinnest there.
+"""
+
+import numpy as np
+
+from ai.measure.maps import FovealFrame, Map, smooth
+from ai.volume import Raster
+
+_PIT_MM, _SURROUND_MM = 0.15, 0.7
+_LEAST_DEPTH = 0.25  # as a share of the surround's thickness
+_LEAST_DEPTH_UM = 10.0
+_EDGE_MM = 0.15
+
+
+def find_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> FovealFrame | None:
+    inner = rnfl + gcipl
+    surround = smooth(inner, raster, _SURROUND_MM)
+    depth_um = surround - smooth(inner, raster, _PIT_MM)
+    # The optic cup is a hollow too, but nerve fibres ring it.
+    in_macula = smooth(gcipl, raster, _SURROUND_MM) > surround / 2
+    is_pit = in_macula & (depth_um > _LEAST_DEPTH_UM) & (depth_um > _LEAST_DEPTH * surround)
+    if not is_pit.any():
+        return None
+    depth = np.where(is_pit, depth_um / np.where(is_pit, surround, 1), 0)
+    bscan, column = np.unravel_index(depth.argmax(), depth.shape)
+    near = FovealFrame(raster, float(bscan), float(column)).distance(depth.shape) < 0.5
+    weight = (depth - 0.7 * depth.max()).clip(0) * near
+    centre = [float(np.average(index, weights=weight)) for index in np.indices(depth.shape)]
+    # At the edge of the scan, the slope of a fovea that lies outside would pass for its floor.
+    for at, size, mm in zip(
+        centre, depth.shape, (raster.between_mm, raster.lateral_mm), strict=True
+    ):
+        if min(at, size - 1 - at) * mm < _EDGE_MM:
+            return None
+    return FovealFrame(raster, *centre)

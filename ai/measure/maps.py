@@ -1,0 +1,53 @@
+"""En-face maps: one value for each A-scan, looked up in millimetres from the fovea."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ai.volume import Raster
+
+Map = NDArray[np.float64]  # (B-scans, columns); NaN where the scan could not be read
+
+
+@dataclass(frozen=True)
+class FovealFrame:
+    """Coordinates about the fovea, in mm: x is nasal, y is superior."""
+
+    raster: Raster
+    bscan: float
+    column: float
+
+    def sample(self, values: Map, x: NDArray[np.float64], y: NDArray[np.float64]) -> Map:
+        """Interpolate a map. NaN outside the scan, where each A-scan stands for its own cell."""
+        angle = np.radians(self.raster.angle_deg)
+        bscan = self.bscan + (y * np.cos(angle) - x * np.sin(angle)) / self.raster.between_mm
+        column = self.column + (x * np.cos(angle) + y * np.sin(angle)) / self.raster.lateral_mm
+        count, columns = values.shape
+        inside = (np.abs(bscan - (count - 1) / 2) <= count / 2) & (
+            np.abs(column - (columns - 1) / 2) <= columns / 2
+        )
+        found = ndimage.map_coordinates(values, [bscan, column], order=1, mode="nearest")
+        return np.where(inside, found, np.nan)
+
+    def positions(self, shape: tuple[int, ...]) -> tuple[Map, Map]:
+        """The x and the y of each A-scan."""
+        bscan, column = np.indices(shape)
+        across = (bscan - self.bscan) * self.raster.between_mm
+        along = (column - self.column) * self.raster.lateral_mm
+        angle = np.radians(self.raster.angle_deg)
+        cos, sin = np.cos(angle), np.sin(angle)
+        return along * cos - across * sin, along * sin + across * cos
+
+    def distance(self, shape: tuple[int, ...]) -> Map:
+        """Of each A-scan from the fovea."""
+        return np.hypot(*self.positions(shape))
+
+
+def smooth(values: Map, raster: Raster, sigma_mm: float) -> Map:
+    """A Gaussian mean of the values that are known. It also fills the gaps that it reaches."""
+    sigma = (sigma_mm / raster.between_mm, sigma_mm / raster.lateral_mm)
+    weight = ndimage.gaussian_filter(np.isfinite(values).astype(float), sigma, mode="constant")
+    total = ndimage.gaussian_filter(np.nan_to_num(values), sigma, mode="constant")
+    return total / np.where(weight > 1e-3, weight, np.nan)

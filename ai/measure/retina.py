@@ -1,0 +1,22 @@
+"""A segmented scan that passed quality."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.measure.maps import FovealFrame, Map
+from ai.segmentation.result import Segmentation
+
+
+@dataclass(frozen=True)
+class Retina:
+    segmentation: Segmentation
+    readable: NDArray[np.bool_]  # (B-scans, columns)
+    frame: FovealFrame
+
+    def thickness(self, top: int, bottom: int) -> Map:
+        """Between two surfaces, along the beam, in µm."""
+        surfaces = self.segmentation.surfaces
+        rows = (surfaces[:, bottom] - surfaces[:, top]).astype(np.float64)
+        return np.where(self.readable, rows * self.frame.raster.axial_mm * 1000, np.nan)

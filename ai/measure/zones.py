@@ -1,0 +1,39 @@
+"""The ETDRS grid and the GCIPL annulus, as sets of points about the fovea."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_STEP_MM = 0.02
+# Offset by half a step and a hair, so that no point lies on a line between two zones.
+X, Y = np.meshgrid(*((np.arange(-150, 150) + 0.5 + hair) * _STEP_MM for hair in (0, 1e-6)))
+_RADIUS = np.hypot(X, Y)
+_DEGREES = np.degrees(np.arctan2(Y, X))
+
+
+def _wedge(middle: float, width: float) -> NDArray[np.bool_]:
+    return np.asarray((_DEGREES - middle + width / 2) % 360 < width)
+
+
+# The direction of each zone's middle, in degrees from nasal towards superior.
+QUADRANTS = {"superior": 90, "nasal": 0, "inferior": 270, "temporal": 180}
+SEXTANTS = {
+    "superior": 90,
+    "superior_nasal": 30,
+    "inferior_nasal": 330,
+    "inferior": 270,
+    "inferior_temporal": 210,
+    "superior_temporal": 150,
+}
+RINGS_MM = {"inner": (0.5, 1.5), "outer": (1.5, 3.0)}
+ANNULUS_MM = ((0.6, 0.5), (2.4, 2.0))  # the half-axes of its inner and outer ellipses
+
+ETDRS: dict[str, NDArray[np.bool_]] = {"center": _RADIUS <= 0.5} | {
+    f"{ring}_{side}": (inner < _RADIUS) & (outer >= _RADIUS) & _wedge(middle, 90)
+    for ring, (inner, outer) in RINGS_MM.items()
+    for side, middle in QUADRANTS.items()
+}
+
+_HOLE, _OUTLINE = (np.hypot(X / a, Y / b) <= 1 for a, b in ANNULUS_MM)
+ANNULUS: dict[str, NDArray[np.bool_]] = {"annulus": _OUTLINE & ~_HOLE} | {
+    f"annulus_{side}": _OUTLINE & ~_HOLE & _wedge(middle, 60) for side, middle in SEXTANTS.items()
+}
