@@ -1,0 +1,70 @@
+"""Open a DICOM file, and make sure that all of it is there."""
+
+import zlib
+from pathlib import Path
+from typing import TypeGuard
+
+from pydicom import Dataset, dcmread, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.errors import InvalidDicomError
+from pydicom.pixels.utils import get_expected_length
+from pynetdicom.dsutils import split_dataset
+
+from dicom_io.errors import UnreadableError
+
+# The largest cubes in use, 512 x 992 x 512 at 16 bits, are half of this.
+MOST_BYTES = 1 << 30
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_TRUNCATED = "The object is truncated or damaged. Export or send it again."
+
+
+def read_header(path: Path) -> Dataset:
+    """Large values stay on disk. pydicom reads a truncated file without complaint; we do not."""
+    size = path.stat().st_size
+    try:
+        size = _check_size(path, size)
+        header = dcmread(path, defer_size=1 << 16)
+        _check_complete(header, size)
+    except (UnreadableError, PermissionError):
+        raise
+    except InvalidDicomError as error:
+        raise UnreadableError("The file is not DICOM: it lacks the DICM mark.") from error
+    except Exception as error:  # a damaged stream makes the parser raise nearly anything
+        raise UnreadableError(_TRUNCATED) from error
+    return header
+
+
+def _check_size(path: Path, size: int) -> int:
+    """Return the size of the stream that is parsed, without ever holding it inflated."""
+    meta, offset = split_dataset(path)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        with path.open("rb") as file:
+            file.seek(offset)
+            while size <= MOST_BYTES and (chunk := file.read(1 << 14)):
+                size += len(inflater.decompress(chunk))
+    if size > MOST_BYTES:
+        raise UnreadableError(f"The object is larger than the limit of {MOST_BYTES >> 20} MB.")
+    return size
+
+
+def _check_complete(header: Dataset, size: int) -> None:
+    if not header:
+        raise UnreadableError(_TRUNCATED)
+    last = header.get_item(max(header.keys()), keep_deferred=True)
+    if _has_length(last) and last.value_tell + last.length > size:
+        raise UnreadableError(_TRUNCATED)
+    if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
+        raise UnreadableError("The object has no SOP Class UID or no SOP Instance UID.")
+    if "Image Storage" in uid.UID(header.SOPClassUID).name and not any(
+        k in header for k in _PIXELS
+    ):
+        raise UnreadableError(_TRUNCATED)
+    pixels = header.get_item("PixelData", keep_deferred=True)
+    if _has_length(pixels) and pixels.length < get_expected_length(header):
+        raise UnreadableError(_TRUNCATED)
+
+
+def _has_length(element: object) -> TypeGuard[RawDataElement]:
+    return isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH

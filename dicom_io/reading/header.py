@@ -1,0 +1,90 @@
+"""Look values up wherever a device may have put them: per frame, shared, or at the top level."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.multival import MultiValue
+
+from ai.anatomy import Eye
+from dicom_io.errors import UnreadableError
+
+_EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
+_AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
+_DEEPEST_MM, _WIDEST_MM = 13, 30
+
+
+def frame_count(header: Dataset) -> int:
+    return int(header.get("NumberOfFrames") or 1)
+
+
+def text(header: Dataset, keyword: str) -> str:
+    """A value as it was written, up to any NUL, after which some devices leave junk."""
+    value = header.get(keyword)
+    parts = value if isinstance(value, MultiValue) else [value or ""]
+    return "\\".join(map(str, parts)).partition("\0")[0].strip()
+
+
+def per_frame(header: Dataset, group: str, keyword: str) -> list[Any]:
+    """One value for each frame; None where there is none."""
+
+    def inside(item: Dataset) -> Any:
+        return (item.get(group) or [Dataset()])[0].get(keyword)
+
+    shared = inside((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
+    common = header.get(keyword) if shared is None else shared
+    frames = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * frame_count(header)
+    if len(frames) != frame_count(header):
+        raise UnreadableError("The per-frame functional groups do not match Number of Frames.")
+    return [common if (own := inside(frame)) is None else own for frame in frames]
+
+
+def numbers(header: Dataset, group: str, keyword: str, count: int) -> NDArray[np.float64] | None:
+    """(frames, count), or None unless every frame has just so many finite numbers."""
+    try:
+        values = np.array(per_frame(header, group, keyword), float)
+    except (TypeError, ValueError):
+        return None
+    values = values.reshape(len(values), -1)
+    return values if values.shape[1] == count and np.isfinite(values).all() else None
+
+
+def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
+    """Axial and lateral mm, for each frame."""
+    spacing = numbers(header, "PixelMeasuresSequence", "PixelSpacing", 2)
+    if spacing is None:
+        raise UnreadableError(
+            "The scan has no usable Pixel Spacing (0028,0030). Set the device to export it."
+        )
+    least, most = np.transpose([_AXIAL_MM, _LATERAL_MM])
+    extent = spacing * (header.Rows, header.Columns)
+    implausible = (spacing < least) | (spacing > most) | (extent > (_DEEPEST_MM, _WIDEST_MM))
+    if implausible.any():
+        axial, lateral = spacing[implausible.any(1)][0]
+        raise UnreadableError(
+            f"Pixel Spacing (0028,0030) is {axial:g} mm axial by {lateral:g} mm lateral, which is "
+            "not plausible for a retinal scan of this size. Check the device's export."
+        )
+    return spacing
+
+
+def stated_eyes(header: Dataset) -> set[Eye]:
+    stated = [header.get("ImageLaterality"), header.get("Laterality")]
+    stated += per_frame(header, "FrameAnatomySequence", "FrameLaterality")
+    words = {str(value).strip().upper() for value in stated}
+    return {eye for word, eye in _EYES.items() if word in words}
+
+
+def read_eye(header: Dataset) -> Eye:
+    eyes = stated_eyes(header)
+    if len(eyes) > 1:
+        raise UnreadableError(
+            "The laterality attributes disagree: the scan is marked both right and left. "
+            "Correct it on the device and export it again."
+        )
+    if not eyes:
+        raise UnreadableError(
+            "The scan does not say which eye it shows. Set the device to export laterality."
+        )
+    return eyes.pop()

@@ -1,0 +1,1 @@
+"""Pictures for people: the overlay and the one-page report."""

@@ -1,0 +1,85 @@
+"""Every code and colour in our objects. Private codes stand in where no standard one is known."""
+
+from dataclasses import dataclass
+
+from highdicom.coding_schemes import CodingSchemeIdentificationItem
+from pydicom.sr.coding import Code
+
+from ai.anatomy import Eye, Fluid, Layer
+from ai.findings import TOTAL
+
+_PRIVATE = "99OCTOPACS"
+
+
+def private(value: str, meaning: str) -> Code:
+    return Code(value, _PRIVATE, meaning)
+
+
+def coding_schemes() -> list[CodingSchemeIdentificationItem]:
+    return [CodingSchemeIdentificationItem(_PRIVATE, name="octopacs private codes")]
+
+
+@dataclass(frozen=True)
+class SegmentStyle:
+    code: Code
+    rgb: tuple[int, int, int]
+
+
+SEGMENT_STYLES: dict[Layer | Fluid, SegmentStyle] = {
+    Layer.RNFL: SegmentStyle(private("RNFL", "Retinal nerve fiber layer"), (230, 159, 0)),
+    Layer.GCIPL: SegmentStyle(
+        Code("131299", "DCM", "Ganglion cell and inner plexiform layers"), (0, 158, 115)
+    ),
+    Layer.INL: SegmentStyle(private("INL", "Inner nuclear layer"), (240, 228, 66)),
+    Layer.OPL: SegmentStyle(private("OPL", "Outer plexiform layer"), (204, 121, 167)),
+    Layer.ONL: SegmentStyle(private("ONL", "Outer nuclear layer and myoid zone"), (0, 114, 178)),
+    Layer.ISE: SegmentStyle(private("ISE", "Inner segment ellipsoid"), (221, 221, 221)),
+    Layer.OS_RPE: SegmentStyle(
+        private("OS-RPE", "Outer segments and retinal pigment epithelium"), (153, 102, 51)
+    ),
+    Fluid.IRF: SegmentStyle(private("IRF", "Intraretinal fluid"), (255, 60, 0)),
+    Fluid.SRF: SegmentStyle(private("SRF", "Subretinal fluid"), (86, 220, 255)),
+    Fluid.PED: SegmentStyle(private("PED", "RPE elevation, drusen included"), (170, 70, 255)),
+}
+
+ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
+ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically Abnormal Structure")
+EYE = Code("81745001", "SCT", "Eye")
+RETINA = Code("5665001", "SCT", "Retina")
+LATERALITY = {Eye.RIGHT: Code("24028007", "SCT", "Right"), Eye.LEFT: Code("7771000", "SCT", "Left")}
+ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+TOMOGRAPHY = Code("OPT", "DCM", "Ophthalmic Tomography")
+VOLUME = Code("118565006", "SCT", "Volume")
+COMMENT = Code("121106", "DCM", "Comment")
+
+MICROMETER = Code("um", "UCUM", "um")
+NANOLITER = Code("nL", "UCUM", "nL")
+NO_UNITS = Code("1", "UCUM", "no units")
+
+# OHIF takes the standard title, 126000, for drawn annotations, and shows a blank pane.
+REPORT_TITLE = private("REPORT", "Retinal OCT analysis")
+QUALITY = private("QUALITY", "Automated quality check")
+WITHHELD = private("WITHHELD", "Not measured")
+MS_PATTERN = private("MS-PATTERN", "GCIPL thinning pattern")
+MS_SCORE = private("MS-SCORE", "Research score (decision threshold 0)")
+MS_ACCURACY = private("MS-ACCURACY", "Measured accuracy of the model")
+
+_MACULAR_GRID_LOINC = {
+    "center": "57109-1",
+    "inner_superior": "57110-9",
+    "inner_nasal": "57111-7",
+    "inner_inferior": "57112-5",
+    "inner_temporal": "57113-3",
+    "outer_superior": "57114-1",
+    "outer_nasal": "57115-8",
+    "outer_inferior": "57116-6",
+    "outer_temporal": "57117-4",
+}
+
+
+def thickness(layer: str, zone: str) -> Code:
+    words = zone.replace("_", " ")
+    if layer == TOTAL:
+        return Code(_MACULAR_GRID_LOINC[zone], "LN", f"Macular grid.{words} subfield thickness")
+    initials = "".join(word[:2] for word in zone.upper().split("_"))
+    return private(f"{layer}.{initials}", f"{layer} thickness, {words}")

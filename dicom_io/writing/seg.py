@@ -1,0 +1,62 @@
+"""The Segmentation object, on the source's own frames and pixels."""
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from ai.anatomy import SEGMENTS, Eye, Fluid, Layer
+from ai.findings import NOTICE
+from dicom_io.writing import codes
+from dicom_io.writing.filing import PRODUCT, VERSION, new_series
+from dicom_io.writing.seg_geometry import source_with_geometry
+
+_SERIES_NUMBER = 9001
+
+
+def build_seg(
+    header: Dataset, labels: NDArray[np.uint8], eye: Eye | None, segmenter_sha256: str
+) -> Dataset:
+    """`labels` is in the source's own order and direction."""
+    source, nominal = source_with_geometry(header)
+    algorithm = hd.AlgorithmIdentificationSequence(
+        name=f"{PRODUCT} MDAN-UNet",
+        family=codes.ARTIFICIAL_INTELLIGENCE,
+        version=VERSION,
+        source=PRODUCT,
+        parameters={"sha256": segmenter_sha256},
+    )
+    seg = hd.seg.Segmentation(
+        source_images=[source],
+        pixel_array=labels,
+        # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class.
+        segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
+        segment_descriptions=[_describe(n, each, algorithm) for n, each in enumerate(SEGMENTS, 1)],
+        content_label="RETINA",
+        content_description="Layers and fluid" + ("; the geometry is nominal" if nominal else ""),
+        coding_schemes=codes.coding_schemes(),
+        **new_series(_SERIES_NUMBER, "segmentation", eye),
+    )
+    seg.ImageComments = NOTICE
+    return seg
+
+
+def _describe(
+    number: int, segment: Layer | Fluid, algorithm: hd.AlgorithmIdentificationSequence
+) -> hd.seg.SegmentDescription:
+    style = codes.SEGMENT_STYLES[segment]
+    is_layer = isinstance(segment, Layer)
+    return hd.seg.SegmentDescription(
+        segment_number=number,
+        segment_label=segment.value,
+        segmented_property_category=(
+            codes.ANATOMICAL_STRUCTURE if is_layer else codes.ABNORMAL_STRUCTURE
+        ),
+        segmented_property_type=style.code,
+        algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+        algorithm_identification=algorithm,
+        tracking_uid=hd.UID(),
+        tracking_id=segment.value,
+        anatomic_regions=[codes.RETINA],
+        display_color=hd.color.CIELabColor.from_rgb(*style.rgb),
+    )
