@@ -1,0 +1,1 @@
+"""The service: settings, database, tasks, delivery, audit and the command line."""

@@ -1,0 +1,50 @@
+"""`audit scans` and `audit results`."""
+
+from typing import Annotated
+
+import typer
+
+from worker.audit import formats
+from worker.audit.formats import Format
+from worker.cli.options import Config, open_database
+from worker.db.states import ScanState
+
+app = typer.Typer(help="Ask the database what happened.", no_args_is_help=True)
+
+Form = Annotated[Format, typer.Option("--format", help="JSON holds every field.")]
+Patient = Annotated[str | None, typer.Option(help="Only this patient ID.")]
+Accession = Annotated[str | None, typer.Option(help="Only this accession number.")]
+State = Annotated[ScanState | None, typer.Option(help="Only scans in this state.")]
+
+
+@app.command()
+def scans(
+    form: Form = Format.TABLE,
+    patient: Patient = None,
+    accession: Accession = None,
+    state: State = None,
+    config: Config = None,
+) -> None:
+    """Every object received: from whom, what became of it, and what each PACS answered."""
+    from worker.audit import queries
+
+    found = queries.scans(open_database(config), queries.Filters(patient, accession, state))
+    formats.write(found, formats.SCAN_COLUMNS, form)
+
+
+@app.command()
+def results(
+    form: Form = Format.TABLE,
+    patient: Patient = None,
+    accession: Accession = None,
+    state: State = None,
+    config: Config = None,
+) -> None:
+    """The measurements of each scan, and the models that made them."""
+    from ai.findings import NOTICE
+    from worker.audit import queries
+
+    found = queries.results(open_database(config), queries.Filters(patient, accession, state))
+    formats.write(found, formats.RESULT_COLUMNS, form)
+    if form == Format.TABLE:
+        print(NOTICE)

@@ -1,0 +1,42 @@
+"""The `octopacs` command."""
+
+import sys
+
+import typer
+
+from ai.errors import UserError
+from worker.cli import audit, classifier, files, segmenter, service
+from worker.cli.options import remember_config
+from worker.logs import set_up_logging
+
+app = typer.Typer(
+    help="Macular OCT in by DICOM; layers, fluid and reports out to the PACS. For research use.",
+    callback=remember_config,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    service.demo,
+    service.init,
+    service.doctor,
+    service.serve,
+    service.retry,
+    files.analyze,
+    files.segment,
+    segmenter.train,
+    segmenter.evaluate,
+):
+    app.command()(command)
+app.add_typer(audit.app, name="audit")
+app.add_typer(classifier.app, name="ms")
+
+
+def main() -> None:
+    set_up_logging()
+    try:
+        app()
+    except UserError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")

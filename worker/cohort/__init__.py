@@ -1,0 +1,1 @@
+"""From a table of scans to the eyes that a classifier is fitted on."""

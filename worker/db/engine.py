@@ -1,0 +1,54 @@
+"""Connect to SQLite or PostgreSQL so that both behave alike."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session, sessionmaker
+
+Database = sessionmaker[Session]
+
+
+def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
+    # Bound values are patient data, and would otherwise be quoted in every error.
+    if url.get_backend_name() != "sqlite":
+        return create_engine(
+            url, hide_parameters=True, pool_pre_ping=True, connect_args={"connect_timeout": 10}
+        )
+    engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: object) -> None:
+        connection.isolation_level = None
+        # The rollback journal is kept: WAL can lose commits in SQLite up to 3.51.2.
+        connection.execute("PRAGMA synchronous = EXTRA")
+        connection.execute(f"PRAGMA foreign_keys = {int(foreign_keys)}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A deferred transaction that reads and then writes fails at once instead of waiting.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    return engine
+
+
+def connect(url: URL) -> Database:
+    return sessionmaker(make_engine(url), expire_on_commit=False)
+
+
+def now(session: Session) -> datetime:
+    """The database's clock, the only one that workers on several machines share."""
+    if session.get_bind().dialect.name == "sqlite":
+        return datetime.now(UTC)
+    moment: datetime = session.scalars(select(func.clock_timestamp())).one()
+    return moment
+
+
+def describe_failure(url: URL, error: DBAPIError) -> str:
+    """The driver's own text is left out: it can quote stored values or a password."""
+    where = url.set(query={}).render_as_string(hide_password=True)
+    return (
+        f"The database {where} cannot be used ({type(error.orig).__name__}): check that it is "
+        "running, and its name, user and password."
+    )

@@ -1,0 +1,44 @@
+"""Bring a database to the schema of this release."""
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, func, select
+from sqlalchemy.exc import DBAPIError
+
+from ai.errors import UserError
+from worker.db.engine import describe_failure, make_engine
+
+_LOCK = 0x6F63746F  # any number that every process agrees on
+
+
+def upgrade(url: URL) -> None:
+    """Safe to call from several processes at once."""
+    config = Config()
+    config.set_main_option("script_location", "migrations:.")
+    # With foreign keys on, SQLite deletes the children of any table that a migration rebuilds.
+    engine = make_engine(url, foreign_keys=False)
+    try:
+        with engine.begin() as connection:
+            if connection.dialect.name == "postgresql":
+                connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+            _upgrade(connection, config)
+    except DBAPIError as error:
+        raise UserError(describe_failure(url, error)) from None
+    finally:
+        engine.dispose()
+
+
+def _upgrade(connection: Connection, config: Config) -> None:
+    scripts = ScriptDirectory.from_config(config)
+    current = MigrationContext.configure(connection).get_current_revision()
+    if current == scripts.get_current_head():
+        return
+    if current and current not in {script.revision for script in scripts.walk_revisions()}:
+        raise UserError("The database was written by a newer octopacs: upgrade this one.")
+    config.attributes["connection"] = connection
+    command.upgrade(config, "head")
+    is_sqlite = connection.dialect.name == "sqlite"
+    if is_sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
+        raise UserError("The database has rows without their parents, so it was not upgraded.")

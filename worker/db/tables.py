@@ -1,0 +1,157 @@
+"""The tables. A change here needs a revision in migrations/versions; a test compares the two."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from worker.db.states import DeliveryState
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite drops an offset without converting, so convert first and put it back after."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        int: BigInteger().with_variant(Integer, "sqlite"),
+        float: Double,
+        str: Text,
+        datetime: UtcDateTime,
+    }
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+
+
+class Scan(Table):
+    """One object that we accepted, whatever its kind."""
+
+    __tablename__ = "scans"
+    __table_args__ = (UniqueConstraint("sop_instance_uid", "sha256"), Index(None, "state", "id"))
+
+    received_at: Mapped[datetime]
+    sender_ae_title: Mapped[str]
+    sender_address: Mapped[str]
+    report_ms: Mapped[bool]
+    path: Mapped[str]
+    sha256: Mapped[str]
+    sop_class_uid: Mapped[str]
+    sop_instance_uid: Mapped[str]
+    study_instance_uid: Mapped[str]
+    study_date: Mapped[str]
+    accession_number: Mapped[str] = mapped_column(index=True)
+    patient_id: Mapped[str] = mapped_column(index=True)
+    patient_id_issuer: Mapped[str]
+    patient_name: Mapped[str]
+    manufacturer: Mapped[str]
+    model_name: Mapped[str]
+    conflicts_with: Mapped[int | None] = mapped_column(ForeignKey("scans.id"))
+
+    state: Mapped[str]
+    reason: Mapped[str | None]
+    attempt: Mapped[int] = mapped_column(default=0)  # the fence: only its holder may write
+    attempts_left: Mapped[int]
+    lease_until: Mapped[datetime | None]
+    hints: Mapped[int] = mapped_column(default=0)  # messages published since it was last queued
+    next_hint_at: Mapped[datetime]
+
+    deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id")
+
+
+class Attempt(Table):
+    __tablename__ = "attempts"
+    __table_args__ = (UniqueConstraint("scan_id", "number"),)
+
+    scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"))
+    number: Mapped[int]
+    worker: Mapped[str]
+    started_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None]
+    error: Mapped[str | None]
+
+
+class Result(Table):
+    __tablename__ = "results"
+    __table_args__ = (UniqueConstraint("scan_id", "attempt"),)
+
+    scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"))
+    attempt: Mapped[int]
+    created_at: Mapped[datetime]
+    outcome: Mapped[str]
+    eye: Mapped[str | None]
+    quality_passed: Mapped[bool]
+    ms_outcome: Mapped[str]
+    segmenter_sha256: Mapped[str | None]
+    classifier_sha256: Mapped[str | None]
+    software_version: Mapped[str]
+    findings: Mapped[dict[str, Any]] = mapped_column(JSON)
+
+    scan: Mapped[Scan] = relationship()
+    measurements: Mapped[list["Measurement"]] = relationship()
+
+
+class Measurement(Table):
+    __tablename__ = "measurements"
+    __table_args__ = (UniqueConstraint("result_id", "quantity", "structure", "zone"),)
+
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
+    quantity: Mapped[str]
+    structure: Mapped[str]
+    zone: Mapped[str]
+    value: Mapped[float]
+    unit: Mapped[str]
+
+
+class Delivery(Table):
+    """One file owed to one destination."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (
+        UniqueConstraint("path", "destination"),
+        Index(None, "destination", "state", "next_try_at"),
+    )
+
+    scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"), index=True)
+    result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"))  # None for the source
+    destination: Mapped[str]
+    kind: Mapped[str]
+    sop_instance_uid: Mapped[str]
+    path: Mapped[str]
+
+    state: Mapped[str] = mapped_column(default=DeliveryState.PENDING)
+    queued_at: Mapped[datetime]
+    tries: Mapped[int] = mapped_column(default=0)
+    next_try_at: Mapped[datetime]
+    delivered_at: Mapped[datetime | None]
+    status: Mapped[int | None]  # of the last C-STORE
+    error: Mapped[str | None]

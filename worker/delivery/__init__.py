@@ -1,0 +1,1 @@
+"""The outbox, and the threads that empty it."""

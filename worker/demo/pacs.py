@@ -1,0 +1,30 @@
+"""The demo's PACS."""
+
+import socket
+from pathlib import Path
+
+from pydicom import Dataset
+
+from dicom_io.network.listener import Caller, Listener
+
+LOOPBACK = "127.0.0.1"
+
+
+class Pacs:
+    """Keeps what it is sent in one folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.port = folder, free_port()
+        self.files: dict[str, Path] = {}
+        folder.mkdir()
+        self.ae = Listener("PACS", folder, self._keep).start(LOOPBACK, self.port)
+
+    def _keep(self, arrived: Path, header: Dataset, caller: Caller) -> None:
+        modality = "".join(filter(str.isalnum, str(header.get("Modality"))))[:16]
+        name = self.folder / f"{len(self.files) + 1:02}-{modality}.dcm"
+        self.files[header.SOPInstanceUID] = arrived.replace(name)
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])

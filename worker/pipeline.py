@@ -1,0 +1,61 @@
+"""One file to findings and DICOM objects. The service and `analyze` both come through here."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from ai.analyzer import Analyzer
+from ai.findings import Findings, Outcome
+from ai.measure.quality import check_bscans
+from ai.segmentation.segmenter import Segmenter
+from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.header import pixel_spacing, stated_eyes
+from dicom_io.reading.pixels import read_frames
+from dicom_io.reading.scan import read_scan, read_tomogram_header
+from dicom_io.report.page import render_page
+from dicom_io.writing.pdf import build_pdf
+from dicom_io.writing.seg import build_seg
+from dicom_io.writing.sr import build_sr
+
+
+@dataclass(frozen=True)
+class Processed:
+    findings: Findings
+    objects: dict[str, Dataset] = field(default_factory=dict)  # by kind, in sending order
+
+
+def process(path: Path, analyzer: Analyzer, *, report_ms: bool) -> Processed:
+    """A fault of the object comes back as findings. What is raised may go better another time."""
+    try:
+        scan = read_scan(path)
+    except NotAnalyzableError as reason:
+        return Processed(Findings(outcome=Outcome.SKIPPED, reason=str(reason)))
+    except UnreadableError as reason:
+        return Processed(Findings(outcome=Outcome.FAILED, reason=str(reason)))
+    analysis = analyzer.analyze(scan.volume)
+    findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
+    if findings.models is None:
+        return Processed(findings)
+    if retina is None:
+        return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
+    labels = scan.placement.to_source(retina.segmentation.labels(retina.readable))
+    seg = build_seg(scan.header, labels, eye, findings.models.segmenter_sha256)
+    sr = build_sr(scan.header, findings, seg, report_ms=report_ms)
+    pdf = build_pdf(scan.header, render_page(scan, findings, retina, report_ms=report_ms), eye)
+    return Processed(findings, {"seg": seg, "sr": sr, "pdf": pdf})
+
+
+def segment_only(path: Path, segmenter: Segmenter, segmenter_sha256: str) -> Dataset:
+    """A SEG for any B-scans. It measures nothing, so it needs neither the eye nor a direction."""
+    header = read_tomogram_header(path)
+    spacing, frames = pixel_spacing(header), read_frames(path, header)
+    labels = np.zeros(frames.shape, np.uint8)
+    # A disc scan holds lines and circles in one object, each with a spacing of its own.
+    for mm in np.unique(spacing, axis=0):
+        same = (spacing == mm).all(1)
+        found = segmenter.segment(frames[same], *mm)
+        labels[same] = found.labels(check_bscans(frames[same], found, segmenter, *mm))
+    eyes = stated_eyes(header)
+    return build_seg(header, labels, eyes.pop() if len(eyes) == 1 else None, segmenter_sha256)

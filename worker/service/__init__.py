@@ -1,0 +1,1 @@
+"""The long-running roles and their supervisor."""

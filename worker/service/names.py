@@ -1,0 +1,10 @@
+"""The roles' names, apart from their code so that `--help` stays quick."""
+
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    LISTENER = "listener"
+    DISPATCHER = "dispatcher"
+    WORKER = "worker"
+    DELIVERY = "delivery"

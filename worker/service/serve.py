@@ -1,0 +1,43 @@
+"""Check the set-up, then run one role or all of them."""
+
+import logging
+import os
+
+from ai.models.cards import ClassifierCard, SegmenterCard
+from dicom_io.network.listener import check_port
+from worker.db.migrate import upgrade
+from worker.jobs.broker import declare_queue
+from worker.service.names import Role
+from worker.service.roles import run_role, stop_on_signal
+from worker.service.supervisor import Supervisor
+from worker.settings import Settings
+from worker.spool import Spool
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(settings: Settings, roles: list[Role]) -> None:
+    """Find what would stop these roles while it can still be said in one sentence."""
+    os.umask(0o077)
+    if Role.LISTENER in roles:
+        check_port(settings.listener.host, settings.listener.port)
+    Spool(settings.data_dir)
+    upgrade(settings.database)
+    if Role.WORKER in roles:
+        SegmenterCard.read(settings.models.segmenter)
+        ClassifierCard.read(settings.models.classifier)
+    if Role.WORKER in roles or Role.DISPATCHER in roles:
+        declare_queue(settings)
+
+
+def serve(settings: Settings, role: Role | None) -> None:
+    prepare(settings, [role] if role else list(Role))
+    if not settings.destinations:
+        logger.warning("The settings name no destination, so results will reach no PACS.")
+    if role:
+        run_role(role, settings)
+        return
+    stop = stop_on_signal()
+    with Supervisor(settings) as supervisor:
+        while not stop.wait(1):
+            supervisor.restart_dead()

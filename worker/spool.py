@@ -1,0 +1,57 @@
+"""Files under data_dir. None is named after anything that a sender wrote."""
+
+import os
+import shutil
+from pathlib import Path
+
+from pydicom import Dataset
+
+
+class Spool:
+    """The database holds paths relative to the root, so the folder can move or be shared."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.incoming = root / "incoming"
+        for folder in (root, self.incoming, root / "scans", root / "results"):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _sync(root)
+
+    def free_mb(self) -> int:
+        return shutil.disk_usage(self.root).free >> 20
+
+    def clear_incoming(self) -> None:
+        """Transfers that a stopped listener never acknowledged."""
+        for path in self.incoming.iterdir():
+            path.unlink()
+
+    def keep_scan(self, arrived: Path, sha256: str) -> str:
+        """Named by content, so a resend lands on its first copy and can only repair it."""
+        name = f"scans/{sha256}.dcm"
+        _sync(arrived)
+        arrived.replace(self.root / name)
+        _sync(self.root / "scans")
+        return name
+
+    def keep_result(self, dataset: Dataset) -> str:
+        """Named by our own fresh UID, so two attempts at one scan never share a file."""
+        name = f"results/{dataset.SOPInstanceUID}.dcm"
+        try:
+            dataset.save_as(self.root / name, enforce_file_format=True)
+            _sync(self.root / name)
+        except OSError:
+            self.discard(name)
+            raise
+        _sync(self.root / "results")
+        return name
+
+    def discard(self, name: str) -> None:
+        (self.root / name).unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

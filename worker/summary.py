@@ -1,0 +1,46 @@
+"""Findings, for a terminal."""
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from ai.anatomy import Layer
+from ai.findings import MS_CAVEAT, TOTAL, Findings
+
+
+def print_findings(title: str, findings: Findings) -> None:
+    eye = f", {findings.eye.name.lower()} eye" if findings.eye else ""
+    print(f"\n{title}{eye}: {findings.outcome}. {findings.reason or 'Quality passed.'}")
+    if findings.thickness_um is None or findings.fluid_nl is None:
+        return
+    layers = findings.thickness_um
+    table = Table(
+        "Thickness, um",
+        *(Column(name, justify="right") for name in layers),
+        box=None,
+        pad_edge=False,
+    )
+    for zone in [*layers[TOTAL], "annulus"]:
+        cells = (_number(zones[zone]) if zone in zones else "" for zones in layers.values())
+        table.add_row(zone.replace("_", " "), *cells)
+    Console(width=100).print(table)
+    if None in (*layers[TOTAL].values(), layers[Layer.GCIPL]["annulus"]):
+        print("n/a: the scan does not cover the zone.")
+    print(
+        "Fluid:",
+        ", ".join(f"{name} {nl:.1f} nL" for name, nl in findings.fluid_nl.items()),
+        "(PED is any RPE elevation, drusen included).",
+    )
+    ms = findings.ms
+    print(f"GCIPL thinning pattern: {ms.outcome.words}. {ms.reason or ''}")
+    if ms.score is not None:
+        print(
+            f"  Research score {ms.score:+.2f}, decision threshold 0.",
+            ms.accuracy,
+            MS_CAVEAT,
+            sep="\n  ",
+        )
+    print(*findings.cautions, findings.notice, sep="\n")
+
+
+def _number(um: float | None) -> str:
+    return "n/a" if um is None else f"{um:.1f}"
