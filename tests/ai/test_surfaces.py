@@ -1,0 +1,64 @@
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ai.segmentation.prepare import prepare, resample_surfaces
+from ai.segmentation.result import layer_labels
+from ai.segmentation.surfaces import _best_starts, decode
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def random_log_p(seed, shape):
+    return torch.from_numpy(np.random.default_rng(seed).normal(0, 3, shape)).log_softmax(0)
+
+
+@given(seeds)
+def test_surfaces_never_cross_whatever_the_network_says(seed):
+    surfaces, confidence = decode(random_log_p(seed, (9, 40, 6)))
+    assert (surfaces.diff(dim=0) >= 0).all()
+    assert ((confidence >= 0) & (confidence <= 1)).all()
+
+
+@given(seeds)
+def test_the_path_is_the_likeliest_ordered_one(seed):
+    log_p = random_log_p(seed, (4, 7, 1))
+
+    def likelihood(starts):
+        return sum(log_p[sum(start <= row for start in starts), row, 0] for row in range(7))
+
+    best = max(map(likelihood, combinations_with_replacement(range(8), 3)))
+    assert likelihood(_best_starts(log_p)[:, 0].tolist()) == pytest.approx(best)
+
+
+@given(seeds)
+def test_a_boundary_is_found_to_a_fraction_of_a_pixel(seed):
+    true = torch.from_numpy(5 + np.random.default_rng(seed).uniform(3, 9, (8, 5)).cumsum(0))
+    below = (torch.arange(90)[:, None] - true[:, None] + 0.5).clamp(0, 1)
+    shares = -torch.cat([torch.ones(1, 90, 5), below, torch.zeros(1, 90, 5)]).diff(dim=0)
+    assert decode((shares + 1e-9).log())[0] == pytest.approx(true, abs=1e-3)
+
+
+def test_a_crossed_pixel_goes_to_the_layer_below():
+    surfaces = np.array([1, 2.4, 3.6, 5, 5, 6, 7, 8], np.float32)[:, None]
+    assert layer_labels(surfaces, 10)[:, 0].tolist() == [0, 1, 2, 2, 3, 5, 6, 7, 0, 0]
+
+
+def test_resampling_keeps_the_edges_of_the_pixel_grid():
+    edges = np.array([[-0.5] * 4, [99.5] * 4], np.float32)
+    assert resample_surfaces(edges, (100, 4), (200, 8)).tolist() == [[-0.5] * 8, [199.5] * 8]
+
+
+def test_gain_offset_and_white_padding_do_not_change_what_the_network_sees(phantom):
+    bscan, spacing = phantom.volume.bscans[12], (0.00387, 0.0246)
+    plain = prepare(bscan, *spacing)
+    padded = bscan.copy()
+    padded[:12] = 255
+    for other in (bscan.astype(np.uint16) * 10 + 500, padded):
+        seen = prepare(other, *spacing)
+        assert seen.band == plain.band
+        assert seen.image[seen.band] == pytest.approx(plain.image[plain.band], abs=1e-3)

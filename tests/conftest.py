@@ -1,0 +1,86 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from ai.analyzer import Analyzer
+from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
+from ai.models.segmenter_folder import load_network
+from ai.phantom import make_phantom
+from ai.segmentation.segmenter import Segmenter
+from tests.support import peers
+from worker.db.engine import connect
+from worker.db.migrate import upgrade
+from worker.settings import Settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"NO_SKIPS is set. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def away_from_real_settings(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("OCTOPACS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def segmenter():
+    return Segmenter(load_network(SHIPPED_SEGMENTER)[0])
+
+
+@pytest.fixture(scope="session")
+def analyzer():
+    return Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER)
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return make_phantom((25, 288, 256))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with peers.postgres() as new_database:
+        yield new_database
+
+
+@pytest.fixture
+def orthanc(tmp_path):
+    with peers.Orthanc(tmp_path / "orthanc") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/test.sqlite"
+    return request.getfixturevalue("postgres")()
+
+
+@pytest.fixture
+def service_settings(database_url, tmp_path):
+    pacs = {"name": "pacs", "ae_title": "PACS", "host": "127.0.0.1", "port": peers.free_port()}
+    return Settings(
+        data_dir=tmp_path / "data",
+        database_url=database_url,
+        destinations=[pacs],
+        listener={"min_free_mb": 0},
+    )
+
+
+@pytest.fixture
+def database(service_settings):
+    upgrade(service_settings.database)
+    sessions = connect(service_settings.database)
+    yield sessions
+    sessions.kw["bind"].dispose()

@@ -1,0 +1,101 @@
+"""From DCMTK's storescu, through `octopacs serve`, into Orthanc."""
+
+import os
+import re
+import signal
+from collections import Counter
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from pydicom import dcmread
+from sqlalchemy import select
+
+from ai.segmentation.result import layer_labels
+from dicom_io.report.overlay import read_labels
+from dicom_io.writing.phantom import as_tomogram
+from tests.support import peers, reports
+from tests.support.builders import photograph, save, tiny_scan, with_frames
+from tests.support.command import Service, octopacs
+from worker.db.engine import connect
+from worker.db.tables import Attempt, Measurement
+from worker.settings import load_settings
+
+
+@pytest.fixture(params=["embedded", "postgresql and redis"])
+def urls(request):
+    with ExitStack() as stack:
+        if request.param == "embedded":
+            yield ""
+        else:
+            database, broker = (
+                request.getfixturevalue("postgres")(),
+                stack.enter_context(peers.redis()),
+            )
+            yield f'database_url = "{database}"\nbroker_url = "{broker}"'
+
+
+def rows(service, table):
+    database = connect(load_settings(service.config).database)
+    with database.begin() as session:
+        found = session.scalars(select(table).order_by(table.id)).all()
+    database.kw["bind"].dispose()
+    return found
+
+
+def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
+    cube = with_frames(as_tomogram(phantom.volume), range(24, -1, -1))
+    no_spacing = tiny_scan()
+    del no_spacing.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+    sent = [no_spacing, photograph(), tiny_scan(), cube, cube]
+    files = [save(scan, tmp_path / f"{k}.dcm") for k, scan in enumerate(sent)]
+    service = Service(tmp_path, orthanc.port, urls)
+    with service.running() as process:
+        assert peers.storescu(service.port, files[0], calling="STRANGER").returncode != 0
+        assert peers.storescu(service.port, *files).returncode == 0
+        peers.wait_for(lambda: service.said("pdf stored"), "the last object")
+        scans = service.settled()
+    assert process.returncode == 0
+    assert [scan["state"] for scan in scans] == ["failed", "skipped", "analyzed", "analyzed"]
+    assert {scan["delivery"]["state"] for scan in scans} == {"delivered"}
+    assert "Pixel Spacing" in scans[0]["reason"]
+    assert "failed quality" in scans[2]["reason"]
+
+    held = {path: dcmread(path) for path in orthanc.download_all(tmp_path / "held")}
+    kinds = Counter(each.Modality for each in held.values())
+    assert kinds == {"OPT": 3, "OP": 1, "SEG": 1, "SR": 2, "DOC": 1}
+    study = {d.Modality: p for p, d in held.items() if d.StudyInstanceUID == cube.StudyInstanceUID}
+    assert held[study["OPT"]].PixelData == cube.PixelData
+    assert [peers.validator_errors(study[kind]) for kind in ("SEG", "SR", "DOC")] == [[], [], []]
+
+    labels = read_labels(study["SEG"], cube.SOPInstanceUID, 25)
+    drawn = np.stack([layer_labels(surfaces, cube.Rows) for surfaces in phantom.surfaces[::-1]])
+    assert (labels == drawn)[drawn > 0].mean() > 0.85
+
+    result = service.audit("results")[-1]
+    expected = reports.expected_numbers(result, with_score=True)
+    assert reports.numbers(study["SR"]) == expected
+    assert sorted(row.value for row in rows(service, Measurement)) == sorted(expected.values())
+    assert result["patient"]["id"] == "PHANTOM"
+
+    assert not re.search("phantom|traceback", service.log.read_text(), re.IGNORECASE)
+    assert not any(path.stat().st_mode & 0o077 for path in service.data.rglob("*"))
+
+
+def test_a_scan_outlives_a_killed_worker_a_restart_and_a_pacs_that_is_down(urls, phantom, tmp_path):
+    orthanc = peers.Orthanc(tmp_path / "orthanc")
+    service = Service(tmp_path, orthanc.port, urls, worker="lease_s = 4")
+    with service.running():
+        scan = save(as_tomogram(phantom.volume), tmp_path / "scan.dcm")
+        assert peers.storescu(service.port, scan).returncode == 0
+        peers.wait_for(lambda: rows(service, Attempt), "a worker to take the scan")
+        role = re.search(r"The worker is process (\d+)", service.log.read_text())[1]
+        os.killpg(int(role), signal.SIGKILL)
+        peers.wait_for(lambda: service.said("Scan 1 analyzed"), "the second attempt")
+        assert service.log.read_text().count("cannot be reached") == 1
+    with orthanc, service.running():
+        assert octopacs("retry", "--config", service.config).returncode == 0
+        (done,) = service.settled()
+        assert len(orthanc.download_all(tmp_path / "held")) == 4
+    assert (done["state"], done["attempts"]) == ("analyzed", 2)
+    assert len(service.audit("results")) == 1

@@ -1,0 +1,157 @@
+"""Real servers, started for a test on loopback and stopped after it."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import psycopg
+import pytest
+
+from worker.demo.pacs import free_port
+
+_OTHER_FOLDERS = ["/usr/sbin", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))]
+
+
+def program(name, package):
+    # pynetdicom installs a storescu of its own beside the interpreter.
+    folders = [
+        each
+        for each in os.get_exec_path()
+        if not Path(each).is_relative_to(sys.prefix) or sys.prefix == sys.base_prefix
+    ]
+    found = shutil.which(name, path=os.pathsep.join(["/usr/bin", *folders, *_OTHER_FOLDERS]))
+    return found or pytest.skip(f"{name} is missing: sudo apt-get install {package}")
+
+
+def wait_for(condition, what, timeout_s=180):
+    """Poll another process. The limit only ends a hung test; it measures nothing."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
+        time.sleep(0.1)
+    return value
+
+
+def is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running(command, port, stop=signal.SIGTERM, **options):
+    process = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+    )
+    try:
+        wait_for(lambda: process.poll() is not None or is_open(port), command[0])
+        assert process.poll() is None, f"{command[0]} did not start"
+        yield process
+    finally:
+        process.send_signal(stop)
+        process.wait()
+
+
+@contextmanager
+def redis():
+    port = free_port()
+    server = program("redis-server", "redis-server")
+    with running([server, "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port):
+        yield f"redis://127.0.0.1:{port}/0"
+
+
+@contextmanager
+def postgres():
+    """Yields a function that makes an empty database and returns its URL."""
+    initdb, server = program("initdb", "postgresql"), program("postgres", "postgresql")
+    port, numbers = free_port(), itertools.count()
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            options["user"] = "nobody"
+            shutil.chown(folder, "nobody")
+        create = [initdb, "-D", "db", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run([*create, "--locale=C"], check=True, capture_output=True, **options)
+        address = f"test@127.0.0.1:{port}"
+
+        def connect():
+            try:
+                return psycopg.connect(f"postgresql://{address}/postgres", autocommit=True)
+            except psycopg.OperationalError:
+                return None
+
+        def new_database():
+            name = f"test{next(numbers)}"
+            with wait_for(connect, "PostgreSQL") as connection:
+                connection.execute(f"CREATE DATABASE {name}")
+            return f"postgresql+psycopg://{address}/{name}"
+
+        command = [server, "-D", "db", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        with running(command, port, signal.SIGINT, **options):
+            yield new_database
+
+
+class Orthanc(ExitStack):
+    """It has no option to bind to loopback, so it is set to serve only octopacs on loopback."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.port, self._http = folder, free_port(), free_port()
+        self._program = program("Orthanc", "orthanc")
+
+    def __enter__(self):
+        self.folder.mkdir(exist_ok=True)
+        config = {
+            "StorageDirectory": str(self.folder),
+            "IndexDirectory": str(self.folder),
+            "HttpPort": self._http,
+            "RemoteAccessAllowed": False,
+            "DicomPort": self.port,
+            "DicomAet": "PACS",
+            "DicomCheckCalledAet": True,
+            "DicomAlwaysAllowEcho": False,
+            "DicomAlwaysAllowStore": False,
+            "DicomCheckModalityHost": True,
+            "DicomModalities": {"octopacs": ["OCTOPACS", "127.0.0.1", 11112]},
+        }
+        (self.folder / "orthanc.json").write_text(json.dumps(config))
+        self.enter_context(running([self._program, self.folder / "orthanc.json"], self._http))
+        return self
+
+    def get(self, path):
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self._http}{path}") as answer:
+            return answer.read()
+
+    def download_all(self, folder):
+        folder.mkdir()
+        for name in json.loads(self.get("/instances")):
+            (folder / f"{name}.dcm").write_bytes(self.get(f"/instances/{name}/file"))
+        return sorted(folder.iterdir())
+
+
+@contextmanager
+def storescp(folder, port, *options):
+    folder.mkdir(exist_ok=True)
+    with running([program("storescp", "dcmtk"), *options, "-od", folder, str(port)], port):
+        yield
+
+
+def storescu(port, *files, calling="DEVICE"):
+    command = [program("storescu", "dcmtk"), "-R", "-aet", calling, "-aec", "OCTOPACS"]
+    return subprocess.run([*command, "127.0.0.1", str(port), *files], capture_output=True)
+
+
+def validator_errors(path):
+    done = subprocess.run([program("dciodvfy", "dicom3tools"), path], capture_output=True)
+    lines = done.stderr.decode(errors="replace").splitlines()
+    assert lines, "dciodvfy names the object's kind at the least"
+    return [line for line in lines if line.startswith("Error")]

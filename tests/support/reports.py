@@ -1,0 +1,37 @@
+"""Read a structured report the way a consumer would."""
+
+import highdicom as hd
+
+from dicom_io.writing import codes
+
+
+def items(dataset):
+    for item in dataset.get("ContentSequence", []):
+        yield item
+        yield from items(item)
+
+
+def texts(sr):
+    return " ".join(item.TextValue for item in items(sr) if item.ValueType == "TEXT")
+
+
+def numbers(path):
+    """Each number, by its code, or for a volume by its segment."""
+    content, found = hd.sr.srread(path).content, {}
+    for group in content.get_image_measurement_groups():
+        found |= {each.name.value: each.value for each in group.get_measurements()}
+    for group in content.get_volumetric_roi_measurement_groups():
+        found[group.tracking_identifier] = group.get_measurements()[0].value
+    return found
+
+
+def expected_numbers(record, *, with_score):
+    """The same, from the JSON."""
+    expected = {
+        codes.thickness(layer, zone).value: um
+        for layer, zones in record["thickness_um"].items()
+        for zone, um in zones.items()
+        if um is not None
+    }
+    score = {codes.MS_SCORE.value: record["ms"]["score"]} if with_score else {}
+    return expected | record["fluid_nl"] | score

@@ -1,0 +1,68 @@
+import pytest
+from pydicom import dcmread
+
+from tests.support import peers
+from tests.support.builders import receive, tiny_scan
+from worker.audit import queries
+from worker.delivery.courier import Courier
+from worker.delivery.outbox import retry_undelivered
+
+
+@pytest.fixture
+def courier(service_settings, database):
+    def courier(**changes):
+        to = service_settings.destinations[0].model_copy(update=changes)
+        return Courier(to, "OCTOPACS", database, service_settings.data_dir)
+
+    return courier
+
+
+def deliveries(database):
+    scans = queries.scans(database, queries.Filters())
+    return [each for scan in scans for each in scan["delivery"]["objects"]]
+
+
+def test_an_object_waits_for_a_pacs_that_is_down(service_settings, database, courier, tmp_path):
+    scan = tiny_scan()
+    receive(service_settings, database, scan)
+    assert courier().send_next()
+    (owed,) = deliveries(database)
+    assert (owed["state"], owed["tries"]) == ("pending", 1)
+    assert "cannot be reached" in owed["error"]
+    with peers.storescp(tmp_path / "pacs", service_settings.destinations[0].port):
+        peers.wait_for(courier().send_next, "the next try")
+    (sent,) = deliveries(database)
+    assert (sent["state"], sent["status"], sent["error"]) == ("delivered", "0x0000", None)
+    assert dcmread(next((tmp_path / "pacs").iterdir())).PixelData == scan.PixelData
+    assert not courier().send_next()
+
+
+def test_patience_ends_in_a_visible_failure_that_can_be_retried(
+    service_settings, database, courier
+):
+    receive(service_settings, database, tiny_scan())
+    courier(retry_days=1e-12).send_next()
+    assert deliveries(database)[0]["state"] == "failed"
+    with database.begin() as session:
+        assert retry_undelivered(session) == 1
+    assert courier().send_next()
+
+
+def test_a_refused_or_missing_object_holds_back_no_other(
+    service_settings, database, courier, tmp_path
+):
+    for scan in (tiny_scan(SOPClassUID="1.2.3.4"), tiny_scan(), tiny_scan()):
+        receive(service_settings, database, scan)
+    (
+        service_settings.data_dir / list(queries.scans(database, queries.Filters()))[1]["source"]
+    ).unlink()
+    with peers.storescp(tmp_path / "pacs", service_settings.destinations[0].port):
+        for _ in range(3):
+            courier().send_next()
+    assert [each["state"] for each in deliveries(database)] == ["pending", "pending", "delivered"]
+
+
+def test_the_source_is_not_owed_where_forwarding_is_off(service_settings, database):
+    quiet = service_settings.destinations[0].model_copy(update={"forward_source": False})
+    receive(service_settings.model_copy(update={"destinations": [quiet]}), database, tiny_scan())
+    assert deliveries(database) == []

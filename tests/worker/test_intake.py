@@ -1,0 +1,77 @@
+import os
+
+import pytest
+from sqlalchemy import event, text
+
+from dicom_io.network.listener import Caller, CannotKeepError
+from tests.support.builders import receive, tiny_scan
+from worker.audit import queries
+from worker.intake import Intake
+from worker.settings import ListenerSettings, Sender, Settings
+
+
+def scans(database):
+    return list(queries.scans(database, queries.Filters()))
+
+
+def test_the_file_and_its_folder_are_synced_before_the_row_is_committed(
+    service_settings, database, monkeypatch
+):
+    steps, fsync = [], os.fsync
+
+    def spy(descriptor):
+        steps.append(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", spy)
+    event.listen(database.kw["bind"], "commit", lambda _: steps.append("commit"))
+    receive(service_settings, database, tiny_scan())
+    (file,) = (service_settings.data_dir / "scans").iterdir()
+    assert steps[-3:] == [file.stat().st_ino, file.parent.stat().st_ino, "commit"]
+
+
+def test_a_resend_makes_no_second_scan_and_repairs_a_lost_file(service_settings, database):
+    scan = tiny_scan()
+    receive(service_settings, database, scan)
+    path = service_settings.data_dir / scans(database)[0]["source"]
+    path.unlink()
+    receive(service_settings, database, scan)
+    (row,) = scans(database)
+    assert [each["kind"] for each in row["delivery"]["objects"]] == ["source"]
+    assert path.exists()
+
+
+def test_the_same_uid_with_other_bytes_is_kept_and_flagged(service_settings, database):
+    for patient in ("A", "B"):
+        receive(service_settings, database, tiny_scan(SOPInstanceUID="1.2.3", PatientID=patient))
+    first, second = scans(database)
+    assert (first["state"], second["state"]) == ("queued", "failed")
+    assert "UID of scan 1" in second["reason"]
+    assert second["delivery"]["objects"] == []
+    assert len(list((service_settings.data_dir / "scans").iterdir())) == 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_senders_values_reach_no_file_name_and_break_no_database(service_settings, database):
+    scan = tiny_scan(SOPInstanceUID="../../x", PatientID="7\0junk", AccessionNumber="9" * 9000)
+    receive(service_settings, database, scan)
+    (row,) = scans(database)
+    assert (row["source"], row["patient"]["id"]) == (f"scans/{row['sha256']}.dcm", "7")
+
+
+def test_a_full_disk_or_a_broken_database_refuses(service_settings, database):
+    full = service_settings.model_copy(update={"listener": ListenerSettings(min_free_mb=1 << 40)})
+    with pytest.raises(CannotKeepError, match="disk"):
+        receive(full, database, tiny_scan())
+    with database.begin() as session:
+        session.execute(text("DROP TABLE deliveries"))
+    with pytest.raises(CannotKeepError, match="database"):
+        receive(service_settings, database, tiny_scan())
+
+
+def test_a_sender_needs_both_its_title_and_its_address():
+    settings = Settings(senders=[Sender(ae_title="DEVICE", host="localhost")])
+    admit = Intake(settings, None, None).admit
+    assert admit(Caller("DEVICE", "127.0.0.1"))
+    assert not admit(Caller("DEVICE", "127.0.0.2"))
+    assert not admit(Caller("OTHER", "127.0.0.1"))

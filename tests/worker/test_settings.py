@@ -1,0 +1,59 @@
+import re
+from importlib.resources import files
+
+import pytest
+
+from ai.errors import UserError
+from worker.settings import load_settings
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        (tmp_path / "etc").mkdir(exist_ok=True)
+        (tmp_path / "etc/settings.toml").write_text(text)
+        return load_settings(tmp_path / "etc/settings.toml")
+
+    return load
+
+
+def test_variables_win_and_paths_start_at_the_file(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("OCTOPACS_LISTENER__PORT", "104")
+    settings = load('\ufeffdata_dir = "data"\r\n[listener]\r\nae_title = "EYES"\r\nport = 5')
+    assert (settings.listener.ae_title, settings.listener.port) == ("EYES", 104)
+    assert settings.data_dir == tmp_path / "etc/data"
+
+
+def test_every_line_of_the_example_is_a_real_setting(load):
+    example = files("worker").joinpath("octopacs.example.toml").read_text()
+    settings = load(re.sub(r"^# (?=\[\[|\w+ = )", "", example, flags=re.MULTILINE))
+    assert (settings.senders[0].ae_title, settings.destinations[0].port) == ("SPECTRALIS", 4242)
+    assert settings.worker == load(example).worker
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("datadir = 'x'", "'datadir' is not a known key"),
+        ("[listener]\nprot = 1", "'listener.prot' is not a known key"),
+        ("[listener]\nport = 70000", "'listener.port'"),
+        ("[listener]\nhost = '0.0.0.0'", r"needs a \[\[senders\]\] entry"),
+        ("[listener]\nhost = 'pacs:104'", "without a port"),
+        ("[listener]\nae_title = 'SEVENTEEN_LETTERS'", "1 to 16"),
+        ("[[destinations]]\nname = 'a'", "'destinations.0.ae_title'"),
+        ("database_url = 'mysql://me:hunter2@db/x'", "must start with postgresql"),
+        ("broker_url = 'amqp://me:hunter2@mq'", "must start with redis"),
+        ("port 104", "as TOML"),
+    ],
+)
+def test_a_wrong_setting_is_one_sentence(load, text, message):
+    with pytest.raises(UserError, match=message) as caught:
+        load(text)
+    assert "\n" not in str(caught.value)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_misspelt_variable_is_an_error(load, monkeypatch):
+    monkeypatch.setenv("OCTOPACS_DATABSE_URL", "x")
+    with pytest.raises(UserError, match="OCTOPACS_DATABSE_URL"):
+        load("")
