@@ -23,7 +23,7 @@ def healthy_surfaces(segmenter: Segmenter, folder: Path) -> Figures:
         images, traced = tian.read_subject(folder, subject)
         found = segmenter.segment(images, tian.AXIAL_MM, tian.LATERAL_MM)
         errors.append(np.delete(np.abs(found.surfaces - traced), ISE_OS, 1).mean())
-        has_fluid += list(found.fluid.any((1, 2)))
+        has_fluid += [bscan.any() for bscan in found.fluid]
     return {
         "mean surface error, um": float(np.mean(errors)) * tian.AXIAL_MM * 1000,
         "share of B-scans with any fluid class": float(np.mean(has_fluid)),

@@ -72,7 +72,7 @@ def _fill_blank_columns(
     if blank.all() or not blank.any():
         return image
     nearest = ndimage.distance_transform_edt(blank, return_distances=False, return_indices=True)
-    return np.take(image, nearest[0], axis=1)
+    return np.asarray(image[:, nearest[0]])
 
 
 def _floor(smooth: NDArray[np.float32], imaged: NDArray[np.bool_]) -> float:

@@ -41,7 +41,8 @@ def open_lesion(y: Field, surfaces: Field, rng: np.random.Generator) -> Lesion:
         floor = surfaces[BM] - 1.5
         brightness = rng.uniform(0, 0.2) if is_serous else rng.uniform(0.35, 0.7)
         widths = (20, 60) if is_serous else (5, 35)
-        gap = _domes(y.shape[1], 1 if is_serous else rng.integers(1, 4), widths, (0.2, 1), rng)
+        count = 1 if is_serous else int(rng.integers(1, 4))
+        gap = _domes(y.shape[1], count, widths, (0.2, 1), rng)
     # The outer nuclear layer gives way over a lesion, so the inner retina rises less.
     nuclear = np.maximum(surfaces[ISM_ISE] - surfaces[OPL_ONL], 1)
     squeezed = np.minimum(
