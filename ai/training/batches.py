@@ -39,7 +39,7 @@ class Batches:
         sets = np.searchsorted(self._edges, (np.arange(count) + rng.random()) / count)
         crops = [
             self._sources[k][rng.choice(len(self._sources[k]), p=self._chances[k])].crop(
-                rows, columns, self._recipe.synthetic_lesions, rng
+                rows, columns, self._recipe.synthetic_lesions, self._recipe.steep_tilts, rng
             )
             for k in sets
         ]

@@ -45,8 +45,10 @@ class CropSource:
         self.is_traced = np.asarray((self.lowest - self.highest < FAR / 4).all(0))
         self.middle = np.where(self.is_traced, (self.highest[ILM] + self.lowest[BM]) / 2, bright)
 
-    def crop(self, rows: int, columns: int, lesions: float, rng: np.random.Generator) -> Crop:
-        """`lesions` is the chance that a traced crop gets a synthetic one."""
+    def crop(
+        self, rows: int, columns: int, lesions: float, steep: float, rng: np.random.Generator
+    ) -> Crop:
+        """`lesions` is the chance of a synthetic one, and `steep` that of a steep tilt."""
         row, column = self._centre(rows, rng)
         across = np.arange(columns) - (columns - 1) / 2
         x = across * rng.choice([-1, 1]) * np.exp(rng.uniform(-0.3, 0.3))
@@ -55,6 +57,8 @@ class CropSource:
         at = x.round().astype(int)
         bend = rng.normal(0, 0.17) * across + rng.normal(0, 6e-4) * across**2
         bend += rng.uniform(0, 2) * np.sin(across / rng.uniform(8, 30) + rng.uniform(0, 7))
+        if steep and rng.random() < steep:
+            bend += rng.uniform(-0.9, 0.9) * across
         down = (np.arange(rows) - (rows - 1) / 2) * np.exp(rng.uniform(-0.15, 0.15))
         y = row + down[:, None] + bend
         if self.is_traced[at].all() and rng.random() < 0.5:

@@ -24,11 +24,18 @@ _MARGIN_MM = 0.12
 
 
 def draw_bscan(
-    axes: Axes, bscan: NDArray[Any], labels: NDArray[np.uint8], axial_mm: float, lateral_mm: float
+    axes: Axes,
+    bscan: NDArray[Any],
+    labels: NDArray[np.uint8],
+    axial_mm: float,
+    lateral_mm: float,
+    *,
+    overlaid: bool = True,
 ) -> None:
     aspect = _STRETCH * axial_mm / lateral_mm
     axes.imshow(bscan, cmap="gray", aspect=aspect)
-    axes.imshow(_RGBA[labels], aspect=aspect, interpolation="nearest")
+    if overlaid:
+        axes.imshow(_RGBA[labels], aspect=aspect, interpolation="nearest")
     if len(rows := np.flatnonzero(labels.any(1))):
         margin = _MARGIN_MM / axial_mm
         axes.set_ylim(min(len(bscan) - 1, rows[-1] + margin), max(0, rows[0] - margin))

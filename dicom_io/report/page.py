@@ -37,7 +37,8 @@ def render_page(scan: Scan, findings: Findings, retina: Retina, *, report_ms: bo
     }
     for k, (name, (value, unit)) in enumerate(key_numbers.items()):
         x = _LEFT + 0.178 * k
-        _text(page, x, 0.885, "n/a" if value is None else f"{value:.1f} {unit}", 14, bold=True)
+        number = "n/a" if value is None else f"{value:.1f} {unit}"
+        page.text(x, 0.871, number, fontsize=14, weight="bold")
         _text(page, x, 0.863, name, 9)
 
     left, right = (page.add_axes((x, 0.54, 0.4, 0.28)) for x in (_LEFT + 0.01, 0.54))
@@ -58,15 +59,19 @@ def render_page(scan: Scan, findings: Findings, retina: Retina, *, report_ms: bo
 def _draw_bscans(page: Figure, scan: Scan, retina: Retina) -> None:
     raster, labels = scan.volume.raster, retina.segmentation.labels(retina.readable)
     fluid = np.count_nonzero(labels > len(Layer), axis=(1, 2))
-    shown = {round(retina.frame.bscan): "Through the fovea"}
-    if fluid.any():
-        shown.setdefault(int(fluid.argmax()), "Most fluid or RPE elevation")
+    fovea, wettest = round(retina.frame.bscan), int(fluid.argmax())
+    shown = [
+        (fovea, "Through the fovea", True),
+        (wettest, "Most fluid or RPE elevation", True)
+        if fluid.any() and wettest != fovea
+        else (fovea, "The same, without the overlay", False),
+    ]
     as_sent = slice(None, None, -1 if scan.placement.mirrored else 1)
     height = 0.29 / len(shown)
-    for k, (index, title) in enumerate(shown.items(), 1):
+    for k, (index, title, overlaid) in enumerate(shown, 1):
         axes = page.add_axes((_LEFT, 0.515 - k * height, 1 - 2 * _LEFT, height - 0.022))
         bscan, overlay = scan.volume.bscans[index, :, as_sent], labels[index, :, as_sent]
-        draw_bscan(axes, bscan, overlay, raster.axial_mm, raster.lateral_mm)
+        draw_bscan(axes, bscan, overlay, raster.axial_mm, raster.lateral_mm, overlaid=overlaid)
         axes.set_title(f"{title} (frame {scan.placement.order[index] + 1})", fontsize=9, pad=3)
     page.legend(
         handles=legend_handles(), loc="center", bbox_to_anchor=(0.5, 0.208), ncols=10,

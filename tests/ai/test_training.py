@@ -91,7 +91,7 @@ def test_labels_follow_the_image_through_every_warp(eye, lesions):
     source = CropSource(Example("", image, 0.00387, 0.01133, *traced(eye.surfaces[1]), dry))
     source.image = regions.astype(np.float32)
     for seed in range(20):
-        crop = source.crop(64, 64, lesions, np.random.default_rng(seed))
+        crop = source.crop(64, 64, lesions, 0.3, np.random.default_rng(seed))
         kept = (crop.fluid == May.DRY) & (crop.image > 0)
         assert np.abs(crop.least.sum(0) - crop.image)[kept].sum() <= 0.05 * kept.sum()
         assert (crop.least.sum(0)[crop.fluid == May.PED].round() == 7).all()
