@@ -8,7 +8,7 @@ import numpy as np
 from ai.measure.maps import FovealFrame, Map, smooth
 from ai.volume import Raster
 
-_PIT_MM, _SURROUND_MM = 0.15, 0.7
+_PIT_MM, _RIM_MM, _SURROUND_MM = 0.15, 0.6, 0.7
 _LEAST_DEPTH = 0.25  # as a share of the surround's thickness
 _LEAST_DEPTH_UM = 10.0
 _EDGE_MM = 0.15
@@ -17,10 +17,13 @@ _EDGE_MM = 0.15
 def find_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> FovealFrame | None:
     inner = rnfl + gcipl
     surround = smooth(inner, raster, _SURROUND_MM)
-    depth_um = surround - smooth(inner, raster, _PIT_MM)
+    local = smooth(inner, raster, _PIT_MM)
+    depth_um = surround - local
     # The optic cup is a hollow too, but nerve fibres ring it.
     in_macula = smooth(gcipl, raster, _SURROUND_MM) > surround / 2
     is_pit = in_macula & (depth_um > _LEAST_DEPTH_UM) & (depth_um > _LEAST_DEPTH * surround)
+    # Where the layers end, at the disc or at the scan's side, a hollow has only one rim.
+    is_pit &= _lower_rim(local, raster) > local + _LEAST_DEPTH_UM
     if not is_pit.any():
         return None
     depth = np.where(is_pit, depth_um / np.where(is_pit, surround, 1), 0)
@@ -29,9 +32,13 @@ def find_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> FovealFrame | None:
     weight = (depth - 0.7 * depth.max()).clip(0) * near
     centre = [float(np.average(index, weights=weight)) for index in np.indices(depth.shape)]
     # At the edge of the scan, the slope of a fovea that lies outside would pass for its floor.
-    for at, size, mm in zip(
-        centre, depth.shape, (raster.between_mm, raster.lateral_mm), strict=True
-    ):
-        if min(at, size - 1 - at) * mm < _EDGE_MM:
-            return None
+    if min(centre[0], len(depth) - 1 - centre[0]) * raster.between_mm < _EDGE_MM:
+        return None
     return FovealFrame(raster, *centre)
+
+
+def _lower_rim(inner: Map, raster: Raster) -> Map:
+    """The thinner of the two sides along each B-scan; NaN where either was not read."""
+    reach = round(_RIM_MM / raster.lateral_mm)
+    padded = np.pad(inner, ((0, 0), (reach, reach)), constant_values=np.nan)
+    return np.minimum(padded[:, : -2 * reach], padded[:, 2 * reach :])

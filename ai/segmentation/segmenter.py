@@ -14,7 +14,7 @@ from ai.network.hardware import best_device, has_bfloat16, mixed_precision
 from ai.network.mdan_unet import STRIDE, MdanUnet
 from ai.segmentation.prepare import Prepared, prepare, resample, resample_surfaces
 from ai.segmentation.result import Segmentation
-from ai.segmentation.surfaces import decode
+from ai.segmentation.surfaces import decode, is_level
 
 _BAND_CLEARANCE = 10  # rows between the retina and the band's edge, or the whole frame is run
 _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust a column
@@ -45,7 +45,7 @@ class Segmenter:
         surfaces, fluid_p, confidence = self._run(prepared, prepared.band)
         if _crowds_band(surfaces, confidence, prepared):
             surfaces, fluid_p, confidence = self._run(prepared, slice(0, len(prepared.image)))
-        confidence = confidence * _is_in_frame(surfaces, prepared.imaged)
+        confidence = confidence * _is_in_frame(surfaces, prepared.imaged) * is_level(surfaces[BM])
         surfaces = resample_surfaces(surfaces, prepared.image.shape, bscan.shape)
         return (
             surfaces,

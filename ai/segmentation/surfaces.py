@@ -3,11 +3,14 @@
 A surface is a row for each column, and row r is the centre of pixel r.
 """
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 _WINDOW = 4  # rows on each side of a boundary that refine it
 _LEAST_LOG_P = -12.0  # so that no single pixel can veto a path
+_MOST_STEP = 6  # rows from one column to the next
 
 
 def decode(log_p: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,6 +31,16 @@ def decode(log_p: Tensor) -> tuple[Tensor, Tensor]:
     agreement = p.gather(0, labels[None])[0]
     counted = (is_above[-1] & ~is_above[0]) | (p[1:-1].sum(0) > 0.5)
     return surfaces, (agreement * counted).sum(0) / counted.sum(0).clamp(min=1)
+
+
+def is_level(membrane: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """False where Bruch's membrane has stepped away from the line that most of it follows.
+
+    The real one has no steps, so there the surface lies on something else, such as the sclera.
+    """
+    steps = np.diff(membrane, prepend=membrane[0])
+    offset = (steps * (np.abs(steps) > _MOST_STEP)).cumsum()
+    return np.asarray(np.abs(offset - np.median(offset)) <= _MOST_STEP)
 
 
 def _best_starts(log_p: Tensor) -> Tensor:

@@ -3,14 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.special import expit
 
 from ai.anatomy import BM, ILM
 from ai.training.crops import Crop
 
 
-def vary(crop: Crop, rng: np.random.Generator) -> NDArray[np.float32]:
+def vary(crop: Crop, thin_choroids: float, rng: np.random.Generator) -> NDArray[np.float32]:
     image = crop.image.astype(np.float64)
     rows, columns = image.shape
+    if thin_choroids and crop.least[BM, -1].all() and rng.random() < thin_choroids:
+        image = _thin_choroid(image, crop.least[BM].cumsum(0), rng)
     if rng.random() < 0.35:  # averaged B-scans, or a finer raster that was resampled
         image = ndimage.gaussian_filter(image, (rng.uniform(0, 0.8), rng.uniform(0.3, 1.3)))
     if rng.random() < 0.3:
@@ -28,6 +31,24 @@ def vary(crop: Crop, rng: np.random.Generator) -> NDArray[np.float32]:
     if rng.random() < 0.1:
         image[_padding(crop, rng)] = 0
     return np.asarray(image.clip(-0.5, 2), np.float32)
+
+
+def _thin_choroid(
+    image: NDArray[np.float64], depth: NDArray[np.float32], rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Dark vessels over bright sclera, which can pass for fluid over the RPE."""
+
+    def mottle(*sigma: float) -> NDArray[np.float64]:
+        field = ndimage.gaussian_filter(rng.normal(size=image.shape), sigma)
+        return np.asarray(field / field.std())
+
+    into_sclera = depth - rng.uniform(10, 45) - rng.uniform(0, 4) * mottle(12, 12)
+    sclera = expit(into_sclera / 2) * (depth > 4)
+    vessels = expit(depth - rng.uniform(4, 9)) * (depth > 2) * (1 - sclera)
+    vessels *= expit(2 * mottle(2.5, 4) + rng.uniform(0, 3))
+    glow = rng.uniform(0.15, 0.6) * np.exp(-into_sclera.clip(0) / rng.uniform(15, 60))
+    glow *= (1 + 0.3 * mottle(20, 8) + 0.15 * mottle(0.8, 0.8)).clip(0)
+    return np.asarray(image * (1 - rng.uniform(0.2, 0.9) * vessels) + glow * sclera)
 
 
 def _vessel_shadows(crop: Crop, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -43,7 +43,9 @@ class Batches:
             )
             for k in sets
         ]
-        fields = zip(*((vary(c, rng)[None], c.least, c.most, c.fluid) for c in crops), strict=True)
+        thin = self._recipe.thin_choroids
+        varied = ((vary(c, thin, rng)[None], c.least, c.most, c.fluid) for c in crops)
+        fields = zip(*varied, strict=True)
         return Batch(*(torch.from_numpy(np.stack(field)).to(self._device) for field in fields))
 
 

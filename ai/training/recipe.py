@@ -31,6 +31,7 @@ class Recipe(BaseModel, extra="forbid", frozen=True):
     fluid_weight: PositiveFloat = 1  # of the fluid classes' loss, beside the layers'
     synthetic_lesions: float = Field(0, ge=0, le=1)  # share of the dry, traced crops that get one
     steep_tilts: float = Field(0, ge=0, le=1)  # share of crops tilted like a myopic eye's wall
+    thin_choroids: float = Field(0, ge=0, le=1)  # share of traced crops that get a bright sclera
     # Let the starting model trace the layers of B-scans that only have fluid outlines.
     model_labelled_layers: bool = False
     sets: list[DataSet] = Field(min_length=1)

@@ -83,6 +83,13 @@ def test_no_fovea_is_found_in_a_flat_retina_at_a_disc_or_beyond_the_edge():
     assert find_fovea(25 * outside + 5, 80 * outside + 8, raster) is None
 
 
+def test_layers_that_end_at_the_side_do_not_draw_the_fovea_away():
+    shallow = 1 - 0.6 * np.exp(-((frame().distance(SHAPE) / 0.4) ** 2))
+    shallow[:, -9:] = 0.05
+    found = find_fovea(25 * shallow, 80 * shallow, frame().raster)
+    assert (found.bscan, found.column) == pytest.approx((45, 90), abs=0.2)
+
+
 def test_fluid_volume_counts_readable_voxels_in_nanolitres():
     fluid, readable = np.zeros((2, 100, 20), np.uint8), np.ones((2, 20), bool)
     fluid[0, :50, :10], fluid[1, :10] = 1, 3

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ai.segmentation.prepare import prepare, resample_surfaces
 from ai.segmentation.result import layer_labels
-from ai.segmentation.surfaces import _best_starts, decode
+from ai.segmentation.surfaces import _best_starts, decode, is_level
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -41,6 +41,14 @@ def test_a_boundary_is_found_to_a_fraction_of_a_pixel(seed):
     below = (torch.arange(90)[:, None] - true[:, None] + 0.5).clamp(0, 1)
     shares = -torch.cat([torch.ones(1, 90, 5), below, torch.zeros(1, 90, 5)]).diff(dim=0)
     assert decode((shares + 1e-9).log())[0] == pytest.approx(true, abs=1e-3)
+
+
+def test_a_steep_membrane_is_level_and_a_stretch_that_dropped_to_the_sclera_is_not():
+    membrane = np.arange(100, dtype=np.float32) * 1.5
+    assert is_level(membrane).all()
+    membrane[:10] += 25
+    membrane[60:80] += 30
+    assert np.flatnonzero(~is_level(membrane)).tolist() == [*range(10), *range(60, 80)]
 
 
 def test_a_crossed_pixel_goes_to_the_layer_below():
