@@ -60,13 +60,15 @@ def test_one_triangle_has_its_closed_form_whatever_its_winding():
     assert distance(one, other) == pytest.approx(0.5 * (1 - np.exp(-0.25 / 0.64 - 1 / 4)))
 
 
-def test_registration_recovers_thinning_under_a_warp_better_than_subtraction():
+def test_registration_recovers_thinning_in_a_moved_eye_better_than_subtraction():
     region = Region(width_mm=4.0, height_mm=0.5, symmetric=False)
-    template, target = region.fshape(eye()), region.fshape(eye(0.8, shift_mm=0.15))
-    true = 0.2 * template.signal
+    template = region.fshape(eye())
+    moved = template.vertices + tensor([0.15, 0, 0])
+    target, true = FShape(moved, 0.8 * template.signal, template.triangles), 0.2 * template.signal
+    in_place = region.fshape(eye(0.8, shift_mm=0.15))
     registered = (register(template, target) - true).square().mean().sqrt()
-    subtracted = (template.signal - target.signal - true).square().mean().sqrt()
-    assert registered < 0.7 * subtracted
+    subtracted = (template.signal - in_place.signal - true).square().mean().sqrt()
+    assert registered < 0.3 * subtracted
 
 
 def test_the_region_is_what_the_cohort_covers():
