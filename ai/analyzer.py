@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ai.findings import Findings, MsFinding, Outcome, Provenance, Quality
-from ai.fshape.eligibility import NotAssessableError, make_of
+from ai.fshape.eligibility import NotAssessableError, check_dry, make_of
 from ai.fshape.scoring import score_eye
-from ai.measure.fluid import fluid_volumes
+from ai.measure.fluid import WET_NL, fluid_volumes, unread_fluid_nl
 from ai.measure.locate import find_retina
 from ai.measure.quality import PoorScanError
 from ai.measure.retina import Retina
@@ -63,13 +63,14 @@ class Analyzer:
             thickness_um=zone_thickness(retina),
             fluid_nl=fluid_volumes(retina),
             ms=self._assess_ms(volume, retina),
-            cautions=_cautions(volume),
+            cautions=_cautions(volume, retina),
             models=self.models,
         )
         return Analysis(findings, retina)
 
     def _assess_ms(self, volume: Volume, retina: Retina) -> MsFinding:
         try:
+            check_dry(retina)
             # Two segmenters can differ by more than MS thins the layer.
             if self._classifiers_segmenter is not self._segmenter:
                 retina = find_retina(volume, self._classifiers_segmenter)
@@ -78,8 +79,12 @@ class Analyzer:
             return MsFinding(reason=str(reason))
 
 
-def _cautions(volume: Volume) -> list[str]:
+def _cautions(volume: Volume, retina: Retina) -> list[str]:
     cautions = []
+    if unread_fluid_nl(retina) >= WET_NL:
+        cautions.append(
+            "There may be fluid where the scan is unreadable; the volumes leave it out."
+        )
     if make_of(volume.manufacturer) != _TESTED_MAKE:
         cautions.append("The measurements are not validated for this make of device.")
     if not volume.raster.knows_up:

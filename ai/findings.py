@@ -13,6 +13,7 @@ MS_CAVEAT = (
     "This is not a diagnosis or the probability of MS. Glaucoma, myopia and other optic "
     "neuropathies can look the same. A low score does not exclude MS."
 )
+WITHHELD_BECAUSE = "not wholly scanned, not readable, or of unknown direction"
 TOTAL = "total"  # ILM to Bruch's membrane
 
 

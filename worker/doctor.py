@@ -7,7 +7,7 @@ from functools import partial
 
 from ai.errors import UserError
 from dicom_io.network.listener import check_port
-from dicom_io.network.sender import Peer, RejectedError, SendError, echo
+from dicom_io.network.sender import Peer, SendError, echo
 from worker.db.migrate import upgrade
 from worker.intake import addresses
 from worker.jobs.broker import declare_queue
@@ -73,17 +73,9 @@ def _models(settings: Settings) -> str:
 
 def _listener(settings: Settings) -> str:
     own = settings.listener
-    try:
-        check_port(own.host, own.port)
-    except UserError as taken:
-        host = "127.0.0.1" if own.host == "0.0.0.0" else own.host
-        try:
-            echo(Peer(own.ae_title, host, own.port), own.ae_title)
-        except RejectedError:
-            pass  # as ours does, once it has a list of senders
-        except SendError:
-            raise taken from None
-        return f"A DICOM listener is running on port {own.port}."
+    if Spool(settings.data_dir).has_listener():
+        return "It is running."
+    check_port(own.host, own.port)
     return f"Port {own.port} on {own.host} is free for `octopacs serve`."
 
 

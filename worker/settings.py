@@ -41,6 +41,11 @@ def _host(value: str) -> str:
         r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9A-Fa-f.]*(:[0-9A-Fa-f.]*){2,}", value, re.ASCII
     ):
         raise ValueError("give a host name or an IP address, without a port")
+    if re.fullmatch(r"[\d.]+", value):
+        try:
+            ip_address(value)  # the resolver would read 020 as octal, and reach another host
+        except ValueError:
+            raise ValueError("an IP address is four numbers, without leading zeros") from None
     return value
 
 
@@ -118,6 +123,8 @@ class Settings(
             raise ValueError("it is not a URL") from None
         if url and url.drivername not in ("postgresql", "postgresql+psycopg", "sqlite"):
             raise ValueError("it must start with postgresql+psycopg:// or sqlite:///")
+        if url and "@" in (url.host or ""):
+            raise ValueError("write an @ in the password as %40")
         if url and url.drivername == "sqlite" and not Path(url.database or "").is_absolute():
             raise ValueError("a SQLite database needs an absolute path")
         return value
@@ -174,7 +181,10 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
     """Relative paths start at the settings file, so they mean the same from any working folder."""
 
     def absolute(path: Path) -> Path:
-        return (folder / path.expanduser()).resolve()
+        try:
+            return (folder / path.expanduser()).resolve()
+        except RuntimeError:
+            raise UserError(f"In the settings, the path {path} leads nowhere.") from None
 
     models = ModelSettings(**{name: absolute(path) for name, path in settings.models})
     return settings.model_copy(update={"data_dir": absolute(settings.data_dir), "models": models})

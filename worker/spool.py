@@ -1,10 +1,17 @@
 """Files under data_dir. None is named after anything that a sender wrote."""
 
+import fcntl
 import os
 import shutil
 from pathlib import Path
+from typing import TextIO
 
 from pydicom import Dataset
+
+from ai.errors import UserError
+
+_LISTENER_LOCK = "listener.lock"
+ONE_LISTENER = "A listener is running on this data_dir already: stop it, or use another folder."
 
 
 class Spool:
@@ -20,8 +27,15 @@ class Spool:
     def free_mb(self) -> int:
         return shutil.disk_usage(self.root).free >> 20
 
-    def clear_incoming(self) -> None:
-        """Transfers that a stopped listener never acknowledged."""
+    def has_listener(self) -> bool:
+        with (self.root / _LISTENER_LOCK).open("a") as lock:
+            return not _take(lock)
+
+    def become_listener(self) -> None:
+        """Until this process ends. Clears the transfers that a stopped listener never answered."""
+        self._lock = (self.root / _LISTENER_LOCK).open("a")
+        if not _take(self._lock):
+            raise UserError(ONE_LISTENER)
         for path in self.incoming.iterdir():
             path.unlink()
 
@@ -47,6 +61,14 @@ class Spool:
 
     def discard(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
+
+
+def _take(lock: TextIO) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _sync(path: Path) -> None:

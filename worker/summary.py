@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from ai.anatomy import Layer
-from ai.findings import MS_CAVEAT, TOTAL, Findings
+from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings
 
 
 def print_findings(title: str, findings: Findings) -> None:
@@ -24,7 +24,7 @@ def print_findings(title: str, findings: Findings) -> None:
         table.add_row(zone.replace("_", " "), *cells)
     Console(width=100).print(table)
     if None in (*layers[TOTAL].values(), layers[Layer.GCIPL]["annulus"]):
-        print("n/a: the scan does not cover the zone.")
+        print(f"n/a: the zone is {WITHHELD_BECAUSE}.")
     print(
         "Fluid:",
         ", ".join(f"{name} {nl:.1f} nL" for name, nl in findings.fluid_nl.items()),

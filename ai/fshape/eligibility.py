@@ -4,7 +4,7 @@ import re
 
 from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL
 from ai.fshape.mesh import EyeMaps
-from ai.measure.fluid import fluid_volumes, is_wet
+from ai.measure.fluid import WET_NL, fluid_volumes, is_wet, unread_fluid_nl
 from ai.measure.retina import Retina
 
 
@@ -12,9 +12,15 @@ class NotAssessableError(Exception):
     """Its text says why the eye has no score."""
 
 
-def eye_maps(retina: Retina) -> EyeMaps:
+def check_dry(retina: Retina) -> None:
     if is_wet(fluid_volumes(retina)):
         raise NotAssessableError("There is fluid in or under the retina, which distorts GCIPL.")
+    if unread_fluid_nl(retina) >= WET_NL:
+        raise NotAssessableError("There may be fluid where the scan is unreadable.")
+
+
+def eye_maps(retina: Retina) -> EyeMaps:
+    check_dry(retina)
     return EyeMaps(retina.frame, retina.thickness(ILM, BM), retina.thickness(RNFL_GCL, IPL_INL))
 
 

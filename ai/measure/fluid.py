@@ -1,18 +1,31 @@
 """Fluid volumes, and the one definition of a wet eye."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ai.anatomy import Fluid
 from ai.measure.retina import Retina
 
 WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
+_MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padded sides
 
 
 def fluid_volumes(retina: Retina) -> dict[str, float]:
     """In nL, over every readable A-scan: the same voxels that the SEG shows."""
+    return _volumes(retina, retina.readable)
+
+
+def unread_fluid_nl(retina: Retina) -> float:
+    """IRF and SRF that the network sees in the macula's unreadable A-scans."""
+    in_macula = retina.frame.distance(retina.readable.shape) <= _MACULA_MM
+    volumes = _volumes(retina, in_macula & ~retina.readable)
+    return volumes[Fluid.IRF] + volumes[Fluid.SRF]
+
+
+def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:
     raster = retina.frame.raster
     voxel_nl = raster.between_mm * raster.axial_mm * raster.lateral_mm * 1000
-    labels = retina.segmentation.fluid * retina.readable[:, None]
+    labels = retina.segmentation.fluid * ascans[:, None]
     return {
         fluid.value: round(int(np.count_nonzero(labels == label)) * voxel_nl, 1)
         for label, fluid in enumerate(Fluid, 1)

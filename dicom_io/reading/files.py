@@ -16,6 +16,14 @@ from dicom_io.errors import UnreadableError
 MOST_BYTES = 1 << 30
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_PIXEL_GROUP = 0x7FE00000
+PIXEL_DESCRIPTION = (
+    "Rows",
+    "Columns",
+    "SamplesPerPixel",
+    "BitsAllocated",
+    "PhotometricInterpretation",
+)
 _TRUNCATED = "The object is truncated or damaged. Export or send it again."
 
 
@@ -53,7 +61,11 @@ def _check_complete(header: Dataset, size: int) -> None:
     if not header:
         raise UnreadableError(_TRUNCATED)
     last = header.get_item(max(header.keys()), keep_deferred=True)
-    if _has_length(last) and last.value_tell + last.length > size:
+    # One byte over may be padding. More, and too few for a tag and a length, is a cut element.
+    if _has_length(last) and (
+        (over := size - last.value_tell - last.length) < 0
+        or (1 < over < 8 and last.tag < _PIXEL_GROUP)
+    ):
         raise UnreadableError(_TRUNCATED)
     if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
         raise UnreadableError("The object has no SOP Class UID or no SOP Instance UID.")
@@ -62,7 +74,8 @@ def _check_complete(header: Dataset, size: int) -> None:
     ):
         raise UnreadableError(_TRUNCATED)
     pixels = header.get_item("PixelData", keep_deferred=True)
-    if _has_length(pixels) and pixels.length < get_expected_length(header):
+    described = all(header.get(keyword) for keyword in PIXEL_DESCRIPTION)
+    if _has_length(pixels) and described and pixels.length < get_expected_length(header):
         raise UnreadableError(_TRUNCATED)
 
 

@@ -130,20 +130,21 @@ def _between_mm(
     header: Dataset, in_patient: _Stack | None, on_photo: _Stack | None, lateral_mm: float
 ) -> float:
     """Slice Thickness is only a witness: some exports fill it with the lateral spacing."""
-    measured = [stack.between_mm for stack in (in_patient, on_photo) if stack]
+    if on_photo is None:
+        assert in_patient is not None
+        return in_patient.between_mm
+    # Positions may have been computed from Slice Thickness, so the two cannot outvote the photo.
+    photo_mm, witnesses = on_photo.between_mm, []
+    if in_patient:
+        if math.isclose(in_patient.between_mm, photo_mm, rel_tol=_AGREEMENT):
+            return in_patient.between_mm  # the finer of the two statements
+        witnesses.append(in_patient.between_mm)
     thickness = numbers(header, "PixelMeasuresSequence", "SliceThickness", 1)
-    witnesses = list(measured)
-    if (
-        on_photo
-        and thickness is not None
-        and not np.isclose(thickness[0, 0], (0, lateral_mm), 0.01).any()
-    ):
+    if thickness is not None and not np.isclose(thickness[0, 0], (0, lateral_mm), 0.01).any():
         witnesses.append(float(thickness[0, 0]))
-    for mm in measured:
-        agreeing = sum(math.isclose(mm, other, rel_tol=_AGREEMENT) for other in witnesses)
-        if agreeing >= min(2, len(witnesses)):
-            return mm
-    stated = " and ".join(f"{mm:.3f} mm" for mm in witnesses)
+    if not witnesses or math.isclose(witnesses[-1], photo_mm, rel_tol=_AGREEMENT):
+        return photo_mm
+    stated = " and ".join(dict.fromkeys(f"{mm:.3f} mm" for mm in (photo_mm, *witnesses)))
     raise UnreadableError(
         f"The header gives the distance between B-scans as {stated}. Check the device's export."
     )

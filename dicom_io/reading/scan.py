@@ -7,7 +7,7 @@ from pydicom import Dataset, uid
 
 from ai.volume import Volume
 from dicom_io.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.files import read_header
+from dicom_io.reading.files import PIXEL_DESCRIPTION, read_header
 from dicom_io.reading.geometry import Placement, read_raster
 from dicom_io.reading.header import frame_count, read_eye, text
 from dicom_io.reading.pixels import read_frames
@@ -30,6 +30,8 @@ def read_tomogram_header(path: Path) -> Dataset:
         raise NotAnalyzableError(
             f"The object is {kind}. Only Ophthalmic Tomography Image Storage is analysed."
         )
+    if missing := [keyword for keyword in PIXEL_DESCRIPTION if not header.get(keyword)]:
+        raise UnreadableError(f"The scan lacks {', '.join(missing)}. Check the device's export.")
     if frame_count(header) > MOST_FRAMES:
         raise UnreadableError(f"The scan has more frames than the limit of {MOST_FRAMES}.")
     if not (header.get("StudyInstanceUID") and header.get("SeriesInstanceUID")):

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from pydicom import Dataset
 
 from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Fluid, Layer
-from ai.findings import MS_CAVEAT, TOTAL, Findings
+from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings
 from ai.measure.retina import Retina
 from dicom_io.reading.scan import Scan
 from dicom_io.report.maps import draw_annulus, draw_etdrs, draw_map
@@ -115,8 +115,8 @@ def _notes(findings: Findings, *, report_ms: bool) -> str:
         parts = [f"GCIPL thinning pattern: {ms.outcome.words}.", ms.reason, score, ms.accuracy]
         notes.append(" ".join(filter(None, [*parts, score and MS_CAVEAT])))
     notes.append(
-        "Total thickness is ILM to Bruch's membrane. Volumes are over the scanned area. "
-        "n/a and grey: not covered by the scan. Axial length is not corrected for."
+        "Total thickness is ILM to Bruch's membrane. Volumes are over the readable area. "
+        f"n/a and grey: {WITHHELD_BECAUSE}. Axial length is not corrected for."
     )
     notes.append(f"{PRODUCT} {VERSION}, segmenter {findings.models.segmenter_sha256[:12]}.")
     return "\n".join(textwrap.fill(note, 122) for note in notes)

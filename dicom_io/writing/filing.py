@@ -37,6 +37,9 @@ def clean_source(header: Dataset) -> Dataset:
     for keyword in _ALWAYS + _IF_GIVEN:
         value = text(header, keyword)
         value = value if keyword in _IDENTIFYING else _valid(keyword, value)
+        value = (
+            value.replace("\\", "/") if keyword == "PatientName" else value
+        )  # or it is two names
         if value or keyword in _ALWAYS:
             setattr(source, keyword, value)
     return source

@@ -17,6 +17,8 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
     """A stand-in for the source, under its UIDs, and whether its geometry had to be made up."""
     orientations = numbers(header, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
     positions = numbers(header, "PlanePositionSequence", "ImagePositionPatient", 3)
+    if orientations is not None and not _is_orthonormal(orientations[0].reshape(2, 3)):
+        orientations = None
     frame_of_reference = text(header, "FrameOfReferenceUID")
     orientation = _NOMINAL_ORIENTATION if orientations is None else orientations[0]
     normal = np.cross(orientation[:3], orientation[3:])
@@ -50,6 +52,10 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
     source.SharedFunctionalGroupsSequence = [shared]
     source.PerFrameFunctionalGroupsSequence = [_frame_at(position) for position in positions]
     return source, nominal
+
+
+def _is_orthonormal(axes: NDArray[np.float64]) -> bool:
+    return bool(np.allclose(axes @ axes.T, np.eye(2), atol=0.01))
 
 
 def _step_mm(positions: NDArray[np.float64] | None, normal: NDArray[np.float64]) -> float | None:

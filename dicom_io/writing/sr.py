@@ -9,7 +9,7 @@ from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
 from ai.anatomy import SEGMENTS, Eye, Fluid, Layer
-from ai.findings import MS_CAVEAT, TOTAL, Findings, MsFinding, Provenance
+from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding, Provenance
 from dicom_io.writing import codes
 from dicom_io.writing.filing import PRODUCT, VERSION, clean_source, new_series
 
@@ -90,7 +90,7 @@ class _Groups:
                 for zone, um in zones.items()
                 if um is not None
             ],
-            [(codes.WITHHELD, f"Not covered by the scan: {', '.join(withheld)}.")]
+            [(codes.WITHHELD, f"{WITHHELD_BECAUSE.capitalize()}: {', '.join(withheld)}.")]
             if withheld
             else [],
         )

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from ai.analyzer import Analyzer
+from ai.anatomy import REGIONS
 from ai.errors import UserError
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
@@ -105,6 +106,17 @@ def test_the_classifier_keeps_its_own_segmenter(analysis, phantom, tmp_path):
     shipped = analysis.findings
     assert findings.thickness_um["GCIPL"]["annulus"] > shipped.thickness_um["GCIPL"]["annulus"] + 1
     assert findings.ms == shipped.ms
+
+
+def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(phantom, tmp_path):
+    network, _ = load_network(SHIPPED_SEGMENTER)
+    with torch.no_grad():
+        for side in network.side.values():
+            side.bias[REGIONS + 1] += 30  # IRF everywhere
+    save_network(tmp_path, network, [])
+    findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
+    assert findings.fluid_nl["IRF"] > 5
+    assert findings.ms.score is None
 
 
 def test_float32_and_bfloat16_agree(segmenter, phantom, monkeypatch):

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ai.fshape.eligibility import NotAssessableError, check_dry
 from ai.measure import zones
 from ai.measure.fluid import fluid_volumes, is_wet
 from ai.measure.fovea import find_fovea
@@ -96,6 +97,16 @@ def test_fluid_volume_counts_readable_voxels_in_nanolitres():
     readable[1, 10:] = False
     retina = Retina(Segmentation(None, fluid, None), readable, frame())
     assert fluid_volumes(retina) == {"IRF": 10.0, "SRF": 0.0, "PED": 2.0}
+
+
+def test_fluid_in_an_unreadable_macula_withholds_the_score():
+    fluid, readable = np.zeros((SHAPE[0], 50, SHAPE[1]), np.uint8), np.ones(SHAPE, bool)
+    retina = Retina(Segmentation(None, fluid, None), readable, frame())
+    fluid[40, :, 170:], readable[40, 170:] = 1, False
+    check_dry(retina)
+    fluid[40, :, 100:110], readable[40, 100:110] = 2, False
+    with pytest.raises(NotAssessableError, match="unreadable"):
+        check_dry(retina)
 
 
 def test_a_raised_rpe_alone_is_not_wet():

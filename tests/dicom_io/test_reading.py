@@ -168,6 +168,9 @@ def radial():
             UnreadableError,
             "distance between",
         ),
+        (on_localizer(tiny_scan(), step_mm=0.1), UnreadableError, "0.100 mm and 0.250 mm"),
+        (tiny_scan(PhotometricInterpretation="RGB"), UnreadableError, "greyscale"),
+        (tiny_scan(SamplesPerPixel=None), UnreadableError, "lacks SamplesPerPixel"),
         (tiny_scan(NumberOfFrames=5000, Rows=1, Columns=1), UnreadableError, "limit of 2048"),
         (photograph(), NotAnalyzableError, "Ophthalmic Photography"),
         (with_frames(tiny_scan(), [0, 1, 2, 3, 4, 6, 7, 8, 9, 10]), NotAnalyzableError, "missing"),
@@ -192,6 +195,14 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, share, syntax):
     whole = path.read_bytes()
     path.write_bytes(whole[: int(share**3 * len(whole))])
     with pytest.raises(UnreadableError):
+        read_header(path)
+
+
+def test_a_file_cut_inside_the_next_tag_is_refused(tmp_path):
+    raw = tiny_scan(SOPClassUID=uid.RawDataStorage)
+    path = save(raw, tmp_path / "raw.dcm")
+    path.write_bytes(path.read_bytes()[: -len(raw.PixelData) - 7])
+    with pytest.raises(UnreadableError, match="truncated"):
         read_header(path)
 
 

@@ -46,6 +46,13 @@ def repeated_positions():
     return with_frames(tiny_scan(), [3, 3, 3])
 
 
+def no_direction():
+    scan = tiny_scan(PatientName="O\\Brien^Pat")
+    plane = scan.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
+    plane.ImageOrientationPatient = [0] * 6
+    return scan
+
+
 def labels_for(scan):
     shape = (scan.NumberOfFrames, scan.Rows, scan.Columns)
     labels = np.random.default_rng(0).integers(0, 11, shape, np.uint8)
@@ -68,11 +75,12 @@ sources = pytest.mark.parametrize(
         tiny_scan,
         sloppy,
         repeated_positions,
+        no_direction,
         lambda: with_frames(tiny_scan(), [5, 1, 0, 4, 2, 3]),
         lambda: without_patient_geometry(tiny_scan()),
         lambda: tiny_scan(LossyImageCompression="01"),
     ],
-    ids=["plain", "sloppy", "repeated", "shuffled", "no geometry", "lossy"],
+    ids=["plain", "sloppy", "repeated", "no direction", "shuffled", "no geometry", "lossy"],
 )
 
 

@@ -26,6 +26,7 @@ def read(tmp_path):
         "path,subject,label\neyes/a.dcm,p1,ms\nb.dcm,p2,healthy\n",
         "\ufeffOur cohort;;\r\n\r\nLabel;Path;Age;Subject\r\n"
         "MS;eyes\\a.dcm;3;P1\r\n;;;\r\nHealthy ;b.dcm;4;p2",
+        'path,label,"Name,\nfirst",subject,visit\neyes/a.dcm,ms,A,p1,1\nb.dcm,healthy,B,p2,1',
         '"path"\t"subject"\t"label"\n"eyes/a.dcm"\t"p1"\t"ms"\n"b.dcm"\t"p2"\t"healthy"',
     ],
 )
@@ -41,6 +42,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text, tmp_path):
     [
         ("file,who\na,b", "needs a header row"),
         ("path,subject,label\na,p1,maybe", r"Line 2 .* 'maybe'"),
+        ('path,subject,label,note\na,p1,ms,"poor\nb,p2,ms,', r"Line 2 .* quote"),
         ("path,subject,label\n\na", r"Line 3 .* needs a path and a subject"),
         ("path,subject,label\na,p1,ms\n./a,p2,ms", "a second time"),
     ],
@@ -69,5 +71,5 @@ def test_strips_are_measured_and_each_exclusion_has_its_reason(segmenter, tmp_pa
     assert [eye.person for eye in cohort.eyes] == ["a", "b"]
     assert cohort.region.width_mm == 4.8
     assert 0.6 <= cohort.region.height_mm <= 0.9
-    assert "Photography" in excluded["photo.dcm"]
-    assert "No such file" in excluded["gone.dcm"]
+    assert "Photography" in excluded[str(tmp_path / "photo.dcm")]
+    assert "No such file" in excluded[str(tmp_path / "gone.dcm")]

@@ -3,11 +3,13 @@ import os
 import pytest
 from sqlalchemy import event, text
 
+from ai.errors import UserError
 from dicom_io.network.listener import Caller, CannotKeepError
 from tests.support.builders import receive, tiny_scan
 from worker.audit import queries
 from worker.intake import Intake
 from worker.settings import ListenerSettings, Sender, Settings
+from worker.spool import Spool
 
 
 def scans(database):
@@ -67,6 +69,17 @@ def test_a_full_disk_or_a_broken_database_refuses(service_settings, database):
         session.execute(text("DROP TABLE deliveries"))
     with pytest.raises(CannotKeepError, match="database"):
         receive(service_settings, database, tiny_scan())
+
+
+def test_a_second_listener_leaves_the_transfers_of_the_first_alone(tmp_path):
+    first, second = Spool(tmp_path), Spool(tmp_path)
+    assert not second.has_listener()
+    first.become_listener()
+    (first.incoming / "arriving").touch()
+    with pytest.raises(UserError, match="running"):
+        second.become_listener()
+    assert second.has_listener()
+    assert (first.incoming / "arriving").exists()
 
 
 def test_a_sender_needs_both_its_title_and_its_address():

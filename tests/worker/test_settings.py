@@ -43,6 +43,9 @@ def test_every_line_of_the_example_is_a_real_setting(load):
         ("[[destinations]]\nname = 'a'", "'destinations.0.ae_title'"),
         ("database_url = 'mysql://me:hunter2@db/x'", "must start with postgresql"),
         ("broker_url = 'amqp://me:hunter2@mq'", "must start with redis"),
+        ("database_url = 'postgresql://me:a@hunter2@db/x'", "as %40"),
+        ("[listener]\nhost = '127.0.0.010'", "leading zeros"),
+        ("data_dir = '~no-such-user/data'", "leads nowhere"),
         ("port 104", "as TOML"),
     ],
 )

@@ -93,9 +93,10 @@ def _at(record: Record, keys: str) -> Any:
 
 
 def _notes(record: Record) -> str:
-    """Why there is no result, what holds up delivery, and what a score in this row is worth."""
+    """Why there is no result, what holds up delivery, and what this row's numbers are worth."""
     errors = [each["error"] for each in record["delivery"]["objects"]]
-    notes = [record["reason"], *errors, record.get("ms", {}).get("accuracy")]
+    accuracy, notice = record.get("ms", {}).get("accuracy"), record.get("notice")
+    notes = [record["reason"], *errors, *record.get("cautions", []), accuracy, notice]
     return " ".join(dict.fromkeys(filter(None, notes)))
 
 

@@ -41,10 +41,7 @@ def results(
     config: Config = None,
 ) -> None:
     """The measurements of each scan, and the models that made them."""
-    from ai.findings import NOTICE
     from worker.audit import queries
 
     found = queries.results(open_database(config), queries.Filters(patient, accession, state))
     formats.write(found, formats.RESULT_COLUMNS, form)
-    if form == Format.TABLE:
-        print(NOTICE)

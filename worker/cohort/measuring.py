@@ -28,10 +28,10 @@ def measure_cohort(
             volume = read_scan(entry.path).volume
             maps = eye_maps(find_retina(volume, segmenter))
         except _REASONS as reason:
-            on_excluded(entry.path.name, str(reason))
+            on_excluded(str(entry.path), str(reason))
             continue
         make = make_of(volume.manufacturer)
-        eyes.append(CohortEye(entry.path.name, entry.subject, entry.has_ms, make, maps))
+        eyes.append(CohortEye(str(entry.path), entry.subject, entry.has_ms, make, maps))
     check_groups([(eye.person, eye.has_ms) for eye in eyes])
     symmetric = symmetric or not all(eye.maps.frame.raster.knows_up for eye in eyes)
     region = common_region([eye.maps for eye in eyes], symmetric=symmetric)

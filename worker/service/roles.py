@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from threading import Event, Thread
 
-from dicom_io.network.listener import Listener, check_port
+from dicom_io.network.listener import Listener
 from worker.db.engine import connect
 from worker.delivery.courier import Courier
 from worker.intake import Intake
@@ -43,8 +43,7 @@ def stop_on_signal() -> Event:
 def _listener(settings: Settings) -> None:
     stop, spool, own = stop_on_signal(), Spool(settings.data_dir), settings.listener
     intake = Intake(settings, connect(settings.database), spool)
-    check_port(own.host, own.port)  # first, or a running listener's transfers would be cleared
-    spool.clear_incoming()
+    spool.become_listener()
     ae = Listener(own.ae_title, spool.incoming, intake.keep, intake.admit).start(own.host, own.port)
     logger.info("Listening as %s on %s port %d.", own.ae_title, own.host, own.port)
     stop.wait()

@@ -3,6 +3,7 @@
 import logging
 import os
 
+from ai.errors import UserError
 from ai.models.cards import ClassifierCard, SegmenterCard
 from dicom_io.network.listener import check_port
 from worker.db.migrate import upgrade
@@ -11,7 +12,7 @@ from worker.service.names import Role
 from worker.service.roles import run_role, stop_on_signal
 from worker.service.supervisor import Supervisor
 from worker.settings import Settings
-from worker.spool import Spool
+from worker.spool import ONE_LISTENER, Spool
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,9 @@ def prepare(settings: Settings, roles: list[Role]) -> None:
     os.umask(0o077)
     if Role.LISTENER in roles:
         check_port(settings.listener.host, settings.listener.port)
-    Spool(settings.data_dir)
+    spool = Spool(settings.data_dir)
+    if Role.LISTENER in roles and spool.has_listener():
+        raise UserError(ONE_LISTENER)
     upgrade(settings.database)
     if Role.WORKER in roles:
         SegmenterCard.read(settings.models.segmenter)
