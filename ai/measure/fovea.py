@@ -11,7 +11,7 @@ from ai.volume import Raster
 _PIT_MM, _RIM_MM, _SURROUND_MM = 0.15, 0.6, 0.7
 _LEAST_DEPTH = 0.25  # as a share of the surround's thickness
 _LEAST_DEPTH_UM = 10.0
-_EDGE_MM = 0.15
+_EDGE_MM, _ACROSS_MM = 0.15, 0.05
 
 
 def find_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> FovealFrame | None:
@@ -29,7 +29,11 @@ def find_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> FovealFrame | None:
     depth = np.where(is_pit, depth_um / np.where(is_pit, surround, 1), 0)
     bscan, column = np.unravel_index(depth.argmax(), depth.shape)
     near = FovealFrame(raster, float(bscan), float(column)).distance(depth.shape) < 0.5
-    weight = (depth - 0.7 * depth.max()).clip(0) * near
+    # Smoothing across B-scans would draw the floor towards the edge of a narrow scan.
+    sharp = np.nan_to_num(1 - smooth(inner, raster, _PIT_MM, _ACROSS_MM) / surround) * near * is_pit
+    weight = (sharp - 0.7 * sharp.max()).clip(0)
+    if not weight.any():
+        return None
     centre = [float(np.average(index, weights=weight)) for index in np.indices(depth.shape)]
     # At the edge of the scan, the slope of a fovea that lies outside would pass for its floor.
     if min(centre[0], len(depth) - 1 - centre[0]) * raster.between_mm < _EDGE_MM:

@@ -45,9 +45,9 @@ class FovealFrame:
         return np.hypot(*self.positions(shape))
 
 
-def smooth(values: Map, raster: Raster, sigma_mm: float) -> Map:
+def smooth(values: Map, raster: Raster, sigma_mm: float, across_mm: float | None = None) -> Map:
     """A Gaussian mean of the values that are known. It also fills the gaps that it reaches."""
-    sigma = (sigma_mm / raster.between_mm, sigma_mm / raster.lateral_mm)
+    sigma = ((across_mm or sigma_mm) / raster.between_mm, sigma_mm / raster.lateral_mm)
     weight = ndimage.gaussian_filter(np.isfinite(values).astype(float), sigma, mode="constant")
     total = ndimage.gaussian_filter(np.nan_to_num(values), sigma, mode="constant")
     return total / np.where(weight > 1e-3, weight, np.nan)

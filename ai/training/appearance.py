@@ -9,11 +9,15 @@ from ai.anatomy import BM, ILM
 from ai.training.crops import Crop
 
 
-def vary(crop: Crop, thin_choroids: float, rng: np.random.Generator) -> NDArray[np.float32]:
+def vary(
+    crop: Crop, thin_choroids: float, washed_out: float, rng: np.random.Generator
+) -> NDArray[np.float32]:
     image = crop.image.astype(np.float64)
     rows, columns = image.shape
     if thin_choroids and crop.least[BM, -1].all() and rng.random() < thin_choroids:
         image = _thin_choroid(image, crop.least[BM].cumsum(0), rng)
+    if washed_out and rng.random() < washed_out:
+        image = _wash_out(image, crop, rng)
     if rng.random() < 0.35:  # averaged B-scans, or a finer raster that was resampled
         image = ndimage.gaussian_filter(image, (rng.uniform(0, 0.8), rng.uniform(0.3, 1.3)))
     if rng.random() < 0.3:
@@ -49,6 +53,18 @@ def _thin_choroid(
     glow = rng.uniform(0.15, 0.6) * np.exp(-into_sclera.clip(0) / rng.uniform(15, 60))
     glow *= (1 + 0.3 * mottle(20, 8) + 0.15 * mottle(0.8, 0.8)).clip(0)
     return np.asarray(image * (1 - rng.uniform(0.2, 0.9) * vessels) + glow * sclera)
+
+
+def _wash_out(
+    image: NDArray[np.float64], crop: Crop, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Highlights pressed together, so that the inner choroid is as bright as the RPE."""
+    image = ndimage.gaussian_filter(image, rng.uniform(0.4, 1))
+    if (below := crop.least[BM])[-1].all():
+        image *= 1 + rng.uniform(0, 0.5) * below * np.exp(-below.cumsum(0) / rng.uniform(6, 20))
+    middle, width = rng.uniform(0.28, 0.5), rng.uniform(0.08, 0.17)
+    black, white = expit((np.arange(2) - middle) / width)
+    return np.asarray((expit((image - middle) / width) - black) / (white - black))
 
 
 def _vessel_shadows(crop: Crop, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -44,7 +44,8 @@ class Batches:
             for k in sets
         ]
         thin = self._recipe.thin_choroids
-        varied = ((vary(c, thin, rng)[None], c.least, c.most, c.fluid) for c in crops)
+        washed = self._recipe.washed_out if step >= self._recipe.washed_out_from_step else 0
+        varied = ((vary(c, thin, washed, rng)[None], c.least, c.most, c.fluid) for c in crops)
         fields = zip(*varied, strict=True)
         return Batch(*(torch.from_numpy(np.stack(field)).to(self._device) for field in fields))
 

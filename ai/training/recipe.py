@@ -32,6 +32,8 @@ class Recipe(BaseModel, extra="forbid", frozen=True):
     synthetic_lesions: float = Field(0, ge=0, le=1)  # share of the dry, traced crops that get one
     steep_tilts: float = Field(0, ge=0, le=1)  # share of crops tilted like a myopic eye's wall
     thin_choroids: float = Field(0, ge=0, le=1)  # share of traced crops that get a bright sclera
+    washed_out: float = Field(0, ge=0, le=1)  # share of crops whose highlights are flattened
+    washed_out_from_step: int = Field(0, ge=0)
     # Let the starting model trace the layers of B-scans that only have fluid outlines.
     model_labelled_layers: bool = False
     sets: list[DataSet] = Field(min_length=1)
