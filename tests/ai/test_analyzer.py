@@ -34,7 +34,7 @@ def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
     )
     drawn = Retina(Segmentation(phantom.surfaces, None, None), np.True_, fovea)
     true, found = zone_thickness(drawn), analysis.findings.thickness_um
-    assert found["total"] == pytest.approx(true["total"], abs=6)
+    assert found["total"] == pytest.approx(true["total"], abs=2 * 3.87)  # a pixel for each surface
     assert found["GCIPL"]["annulus"] == pytest.approx(true["GCIPL"]["annulus"], abs=4)
     assert found["GCIPL"]["inner_superior"] > found["GCIPL"]["inner_inferior"]
     assert found["RNFL"]["outer_nasal"] > found["RNFL"]["outer_temporal"] + 10
