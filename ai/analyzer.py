@@ -6,7 +6,7 @@ from pathlib import Path
 from ai.findings import Findings, MsFinding, Outcome, Provenance, Quality
 from ai.fshape.eligibility import NotAssessableError, check_dry, make_of
 from ai.fshape.scoring import score_eye
-from ai.measure.fluid import WET_NL, fluid_volumes, unread_fluid_nl
+from ai.measure.fluid import fluid_volumes, is_wet_where_unread
 from ai.measure.locate import find_retina
 from ai.measure.quality import PoorScanError
 from ai.measure.retina import Retina
@@ -70,9 +70,9 @@ class Analyzer:
 
     def _assess_ms(self, volume: Volume, retina: Retina) -> MsFinding:
         try:
-            check_dry(retina)
             # Two segmenters can differ by more than MS thins the layer.
             if self._classifiers_segmenter is not self._segmenter:
+                check_dry(retina)  # the one reported; scoring checks only the one that it is given
                 retina = find_retina(volume, self._classifiers_segmenter)
             return score_eye(retina, volume.manufacturer, self._classifier, self._card)
         except (NotAssessableError, PoorScanError) as reason:
@@ -81,7 +81,7 @@ class Analyzer:
 
 def _cautions(volume: Volume, retina: Retina) -> list[str]:
     cautions = []
-    if unread_fluid_nl(retina) >= WET_NL:
+    if is_wet_where_unread(retina):
         cautions.append(
             "There may be fluid where the scan is unreadable; the volumes leave it out."
         )

@@ -4,7 +4,7 @@ import re
 
 from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL
 from ai.fshape.mesh import EyeMaps
-from ai.measure.fluid import WET_NL, fluid_volumes, is_wet, unread_fluid_nl
+from ai.measure.fluid import fluid_volumes, is_wet, is_wet_where_unread
 from ai.measure.retina import Retina
 
 
@@ -15,7 +15,7 @@ class NotAssessableError(Exception):
 def check_dry(retina: Retina) -> None:
     if is_wet(fluid_volumes(retina)):
         raise NotAssessableError("There is fluid in or under the retina, which distorts GCIPL.")
-    if unread_fluid_nl(retina) >= WET_NL:
+    if is_wet_where_unread(retina):
         raise NotAssessableError("There may be fluid where the scan is unreadable.")
 
 

@@ -15,11 +15,10 @@ def fluid_volumes(retina: Retina) -> dict[str, float]:
     return _volumes(retina, retina.readable)
 
 
-def unread_fluid_nl(retina: Retina) -> float:
-    """IRF and SRF that the network sees in the macula's unreadable A-scans."""
+def is_wet_where_unread(retina: Retina) -> bool:
+    """By the fluid that the network sees in the macula's unreadable A-scans."""
     in_macula = retina.frame.distance(retina.readable.shape) <= _MACULA_MM
-    volumes = _volumes(retina, in_macula & ~retina.readable)
-    return volumes[Fluid.IRF] + volumes[Fluid.SRF]
+    return is_wet(_volumes(retina, in_macula & ~retina.readable))
 
 
 def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:
