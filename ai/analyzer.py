@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ai.findings import Findings, MsFinding, Outcome, Provenance, Quality
-from ai.fshape.eligibility import NotAssessableError, check_dry, make_of
+from ai.fshape.eligibility import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
+from ai.makes import device_cautions
 from ai.measure.fluid import fluid_volumes, is_wet_where_unread
 from ai.measure.locate import find_retina
 from ai.measure.quality import PoorScanError
@@ -13,11 +14,8 @@ from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
 from ai.models.cards import SEGMENTER_INSIDE
 from ai.models.classifier_folder import load_classifier
-from ai.models.segmenter_folder import load_network
-from ai.segmentation.segmenter import Segmenter
+from ai.models.segmenter_folder import load_segmenter
 from ai.volume import Volume
-
-_TESTED_MAKE = "heidelberg"
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,11 @@ class Analysis:
 
 class Analyzer:
     def __init__(self, segmenter_folder: Path, classifier_folder: Path) -> None:
-        network, card = load_network(segmenter_folder)
-        self._segmenter = self._classifiers_segmenter = Segmenter(network)
+        self._segmenter, card = load_segmenter(segmenter_folder)
+        self._classifiers_segmenter, self._validated_makes = self._segmenter, card.validated_makes
         self._classifier, self._card = load_classifier(classifier_folder)
         if self._card.segmenter_sha256 != card.sha256:
-            own, _ = load_network(classifier_folder / SEGMENTER_INSIDE)
-            self._classifiers_segmenter = Segmenter(own)
+            self._classifiers_segmenter, _ = load_segmenter(classifier_folder / SEGMENTER_INSIDE)
         self.models = Provenance(
             segmenter_sha256=card.sha256,
             classifier_sha256=self._card.sha256,
@@ -63,7 +60,7 @@ class Analyzer:
             thickness_um=zone_thickness(retina),
             fluid_nl=fluid_volumes(retina),
             ms=self._assess_ms(volume, retina),
-            cautions=_cautions(volume, retina),
+            cautions=_cautions(volume, retina, self._validated_makes),
             models=self.models,
         )
         return Analysis(findings, retina)
@@ -79,14 +76,13 @@ class Analyzer:
             return MsFinding(reason=str(reason))
 
 
-def _cautions(volume: Volume, retina: Retina) -> list[str]:
+def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> list[str]:
     cautions = []
     if is_wet_where_unread(retina):
         cautions.append(
             "There may be fluid where the scan is unreadable; the volumes leave it out."
         )
-    if make_of(volume.manufacturer) != _TESTED_MAKE:
-        cautions.append("The measurements are not validated for this make of device.")
+    cautions += device_cautions(volume.manufacturer, validated_makes)
     if not volume.raster.knows_up:
         cautions.append("The scan does not say which end is superior, so those zones are withheld.")
     if volume.lossy:

@@ -9,6 +9,7 @@ from ai.models.segmenter_folder import load_network
 from ai.phantom import make_phantom
 from ai.segmentation.segmenter import Segmenter
 from tests.support import peers
+from tests.support.data_sets import write_duke
 from worker.db.engine import connect
 from worker.db.migrate import upgrade
 from worker.settings import Settings
@@ -46,6 +47,22 @@ def analyzer():
 @pytest.fixture(scope="session")
 def phantom():
     return make_phantom((25, 288, 256))
+
+
+@pytest.fixture(scope="session")
+def analysis(analyzer, phantom):
+    return analyzer.analyze(phantom.volume)
+
+
+@pytest.fixture(scope="session")
+def wide_phantom():
+    """At the network's own pixel size."""
+    return make_phantom((3, 256, 556))
+
+
+@pytest.fixture(scope="session")
+def duke_folder(tmp_path_factory, wide_phantom):
+    return write_duke(tmp_path_factory.mktemp("duke"), wide_phantom)
 
 
 @pytest.fixture(scope="session")

@@ -8,10 +8,12 @@ from pydicom import Dataset
 
 from ai.analyzer import Analyzer
 from ai.findings import Findings, Outcome
+from ai.makes import device_cautions
 from ai.measure.quality import check_bscans
+from ai.models.cards import SegmenterCard
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.header import pixel_spacing, stated_eyes
+from dicom_io.reading.header import pixel_spacing, stated_eyes, text
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
 from dicom_io.report.page import render_page
@@ -41,13 +43,13 @@ def process(path: Path, analyzer: Analyzer, *, report_ms: bool) -> Processed:
     if retina is None:
         return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
     labels = scan.placement.to_source(retina.segmentation.labels(retina.readable))
-    seg = build_seg(scan.header, labels, eye, findings.models.segmenter_sha256)
+    seg = build_seg(scan.header, labels, eye, findings.models.segmenter_sha256, findings.cautions)
     sr = build_sr(scan.header, findings, seg, report_ms=report_ms)
     pdf = build_pdf(scan.header, render_page(scan, findings, retina, report_ms=report_ms), eye)
     return Processed(findings, {"seg": seg, "sr": sr, "pdf": pdf})
 
 
-def segment_only(path: Path, segmenter: Segmenter, segmenter_sha256: str) -> Dataset:
+def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Dataset:
     """A SEG for any B-scans. It measures nothing, so it needs neither the eye nor a direction."""
     header = read_tomogram_header(path)
     spacing, frames = pixel_spacing(header), read_frames(path, header)
@@ -58,4 +60,5 @@ def segment_only(path: Path, segmenter: Segmenter, segmenter_sha256: str) -> Dat
         found = segmenter.segment(frames[same], *mm)
         labels[same] = found.labels(check_bscans(frames[same], found, segmenter, *mm))
     eyes = stated_eyes(header)
-    return build_seg(header, labels, eyes.pop() if len(eyes) == 1 else None, segmenter_sha256)
+    cautions = device_cautions(text(header, "Manufacturer"), card.validated_makes)
+    return build_seg(header, labels, eyes.pop() if len(eyes) == 1 else None, card.sha256, cautions)

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.io import loadmat
 
-from ai.datasets.example import Example, May, traced
+from ai.datasets.example import Example, May, reading, traced
 
 CREDIT = "Duke DME: Chiu et al., Biomed. Opt. Express 6(4):1172, 2015; research and education only"
 AXIAL_MM, LATERAL_MM = 0.00387, 0.01133
 TEST_SUBJECTS = ("6", "7", "8", "9", "10")
+_VARIABLES = ("images", "manualFluid1", "manualLayers1", "manualLayers2")
 
 
 @dataclass(frozen=True)
@@ -23,15 +24,22 @@ class DukeBscan:
     fluid: NDArray[np.bool_]
 
 
+def split(folder: Path) -> tuple[list[str], list[str]]:
+    found = (path.stem.removeprefix("Subject_") for path in folder.glob("Subject_*.mat"))
+    return sorted({name.lstrip("0") for name in found} - set(TEST_SUBJECTS)), list(TEST_SUBJECTS)
+
+
 def read_subject(folder: Path, subject: str) -> Iterator[DukeBscan]:
     """The labelled B-scans of one eye."""
-    mat = loadmat((folder / f"Subject_{subject:0>2}.mat").resolve(strict=True))
-    experts = np.stack([mat["manualLayers1"], mat["manualLayers2"]]) - 1  # MATLAB counts from 1
+    with reading(path := (folder / f"Subject_{subject:0>2}.mat").resolve(strict=True)):
+        mat = loadmat(path, variable_names=_VARIABLES)
+        images, fluid, *layers = (mat[name] for name in _VARIABLES)
+        experts = np.stack(layers) - 1  # MATLAB counts from 1
     for index in np.flatnonzero(np.isfinite(experts).any((0, 1, 2))):
         yield DukeBscan(
-            mat["images"][..., index].astype(np.uint8),
+            images[..., index].astype(np.uint8),
             np.stack([_fill_gaps(expert[..., index]) for expert in experts]),
-            mat["manualFluid1"][..., index] > 0,
+            fluid[..., index] > 0,
         )
 
 
@@ -41,7 +49,8 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
             surfaces = bscan.experts.mean(0)
             fluid = _fluid(bscan)
             fluid[:, np.isnan(surfaces[0])] = May.ANY
-            yield Example(subject, bscan.image, AXIAL_MM, LATERAL_MM, *traced(surfaces), fluid)
+            stack = bscan.image[None]
+            yield Example(subject, stack, 0, AXIAL_MM, LATERAL_MM, *traced(surfaces), fluid)
 
 
 def _fill_gaps(surfaces: NDArray[np.float64]) -> NDArray[np.float32]:

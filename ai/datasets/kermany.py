@@ -1,18 +1,19 @@
 """Lesion outlines (Koshaev, 2025) on B-scans of Kermany et al., Cell 172(5), 2018."""
 
-import csv
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE
-from ai.datasets.example import Example, May, unbounded
+from ai.datasets.example import Example, May, reading
+from ai.datasets.label_map import lesion_bounds
+from ai.errors import UserError
+from ai.tables import read_rows
 
 CREDIT = "Fluid: images of Kermany et al., Cell 172(5), 2018, outlined by Koshaev, 2025; CC BY 4.0"
 AXIAL_MM = 0.00387
+_INDEX = "index.csv"
 
 # By mask value: nothing, cyst, lamellar rupture, subretinal fluid, RPE elevation,
 # hyper-reflective material (which takes in some PED), traction, vitreous detachment.
@@ -22,40 +23,31 @@ _MEANING = np.array(
 )
 
 
-def people_in(folder: Path, split: str) -> list[str]:
-    return sorted({row["patient"] for row in _index(folder) if row["split"] == split})
+def split(folder: Path) -> tuple[list[str], list[str]]:
+    rows = _index(folder)
+    train, test = (
+        sorted({row["patient"] for row in rows if row["split"].lower() == part})
+        for part in ("train", "test")
+    )
+    if others := {row["split"].lower() for row in rows} - {"train", "test"}:
+        raise UserError(f"In {folder / _INDEX}, '{min(others)}' is neither train nor test.")
+    return train, test
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
     for row in _index(folder):
         if row["patient"] in people:
-            image = np.asarray(Image.open(folder / f"images/{row['id']}.jpg").convert("L"))
-            fluid = _MEANING[np.asarray(Image.open(folder / f"masks/{row['id']}.png"))]
+            with reading(path := folder / f"images/{row['id']}.jpg"):
+                image = np.asarray(Image.open(path).convert("L"))
+            with reading(path := folder / f"masks/{row['id']}.png"):
+                fluid = _MEANING[np.asarray(Image.open(path))]
+            if fluid.shape != image.shape:
+                raise UserError(f"{path} is not one number for each pixel of its image.")
             # No spacing is published. Spectralis has two, and only the finer makes wide images.
             lateral_mm = 0.0057 if image.shape[1] > 1000 else 0.01133
-            yield Example(row["patient"], image, AXIAL_MM, lateral_mm, *_bounds(fluid), fluid)
+            bounds = lesion_bounds(fluid)
+            yield Example(row["patient"], image[None], 0, AXIAL_MM, lateral_mm, *bounds, fluid)
 
 
 def _index(folder: Path) -> list[dict[str, str]]:
-    with (folder / "index.csv").open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
-def _bounds(fluid: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """No layer is traced here, but each lesion says something of the surfaces around it."""
-    highest, lowest = unbounded(fluid.shape[1])
-    at, top, bottom = _extent(fluid == May.IRF)
-    lowest[ILM, at], highest[ISM_ISE, at] = top, bottom - 2
-    at, top, bottom = _extent(fluid == May.SRF)
-    lowest[ISM_ISE, at], highest[ISE_OS, at] = top, bottom - 2
-    at, top, bottom = _extent(fluid == May.PED)
-    lowest[ISE_OS, at], highest[BM, at], lowest[BM, at] = top + 2, bottom - 2, bottom + 3
-    return highest, lowest
-
-
-def _extent(
-    mask: NDArray[np.bool_],
-) -> tuple[NDArray[np.bool_], NDArray[np.intp], NDArray[np.intp]]:
-    """The columns that a lesion touches, and its first and last row in each."""
-    at = np.asarray(mask.any(0))
-    return at, mask.argmax(0)[at], len(mask) - 1 - mask[::-1].argmax(0)[at]
+    return [row for _, row in read_rows(folder / _INDEX, ("id", "patient", "split"))]

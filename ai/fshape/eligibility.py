@@ -1,7 +1,5 @@
 """Which eyes the classifier may see. Fitting and scoring apply the same rules."""
 
-import re
-
 from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL
 from ai.fshape.mesh import EyeMaps
 from ai.measure.fluid import fluid_volumes, is_wet, is_wet_where_unread
@@ -22,8 +20,3 @@ def check_dry(retina: Retina) -> None:
 def eye_maps(retina: Retina) -> EyeMaps:
     check_dry(retina)
     return EyeMaps(retina.frame, retina.thickness(ILM, BM), retina.thickness(RNFL_GCL, IPL_INL))
-
-
-def make_of(manufacturer: str) -> str:
-    """The first word, since one maker's software spells the rest in several ways."""
-    return re.split(r"[\W_]+", manufacturer.strip().casefold())[0]

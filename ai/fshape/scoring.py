@@ -2,8 +2,9 @@
 
 from ai.findings import MsFinding, MsOutcome
 from ai.fshape.classifier import Classifier
-from ai.fshape.eligibility import NotAssessableError, eye_maps, make_of
+from ai.fshape.eligibility import NotAssessableError, eye_maps
 from ai.fshape.mesh import Region
+from ai.makes import make_of
 from ai.measure.retina import Retina
 from ai.models.cards import ClassifierCard, CrossValidation
 

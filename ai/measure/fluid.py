@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from ai.anatomy import Fluid
 from ai.measure.retina import Retina
+from ai.volume import Raster
 
 WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
 _MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padded sides
@@ -22,14 +23,16 @@ def is_wet_where_unread(retina: Retina) -> bool:
 
 
 def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:
-    raster = retina.frame.raster
+    return volumes_nl(retina.segmentation.fluid * ascans[:, None], retina.frame.raster)
+
+
+def volumes_nl(labels: NDArray[np.uint8], raster: Raster) -> dict[str, float]:
     voxel_nl = raster.between_mm * raster.axial_mm * raster.lateral_mm * 1000
-    labels = retina.segmentation.fluid * ascans[:, None]
     return {
         fluid.value: round(int(np.count_nonzero(labels == label)) * voxel_nl, 1)
         for label, fluid in enumerate(Fluid, 1)
     }
 
 
-def is_wet(volumes_nl: dict[str, float]) -> bool:
-    return volumes_nl[Fluid.IRF] + volumes_nl[Fluid.SRF] >= WET_NL
+def is_wet(nl: dict[str, float]) -> bool:
+    return nl[Fluid.IRF] + nl[Fluid.SRF] >= WET_NL

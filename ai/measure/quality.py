@@ -32,7 +32,7 @@ def check_bscans(
 ) -> NDArray[np.bool_]:
     """Return which A-scans are readable, given that the B-scans show an upright retina."""
     some = np.unique(np.linspace(0, len(bscans) - 1, 5)[1:-1].round().astype(int))
-    turned = segmenter.segment(bscans[some, ::-1], axial_mm, lateral_mm)
+    turned = segmenter.segment(bscans[:, ::-1], axial_mm, lateral_mm, some)
     if turned.confidence.mean() > max(found.confidence[some].mean(), _LEAST_CONFIDENCE):
         raise PoorScanError("The retina is upside down: the vitreous must be at the top.")
     readable = _readable(found, axial_mm, lateral_mm)
@@ -55,7 +55,14 @@ def check_macula(readable: NDArray[np.bool_], frame: FovealFrame) -> None:
             )
 
 
+def reported_fluid(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.uint8]:
+    """The fluid that a SEG would show."""
+    return found.fluid * _readable(found, axial_mm, lateral_mm)[:, None]
+
+
 def _readable(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.bool_]:
+    if not found.has_layers:
+        return np.ones(found.confidence.shape, bool)
     window = max(1, round(_CONFIDENCE_OVER_MM / lateral_mm))
     sure = ndimage.uniform_filter1d(found.confidence, window, axis=1) >= _LEAST_CONFIDENCE
     total_um = (found.surfaces[:, BM] - found.surfaces[:, ILM]) * axial_mm * 1000

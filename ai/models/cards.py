@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from ai.errors import UserError, first_fault
+from ai.network.design import Design
 
 # A classifier folder carries its segmenter, so the shipped pair is stored once.
 SHIPPED_CLASSIFIER = Path(__file__).parent / "shipped"
@@ -52,6 +53,9 @@ class SegmenterCard(Card):
     kind: Literal["segmenter"] = "segmenter"
     architecture: Literal["MDAN-UNet"] = "MDAN-UNet"
     width: int
+    design: Design = Design()
+    has_layers: bool = True  # False if it was only ever taught fluid
+    validated_makes: list[str] = []  # a result for any other carries a caution
     training: list[TrainingRun]  # each starts from the one before
     accuracy: dict[str, JsonValue] = {}
 

@@ -4,33 +4,48 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save
 
+from ai.errors import UserError
 from ai.models.cards import SegmenterCard, TrainingRun, file_sha256
 from ai.network.mdan_unet import MdanUnet
+from ai.segmentation.segmenter import Segmenter
 
 _WEIGHTS = "weights.safetensors"
-_RESEARCH_ONLY = "Non-commercial research only: the terms of the Duke data carry over."
+_RESTRICTED = {"duke": "Duke", "jhu": "JHU", "retouch": "RETOUCH"}
+_RESEARCH_ONLY = "Non-commercial research only: the terms of the {} data carry over. "
 _CREDIT = "The terms of the training data apply; credit the sources named under training."
 
 
 def load_network(folder: Path) -> tuple[MdanUnet, SegmenterCard]:
     card = SegmenterCard.read(folder)
-    network = MdanUnet(card.width)
+    network = MdanUnet(card.width, card.design)
     network.load_state_dict(load_file(folder / card.file))
     return network, card
 
 
-def save_network(folder: Path, network: MdanUnet, training: list[TrainingRun]) -> None:
+def load_segmenter(folder: Path) -> tuple[Segmenter, SegmenterCard]:
+    """For measuring, which takes layers."""
+    network, card = load_network(folder)
+    if not card.has_layers:
+        raise UserError(f"The model in {folder} learned only fluid, so it can only be evaluated.")
+    return Segmenter(network), card
+
+
+def save_network(
+    folder: Path, network: MdanUnet, training: list[TrainingRun], *, has_layers: bool
+) -> None:
     # Kernels are nearly all of the size, and half precision holds them well.
     tensors = {
         name: (value.half() if value.dim() == 4 else value).cpu().contiguous()
         for name, value in network.state_dict().items()
     }
     (folder / _WEIGHTS).write_bytes(save(tensors))
-    saw_duke = any("duke" in run.people for run in training)
+    seen = [name for kind, name in _RESTRICTED.items() if any(kind in r.people for r in training)]
     SegmenterCard(
         file=_WEIGHTS,
         sha256=file_sha256(folder / _WEIGHTS),
-        terms=f"{_RESEARCH_ONLY} {_CREDIT}" if saw_duke else _CREDIT,
+        terms=(_RESEARCH_ONLY.format(" and ".join(seen)) if seen else "") + _CREDIT,
         width=network.width,
+        design=network.design,
+        has_layers=has_layers,
         training=training,
     ).write(folder)

@@ -7,9 +7,12 @@ from torch.nn import functional
 from ai.anatomy import FLUID_CLASSES, REGIONS
 from ai.network.attention import DualAttention
 from ai.network.blocks import conv_block
+from ai.network.design import Design
 
 DEPTH = 4
 STRIDE = 1 << DEPTH
+QUANTILES = 256
+_MDAN = Design()
 
 
 class MdanUnet(nn.Module):
@@ -18,36 +21,54 @@ class MdanUnet(nn.Module):
     Both sides of the input must be multiples of STRIDE.
     """
 
-    def __init__(self, width: int, classes: int = REGIONS + FLUID_CLASSES) -> None:
+    histogram: Tensor  # the quantiles that B-scans are matched to, if the design says so
+
+    def __init__(
+        self, width: int, design: Design = _MDAN, classes: int = REGIONS + FLUID_CLASSES
+    ) -> None:
         super().__init__()
-        self.width = width
+        self.width, self.design = width, design
+        self.register_buffer("histogram", torch.zeros(QUANTILES), design.match_histogram)
         channels = [width << i for i in range(DEPTH + 1)]
-        self.encoder = nn.ModuleList(map(conv_block, [1, *channels], channels))
-        self.inputs = nn.ModuleList(conv_block(1, c) for c in channels[1:])
-        self.attention = DualAttention(channels[-1])
+        self.encoder = nn.ModuleList(map(conv_block, [design.slices, *channels], channels))
+        self.inputs = nn.ModuleList(
+            conv_block(design.slices, c) for c in channels[1:] if design.multi_scale_input
+        )
+        self.attention = DualAttention(channels[-1]) if design.attention else nn.Identity()
         self.up, self.decoder, self.side = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
         for i in range(DEPTH):
-            for j in range(1, DEPTH - i + 1):
-                self.up[f"{i}{j}"] = nn.ConvTranspose2d(channels[i + 1], channels[i], 2, stride=2)
-                self.decoder[f"{i}{j}"] = conv_block((j + 1) * channels[i], channels[i])
-                self.side[f"{i}{j}"] = nn.Conv2d(channels[i], classes, 1)
+            here, below = channels[i : i + 2]
+            for skips, j in enumerate(range(1 if design.nested else DEPTH - i, DEPTH - i + 1), 1):
+                self.up[f"{i}{j}"] = (
+                    nn.ConvTranspose2d(below, here, 2, stride=2)
+                    if design.transposed
+                    else nn.Upsample(scale_factor=2, mode="bilinear")
+                )
+                raised = here if design.transposed else below
+                self.decoder[f"{i}{j}"] = conv_block(skips * here + raised, here)
+                if design.side_outputs or i == 0:
+                    self.side[f"{i}{j}"] = nn.Conv2d(here, classes, 1)
 
-    def forward(self, image: Tensor, scales: int = 1) -> list[Tensor]:
-        """Logits of the first `scales` side outputs. The first, full size, is the prediction."""
+    def forward(self, image: Tensor, *, sides: bool = False) -> list[Tensor]:
+        """The prediction's logits, and with `sides`, those of the design's coarser outputs."""
         # One channel fits either layout; saying which keeps every later layer channels-last.
         image = image.clone(memory_format=torch.channels_last)
-        nodes = [[self.encoder[0](image)]]
+        nodes = [{0: self.encoder[0](image)}]
         for i in range(1, DEPTH + 1):
-            pooled = self.encoder[i](functional.max_pool2d(nodes[-1][0], 2))
-            nodes.append([pooled + self.inputs[i - 1](image[..., :: 1 << i, :: 1 << i])])
+            node = self.encoder[i](functional.max_pool2d(nodes[-1][0], 2))
+            if self.inputs:
+                node = node + self.inputs[i - 1](image[..., :: 1 << i, :: 1 << i])
+            nodes.append({0: node})
         nodes[DEPTH][0] = self.attention(nodes[DEPTH][0])
         for j in range(1, DEPTH + 1):
             for i in range(DEPTH - j + 1):
-                below = self.up[f"{i}{j}"](nodes[i + 1][j - 1])
-                nodes[i].append(self.decoder[f"{i}{j}"](torch.cat([*nodes[i], below], 1)))
-        return [self._side_output(i, nodes[i][1:]) for i in range(scales)]
+                if (name := f"{i}{j}") in self.decoder:
+                    below = self.up[name](nodes[i + 1][j - 1])
+                    nodes[i][j] = self.decoder[name](torch.cat([*nodes[i].values(), below], 1))
+        scales = DEPTH if sides and self.design.side_outputs else 1
+        return [self._side_output(i, nodes[i]) for i in range(scales)]
 
-    def _side_output(self, i: int, nodes: list[Tensor]) -> Tensor:
-        first, *rest = (self.side[f"{i}{j}"](x).float() for j, x in enumerate(nodes, 1))
+    def _side_output(self, i: int, nodes: dict[int, Tensor]) -> Tensor:
+        first, *rest = (self.side[f"{i}{j}"](x).float() for j, x in nodes.items() if j)
         total: Tensor = sum(rest, first)
-        return total / len(nodes)
+        return total / (len(rest) + 1)

@@ -15,6 +15,7 @@ class Segmentation:
     surfaces: NDArray[np.float32]  # (B-scans, 8, columns): ordered rows
     fluid: NDArray[np.uint8]  # (B-scans, rows, columns): 0, or 1 + the index in Fluid
     confidence: NDArray[np.float32]  # (B-scans, columns): 0 to 1; 0 where cut off or broken
+    has_layers: bool = True  # False from a model of fluid alone, whose surfaces mean nothing
 
     def labels(self, readable: NDArray[np.bool_]) -> NDArray[np.uint8]:
         """The label volume, in the order of SEGMENTS, blank outside the `readable` columns.

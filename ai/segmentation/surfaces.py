@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 _WINDOW = 4  # rows on each side of a boundary that refine it
+_DOUBT_WINDOW = 16
 _LEAST_LOG_P = -12.0  # so that no single pixel can veto a path
 _MOST_STEP = 6  # rows from one column to the next
 
@@ -31,6 +32,13 @@ def decode(log_p: Tensor) -> tuple[Tensor, Tensor]:
     agreement = p.gather(0, labels[None])[0]
     counted = (is_above[-1] & ~is_above[0]) | (p[1:-1].sum(0) > 0.5)
     return surfaces, (agreement * counted).sum(0) / counted.sum(0).clamp(min=1)
+
+
+def doubt_of(log_p: Tensor, surfaces: Tensor) -> Tensor:
+    """The rows over which the probabilities change sides at each surface: 0 at a sharp edge."""
+    above = log_p.exp().cumsum(0)[:-1]
+    rows = torch.arange(log_p.shape[1], device=log_p.device)[:, None]
+    return (above * (1 - above) * ((rows - surfaces[:, None]).abs() < _DOUBT_WINDOW)).sum(1)
 
 
 def is_level(membrane: NDArray[np.float32]) -> NDArray[np.bool_]:

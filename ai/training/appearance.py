@@ -10,9 +10,13 @@ from ai.training.crops import Crop
 
 
 def vary(
-    crop: Crop, thin_choroids: float, washed_out: float, rng: np.random.Generator
+    one_slice: NDArray[np.float32],
+    crop: Crop,
+    thin_choroids: float,
+    washed_out: float,
+    rng: np.random.Generator,
 ) -> NDArray[np.float32]:
-    image = crop.image.astype(np.float64)
+    image = one_slice.astype(np.float64)
     rows, columns = image.shape
     if thin_choroids and crop.least[BM, -1].all() and rng.random() < thin_choroids:
         image = _thin_choroid(image, crop.least[BM].cumsum(0), rng)
@@ -35,6 +39,27 @@ def vary(
     if rng.random() < 0.1:
         image[_padding(crop, rng)] = 0
     return np.asarray(image.clip(-0.5, 2), np.float32)
+
+
+def requantize(slices: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
+    """As few as four grey levels, evenly spaced or not, and scaled again as any input is."""
+    step = np.exp(rng.uniform(np.log(0.08), np.log(0.36)))
+    unevenness = rng.choice([0, 0.4])
+    levels = rng.uniform(-step, 0) - 0.2 + (step * np.exp(rng.normal(0, unevenness, 24))).cumsum()
+    edges = (levels[1:] + levels[:-1]) / 2
+    if rng.random() < 0.5:  # a palette that spends no entries on the dark
+        levels[levels < rng.uniform(0.2, 0.65)] = rng.uniform(0.1, 0.3)
+        levels[: 1 + np.searchsorted(edges, rng.uniform(0.05, 0.25))] = 0
+    elif rng.random() < 0.3:  # or none on the bright
+        levels = np.minimum(levels, levels[np.searchsorted(edges, rng.uniform(0.65, 1))])
+    few = levels[np.searchsorted(edges, slices)]
+    if rng.random() < 0.5:  # from a finer raster
+        few = ndimage.gaussian_filter1d(few, rng.uniform(0.3, 0.7), axis=-1)
+    (floor, peak), (new_floor, new_peak) = (
+        np.percentile(ndimage.uniform_filter(each, (1, 5, 15)), [10, 98]) for each in (slices, few)
+    )
+    gain = np.clip((peak - floor) / (new_peak - new_floor + 1e-3), 0.6, 1.6)
+    return np.asarray(((few - new_floor) * gain + floor).clip(-0.5, 2), np.float32)
 
 
 def _thin_choroid(
@@ -68,7 +93,7 @@ def _wash_out(
 
 
 def _vessel_shadows(crop: Crop, rng: np.random.Generator) -> NDArray[np.float64]:
-    columns = np.arange(crop.image.shape[1])
+    columns = np.arange(crop.fluid.shape[1])
     across = np.exp(-(((columns - rng.choice(columns)) / rng.uniform(2, 8)) ** 2))
     below = ndimage.gaussian_filter1d(crop.least[1], 4, axis=0)
     shadow: NDArray[np.float64] = rng.uniform(0.3, 0.8) * across * below
@@ -89,9 +114,9 @@ def _posterize(image: NDArray[np.float64], rng: np.random.Generator) -> NDArray[
 
 def _padding(crop: Crop, rng: np.random.Generator) -> NDArray[np.bool_]:
     """A blank wedge at the top or the bottom that keeps clear of the retina."""
-    rows, columns = np.indices(crop.image.shape)
-    edge = rng.uniform(0, len(crop.image) / 2) + rng.normal(0, 0.1) * columns
+    rows, columns = np.indices(crop.fluid.shape)
+    edge = rng.uniform(0, len(crop.fluid) / 2) + rng.normal(0, 0.1) * columns
     if rng.random() < 0.5:
         return np.asarray((rows < edge) & ~ndimage.maximum_filter(crop.most[ILM] > 0, (9, 1)))
     clear = ndimage.minimum_filter(crop.least[BM] == 1, (17, 1))
-    return np.asarray((len(crop.image) - rows < edge) & clear)
+    return np.asarray((len(crop.fluid) - rows < edge) & clear)

@@ -8,15 +8,15 @@ from scipy import ndimage
 
 from ai.anatomy import BM, ILM, ISE_OS
 from ai.datasets.example import FAR, Example, May
-from ai.segmentation.prepare import prepare
 from ai.training.lesions import open_lesion
+from ai.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Crop:
     """`least` and `most` bound the share of each pixel that lies below each surface."""
 
-    image: NDArray[np.float32]  # (rows, columns)
+    image: NDArray[np.float32]  # (slices, rows, columns)
     least: NDArray[np.float32]  # (8, rows, columns)
     most: NDArray[np.float32]
     fluid: NDArray[np.uint8]  # of May
@@ -25,14 +25,16 @@ class Crop:
 class CropSource:
     """An example in network pixels."""
 
-    def __init__(self, example: Example) -> None:
-        self.image = prepare(example.image, example.axial_mm, example.lateral_mm).image
+    def __init__(self, example: Example, slices: NDArray[np.float32]) -> None:
+        self.slices, self.image = slices, slices[len(slices) // 2]
         rows, columns = (
             ((np.arange(new) + 0.5) * old / new).astype(int)
             for new, old in zip(self.image.shape, example.image.shape, strict=True)
         )
         scale = len(self.image) / len(example.image)
         self.fluid = example.fluid[np.ix_(rows, columns)]
+        wrong = np.zeros_like(example.fluid) if example.mistakes is None else example.mistakes
+        self.mistakes = np.argwhere(wrong[np.ix_(rows, columns)])
         # A bound on one surface also bounds those on its far side.
         highest = np.maximum.accumulate(example.highest[:, columns])
         lowest = np.minimum.accumulate(example.lowest[::-1, columns])[::-1]
@@ -45,11 +47,9 @@ class CropSource:
         self.is_traced = np.asarray((self.lowest - self.highest < FAR / 4).all(0))
         self.middle = np.where(self.is_traced, (self.highest[ILM] + self.lowest[BM]) / 2, bright)
 
-    def crop(
-        self, rows: int, columns: int, lesions: float, steep: float, rng: np.random.Generator
-    ) -> Crop:
-        """`lesions` is the chance of a synthetic one, and `steep` that of a steep tilt."""
-        row, column = self._centre(rows, rng)
+    def crop(self, rows: int, columns: int, recipe: Recipe, rng: np.random.Generator) -> Crop:
+        lesions, steep = recipe.synthetic_lesions, recipe.steep_tilts
+        row, column = self._centre(rows, recipe.mistakes, rng)
         across = np.arange(columns) - (columns - 1) / 2
         x = across * rng.choice([-1, 1]) * np.exp(rng.uniform(-0.3, 0.3))
         x += np.clip(column, self.labelled[0] + x.max(), self.labelled[-1] - x.max())
@@ -61,7 +61,7 @@ class CropSource:
             bend += rng.uniform(-0.9, 0.9) * across
         down = (np.arange(rows) - (rows - 1) / 2) * np.exp(rng.uniform(-0.15, 0.15))
         y = row + down[:, None] + bend
-        if self.is_traced[at].all() and rng.random() < 0.5:
+        if self.is_traced[at].all() and rng.random() < recipe.restacked:
             y = _restack(y, (self.highest[:, at] + self.lowest[:, at]) / 2, rng)
         lesion = None
         is_plain = self.is_traced[at].all() and not self.has_lesion[at].any()
@@ -70,7 +70,7 @@ class CropSource:
             lesion = open_lesion(y, smooth, rng)
             y = lesion.rows
         across = np.broadcast_to(x, y.shape)
-        image = ndimage.map_coordinates(self.image, [y, across], order=1)
+        image = np.stack([ndimage.map_coordinates(s, [y, across], order=1) for s in self.slices])
         fluid = ndimage.map_coordinates(self.fluid, [y, across], order=0, cval=May.DRY)
         if lesion:
             noise = ndimage.map_coordinates(self.image, [lesion.texture_rows, across], order=1)
@@ -80,7 +80,10 @@ class CropSource:
         least, most = (_share_below(y, height, s[:, at]) for s in (self.lowest, self.highest))
         return Crop(image, least, most, fluid)
 
-    def _centre(self, rows: int, rng: np.random.Generator) -> tuple[float, float]:
+    def _centre(self, rows: int, mistakes: float, rng: np.random.Generator) -> tuple[float, float]:
+        if len(self.mistakes) and rng.random() < mistakes:
+            row, column = self.mistakes[rng.integers(len(self.mistakes))]
+            return (row + self.middle[column]) / 2 + rng.normal(0, 12), column + rng.normal(0, 25)
         if len(self.lesions) and rng.random() < 0.5:
             column = self.lesions[rng.integers(len(self.lesions)), 1] + rng.normal(0, 30)
         else:

@@ -1,10 +1,11 @@
 """Load a recipe's data sets, split by person."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ai.datasets import duke, kermany, tian
 from ai.datasets.example import Example
+from ai.datasets.readers import READERS, Reader
 from ai.errors import UserError
 from ai.training.recipe import DataSet
 
@@ -17,21 +18,25 @@ class LoadedSet:
     validation: list[Example]
 
 
-def load_set(spec: DataSet, data_dir: Path) -> LoadedSet:
-    folder = data_dir / spec.folder
-    if spec.kind == "duke":
-        read, credit = duke.examples, duke.CREDIT
-        train, test = ["1", "2", "3", "4", "5"], list(duke.TEST_SUBJECTS)
-    elif spec.kind == "tian":
-        read, credit = tian.examples, tian.CREDIT
-        train, test = ["1", "2", "3", "4", "5", "8"], list(tian.TEST_SUBJECTS)
-    else:
-        read, credit = kermany.examples, kermany.CREDIT
-        train, test = kermany.people_in(folder, "train"), kermany.people_in(folder, "test")
-    train = [person for person in spec.train or train if person not in spec.validation]
-    if leaked := {person.lstrip("0") for person in train + spec.validation} & set(test):
+def load_set(spec: DataSet, data_dir: Path, readers: Mapping[str, Reader] = READERS) -> LoadedSet:
+    folder, reader = data_dir / spec.folder, readers[spec.kind]
+    if not folder.is_dir():
+        raise UserError(f"The recipe needs the folder {folder}, which does not exist.")
+    trainable, test = reader.split(folder)
+    known = {_plain(person): person for person in trainable + test}
+    if unknown := [p for p in (spec.train or []) + spec.validation if _plain(p) not in known]:
+        raise UserError(f"The recipe names people who are not in {folder}: {', '.join(unknown)}.")
+    validation = [known[_plain(person)] for person in spec.validation]
+    chosen = [known[_plain(person)] for person in spec.train] if spec.train else trainable
+    train = [person for person in chosen if person not in validation]
+    if leaked := set(train + validation) & set(test):
         raise UserError(f"The recipe uses test people of {spec.kind}: {', '.join(sorted(leaked))}.")
-    loaded = LoadedSet(spec, credit, list(read(folder, train)), list(read(folder, spec.validation)))
-    if not loaded.train:
+    examples, held_out = (list(reader.examples(folder, people)) for people in (train, validation))
+    if not examples:
         raise UserError(f"The recipe leaves nobody to train on in {spec.kind}.")
-    return loaded
+    return LoadedSet(spec, reader.credit, examples, held_out)
+
+
+def _plain(person: str) -> str:
+    """Duke's files say 01 and its paper 1."""
+    return person.casefold().lstrip("0")

@@ -15,9 +15,13 @@ BOUNDARY_WEIGHT = FOREGROUND_WEIGHT = 5.0  # the paper's lambda 1 and lambda 2
 _FLUID_WEIGHT = 1.0  # extra weight on fluid pixels; more would inflate volumes
 _FLUID_SCALE = 2.0  # of the fluid cross-entropy, whose pixels are mostly easy
 _DICE_SMOOTHING = 30.0  # pixels; a class that a batch lacks then costs next to nothing
+_TWIN_WEIGHT = 0.25  # for each row that a surface moves
+_TWIN_COLUMNS = 32
 
 
-def joint_loss(outputs: list[Tensor], batch: Batch, fluid_weight: float) -> Tensor:
+def joint_loss(
+    outputs: list[Tensor], batch: Batch, fluid_weight: float, side_weight: float
+) -> Tensor:
     """Summed over the side outputs. Each one's labels are the top-left pixels of its blocks."""
     losses = []
     for level, logits in enumerate(outputs):
@@ -27,9 +31,16 @@ def joint_loss(outputs: list[Tensor], batch: Batch, fluid_weight: float) -> Tens
         )
         regions, fluids = torch.split(logits.contiguous(), [REGIONS, FLUID_CLASSES], 1)
         loss = _layer_loss(regions, least, most) + fluid_weight * _fluid_loss(fluids, fluid)
-        # Coarse outputs only help training along; the full-size one is what is measured.
-        losses.append(loss * 0.5**level)
+        losses.append(loss * side_weight**level)
     return torch.stack(losses).sum()
+
+
+def twin_loss(plain: Tensor, posterized: Tensor) -> Tensor:
+    """How far posterising moves the surfaces, as means over a stretch of columns."""
+    first, second = (x[:REGIONS].softmax(0).sum(1).cumsum(0)[:-1] for x in (plain, posterized))
+    moved = functional.avg_pool1d(second - first.detach(), _TWIN_COLUMNS, ceil_mode=True)
+    # Capped, or a crop with no readable retina would drown the rest of the batch.
+    return _TWIN_WEIGHT * (moved.abs() / 2).tanh().mean() * 2
 
 
 def _layer_loss(logits: Tensor, least: Tensor, most: Tensor) -> Tensor:

@@ -1,18 +1,24 @@
 """A training run, as a TOML file."""
 
+import math
 import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from ai.errors import UserError, first_fault
+from ai.network.design import Design
 
 SHIPPED_RECIPES = Path(__file__).parent / "recipes"
+_WARM_UP = 0.03  # of the steps
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(gt=0, multiple_of=16)]  # the network halves it four times
 
 
 class DataSet(BaseModel, extra="forbid", frozen=True):
-    kind: Literal["duke", "tian", "kermany"]
+    kind: Literal["duke", "tian", "kermany", "retouch", "jhu", "dicom"]
     folder: str  # below the data folder
     share: PositiveFloat  # of the crops, relative to the other sets
     train: list[str] | None = None  # people; by default, the set's own training part
@@ -21,22 +27,39 @@ class DataSet(BaseModel, extra="forbid", frozen=True):
 
 class Recipe(BaseModel, extra="forbid", frozen=True):
     width: int = Field(16, ge=2, multiple_of=2)
-    seed: int = 0
+    design: Design = Design()
+    seed: int = Field(0, ge=0, lt=2**31)
     steps: PositiveInt
     learning_rate: PositiveFloat = 3e-3
     weight_decay: float = Field(1e-2, ge=0)
+    # If set, the rate falls by a fifth after each so many steps, in place of the cosine.
+    decay_every: PositiveInt | None = None
+    muon: bool = False  # in place of AdamW, for the hidden kernels
+    frozen_steps: int = Field(0, ge=0)  # at the end, normalised as in service and not by the batch
     # Each step draws one of these: crops, rows, columns.
-    batches: list[tuple[PositiveInt, PositiveInt, PositiveInt]] = Field(min_length=1)
+    batches: list[tuple[PositiveInt, Side, Side]] = Field(min_length=1)
     checkpoint_every: PositiveInt = 500
-    fluid_weight: PositiveFloat = 1  # of the fluid classes' loss, beside the layers'
-    synthetic_lesions: float = Field(0, ge=0, le=1)  # share of the dry, traced crops that get one
-    steep_tilts: float = Field(0, ge=0, le=1)  # share of crops tilted like a myopic eye's wall
-    thin_choroids: float = Field(0, ge=0, le=1)  # share of traced crops that get a bright sclera
-    washed_out: float = Field(0, ge=0, le=1)  # share of crops whose highlights are flattened
+    fluid_weight: float = Field(1, ge=0)  # of the fluid classes' loss, beside the layers'
+    side_weight: Share = 0.5  # of each side output's loss, beside the next finer one's
+    plain: Share = 0  # of the crops, that are warped but keep their appearance
+    restacked: Share = 0.5  # of traced crops, whose layers are thinned or thickened one by one
+    twins: Share = 0  # of the steps, where one crop comes twice, once posterised
+    mistakes: Share = 0  # of outlined crops, centred where the starting model's fluid is wrong
+    synthetic_lesions: Share = 0  # of the dry, traced crops
+    steep_tilts: Share = 0  # of the crops, tilted like a myopic eye's wall
+    thin_choroids: Share = 0  # of traced crops, that get a bright sclera
+    washed_out: Share = 0  # of the crops, whose highlights are flattened
     washed_out_from_step: int = Field(0, ge=0)
     # Let the starting model trace the layers of B-scans that only have fluid outlines.
     model_labelled_layers: bool = False
     sets: list[DataSet] = Field(min_length=1)
+
+    def rate_at(self, step: int) -> float:
+        if self.decay_every:
+            return self.learning_rate * 0.8 ** (step // self.decay_every)
+        done = (step + 1) / self.steps
+        cosine = 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2
+        return self.learning_rate * min(done / _WARM_UP, cosine)
 
 
 def read_recipe(name: str) -> Recipe:

@@ -1,21 +1,25 @@
 """Carry out a recipe, from the data folder to a model folder."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import torch
 
+from ai.datasets.readers import READERS, Reader
 from ai.errors import UserError
-from ai.models.cards import CARD, TrainingRun
+from ai.models.cards import CARD, SegmenterCard, TrainingRun
 from ai.models.segmenter_folder import load_network, save_network
 from ai.network.hardware import best_device
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.segmenter import Segmenter
+from ai.segmentation.view import histogram_of
 from ai.training.batches import Batches
 from ai.training.data import LoadedSet, load_set
+from ai.training.log import log_checkpoint
 from ai.training.model_labels import with_model_labels
 from ai.training.recipe import Recipe
 from ai.training.trainer import Trainer
@@ -28,58 +32,84 @@ def train(
     out: Path,
     start: Path | None = None,
     on_step: Callable[[int, float], None] = lambda step, loss: None,
+    readers: Mapping[str, Reader] = READERS,
 ) -> TrainingRun:
     """Train, from the model in `start` if one is given. A run left in `out` is resumed."""
-    torch.manual_seed(recipe.seed)
-    network, card = load_network(start) if start else (MdanUnet(recipe.width), None)
-    if network.width != recipe.width:
-        raise UserError(f"The recipe has width {recipe.width}, the model {network.width}.")
-    if recipe.model_labelled_layers and not start:
-        raise UserError("This recipe labels layers with a trained model: name one with --from.")
-    sets = [load_set(spec, data_dir) for spec in recipe.sets]
-    _claim(out, {"recipe": recipe.model_dump(mode="json"), "from": card and card.sha256})
+    network, card = _starting_model(recipe, start)
+    sets = [load_set(spec, data_dir, readers) for spec in recipe.sets]
+    has_layers = any(example.has_layers for each in sets for example in each.train)
+    if card and card.has_layers and not (has_layers or recipe.model_labelled_layers):
+        raise UserError(
+            "No set in the recipe has traced layers, so the model would forget them. Add one, or "
+            "set model_labelled_layers = true."
+        )
+    _claim(out, recipe, card.sha256 if card else None)
+    has_layers |= recipe.model_labelled_layers
+    if recipe.design.match_histogram and not card:
+        first = sets[0].train[len(sets[0].train) // 2]
+        quantiles = histogram_of(first.image, first.axial_mm, first.lateral_mm)
+        network.histogram.copy_(torch.from_numpy(quantiles))
     if recipe.model_labelled_layers:
-        sets = _add_model_labels(sets, Segmenter(network))
+        sets = _add_model_labels(sets, Segmenter(network), recipe)
 
     device = best_device()
-    trainer, batches = Trainer(recipe, network, device), Batches(recipe, sets, device)
+    trainer, batches = Trainer(recipe, network, device), Batches(recipe, sets, network, device)
     checkpoint = out / "checkpoint.safetensors"
     if checkpoint.exists():
         trainer.resume(checkpoint)
-    segmenter, losses = Segmenter(trainer.average), []
+    segmenter, losses, scores = Segmenter(trainer.average, has_layers=has_layers), [], None
     while trainer.step < recipe.steps:
         losses.append(trainer.learn(batches.draw(trainer.step)))
         on_step(trainer.step, fmean(losses[-50:]))
-        if trainer.step % recipe.checkpoint_every == 0:
+        if trainer.step % recipe.checkpoint_every == 0 or trainer.step == recipe.steps:
             trainer.save(checkpoint)
-            entry = {"step": trainer.step, "loss": round(fmean(losses), 4)}
-            with (out / "log.jsonl").open("a") as log:
-                print(json.dumps(entry | validate(segmenter, sets)), file=log)
+            scores = validate(segmenter, sets)
+            log_checkpoint(out, trainer.step, fmean(losses), scores)
             losses.clear()
 
+    people: dict[str, set[str]] = {}
+    for each in sets:
+        people.setdefault(each.spec.kind, set()).update(e.person for e in each.train)
     run = TrainingRun(
         recipe=recipe.model_dump(mode="json"),
-        data=[each.credit for each in sets],
-        people={each.spec.kind: sorted({e.person for e in each.train}) for each in sets},
-        validation=validate(segmenter, sets),
+        data=list(dict.fromkeys(each.credit for each in sets)),
+        people={kind: sorted(names) for kind, names in people.items()},
+        validation=validate(segmenter, sets) if scores is None else scores,
         runtime=segmenter.runtime,
     )
-    save_network(out, trainer.average, [*(card.training if card else []), run])
+    runs = [*(card.training if card else []), run]
+    save_network(out, trainer.average, runs, has_layers=has_layers)
     return run
 
 
-def _claim(out: Path, plan: dict[str, object]) -> None:
+def _starting_model(recipe: Recipe, start: Path | None) -> tuple[MdanUnet, SegmenterCard | None]:
+    torch.manual_seed(recipe.seed)
+    network, card = load_network(start) if start else (MdanUnet(recipe.width, recipe.design), None)
+    if network.width != recipe.width:
+        raise UserError(f"The recipe has width {recipe.width}, the model {network.width}.")
+    if network.design != recipe.design:
+        raise UserError(f"The recipe's [design] is not the model's: {network.design}.")
+    if recipe.model_labelled_layers and not (card and card.has_layers):
+        raise UserError("This recipe labels layers with a trained model: name one with --from.")
+    return network, card
+
+
+def _claim(out: Path, recipe: Recipe, start_sha256: str | None) -> None:
     """Never resume another run's checkpoint, nor overwrite a model that it did not make."""
     marker = out / "run.json"
-    taken = json.loads(marker.read_bytes()) != plan if marker.exists() else (out / CARD).exists()
+    if marker.exists():
+        found = json.loads(marker.read_bytes())
+        taken = (Recipe(**found["recipe"]), found["from"]) != (recipe, start_sha256)
+    else:
+        taken = (out / CARD).exists()
     if taken:
         raise UserError(f"{out} holds another run or model: choose a new folder.")
     out.mkdir(parents=True, exist_ok=True)
-    marker.write_text(json.dumps(plan))
+    marker.write_text(json.dumps({"recipe": recipe.model_dump(mode="json"), "from": start_sha256}))
 
 
-def _add_model_labels(sets: list[LoadedSet], segmenter: Segmenter) -> list[LoadedSet]:
-    return [
-        replace(each, train=[with_model_labels(example, segmenter) for example in each.train])
-        for each in sets
-    ]
+def _add_model_labels(
+    sets: list[LoadedSet], segmenter: Segmenter, recipe: Recipe
+) -> list[LoadedSet]:
+    label = partial(with_model_labels, segmenter=segmenter, note_mistakes=recipe.mistakes > 0)
+    return [replace(each, train=list(map(label, each.train))) for each in sets]

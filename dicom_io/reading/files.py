@@ -1,5 +1,6 @@
 """Open a DICOM file, and make sure that all of it is there."""
 
+import os
 import zlib
 from pathlib import Path
 from typing import TypeGuard
@@ -7,6 +8,7 @@ from typing import TypeGuard
 from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.errors import InvalidDicomError
+from pydicom.misc import is_dicom
 from pydicom.pixels.utils import get_expected_length
 from pynetdicom.dsutils import split_dataset
 
@@ -25,6 +27,16 @@ PIXEL_DESCRIPTION = (
     "PhotometricInterpretation",
 )
 _TRUNCATED = "The object is truncated or damaged. Export or send it again."
+
+
+def dicom_files(folder: Path) -> list[Path]:
+    """Those at any depth that look like DICOM, or that cannot be opened to tell."""
+    return [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file() and file.name != "DICOMDIR" and not file.name.startswith("._")
+        if file.suffix.lower() == ".dcm" or not os.access(file, os.R_OK) or is_dicom(file)
+    ]
 
 
 def read_header(path: Path) -> Dataset:

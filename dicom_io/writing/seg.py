@@ -1,5 +1,7 @@
 """The Segmentation object, on the source's own frames and pixels."""
 
+from collections.abc import Sequence
+
 import highdicom as hd
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,11 @@ _SERIES_NUMBER = 9001
 
 
 def build_seg(
-    header: Dataset, labels: NDArray[np.uint8], eye: Eye | None, segmenter_sha256: str
+    header: Dataset,
+    labels: NDArray[np.uint8],
+    eye: Eye | None,
+    segmenter_sha256: str,
+    cautions: Sequence[str] = (),
 ) -> Dataset:
     """`labels` is in the source's own order and direction."""
     source, nominal = source_with_geometry(header)
@@ -37,7 +43,7 @@ def build_seg(
         coding_schemes=codes.coding_schemes(),
         **new_series(_SERIES_NUMBER, "segmentation", eye),
     )
-    seg.ImageComments = NOTICE
+    seg.ImageComments = " ".join([NOTICE, *cautions])
     return seg
 
 

@@ -20,11 +20,6 @@ from ai.segmentation import segmenter as segmenter_module
 from ai.segmentation.result import Segmentation
 
 
-@pytest.fixture(scope="module")
-def analysis(analyzer, phantom):
-    return analyzer.analyze(phantom.volume)
-
-
 def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
     raster, (count, _, columns) = phantom.volume.raster, phantom.volume.bscans.shape
     fovea = FovealFrame(
@@ -39,6 +34,7 @@ def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
     assert found["GCIPL"]["inner_superior"] > found["GCIPL"]["inner_inferior"]
     assert found["RNFL"]["outer_nasal"] > found["RNFL"]["outer_temporal"] + 10
     assert analysis.findings.fluid_nl == {"IRF": 0, "SRF": 0, "PED": 0}
+    assert analysis.findings.cautions == []
 
 
 def test_a_score_stands_beside_the_models_accuracy(analysis):
@@ -57,7 +53,7 @@ def test_a_wet_eye_has_thickness_and_fluid_but_no_score(analyzer):
 def test_another_make_is_measured_with_a_caution_and_not_scored(analyzer, phantom):
     findings = analyzer.analyze(replace(phantom.volume, manufacturer="Topcon")).findings
     assert findings.quality.passed
-    assert "not validated" in findings.cautions[0]
+    assert "not validated for this make of device (Topcon)" in findings.cautions[0]
     assert findings.ms.score is None
     assert "make of device" in findings.ms.reason
 
@@ -101,7 +97,7 @@ def test_the_classifier_keeps_its_own_segmenter(analysis, phantom, tmp_path):
     with torch.no_grad():
         for side in network.side.values():
             side.bias[2] += 2  # a thicker GCIPL
-    save_network(tmp_path, network, [])
+    save_network(tmp_path, network, [], has_layers=True)
     findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
     shipped = analysis.findings
     assert findings.thickness_um["GCIPL"]["annulus"] > shipped.thickness_um["GCIPL"]["annulus"] + 1
@@ -113,7 +109,7 @@ def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(phanto
     with torch.no_grad():
         for side in network.side.values():
             side.bias[REGIONS + 1] += 30  # IRF everywhere
-    save_network(tmp_path, network, [])
+    save_network(tmp_path, network, [], has_layers=True)
     findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
     assert findings.fluid_nl["IRF"] > 5
     assert findings.ms.score is None

@@ -1,19 +1,51 @@
+import numpy as np
 import pytest
 import torch
 
+from ai.network.design import Design
 from ai.network.mdan_unet import MdanUnet
+from ai.segmentation.prepare import prepare
+from ai.segmentation.view import histogram_of, look
+from ai.training.recipe import SHIPPED_RECIPES, read_recipe
+
+SPACING = 0.00387, 0.01133
 
 
-@pytest.mark.parametrize(("width", "parameters"), [(16, 3_765_484), (32, 15_025_020)])
-def test_with_the_papers_nine_classes_it_has_the_papers_size(width, parameters):
-    assert sum(p.numel() for p in MdanUnet(width, classes=9).parameters()) == parameters
+@pytest.mark.parametrize(
+    ("width", "recipe", "millions"),
+    [(16, "base", 3.77), (32, "base", 15.025), (32, "compare-unetpp", 9.16)],
+)
+def test_with_the_papers_nine_classes_it_has_the_papers_size(width, recipe, millions):
+    network = MdanUnet(width, read_recipe(recipe).design, classes=9)
+    assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(millions, abs=5e-3)
 
 
-def test_side_outputs_halve_in_size_and_reach_every_parameter():
-    network = MdanUnet(4)
-    outputs = network(torch.rand(2, 1, 32, 48), scales=4)
-    assert [tuple(each.shape[1:]) for each in outputs] == [
-        (13, 32, 48), (13, 16, 24), (13, 8, 12), (13, 4, 6),
-    ]  # fmt: skip
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in SHIPPED_RECIPES.glob("*.toml")))
+def test_every_design_gives_halving_outputs_that_reach_every_parameter(recipe):
+    design = read_recipe(recipe).design
+    network = MdanUnet(2, design)
+    outputs = network(torch.rand(2, design.slices, 32, 48), sides=True)
+    halving = [(13, 32, 48), (13, 16, 24), (13, 8, 12), (13, 4, 6)]
+    assert [tuple(each.shape[1:]) for each in outputs] == halving[: 4 if design.side_outputs else 1]
     sum(each.sum() for each in outputs).backward()
     assert all(p.grad is not None for p in network.parameters())
+
+
+def test_three_slices_are_the_neighbours_and_an_end_stands_in_for_itself(wide_phantom):
+    stack = wide_phantom.volume.bscans
+    first, second = (prepare(bscan, *SPACING).image for bscan in stack[:2])
+    view = look(MdanUnet(2, Design(slices=3)), stack, 0, *SPACING)
+    assert (view.slices == [first, first, second]).all()
+
+
+def test_the_median_across_removes_what_one_bscan_alone_shows(wide_phantom):
+    stack = wide_phantom.volume.bscans[[0, 1, 0]]
+    view = look(MdanUnet(2, Design(median_across=True)), stack, 1, *SPACING)
+    assert (view.slices[0] == prepare(stack[0], *SPACING).image).all()
+
+
+def test_matching_undoes_another_devices_grey_scale(wide_phantom):
+    bscan, network = wide_phantom.volume.bscans[0], MdanUnet(2, Design(match_histogram=True))
+    network.histogram.copy_(torch.from_numpy(histogram_of(bscan, *SPACING)))
+    view = look(network, bscan[None] ** 2.0, 0, *SPACING)
+    assert np.abs(view.slices[0] - prepare(bscan, *SPACING).image).mean() < 0.01

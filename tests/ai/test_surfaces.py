@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from ai.segmentation.prepare import prepare, resample_surfaces
 from ai.segmentation.result import layer_labels
-from ai.segmentation.surfaces import _best_starts, decode, is_level
+from ai.segmentation.smoothing import smooth
+from ai.segmentation.specks import drop_specks
+from ai.segmentation.surfaces import _best_starts, decode, doubt_of, is_level
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -41,6 +43,36 @@ def test_a_boundary_is_found_to_a_fraction_of_a_pixel(seed):
     below = (torch.arange(90)[:, None] - true[:, None] + 0.5).clamp(0, 1)
     shares = -torch.cat([torch.ones(1, 90, 5), below, torch.zeros(1, 90, 5)]).diff(dim=0)
     assert decode((shares + 1e-9).log())[0] == pytest.approx(true, abs=1e-3)
+
+
+@given(seeds, st.integers(1, 30))
+def test_smoothing_keeps_surfaces_in_order(seed, columns):
+    log_p = random_log_p(seed, (9, 40, columns))
+    surfaces, _ = decode(log_p)
+    assert (np.diff(smooth(surfaces.numpy(), doubt_of(log_p, surfaces).numpy()), axis=0) >= 0).all()
+
+
+def test_an_unsure_stretch_is_bridged_and_a_sure_bump_or_a_tilt_is_kept():
+    tilted = (20 * np.arange(8)[:, None] + 0.7 * np.arange(200)).astype(np.float32)
+    bumped, doubt = tilted.copy(), np.full(tilted.shape, 0.2, np.float32)
+    bumped[2:4] += 6 * np.exp(-(((np.arange(200) - 100) / 10) ** 2))
+    doubt[2, 75:125] = 3
+    smoothed = smooth(bumped, doubt)
+    assert smoothed[:3] == pytest.approx(tilted[:3], abs=1)
+    assert smoothed[3:] == pytest.approx(bumped[3:], abs=0.2)
+
+
+def test_a_speck_stays_only_beside_the_same_fluid_in_the_next_bscan():
+    fluid = np.zeros((3, 60, 90), np.uint8)
+    fluid[0, 10:40, 10:30] = 1  # a cyst
+    fluid[1, 50, 31] = 1  # its edge
+    fluid[1, 55, 20] = 2  # another kind
+    fluid[1, 20, 70] = 1  # nothing beside it
+    apart = fluid.copy()
+    drop_specks(fluid, 0.004, 0.011, adjacent=True)
+    drop_specks(apart, 0.004, 0.011, adjacent=False)
+    assert np.argwhere(fluid[1]).tolist() == [[50, 31]]
+    assert apart.sum((1, 2)).tolist() == [600, 0, 0]
 
 
 def test_a_steep_membrane_is_level_and_a_stretch_that_dropped_to_the_sclera_is_not():

@@ -49,11 +49,13 @@ def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(ph
 def test_segment_takes_a_line_scan_without_eye_or_geometry(phantom, tmp_path):
     line = without_patient_geometry(with_frames(as_tomogram(phantom.volume), [12]))
     del line.ImageLaterality
+    line.Manufacturer = "Carl Zeiss Meditec"
     done = octopacs("segment", save(line, tmp_path / "line.dcm"), "--out", "out")
     assert done.returncode == 0, done.stderr
     (seg,) = (tmp_path / "out").iterdir()
     top = (read_labels(seg, line.SOPInstanceUID, 1)[0] > 0).argmax(0)
     assert np.abs(top - phantom.surfaces[12, 0]).mean() < 1.5
+    assert "not validated for this make of device (Carl Zeiss" in dcmread(seg).ImageComments
     assert peers.validator_errors(seg) == []
 
 

@@ -61,8 +61,7 @@ def _cross_validated(
 ) -> tuple["Cohort", "CrossValidation"]:
     from ai.fshape.cohort import check_groups
     from ai.fshape.cross_validation import FOLDS
-    from ai.models.segmenter_folder import load_network
-    from ai.segmentation.segmenter import Segmenter
+    from ai.models.segmenter_folder import load_segmenter
     from worker.cohort.measuring import measure_cohort
     from worker.cohort.table import read_table
 
@@ -70,7 +69,7 @@ def _cross_validated(
     check_groups([(entry.subject, entry.has_ms) for entry in entries])
     cohort = measure_cohort(
         progress.track(entries, description="Measuring"),
-        Segmenter(load_network(segmenter)[0]),
+        load_segmenter(segmenter)[0],
         lambda name, reason: print(f"Excluded {name}: {reason}"),
         symmetric=symmetric,
     )

@@ -1,7 +1,6 @@
 """`analyze` and `segment`: files in, files out, without the service."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,17 +58,15 @@ def analyze(
 def segment(paths: Paths, out: Out, config: Config = None) -> None:
     """Write only the SEG, for any B-scans, line scans too."""
     from ai.measure.quality import PoorScanError
-    from ai.models.segmenter_folder import load_network
-    from ai.segmentation.segmenter import Segmenter
+    from ai.models.segmenter_folder import load_segmenter
     from dicom_io.errors import NotAnalyzableError, UnreadableError
     from worker.pipeline import segment_only
 
     folder, inputs = settings_from(config).models.segmenter, _inputs(paths, out)
-    network, card = load_network(folder)
-    segmenter, failed = Segmenter(network), False
+    (segmenter, card), failed = load_segmenter(folder), False
     for path in inputs:
         try:
-            seg = segment_only(path, segmenter, card.sha256)
+            seg = segment_only(path, segmenter, card)
         except NotAnalyzableError as reason:
             print(f"{path}: skipped. {reason}")
         except Exception as error:  # the next file is unaffected
@@ -84,19 +81,14 @@ def segment(paths: Paths, out: Out, config: Config = None) -> None:
 
 def _inputs(paths: list[Path], out: Path) -> list[Path]:
     """A file that is named is always tried. In a folder, only those that look like DICOM are."""
-    from pydicom.misc import is_dicom
+    from dicom_io.reading.files import dicom_files
 
     found = []
     for path in paths:
         if not path.is_dir():
             found.append(path)
             continue
-        inside = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.is_file() and file.name != "DICOMDIR" and not file.name.startswith("._")
-            if file.suffix.lower() == ".dcm" or not os.access(file, os.R_OK) or is_dicom(file)
-        ]
+        inside = dicom_files(path)
         if not inside:
             raise UserError(f"There is no DICOM file in {path}.")
         found += inside

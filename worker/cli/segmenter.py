@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from rich.progress import Progress
 
+from ai.errors import UserError
 from worker.cli.options import Config, settings_from
 
 DataOption = Annotated[
@@ -14,14 +15,16 @@ DataOption = Annotated[
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A TOML file, or a shipped recipe: base, refine.")],
+    recipe: Annotated[str, typer.Argument(help="A TOML file, or a shipped recipe's name.")],
     data: DataOption,
     out: Annotated[Path, typer.Option(help="The model folder. A run left here is resumed.")],
     start: Annotated[Path | None, typer.Option("--from", help="A model to fine-tune.")] = None,
 ) -> None:
     """Train a segmentation model."""
+    from ai.datasets.readers import READERS
     from ai.training import run
     from ai.training.recipe import read_recipe
+    from worker import site_labels
 
     plan = read_recipe(recipe)
     with Progress() as progress:
@@ -30,7 +33,7 @@ def train(
         def show(step: int, loss: float) -> None:
             progress.update(task, completed=step, description=f"Step {step}, loss {loss:.3f}")
 
-        finished = run.train(plan, data, out, start, show)
+        finished = run.train(plan, data, out, start, show, READERS | {"dicom": site_labels.READER})
     for name, score in finished.validation.items():
         print(f"Validation, {name}: {score}")
     print(f"The model is in {out}.")
@@ -39,30 +42,55 @@ def train(
 def evaluate(
     data: DataOption,
     model: Annotated[Path | None, typer.Option(help="By default, the one in the settings.")] = None,
+    only: Annotated[list[str] | None, typer.Option(help="Run this test; may be repeated.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(file_okay=False, help="A folder for a page of overlays.")
+    ] = None,
     record: Annotated[
         bool, typer.Option("--record", help="Write the figures into its card.")
     ] = False,
     config: Config = None,
 ) -> None:
     """Measure a segmentation model on the test part of each set in the data folder."""
-    from ai.evaluation.layers import evaluate_duke
-    from ai.evaluation.others import OTHER_SETS
+    from ai.evaluation import suite
+    from ai.evaluation.overlays import save_overlays
     from ai.models.segmenter_folder import load_network
     from ai.segmentation.segmenter import Segmenter
+    from worker import site_labels
 
     folder = model or settings_from(config).models.segmenter
     network, card = load_network(folder)
-    segmenter = Segmenter(network)
-    duke = data / "duke_dme" if (data / "duke_dme").is_dir() else data
-    for side, measures in evaluate_duke(segmenter, duke).items():
-        card.accuracy[f"Duke 6 to 10, {side}"] = measures.model_dump()
-        print(f"Duke 6 to 10, {side}")
-        for measure, values in measures:
-            print(f"  {measure:19}", *(f"{k} {v:.3f}" for k, v in values.items()), sep="  ")
-    for name, (title, measure_set) in OTHER_SETS.items():
-        if (data / name).is_dir():
-            figures = measure_set(segmenter, data / name)
-            card.accuracy[title] = {k: round(v, 3) for k, v in figures.items()}
-            print(title, *(f"  {k}: {v:.3f}" for k, v in figures.items()), sep="\n", flush=True)
-    if record:
-        card.write(folder)
+    segmenter = Segmenter(network, has_layers=card.has_layers)
+    cases = {}
+    trials = suite.trials(card, site_labels.READER)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    for name, place in _places(data, {k: t.folder for k, t in trials.items()}, only).items():
+        outcome = trials[name].run(segmenter, place) if place.is_dir() else None
+        if record:
+            suite.record(folder, name, outcome, segmenter.runtime)
+        if outcome is None:
+            print(f"{name}: not tested, since there is no {place}.\n")
+            continue
+        print(f"{name}: {outcome.tested_on}\n")
+        for table in outcome.tables:
+            print(table.text(), end="\n\n", flush=True)
+        if outcome.cases:
+            cases[name] = outcome.cases
+    if out and cases:
+        save_overlays(cases, out / "overlays.png")
+        print(f"The best and the worst B-scans are in {out / 'overlays.png'}.")
+
+
+def _places(data: Path, folders: dict[str, str], only: list[str] | None) -> dict[str, Path]:
+    """Where each chosen test's data should be. The data folder may also be Duke's own."""
+    only = [name.lower() for name in only or []]
+    if unknown := set(only) - set(folders):
+        raise UserError(f"This model has no test '{min(unknown)}', only {', '.join(folders)}.")
+    places = {name: data / folder for name, folder in folders.items() if not only or name in only}
+    if "duke" in places and any(data.glob("Subject_*.mat")):
+        places["duke"] = data
+    missing = [place.name for place in places.values() if not place.is_dir()]
+    if missing and (only or len(missing) == len(places)):
+        raise UserError(f"{data} holds none of these folders: {', '.join(dict.fromkeys(missing))}.")
+    return places

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from ai.fshape.cohort import Cohort, CohortEye, check_groups
-from ai.fshape.eligibility import NotAssessableError, eye_maps, make_of
+from ai.fshape.eligibility import NotAssessableError, eye_maps
 from ai.fshape.mesh import common_region
+from ai.makes import make_of
 from ai.measure.locate import find_retina
 from ai.measure.quality import PoorScanError
 from ai.segmentation.segmenter import Segmenter

@@ -1,0 +1,18 @@
+"""One Spectralis cube with drusen (MedVisBonn/OCT-Annotation-Tool). It is only for testing."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.anatomy import Eye
+from ai.datasets.example import reading
+from ai.volume import Raster, Volume
+
+_RASTER = Raster(0.08946, 0.003872, 0.011182)
+
+
+def read_cube(folder: Path) -> tuple[Volume, NDArray[np.float32]]:
+    """The cube, and an expert's Bruch's membrane."""
+    with reading(path := folder / "volume.npz"), np.load(path) as file:
+        return Volume(file["images"], _RASTER, Eye.RIGHT, ""), file["bm"].astype(np.float32)

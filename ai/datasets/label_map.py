@@ -1,0 +1,57 @@
+"""What painted pixels say about surfaces and fluid."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, Fluid, Layer
+from ai.datasets.example import FAR, Bounds, May, unbounded
+
+
+def read_label_map(
+    labels: NDArray[np.uint8], segments: Collection[Layer | Fluid]
+) -> tuple[Bounds, NDArray[np.uint8]]:
+    """Take one B-scan, labelled in the order of SEGMENTS by someone who had only `segments`.
+
+    If those include layers, a blank column is one that nobody could read.
+    """
+    unknown = sum(May[fluid] for fluid in Fluid if fluid not in segments)
+    meaning = [*[May.DRY | unknown] * (len(Layer) + 1), *(May[fluid] for fluid in Fluid)]
+    fluid = np.array(meaning, np.uint8)[labels]
+    highest, lowest = lesion_bounds(fluid)
+    is_layer = (labels > 0) & (labels <= len(Layer))
+    # A pixel that a surface crosses belongs to the layer below, as in the SEGs that we write.
+    for k in range(BM + 1):
+        at, _, bottom = _extent(is_layer & (labels <= k))
+        highest[k, at] = np.maximum(highest[k, at], bottom + 1)
+        at, top, _ = _extent(is_layer & (labels > k))
+        lowest[k, at] = np.minimum(lowest[k, at], top)
+    if set(Layer) <= set(segments):
+        at, top, bottom = _extent((labels > 0) & is_layer.any(0))
+        highest[ILM, at] = lowest[ILM, at] = top
+        highest[BM, at] = lowest[BM, at] = bottom + 1
+        highest, lowest = highest.clip(highest[ILM]), lowest.clip(None, lowest[BM])
+    if set(Layer) & set(segments):
+        fluid[:, ~labels.any(0)] = May.ANY
+    return (highest.clip(-FAR, lowest), lowest), fluid
+
+
+def lesion_bounds(fluid: NDArray[np.uint8]) -> Bounds:
+    """Where no layer is traced, each lesion still says something of the surfaces around it."""
+    highest, lowest = unbounded(fluid.shape[1])
+    at, top, bottom = _extent(fluid == May.IRF)
+    lowest[ILM, at], highest[ISM_ISE, at] = top, bottom - 2
+    at, top, bottom = _extent(fluid == May.SRF)
+    lowest[ISM_ISE, at], highest[ISE_OS, at] = top, bottom - 2
+    at, top, bottom = _extent(fluid == May.PED)
+    lowest[ISE_OS, at], highest[BM, at], lowest[BM, at] = top + 2, bottom - 2, bottom + 3
+    return highest, lowest
+
+
+def _extent(
+    mask: NDArray[np.bool_],
+) -> tuple[NDArray[np.bool_], NDArray[np.intp], NDArray[np.intp]]:
+    """The columns that a mask touches, and its first and last row in each."""
+    at = np.asarray(mask.any(0))
+    return at, mask.argmax(0)[at], len(mask) - 1 - mask[::-1].argmax(0)[at]

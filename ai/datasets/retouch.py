@@ -1,0 +1,66 @@
+"""The RETOUCH challenge's training volumes (Bogunović et al., IEEE TMI 38(8):1858, 2019)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import metaimageio
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.anatomy import Fluid
+from ai.datasets.example import Example, May, reading
+from ai.datasets.label_map import lesion_bounds
+from ai.errors import UserError
+from ai.volume import Raster
+
+CREDIT = "RETOUCH: Bogunović et al., IEEE Trans. Med. Imaging 38(8):1858, 2019; by agreement only"
+# Each vendor's first volume, its first in the paper's test part, and its last.
+_NUMBERS = {"Cirrus": (1, 16, 24), "Spectralis": (25, 40, 48), "Topcon": (49, 63, 70)}
+VENDOR_OF = {
+    f"TRAIN{n:03}": vendor
+    for vendor, (first, _, last) in _NUMBERS.items()
+    for n in range(first, last + 1)
+}
+_TEST = {f"TRAIN{n:03}" for _, first, last in _NUMBERS.values() for n in range(first, last + 1)}
+
+
+@dataclass(frozen=True)
+class RetouchVolume:
+    bscans: NDArray[Any]
+    fluid: NDArray[np.uint8]  # 0, or 1 + the index in Fluid
+    raster: Raster
+
+
+def split(folder: Path) -> tuple[list[str], list[str]]:
+    names = sorted(_folders(folder))
+    return [n for n in names if n not in _TEST], [n for n in names if n in _TEST]
+
+
+def read_volume(folder: Path, name: str) -> RetouchVolume:
+    inside = _folders(folder)[name]
+    with reading(inside):
+        bscans, header = metaimageio.read(inside / "oct.mhd")
+        fluid, _ = metaimageio.read(inside / "reference.mhd")
+        lateral_mm, axial_mm, between_mm = header["ElementSpacing"].tolist()
+    if fluid.shape != bscans.shape or not 0 <= fluid.min() <= fluid.max() <= len(Fluid):
+        raise UserError(f"In {inside}, the reference is not a volume of 0 to 3 of the scan's size.")
+    if not 0 < axial_mm < lateral_mm < between_mm < 1:
+        raise UserError(f"In {inside}, ElementSpacing is not lateral, axial and between, in mm.")
+    return RetouchVolume(bscans, fluid.astype(np.uint8), Raster(between_mm, axial_mm, lateral_mm))
+
+
+def examples(folder: Path, people: list[str]) -> Iterator[Example]:
+    meaning = np.array([May.DRY, *(May[fluid] for fluid in Fluid)], np.uint8)
+    for name in people:
+        volume = read_volume(folder, name)
+        spacing = volume.raster.axial_mm, volume.raster.lateral_mm
+        for index, fluid in enumerate(meaning[volume.fluid]):
+            yield Example(name, volume.bscans, index, *spacing, *lesion_bounds(fluid), fluid)
+
+
+def _folders(folder: Path) -> dict[str, Path]:
+    """At any depth, since the archives unpack into folders of their own."""
+    found = {path.parent.name.upper(): path.parent for path in folder.rglob("oct.mhd")}
+    return {name: path for name, path in found.items() if name in VENDOR_OF}

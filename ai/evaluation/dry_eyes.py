@@ -1,0 +1,140 @@
+"""Eyes without fluid: healthy ones of two makes, one with drusen, and people with MS."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ai.anatomy import BM, IPL_INL, ISE_OS, RNFL_GCL, Fluid, Layer
+from ai.datasets import bonn, tian
+from ai.datasets.example import reading
+from ai.errors import UserError
+from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
+from ai.measure.fluid import is_wet, volumes_nl
+from ai.measure.quality import reported_fluid
+from ai.segmentation.result import layer_labels
+from ai.segmentation.segmenter import Segmenter
+from ai.tables import read_rows
+from ai.volume import Raster
+
+# Tian and NR206 do not say how far apart their B-scans are, so each stands for JHU's slab.
+_JHU = Raster(0.1236, 0.00387, 0.0058)
+_TIAN = Raster(_JHU.between_mm, tian.AXIAL_MM, tian.LATERAL_MM)
+_NR206 = Raster(_JHU.between_mm, 0.004, 0.008)
+_NR206_COLORS = {Layer.RNFL: (255, 0, 0), Layer.GCIPL: (128, 128, 0)}
+
+
+def on_tian(segmenter: Segmenter, folder: Path) -> Outcome:
+    """ISE/OS is left out, since this set traces another line."""
+    cases, fluids = [], []
+    for subject in tian.TEST_SUBJECTS:
+        images, traced = tian.read_subject(folder, subject)
+        traced[:, ISE_OS] = np.nan
+        surfaces, fluid = _segment(segmenter, images, _TIAN)
+        cases += _surface_cases(f"Eye {subject}", images, surfaces, traced, _TIAN)
+        fluids.append(fluid)
+    row = {"mean surface error, µm": float(np.mean([case.badness for case in cases]))}
+    table = Table("Tian 6 and 7", {"This model": row | _false_fluid(fluids, _TIAN)})
+    eyes = f"{len(fluids)} healthy eyes, {len(cases)} B-scans"
+    return Outcome(f"Heidelberg Spectralis; {eyes}", [table], cases)
+
+
+def on_bonn(segmenter: Segmenter, folder: Path) -> Outcome:
+    volume, traced = bonn.read_cube(folder)
+    surfaces, fluid = _segment(segmenter, volume.bscans, volume.raster)
+    ours, theirs = surfaces[:, BM, None], traced[:, None]
+    error_um = float(np.nanmean(np.abs(ours - theirs))) * volume.raster.axial_mm * 1000
+    nl = volumes_nl(fluid, volume.raster)
+    row = {"Bruch's membrane, mean error, µm": error_um} | {f"{k}, nL": v for k, v in nl.items()}
+    cases = _surface_cases("Bruch's membrane", volume.bscans, ours, theirs, volume.raster)
+    eyes = f"1 eye with drusen, {len(surfaces)} B-scans"
+    return Outcome(f"Heidelberg Spectralis; {eyes}", [Table("Bonn", {"This model": row})], cases)
+
+
+def on_jhu(segmenter: Segmenter, folder: Path, trained_on: Collection[str]) -> Outcome:
+    """Each strip's seven B-scans, against the authors' mean over the ten central ones."""
+    pairs, healthy = [], []
+    for where, row in read_rows(folder / "manual_means.csv", ("subject", "gcipl_central_um")):
+        subject = row["subject"].lower()
+        if subject in trained_on or not (path := folder / f"strips/{subject}.npz").exists():
+            continue
+        with reading(path), np.load(path) as strip:
+            images = strip["images"]
+        try:
+            manual_um = float(row["gcipl_central_um"])
+        except ValueError:
+            raise UserError(f"{where} needs a thickness, with a decimal point.") from None
+        surfaces, fluid = _segment(segmenter, images, _JHU)
+        rows = (surfaces[:, IPL_INL] - surfaces[:, RNFL_GCL]).mean()
+        pairs.append((rows * _JHU.axial_mm * 1000, manual_um))
+        healthy += [fluid] if subject.startswith("hc") else []
+    if len(pairs) < 3:
+        raise UserError(f"{folder} needs the strips of three people who were not trained on.")
+    ours, theirs = np.transpose(pairs)
+    thickness = {
+        "correlation": float(np.corrcoef(ours, theirs)[0, 1]),
+        "ours minus manual, µm": float((ours - theirs).mean()),
+    }
+    tables = [Table("JHU strips: mean GCIPL", {"This model": thickness})]
+    if healthy:
+        tables.append(Table("JHU controls", {"This model": _false_fluid(healthy, _JHU)}))
+    eyes = f"{len(healthy)} healthy eyes and {len(pairs) - len(healthy)} with MS"
+    return Outcome(f"Heidelberg Spectralis, posterised; {eyes}", tables)
+
+
+def on_nr206(segmenter: Segmenter, folder: Path) -> Outcome:
+    """Its outer layers are divided differently, so only the two inner ones are scored."""
+    scores, cases, fluids = [], [], []
+    for path in sorted((folder / "images").resolve(strict=True).glob("*.png")):
+        with reading(path):
+            image = np.asarray(Image.open(path).convert("L"))
+        with reading(painted := folder / "labels" / path.name):
+            colors = np.asarray(Image.open(painted).convert("RGB"))
+        (surfaces,), fluid = _segment(segmenter, image[None], _NR206)
+        ours = layer_labels(surfaces, len(image)) == np.array([1, 2])[:, None, None]
+        theirs = np.stack([(colors == rgb).all(-1) for rgb in _NR206_COLORS.values()])
+        scores.append(2 * (ours & theirs).sum((1, 2)) / (ours.sum((1, 2)) + theirs.sum((1, 2))))
+        traced = theirs.any(0).argmax(0) + np.pad(theirs.sum(1).cumsum(0), ((1, 0), (0, 0)))
+        caption = f"{path.stem}: Dice {scores[-1][0]:.3f} and {scores[-1][1]:.3f}"
+        true = Labels(traced.astype(np.float32))
+        cases.append(Case(caption, -scores[-1].mean(), image, Labels(surfaces, fluid[0]), true))
+        fluids.append(fluid)
+    row = {f"{k} Dice": float(v) for k, v in zip(_NR206_COLORS, np.mean(scores, 0), strict=True)}
+    table = Table("NR206", {"This model": row | _false_fluid(fluids, _NR206)})
+    return Outcome(f"Zeiss Cirrus; {len(cases)} healthy B-scans", [table], cases)
+
+
+def _segment(
+    segmenter: Segmenter, images: NDArray[np.uint8], raster: Raster
+) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+    found = segmenter.segment(images, raster.axial_mm, raster.lateral_mm)
+    return found.surfaces, reported_fluid(found, raster.axial_mm, raster.lateral_mm)
+
+
+def _surface_cases(
+    name: str,
+    images: NDArray[np.uint8],
+    found: NDArray[np.float32],
+    true: NDArray[np.float32],
+    raster: Raster,
+) -> list[Case]:
+    errors = np.nanmean(np.abs(found - true), (1, 2)) * raster.axial_mm * 1000
+    return [
+        Case(
+            f"{name}, B-scan {n + 1}: {um:.1f} µm", um, images[n], *map(Labels, (found[n], true[n]))
+        )
+        for n, um in enumerate(errors.tolist())
+    ]
+
+
+def _false_fluid(eyes: list[NDArray[np.uint8]], raster: Raster) -> Row:
+    """A B-scan counts if it has one pixel of any class, RPE elevation too."""
+    volumes = [volumes_nl(eye, raster) for eye in eyes]
+    return {
+        "B-scans": sum(map(len, eyes)),
+        "with fluid": sum(int(eye.any((1, 2)).sum()) for eye in eyes),
+        "eyes called wet": sum(map(is_wet, volumes)),
+        "most IRF and SRF, nL": max(each[Fluid.IRF] + each[Fluid.SRF] for each in volumes),
+    }

@@ -1,0 +1,88 @@
+"""How far a change to the image alone moves the measurements. These need no labels."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ai.anatomy import IPL_INL, RNFL_GCL, Layer
+from ai.datasets import bonn, tian
+from ai.errors import UserError
+from ai.evaluation.outcome import Outcome, Row, Table
+from ai.findings import TOTAL
+from ai.measure import zones
+from ai.measure.locate import find_retina
+from ai.measure.quality import PoorScanError
+from ai.measure.thickness import zone_thickness
+from ai.segmentation.segmenter import Segmenter
+from ai.volume import Volume
+
+# Grey levels, and the share of them at the dark end that falls to black, as in the JHU images.
+POSTERIZED = {
+    "16 levels": (16, 0),
+    "8 levels": (8, 0),
+    "6 levels": (6, 0),
+    "16, darkest quarter black": (16, 0.25),
+    "8, darkest quarter black": (8, 0.25),
+}
+_PIXELS_MM = {"Cirrus": (0.001955, 0.011742), "Topcon": (0.0026, 0.01172)}  # axial, lateral
+
+
+def posterize(images: NDArray[np.uint8], levels: int, black: float) -> NDArray[np.uint8]:
+    steps = np.round(images / 255 * (levels - 1))
+    return np.asarray((steps * (steps >= black * levels) * 255 / (levels - 1)).round(), np.uint8)
+
+
+def gcipl_shifts(segmenter: Segmenter, images: NDArray[np.uint8]) -> Row:
+    """Of the mean over one eye's B-scans, in µm."""
+
+    def gcipl_um(bscans: NDArray[np.uint8]) -> float:
+        surfaces = segmenter.segment(bscans, tian.AXIAL_MM, tian.LATERAL_MM).surfaces
+        return float((surfaces[:, IPL_INL] - surfaces[:, RNFL_GCL]).mean()) * tian.AXIAL_MM * 1000
+
+    plain = gcipl_um(images)
+    return {name: gcipl_um(posterize(images, *how)) - plain for name, how in POSTERIZED.items()}
+
+
+def on_posterized(segmenter: Segmenter, folder: Path) -> Outcome:
+    rows = {
+        f"Tian {subject}": gcipl_shifts(segmenter, tian.read_subject(folder, subject)[0])
+        for subject in tian.TEST_SUBJECTS
+    }
+    table = Table("Posterising: change in mean GCIPL, µm", rows)
+    return Outcome(f"Simulated on {len(rows)} healthy Spectralis eyes", [table])
+
+
+def resampled(volume: Volume, axial_mm: float, lateral_mm: float) -> Volume:
+    """Bicubic, so that it is not simply undone by the segmenter's own linear resampling."""
+    raster, (_, rows, columns) = volume.raster, volume.bscans.shape
+    height_mm, width_mm = rows * raster.axial_mm, columns * raster.lateral_mm
+    size = round(width_mm / lateral_mm), round(height_mm / axial_mm)
+    bscans = [Image.fromarray(b).resize(size, Image.Resampling.BICUBIC) for b in volume.bscans]
+    raster = replace(raster, axial_mm=height_mm / size[1], lateral_mm=width_mm / size[0])
+    return replace(volume, bscans=np.stack([np.asarray(b) for b in bscans]), raster=raster)
+
+
+def zone_shifts(segmenter: Segmenter, volume: Volume) -> dict[str, Row]:
+    """For each maker's pixel size, the largest change in any ETDRS zone that the cube covers."""
+    plain, rows = zone_thickness(find_retina(volume, segmenter)), {}
+    for maker, mm in _PIXELS_MM.items():
+        other = zone_thickness(find_retina(resampled(volume, *mm), segmenter))
+        pairs = {
+            str(layer): np.array([(plain[layer][z], other[layer][z]) for z in zones.ETDRS], float)
+            for layer in (TOTAL, Layer.GCIPL)
+        }
+        rows[maker] = {k: float(np.nanmax(np.abs(np.diff(pair)))) for k, pair in pairs.items()}
+        rows[maker]["zones compared"] = int(np.isfinite(pairs[TOTAL]).all(1).sum())
+    return rows
+
+
+def on_resampled(segmenter: Segmenter, folder: Path) -> Outcome:
+    try:
+        rows = zone_shifts(segmenter, bonn.read_cube(folder)[0])
+    except PoorScanError as problem:
+        raise UserError(f"With this model the cube fails quality. {problem}") from problem
+    table = Table("Other makers' pixel sizes: largest change in an ETDRS zone, µm", rows)
+    return Outcome("Simulated on 1 Spectralis eye with drusen", [table])

@@ -1,0 +1,60 @@
+"""Every test of a segmenter, and how its outcome is kept in the model's card."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ai.datasets.readers import Reader
+from ai.evaluation import dry_eyes, fluid, layers, robustness
+from ai.evaluation.outcome import Outcome
+from ai.models.cards import SegmenterCard
+from ai.segmentation.segmenter import Segmenter
+
+
+@dataclass(frozen=True)
+class Trial:
+    folder: str  # below the data folder
+    run: Callable[[Segmenter, Path], Outcome]
+    needs_layers: bool = True
+
+
+def trials(card: SegmenterCard, site: Reader) -> dict[str, Trial]:
+    """Those that the model can sit, by name."""
+    from_jhu = {person for run in card.training for person in run.people.get("jhu", [])}
+    on_site = partial(fluid.on_test_people, reader=site, title="Site", what="The site's own scans")
+    every = {
+        "duke": Trial("duke_dme", layers.on_duke),
+        "tian": Trial("tian_healthy", dry_eyes.on_tian),
+        "bonn": Trial("bonn_amd", dry_eyes.on_bonn),
+        "jhu": Trial("jhu_ms", partial(dry_eyes.on_jhu, trained_on=from_jhu)),
+        "nr206": Trial("nr206_cirrus", dry_eyes.on_nr206),
+        "kermany": Trial("kermany_fluid", fluid.on_kermany, needs_layers=False),
+        "retouch": Trial("retouch", fluid.on_retouch, needs_layers=False),
+        "site": Trial("site", on_site, needs_layers=False),
+        "posterized": Trial("tian_healthy", robustness.on_posterized),
+        "resampled": Trial("bonn_amd", robustness.on_resampled),
+    }
+    return {name: each for name, each in every.items() if card.has_layers or not each.needs_layers}
+
+
+def record(folder: Path, name: str, outcome: Outcome | None, runtime: str) -> None:
+    """With no outcome, the card says that the data was not there, unless it holds figures."""
+    card = SegmenterCard.read(folder)
+    if outcome is None:
+        card.accuracy.setdefault(name, "Not tested: the data was not available.")
+    else:
+        card.accuracy[name] = {
+            "tested_on": outcome.tested_on,
+            "command": f"octopacs evaluate --data DATA --only {name}",
+            "training_runs": len(card.training),
+            "runtime": runtime,
+            "figures": {
+                table.title: {
+                    label: {column: round(value, 4) for column, value in row.items()}
+                    for label, row in table.rows.items()
+                }
+                for table in outcome.tables
+            },
+        }
+    card.write(folder)

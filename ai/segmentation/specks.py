@@ -1,0 +1,27 @@
+"""Drop specks of fluid that no neighbouring B-scan bears out."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ai.anatomy import Fluid
+
+# The cross-section under which a pocket is a speck, chosen on validation eyes.
+_SPECK_UM2 = {Fluid.IRF: 1000, Fluid.SRF: 1000, Fluid.PED: 1000}
+_NEAR_MM = 0.05
+
+
+def drop_specks(
+    fluid: NDArray[np.uint8], axial_mm: float, lateral_mm: float, *, adjacent: bool
+) -> None:
+    """In place. Only a pocket's place along the B-scan counts, since the eye moves in depth."""
+    near = 2 * round(_NEAR_MM / lateral_mm) + 1
+    for label, kind in enumerate(Fluid, 1):
+        seen = np.stack([(bscan == label).any(0) for bscan in fluid])
+        padded = np.pad(ndimage.maximum_filter1d(seen, near), ((1, 1), (0, 0)))
+        borne_out = (padded[:-2] | padded[2:]) & adjacent
+        for n in np.flatnonzero(seen.any(1)):
+            pockets, _ = ndimage.label(fluid[n] == label, np.ones((3, 3)))
+            kept = np.bincount(pockets.ravel()) * axial_mm * lateral_mm * 1e6 >= _SPECK_UM2[kind]
+            kept[0] = kept[pockets[:, borne_out[n]]] = True
+            fluid[n][~kept[pockets]] = 0

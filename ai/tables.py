@@ -1,0 +1,44 @@
+"""Read a table as spreadsheets save it."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ai.errors import UserError
+
+_SEPARATORS = ",;\t|"
+
+
+def read_rows(table: Path, columns: tuple[str, ...]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each row's place and cells. Rows above the header and empty rows are passed over."""
+    try:
+        lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+    except UnicodeDecodeError:
+        raise UserError(f"{table} is not UTF-8: save it as 'CSV UTF-8'.") from None
+    first, separator, places = _find_header(lines, table, columns)
+    # Strictly, or a quote that is never closed would swallow every later row.
+    reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True, strict=True)
+    where = f"Line {first + 1} of {table}"
+    try:
+        for row in reader:
+            if "".join(row).strip():
+                yield where, {c: row[k].strip() if k < len(row) else "" for c, k in places.items()}
+            where = f"Line {first + reader.line_num + 1} of {table}"
+    except csv.Error as error:
+        raise UserError(f"{where} has a quote that is not closed properly: {error}.") from None
+
+
+def _find_header(
+    lines: list[str], table: Path, columns: tuple[str, ...]
+) -> tuple[int, str, dict[str, int]]:
+    """The number of lines down to the header's end, its separator, and each column's place."""
+    for separator in _SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        with suppress(csv.Error):
+            for row in reader:
+                names = [cell.strip().casefold() for cell in row]
+                if all(names.count(column) == 1 for column in columns):
+                    return reader.line_num, separator, {c: names.index(c) for c in columns}
+    wanted = f"{', '.join(columns[:-1])} and {columns[-1]}"
+    raise UserError(f"{table} needs a header row with the columns {wanted}.")

@@ -1,0 +1,36 @@
+"""Muon (Jordan et al., 2024) for convolution kernels; torch's own takes only matrices."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.95
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_ADAMS_STEP = 0.2  # the usual size of an Adam update, so that one learning rate serves both
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, kernels: list[torch.nn.Parameter], weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": 0.0, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for kernel in group["params"]:
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+            momentum.lerp_(kernel.grad, 1 - _MOMENTUM)
+            update = _orthogonal(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
+            size = _ADAMS_STEP * max(update.shape) ** 0.5
+            kernel.mul_(1 - group["lr"] * group["weight_decay"])
+            kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * size)
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    """Bring every singular value near 1, by Newton-Schulz iteration."""
+    a, b, c = _QUINTIC
+    x: Tensor = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -1,0 +1,79 @@
+"""Read a SEG back into a label volume on its source's frames."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from ai.anatomy import SEGMENTS, Fluid, Layer
+from dicom_io.errors import UnreadableError
+from dicom_io.reading.header import frame_count, text
+
+_BY_LABEL = {segment.casefold(): segment for segment in SEGMENTS}
+
+
+@dataclass(frozen=True)
+class Painted:
+    labels: NDArray[np.uint8]  # in the order of SEGMENTS, and the source's frame order
+    segments: set[Layer | Fluid]  # those that the SEG describes, empty ones too
+
+
+def sources_of(seg: Dataset) -> set[str]:
+    return {
+        instance.ReferencedSOPInstanceUID
+        for series in seg.get("ReferencedSeriesSequence", [])
+        for instance in series.get("ReferencedInstanceSequence", [])
+    }
+
+
+def read_segments(path: Path, source: Dataset) -> Painted:
+    """Segments are known by their labels, since an editor may number them anew."""
+    try:
+        seg = hd.seg.segread(path)
+        numbers = _segment_numbers(seg)
+        if (seg.Rows, seg.Columns) != (source.Rows, source.Columns):
+            raise UnreadableError("The SEG is not on its scan's own pixels: save it uncropped.")
+        labels = np.zeros((frame_count(source), source.Rows, source.Columns), np.uint8)
+        # In this order, fluid that was painted over a layer replaces it.
+        for label, segment in enumerate(SEGMENTS, 1):
+            if segment in numbers:
+                labels[_mask(seg, source, numbers[segment])] = label
+    except UnreadableError:
+        raise
+    except Exception as error:  # highdicom raises nearly anything for a SEG that it cannot use
+        raise UnreadableError(f"The SEG cannot be laid on its scan's frames. {error}") from error
+    return Painted(labels, set(numbers))
+
+
+def _segment_numbers(seg: hd.seg.Segmentation) -> dict[Layer | Fluid, int]:
+    numbers = {}
+    for number in seg.segment_numbers:
+        label = text(seg.get_segment_description(number), "SegmentLabel")
+        segment = _BY_LABEL.get(label.casefold())
+        if segment is None or segment in numbers:
+            raise UnreadableError(
+                f"The SEG has an unknown or a second segment '{label}'. Name each once: "
+                f"{', '.join(SEGMENTS)}."
+            )
+        numbers[segment] = number
+    return numbers
+
+
+def _mask(seg: hd.seg.Segmentation, source: Dataset, number: int) -> NDArray[np.bool_]:
+    shares = seg.get_pixels_by_source_frame(
+        source.SOPInstanceUID,
+        range(1, frame_count(source) + 1),
+        segment_numbers=[number],
+        assert_missing_frames_are_empty=True,
+        # Few editors state that locations are preserved. One that denies it is refused.
+        ignore_spatial_locations=not _denies_locations(seg),
+    )
+    return np.asarray(shares[..., 0] > 0.5)
+
+
+def _denies_locations(seg: Dataset) -> bool:
+    stated = (e.value for e in seg.iterall() if e.keyword == "SpatialLocationsPreserved")
+    return any(value not in ("YES", "") for value in stated)

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+from ai.anatomy import Layer
+from ai.datasets.example import Example, May, unbounded
+from ai.evaluation import published
+from ai.evaluation.fluid import on_retouch
+from ai.evaluation.labelled import score
+from ai.evaluation.layers import CONTOUR, DICE, THICKNESS, compare, on_duke
+from ai.evaluation.robustness import gcipl_shifts, posterize, resampled
+from ai.measure.thickness import zone_thickness
+from ai.segmentation.result import Segmentation
+from tests.support.data_sets import write_retouch
+
+
+class Echo:
+    """Finds the fluid label that each pixel holds, so that every score is known."""
+
+    has_layers = True
+
+    def segment(self, stack, axial_mm, lateral_mm, only=None):
+        count, _, columns = stack.shape
+        surfaces = np.tile(np.arange(0, 80, 10, np.float32)[:, None], (count, 1, columns))
+        confidence = np.ones((count, columns), np.float32)
+        confidence[:, -1] = 0
+        return Segmentation(surfaces, stack.astype(np.uint8), confidence)
+
+
+def test_the_papers_measures_on_a_known_shift():
+    true = np.tile(np.arange(10, 90, 10, dtype=np.float32)[:, None], 6)
+    true[:, 0] = np.nan
+    scores = compare([true + 2], [true], rows=100)
+    assert scores[DICE]["mean"] == pytest.approx(0.8)
+    assert (scores[THICKNESS]["mean"], scores[CONTOUR]["mean"]) == (0, 2)
+
+
+def test_the_papers_rows_were_copied_rightly():
+    for methods in published.DUKE.values():
+        for *each, mean in methods.values():
+            assert np.mean(each) == pytest.approx(mean, abs=0.005)
+
+
+def test_duke_scores_the_model_beside_the_experts_and_the_paper(segmenter, duke_folder):
+    dice, _, contour, *_ = on_duke(segmenter, duke_folder).tables
+    assert dice.rows["This model"][Layer.GCIPL] > 0.9
+    assert dice.published["MDAN-UNet-32"]["mean"] == 0.883
+    assert contour.rows["The other expert"]["mean"] == 1
+
+
+def test_fluid_is_pooled_and_counted_only_where_a_seg_would_show_it():
+    found, may = np.zeros((2, 80, 60), np.uint8)
+    found[0, :30] = found[:, -1] = 3
+    may[:] = May.DRY
+    may[0, :10], may[0, 10:15] = May.PED, May.DRY | May.PED
+    examples = [
+        Example("", image[None], 0, 0.004, 0.01, *unbounded(60), may)
+        for image in (found, 0 * found)
+    ]
+    scores = score(Echo(), examples)
+    assert scores.dice == {"PED": 20 / 50}
+    assert scores.dice_where_known == {"PED": 20 / 45}
+    assert scores.area_error_px == {"PED": 15}
+    assert scores.surface_error_px is None
+
+
+def test_retouch_is_scored_by_vendor_and_volume_on_its_test_part(tmp_path):
+    true, found = np.zeros((2, 2, 80, 60), np.uint8)
+    true[:, :10, :10], found[:, :10, :5], found[:, 20, :5] = 2, 2, 1
+    write_retouch(tmp_path, "TRAIN001", 0 * found, true)
+    write_retouch(tmp_path, "TRAIN016", true, true)
+    write_retouch(tmp_path, "TRAIN070", found, true, "0.01 0.004 0.1")
+    tables = {
+        table.title: table.rows["This model"] for table in on_retouch(Echo(), tmp_path).tables
+    }
+    assert tables["RETOUCH, Cirrus: Dice"] == {"SRF": 1, "all": 1}
+    assert tables["RETOUCH, Topcon: Dice"]["SRF"] == pytest.approx(2 / 3)
+    assert tables["RETOUCH, Topcon: volume error, mm³"]["SRF"] == pytest.approx(100 * 4e-6)
+
+
+def test_posterizing_leaves_so_many_levels():
+    ramp = np.arange(256, dtype=np.uint8)
+    assert np.unique(posterize(ramp, 6, 0)).tolist() == [0, 51, 102, 153, 204, 255]
+    assert np.unique(posterize(ramp, 8, 0.25)).tolist() == [0, 73, 109, 146, 182, 219, 255]
+
+
+def test_posterizing_hardly_moves_the_phantoms_gcipl(segmenter, wide_phantom):
+    shifts = gcipl_shifts(segmenter, wide_phantom.volume.bscans[:1])
+    assert 0 < abs(shifts["16 levels"]) < 0.5
+
+
+def test_a_cube_at_cirrus_pixel_size_measures_the_same(analyzer, phantom, analysis):
+    other = zone_thickness(analyzer.analyze(resampled(phantom.volume, 0.001955, 0.011742)).retina)
+    assert other["total"] == pytest.approx(analysis.findings.thickness_um["total"], abs=2)
+    assert other["GCIPL"] == pytest.approx(analysis.findings.thickness_um["GCIPL"], abs=1)
