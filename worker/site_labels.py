@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydicom import Dataset, uid
 
+from ai.anatomy import Layer
 from ai.datasets.example import Example
 from ai.datasets.label_map import read_label_map
 from ai.datasets.readers import Reader
@@ -72,7 +73,7 @@ def _pairs(inside: Path) -> dict[Path, Path]:
     headers = _headers(inside)
     pairs: dict[Path, Path] = {}
     paths = {header.SOPInstanceUID: path for path, header in headers.items()}
-    for seg in (path for path in paths.values() if headers[path].SOPClassUID in _SEG_CLASSES):
+    for seg in (path for path, header in headers.items() if header.SOPClassUID in _SEG_CLASSES):
         scans = [paths[source] for source in sources_of(headers[seg]) if source in paths]
         if len(scans) != 1:
             raise UserError(f"{seg} does not refer to exactly one scan in {inside}.")
@@ -93,10 +94,11 @@ def _read_pair(person: str, scan: Path, seg: Path) -> Iterator[Example]:
         places = [(stack, order.index(n)) for n in range(len(frames))]
     except (NotAnalyzableError, UnreadableError):  # no raster, so no B-scan has neighbours
         places = [(frame[None], 0) for frame in frames]
+    has_layers = bool(painted.segments & set(Layer))
     for labels, place, (axial_mm, lateral_mm) in zip(painted.labels, places, spacing, strict=True):
         if labels.any():
             bounds, fluid = read_label_map(labels, painted.segments)
-            yield Example(person, *place, axial_mm, lateral_mm, *bounds, fluid)
+            yield Example(person, *place, axial_mm, lateral_mm, *bounds, fluid, has_layers)
 
 
 @contextmanager

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.io import loadmat
 
+from ai.anatomy import SURFACES
 from ai.datasets.example import Example, May, reading, traced
+from ai.errors import UserError
 
 CREDIT = "Duke DME: Chiu et al., Biomed. Opt. Express 6(4):1172, 2015; research and education only"
 AXIAL_MM, LATERAL_MM = 0.00387, 0.01133
@@ -25,7 +27,7 @@ class DukeBscan:
 
 
 def split(folder: Path) -> tuple[list[str], list[str]]:
-    found = (path.stem.removeprefix("Subject_") for path in folder.glob("Subject_*.mat"))
+    found = (path.stem.removeprefix("Subject_") for path in folder.glob("Subject_[0-9][0-9].mat"))
     return sorted({name.lstrip("0") for name in found} - set(TEST_SUBJECTS)), list(TEST_SUBJECTS)
 
 
@@ -35,7 +37,11 @@ def read_subject(folder: Path, subject: str) -> Iterator[DukeBscan]:
         mat = loadmat(path, variable_names=_VARIABLES)
         images, fluid, *layers = (mat[name] for name in _VARIABLES)
         experts = np.stack(layers) - 1  # MATLAB counts from 1
+    if experts.shape[1:] != (len(SURFACES), *images.shape[1:]) or fluid.shape != images.shape:
+        raise UserError(f"In {path}, the labels do not have the shape of the images.")
     for index in np.flatnonzero(np.isfinite(experts).any((0, 1, 2))):
+        if not np.isfinite(experts[..., index]).any(2).all():
+            raise UserError(f"In {path}, B-scan {index + 1} needs all surfaces from both experts.")
         yield DukeBscan(
             images[..., index].astype(np.uint8),
             np.stack([_fill_gaps(expert[..., index]) for expert in experts]),

@@ -40,15 +40,12 @@ class Example:
     highest: NDArray[np.float32]  # (8, columns)
     lowest: NDArray[np.float32]
     fluid: NDArray[np.uint8]  # (rows, columns) of May
+    has_layers: bool = True  # False if its only bounds are those that its lesions imply
     mistakes: NDArray[np.bool_] | None = None  # pixels whose fluid the starting model got wrong
 
     @property
     def image(self) -> NDArray[Any]:
         return np.asarray(self.stack[self.index])
-
-    @property
-    def has_layers(self) -> bool:
-        return bool((self.highest == self.lowest).any())
 
 
 def unbounded(columns: int) -> Bounds:

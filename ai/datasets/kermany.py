@@ -13,7 +13,6 @@ from ai.tables import read_rows
 
 CREDIT = "Fluid: images of Kermany et al., Cell 172(5), 2018, outlined by Koshaev, 2025; CC BY 4.0"
 AXIAL_MM = 0.00387
-_INDEX = "index.csv"
 
 # By mask value: nothing, cyst, lamellar rupture, subretinal fluid, RPE elevation,
 # hyper-reflective material (which takes in some PED), traction, vitreous detachment.
@@ -29,8 +28,6 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
         sorted({row["patient"] for row in rows if row["split"].lower() == part})
         for part in ("train", "test")
     )
-    if others := {row["split"].lower() for row in rows} - {"train", "test"}:
-        raise UserError(f"In {folder / _INDEX}, '{min(others)}' is neither train nor test.")
     return train, test
 
 
@@ -45,9 +42,13 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
                 raise UserError(f"{path} is not one number for each pixel of its image.")
             # No spacing is published. Spectralis has two, and only the finer makes wide images.
             lateral_mm = 0.0057 if image.shape[1] > 1000 else 0.01133
-            bounds = lesion_bounds(fluid)
-            yield Example(row["patient"], image[None], 0, AXIAL_MM, lateral_mm, *bounds, fluid)
+            place, bounds = (image[None], 0, AXIAL_MM, lateral_mm), lesion_bounds(fluid)
+            yield Example(row["patient"], *place, *bounds, fluid, has_layers=False)
 
 
 def _index(folder: Path) -> list[dict[str, str]]:
-    return [row for _, row in read_rows(folder / _INDEX, ("id", "patient", "split"))]
+    rows = dict(read_rows(folder / "index.csv", ("id", "patient", "split")))
+    for where, row in rows.items():
+        if not (row["id"] and row["patient"] and row["split"].lower() in ("train", "test")):
+            raise UserError(f"{where} needs an id, a patient, and 'train' or 'test'.")
+    return list(rows.values())

@@ -27,11 +27,15 @@ def read_label_map(
         highest[k, at] = np.maximum(highest[k, at], bottom + 1)
         at, top, _ = _extent(is_layer & (labels > k))
         lowest[k, at] = np.minimum(lowest[k, at], top)
+    layers = labels * is_layer
+    muddled = np.asarray((is_layer & (layers < np.maximum.accumulate(layers))).any(0))
     if set(Layer) <= set(segments):
         at, top, bottom = _extent((labels > 0) & is_layer.any(0))
+        muddled[at] |= np.count_nonzero(labels, 0)[at] <= bottom - top  # a hole, or a stray dab
         highest[ILM, at] = lowest[ILM, at] = top
         highest[BM, at] = lowest[BM, at] = bottom + 1
         highest, lowest = highest.clip(highest[ILM]), lowest.clip(None, lowest[BM])
+    highest[:, muddled], lowest[:, muddled] = -FAR, FAR
     if set(Layer) & set(segments):
         fluid[:, ~labels.any(0)] = May.ANY
     return (highest.clip(-FAR, lowest), lowest), fluid

@@ -57,7 +57,8 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
         volume = read_volume(folder, name)
         spacing = volume.raster.axial_mm, volume.raster.lateral_mm
         for index, fluid in enumerate(meaning[volume.fluid]):
-            yield Example(name, volume.bscans, index, *spacing, *lesion_bounds(fluid), fluid)
+            bounds = lesion_bounds(fluid)
+            yield Example(name, volume.bscans, index, *spacing, *bounds, fluid, has_layers=False)
 
 
 def _folders(folder: Path) -> dict[str, Path]:

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ai.anatomy import SURFACES
 from ai.datasets.example import Example, May, reading, traced_but_ise_os
+from ai.errors import UserError
 
 CREDIT = "Healthy eyes: Tian et al., PLoS ONE 10(8):e0133908, 2015; CC BY 4.0"
 AXIAL_MM = 0.00387
@@ -15,7 +17,7 @@ TEST_SUBJECTS = ("6", "7")
 
 
 def split(folder: Path) -> tuple[list[str], list[str]]:
-    found = (path.stem.removeprefix("subject_") for path in folder.glob("subject_*.npz"))
+    found = (path.stem.removeprefix("subject_") for path in folder.glob("subject_[0-9][0-9].npz"))
     return sorted({name.lstrip("0") for name in found} - set(TEST_SUBJECTS)), list(TEST_SUBJECTS)
 
 
@@ -23,7 +25,10 @@ def read_subject(folder: Path, subject: str) -> tuple[NDArray[np.uint8], NDArray
     """B-scans and their surfaces, (n, 8, columns), put in order where they cross."""
     path = folder / f"subject_{subject:0>2}.npz"
     with reading(path), np.load(path) as file:
-        return file["images"], np.maximum.accumulate(file["surfaces"], 1).astype(np.float32)
+        images, surfaces = file["images"], file["surfaces"]
+    if images.ndim != 3 or surfaces.shape != (len(images), len(SURFACES), images.shape[2]):
+        raise UserError(f"{path} needs images (n, rows, columns) and surfaces (n, 8, columns).")
+    return images, np.maximum.accumulate(surfaces, 1).astype(np.float32)
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:

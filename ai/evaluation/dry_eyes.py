@@ -1,6 +1,7 @@
 """Eyes without fluid: healthy ones of two makes, one with drusen, and people with MS."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,11 @@ from ai.segmentation.segmenter import Segmenter
 from ai.tables import read_rows
 from ai.volume import Raster
 
-# Tian and NR206 do not say how far apart their B-scans are, so each stands for JHU's slab.
-_JHU = Raster(0.1236, 0.00387, 0.0058)
-_TIAN = Raster(_JHU.between_mm, tian.AXIAL_MM, tian.LATERAL_MM)
-_NR206 = Raster(_JHU.between_mm, 0.004, 0.008)
+# These sets hold only a few B-scans of each eye. For a volume, they share a whole cube's height.
+_CUBE_MM = 6
+_JHU = Raster(_CUBE_MM, 0.00387, 0.0058)
+_TIAN = Raster(_CUBE_MM, tian.AXIAL_MM, tian.LATERAL_MM)
+_NR206 = Raster(_CUBE_MM, 0.004, 0.008)
 _NR206_COLORS = {Layer.RNFL: (255, 0, 0), Layer.GCIPL: (128, 128, 0)}
 
 
@@ -53,12 +55,12 @@ def on_bonn(segmenter: Segmenter, folder: Path) -> Outcome:
     return Outcome(f"Heidelberg Spectralis; {eyes}", [Table("Bonn", {"This model": row})], cases)
 
 
-def on_jhu(segmenter: Segmenter, folder: Path, trained_on: Collection[str]) -> Outcome:
+def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> Outcome:
     """Each strip's seven B-scans, against the authors' mean over the ten central ones."""
     pairs, healthy = [], []
     for where, row in read_rows(folder / "manual_means.csv", ("subject", "gcipl_central_um")):
         subject = row["subject"].lower()
-        if subject in trained_on or not (path := folder / f"strips/{subject}.npz").exists():
+        if subject in seen or not (path := folder / f"strips/{subject}.npz").exists():
             continue
         with reading(path), np.load(path) as strip:
             images = strip["images"]
@@ -101,6 +103,8 @@ def on_nr206(segmenter: Segmenter, folder: Path) -> Outcome:
         true = Labels(traced.astype(np.float32))
         cases.append(Case(caption, -scores[-1].mean(), image, Labels(surfaces, fluid[0]), true))
         fluids.append(fluid)
+    if not cases:
+        raise UserError(f"{folder / 'images'} holds no PNG file.")
     row = {f"{k} Dice": float(v) for k, v in zip(_NR206_COLORS, np.mean(scores, 0), strict=True)}
     table = Table("NR206", {"This model": row | _false_fluid(fluids, _NR206)})
     return Outcome(f"Zeiss Cirrus; {len(cases)} healthy B-scans", [table], cases)
@@ -131,7 +135,7 @@ def _surface_cases(
 
 def _false_fluid(eyes: list[NDArray[np.uint8]], raster: Raster) -> Row:
     """A B-scan counts if it has one pixel of any class, RPE elevation too."""
-    volumes = [volumes_nl(eye, raster) for eye in eyes]
+    volumes = [volumes_nl(eye, replace(raster, between_mm=_CUBE_MM / len(eye))) for eye in eyes]
     return {
         "B-scans": sum(map(len, eyes)),
         "with fluid": sum(int(eye.any((1, 2)).sum()) for eye in eyes),

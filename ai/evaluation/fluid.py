@@ -1,5 +1,6 @@
 """Fluid: Kermany's outlines, the paper's RETOUCH protocol, and a site's own labels."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +18,16 @@ from ai.segmentation.segmenter import Segmenter
 _MEASURES = ("Dice", "volume error, mm³")
 
 
-def on_kermany(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_kermany(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> Outcome:
     what = "Heidelberg Spectralis; diabetic oedema, neovascular AMD or drusen"
-    return on_test_people(segmenter, folder, READERS["kermany"], "Kermany test", what)
+    return on_test_people(segmenter, folder, seen, READERS["kermany"], "Kermany test", what)
 
 
 def on_test_people(
-    segmenter: Segmenter, folder: Path, reader: Reader, title: str, what: str
+    segmenter: Segmenter, folder: Path, seen: Collection[str], reader: Reader, title: str, what: str
 ) -> Outcome:
     people = reader.split(folder)[1]
-    examples = list(reader.examples(folder, _some(people, folder)))
+    examples = list(reader.examples(folder, _unseen(people, seen, folder)))
     scores, tables = score(segmenter, examples), []
     if segmenter.has_layers and scores.surface_error_px is not None:
         row = {"mean error, px": scores.surface_error_px}
@@ -42,9 +43,9 @@ def on_test_people(
     return Outcome(f"{what}; {len(people)} people, {len(examples)} B-scans", tables, scores.cases)
 
 
-def on_retouch(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -> Outcome:
     """Each figure is a mean over the volumes that hold that fluid."""
-    names, cases = _some(retouch.split(folder)[1], folder), []
+    names, cases = _unseen(retouch.split(folder)[1], seen, folder), []
     scores: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for name in names:
         volume = retouch.read_volume(folder, name)
@@ -72,6 +73,7 @@ def on_retouch(segmenter: Segmenter, folder: Path) -> Outcome:
         for k, measure in enumerate(_MEASURES)
     ]
     what = f"{', '.join(scores)}; {len(names)} eyes with neovascular AMD or vein occlusion"
+    what += "; means over the eyes that have each fluid"
     return Outcome(what, tables, cases)
 
 
@@ -85,7 +87,9 @@ def _paper(measure: str, vendor: str) -> dict[str, Row]:
     return {name: dict(zip([*Fluid, "all"], row, strict=True)) for name, row in methods.items()}
 
 
-def _some(people: list[str], folder: Path) -> list[str]:
+def _unseen(people: list[str], seen: Collection[str], folder: Path) -> list[str]:
     if not people:
         raise UserError(f"{folder} holds nobody of its set's test part.")
+    if leaked := [person for person in people if person.casefold() in seen]:
+        raise UserError(f"The model's training used {', '.join(leaked)}, now a test in {folder}.")
     return people

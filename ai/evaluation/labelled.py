@@ -1,7 +1,8 @@
 """Score a model on any partly labelled B-scans."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,18 +27,16 @@ class Scores:
 def score(segmenter: Segmenter, examples: Iterable[Example]) -> Scores:
     errors, counts = [], []
     cases: list[Case] = []
-    for n, example in enumerate(examples, 1):
-        spacing = example.axial_mm, example.lateral_mm
-        found = segmenter.segment(example.stack, *spacing, [example.index])
-        fluid = reported_fluid(found, *spacing)[0]
-        traced = np.where(example.highest == example.lowest, example.highest, np.float32("nan"))
-        error = np.abs(found.surfaces[0] - traced)
+    for n, (example, surfaces, fluid) in enumerate(_segmented(segmenter, examples), 1):
+        is_traced = (example.highest == example.lowest) & example.has_layers
+        traced = np.where(is_traced, example.highest, np.float32("nan"))
+        error = np.abs(surfaces - traced)
         errors.append((np.nansum(error), np.isfinite(error).sum()))
         true = sum((example.fluid == May[f]) * np.uint8(k) for k, f in enumerate(Fluid, 1))
         counts.append([_count(fluid == k, example.fluid, f) for k, f in enumerate(Fluid, 1)])
         name = f"B-scan {n}, person {example.person}"
-        ours, theirs = Labels(found.surfaces[0], fluid), Labels(traced, np.asarray(true))
-        if example.has_layers:
+        ours, theirs = Labels(surfaces, fluid), Labels(traced, np.asarray(true))
+        if is_traced.any():
             mean = float(np.nanmean(error))
             cases.append(Case(f"{name}: {mean:.2f} px off", mean, example.image, ours, theirs))
         elif np.any(true):
@@ -46,6 +45,19 @@ def score(segmenter: Segmenter, examples: Iterable[Example]) -> Scores:
             cases.append(Case(f"{name}: Dice {dice:.2f}", -dice, example.image, ours, theirs))
         cases = best_and_worst(cases)
     return _scores(np.reshape(errors, (-1, 2)), np.reshape(counts, (-1, len(Fluid), 4)), cases)
+
+
+def _segmented(
+    segmenter: Segmenter, examples: Iterable[Example]
+) -> Iterator[tuple[Example, NDArray[np.float32], NDArray[np.uint8]]]:
+    """Each stack is segmented whole, as the service does it."""
+    for _, group in groupby(examples, lambda example: id(example.stack)):
+        first, *rest = group
+        found = segmenter.segment(first.stack, first.axial_mm, first.lateral_mm)
+        fluid = reported_fluid(found, first.axial_mm, first.lateral_mm)
+        yield from (
+            (each, found.surfaces[each.index], fluid[each.index]) for each in (first, *rest)
+        )
 
 
 def _count(guess: NDArray[np.bool_], may: NDArray[np.uint8], fluid: Fluid) -> list[int]:

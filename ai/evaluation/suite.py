@@ -16,26 +16,34 @@ from ai.segmentation.segmenter import Segmenter
 class Trial:
     folder: str  # below the data folder
     run: Callable[[Segmenter, Path], Outcome]
-    needs_layers: bool = True
+    applies: bool | None = None  # by default, to any model that has layers
 
 
 def trials(card: SegmenterCard, site: Reader) -> dict[str, Trial]:
     """Those that the model can sit, by name."""
-    from_jhu = {person for run in card.training for person in run.people.get("jhu", [])}
+    seen = card.has_seen
     on_site = partial(fluid.on_test_people, reader=site, title="Site", what="The site's own scans")
     every = {
         "duke": Trial("duke_dme", layers.on_duke),
         "tian": Trial("tian_healthy", dry_eyes.on_tian),
         "bonn": Trial("bonn_amd", dry_eyes.on_bonn),
-        "jhu": Trial("jhu_ms", partial(dry_eyes.on_jhu, trained_on=from_jhu)),
+        "jhu": Trial("jhu_ms", partial(dry_eyes.on_jhu, seen=seen("jhu"))),
         "nr206": Trial("nr206_cirrus", dry_eyes.on_nr206),
-        "kermany": Trial("kermany_fluid", fluid.on_kermany, needs_layers=False),
-        "retouch": Trial("retouch", fluid.on_retouch, needs_layers=False),
-        "site": Trial("site", on_site, needs_layers=False),
+        "kermany": Trial(
+            "kermany_fluid", partial(fluid.on_kermany, seen=seen("kermany")), card.has_fluid
+        ),
+        "retouch": Trial(
+            "retouch", partial(fluid.on_retouch, seen=seen("retouch")), card.has_fluid
+        ),
+        "site": Trial("site", partial(on_site, seen=seen("dicom")), True),
         "posterized": Trial("tian_healthy", robustness.on_posterized),
         "resampled": Trial("bonn_amd", robustness.on_resampled),
     }
-    return {name: each for name, each in every.items() if card.has_layers or not each.needs_layers}
+    return {
+        name: each
+        for name, each in every.items()
+        if (card.has_layers if each.applies is None else each.applies)
+    }
 
 
 def record(folder: Path, name: str, outcome: Outcome | None, runtime: str) -> None:
@@ -46,7 +54,7 @@ def record(folder: Path, name: str, outcome: Outcome | None, runtime: str) -> No
     else:
         card.accuracy[name] = {
             "tested_on": outcome.tested_on,
-            "command": f"octopacs evaluate --data DATA --only {name}",
+            "command": f"octopacs evaluate --data DATA --model MODEL --only {name}",
             "training_runs": len(card.training),
             "runtime": runtime,
             "figures": {

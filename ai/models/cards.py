@@ -45,6 +45,7 @@ class TrainingRun(BaseModel):
     recipe: dict[str, JsonValue]
     data: list[str]  # credits
     people: dict[str, list[str]]  # trained on, by data set
+    held_out: dict[str, list[str]] = {}  # watched during the run
     validation: dict[str, float]
     runtime: str
 
@@ -54,10 +55,15 @@ class SegmenterCard(Card):
     architecture: Literal["MDAN-UNet"] = "MDAN-UNet"
     width: int
     design: Design = Design()
-    has_layers: bool = True  # False if it was only ever taught fluid
+    has_layers: bool = True  # a model that was not taught both can only be evaluated
+    has_fluid: bool = True
     validated_makes: list[str] = []  # a result for any other carries a caution
     training: list[TrainingRun]  # each starts from the one before
     accuracy: dict[str, JsonValue] = {}
+
+    def has_seen(self, kind: str) -> set[str]:
+        parts = (part for run in self.training for part in (run.people, run.held_out))
+        return {person.casefold() for part in parts for person in part.get(kind, [])}
 
 
 class CrossValidation(BaseModel):

@@ -23,15 +23,21 @@ def load_network(folder: Path) -> tuple[MdanUnet, SegmenterCard]:
 
 
 def load_segmenter(folder: Path) -> tuple[Segmenter, SegmenterCard]:
-    """For measuring, which takes layers."""
+    """For measuring, which takes both layers and fluid."""
     network, card = load_network(folder)
-    if not card.has_layers:
-        raise UserError(f"The model in {folder} learned only fluid, so it can only be evaluated.")
+    if not (card.has_layers and card.has_fluid):
+        lacks = "fluid" if card.has_layers else "layers"
+        raise UserError(f"The model in {folder} learned no {lacks}, so it can only be evaluated.")
     return Segmenter(network), card
 
 
 def save_network(
-    folder: Path, network: MdanUnet, training: list[TrainingRun], *, has_layers: bool
+    folder: Path,
+    network: MdanUnet,
+    training: list[TrainingRun],
+    *,
+    has_layers: bool = True,
+    has_fluid: bool = True,
 ) -> None:
     # Kernels are nearly all of the size, and half precision holds them well.
     tensors = {
@@ -47,5 +53,6 @@ def save_network(
         width=network.width,
         design=network.design,
         has_layers=has_layers,
+        has_fluid=has_fluid,
         training=training,
     ).write(folder)

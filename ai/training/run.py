@@ -9,6 +9,7 @@ from statistics import fmean
 
 import torch
 
+from ai.datasets.example import May
 from ai.datasets.readers import READERS, Reader
 from ai.errors import UserError
 from ai.models.cards import CARD, SegmenterCard, TrainingRun
@@ -37,14 +38,11 @@ def train(
     """Train, from the model in `start` if one is given. A run left in `out` is resumed."""
     network, card = _starting_model(recipe, start)
     sets = [load_set(spec, data_dir, readers) for spec in recipe.sets]
-    has_layers = any(example.has_layers for each in sets for example in each.train)
-    if card and card.has_layers and not (has_layers or recipe.model_labelled_layers):
-        raise UserError(
-            "No set in the recipe has traced layers, so the model would forget them. Add one, or "
-            "set model_labelled_layers = true."
-        )
-    _claim(out, recipe, card.sha256 if card else None)
-    has_layers |= recipe.model_labelled_layers
+    has_layers, has_fluid = _taught(recipe, sets, card)
+    people, held_out = (_people(sets, held_out=flag) for flag in (False, True))
+    _claim(out, recipe, card.sha256 if card else None, people)
+    if (out / CARD).exists():
+        return SegmenterCard.read(out).training[-1]
     if recipe.design.match_histogram and not card:
         first = sets[0].train[len(sets[0].train) // 2]
         quantiles = histogram_of(first.image, first.axial_mm, first.lateral_mm)
@@ -67,18 +65,16 @@ def train(
             log_checkpoint(out, trainer.step, fmean(losses), scores)
             losses.clear()
 
-    people: dict[str, set[str]] = {}
-    for each in sets:
-        people.setdefault(each.spec.kind, set()).update(e.person for e in each.train)
     run = TrainingRun(
         recipe=recipe.model_dump(mode="json"),
         data=list(dict.fromkeys(each.credit for each in sets)),
-        people={kind: sorted(names) for kind, names in people.items()},
+        people=people,
+        held_out=held_out,
         validation=validate(segmenter, sets) if scores is None else scores,
         runtime=segmenter.runtime,
     )
     runs = [*(card.training if card else []), run]
-    save_network(out, trainer.average, runs, has_layers=has_layers)
+    save_network(out, trainer.average, runs, has_layers=has_layers, has_fluid=has_fluid)
     return run
 
 
@@ -94,18 +90,43 @@ def _starting_model(recipe: Recipe, start: Path | None) -> tuple[MdanUnet, Segme
     return network, card
 
 
-def _claim(out: Path, recipe: Recipe, start_sha256: str | None) -> None:
+def _taught(recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None) -> tuple[bool, bool]:
+    """Whether the finished model will know layers, and whether it will know fluid."""
+    examples = [example for each in sets for example in each.train]
+    has_layers = recipe.model_labelled_layers or any(example.has_layers for example in examples)
+    if card and card.has_layers and not has_layers:
+        raise UserError(
+            "No set in the recipe has traced layers, so the model would forget them. Add one, or "
+            "set model_labelled_layers = true."
+        )
+    shown = recipe.synthetic_lesions > 0 or any((e.fluid & May.DRY == 0).any() for e in examples)
+    return has_layers, recipe.fluid_weight > 0 and (shown or bool(card and card.has_fluid))
+
+
+def _people(sets: list[LoadedSet], *, held_out: bool) -> dict[str, list[str]]:
+    people: dict[str, set[str]] = {}
+    for each in sets:
+        for example in each.validation if held_out else each.train:
+            people.setdefault(each.spec.kind, set()).add(example.person)
+    return {kind: sorted(names) for kind, names in people.items()}
+
+
+def _claim(out: Path, recipe: Recipe, start: str | None, people: dict[str, list[str]]) -> None:
     """Never resume another run's checkpoint, nor overwrite a model that it did not make."""
     marker = out / "run.json"
     if marker.exists():
         found = json.loads(marker.read_bytes())
-        taken = (Recipe(**found["recipe"]), found["from"]) != (recipe, start_sha256)
+        planned = Recipe(**found["recipe"]), found["from"], found.get("people", people)
+        taken = planned != (recipe, start, people)
     else:
         taken = (out / CARD).exists()
     if taken:
-        raise UserError(f"{out} holds another run or model: choose a new folder.")
+        raise UserError(
+            f"{out} holds another run or model, or one on other people: choose a new folder."
+        )
     out.mkdir(parents=True, exist_ok=True)
-    marker.write_text(json.dumps({"recipe": recipe.model_dump(mode="json"), "from": start_sha256}))
+    plan = {"recipe": recipe.model_dump(mode="json"), "from": start, "people": people}
+    marker.write_text(json.dumps(plan))
 
 
 def _add_model_labels(

@@ -10,7 +10,8 @@ from pydicom import Dataset
 
 from ai.anatomy import SEGMENTS, Fluid, Layer
 from dicom_io.errors import UnreadableError
-from dicom_io.reading.header import frame_count, text
+from dicom_io.reading.header import frame_count, numbers, text
+from dicom_io.writing.seg_geometry import source_with_geometry
 
 _BY_LABEL = {segment.casefold(): segment for segment in SEGMENTS}
 
@@ -18,7 +19,7 @@ _BY_LABEL = {segment.casefold(): segment for segment in SEGMENTS}
 @dataclass(frozen=True)
 class Painted:
     labels: NDArray[np.uint8]  # in the order of SEGMENTS, and the source's frame order
-    segments: set[Layer | Fluid]  # those that the SEG describes, empty ones too
+    segments: set[Layer | Fluid]  # its layers, and the fluids that it describes, empty ones too
 
 
 def sources_of(seg: Dataset) -> set[str]:
@@ -33,33 +34,57 @@ def read_segments(path: Path, source: Dataset) -> Painted:
     """Segments are known by their labels, since an editor may number them anew."""
     try:
         seg = hd.seg.segread(path)
-        numbers = _segment_numbers(seg)
-        if (seg.Rows, seg.Columns) != (source.Rows, source.Columns):
-            raise UnreadableError("The SEG is not on its scan's own pixels: save it uncropped.")
-        labels = np.zeros((frame_count(source), source.Rows, source.Columns), np.uint8)
-        # In this order, fluid that was painted over a layer replaces it.
-        for label, segment in enumerate(SEGMENTS, 1):
-            if segment in numbers:
-                labels[_mask(seg, source, numbers[segment])] = label
+        _check_pixels(seg, source)
+        painted = _paint(seg, source)
     except UnreadableError:
         raise
     except Exception as error:  # highdicom raises nearly anything for a SEG that it cannot use
         raise UnreadableError(f"The SEG cannot be laid on its scan's frames. {error}") from error
-    return Painted(labels, set(numbers))
+    if not painted.labels.any():
+        raise UnreadableError("The SEG is empty, or does not say which frames it lies on.")
+    return painted
+
+
+def _check_pixels(seg: Dataset, source: Dataset) -> None:
+    ours, theirs = (
+        numbers(each, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
+        for each in (source_with_geometry(source)[0], seg)
+    )
+    turned = ours is not None and theirs is not None and np.abs(theirs - ours[0]).max() > 0.01
+    if turned or (seg.Rows, seg.Columns) != (source.Rows, source.Columns):
+        raise UnreadableError("The SEG is cropped, flipped or turned: save it on the scan's grid.")
+
+
+def _paint(seg: hd.seg.Segmentation, source: Dataset) -> Painted:
+    described = _segment_numbers(seg)
+    labels = np.zeros((frame_count(source), source.Rows, source.Columns), np.uint8)
+    segments = set()
+    # In this order, fluid that was painted over a layer replaces it.
+    for label, segment in enumerate(SEGMENTS, 1):
+        if segment in described:
+            mask = _mask(seg, source, described[segment])
+            rivals = labels[mask] > (0 if isinstance(segment, Layer) else len(Layer))
+            if rivals.any():
+                other = SEGMENTS[labels[mask][rivals][0] - 1]
+                raise UnreadableError(f"{segment} and {other} overlap: erase one of them there.")
+            labels[mask] = label
+            if isinstance(segment, Fluid) or mask.any():
+                segments.add(segment)
+    return Painted(labels, segments)
 
 
 def _segment_numbers(seg: hd.seg.Segmentation) -> dict[Layer | Fluid, int]:
-    numbers = {}
+    found = {}
     for number in seg.segment_numbers:
         label = text(seg.get_segment_description(number), "SegmentLabel")
         segment = _BY_LABEL.get(label.casefold())
-        if segment is None or segment in numbers:
+        if segment is None or segment in found:
             raise UnreadableError(
                 f"The SEG has an unknown or a second segment '{label}'. Name each once: "
                 f"{', '.join(SEGMENTS)}."
             )
-        numbers[segment] = number
-    return numbers
+        found[segment] = number
+    return found
 
 
 def _mask(seg: hd.seg.Segmentation, source: Dataset, number: int) -> NDArray[np.bool_]:

@@ -97,7 +97,7 @@ def test_the_classifier_keeps_its_own_segmenter(analysis, phantom, tmp_path):
     with torch.no_grad():
         for side in network.side.values():
             side.bias[2] += 2  # a thicker GCIPL
-    save_network(tmp_path, network, [], has_layers=True)
+    save_network(tmp_path, network, [])
     findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
     shipped = analysis.findings
     assert findings.thickness_um["GCIPL"]["annulus"] > shipped.thickness_um["GCIPL"]["annulus"] + 1
@@ -109,7 +109,7 @@ def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(phanto
     with torch.no_grad():
         for side in network.side.values():
             side.bias[REGIONS + 1] += 30  # IRF everywhere
-    save_network(tmp_path, network, [], has_layers=True)
+    save_network(tmp_path, network, [])
     findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
     assert findings.fluid_nl["IRF"] > 5
     assert findings.ms.score is None

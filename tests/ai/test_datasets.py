@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, SEGMENTS, Fluid, Layer
-from ai.datasets import duke, jhu, kermany, retouch
+from ai.datasets import duke, jhu, kermany, retouch, tian
 from ai.datasets.example import May
 from ai.datasets.label_map import read_label_map
 from ai.errors import UserError
@@ -28,6 +28,12 @@ def test_a_damaged_or_foreign_file_is_named(tmp_path):
         list(duke.examples(tmp_path, ["1"]))
     with pytest.raises(UserError, match=r"Subject_02\.mat lacks manualFluid1"):
         list(duke.examples(tmp_path, ["2"]))
+
+
+def test_surfaces_of_the_wrong_shape_are_refused(tmp_path):
+    np.savez(tmp_path / "subject_01.npz", images=PIXELS, surfaces=np.zeros((3, 40, 8)))
+    with pytest.raises(UserError, match=r"\(n, 8, columns\)"):
+        tian.read_subject(tmp_path, "1")
 
 
 def test_an_index_as_a_spreadsheet_saves_it(tmp_path):
@@ -111,6 +117,14 @@ def test_a_label_map_gives_back_its_surfaces_and_a_range_where_fluid_hides_one(s
     assert (highest[1:] <= surfaces[1:]).all()
     assert (surfaces <= lowest).all()
     assert (fluid[top - 1, 2], fluid[0, 0], fluid[0, 3]) == (May.IRF, May.DRY, May.ANY)
+
+
+@pytest.mark.parametrize(("row", "label"), [(1, 1), (1, 3), (12, 7), (12, 0), (59, 7)])
+def test_a_stray_dab_or_a_hole_teaches_no_surface(row, label):
+    labels = layer_labels(np.arange(5, 45, 5, np.float32)[:, None].repeat(2, 1), 60)
+    labels[row, 0] = label
+    (highest, lowest), _ = read_label_map(labels, SEGMENTS)
+    assert (highest == lowest).sum(0).tolist() == [0, 8]
 
 
 def test_segments_that_a_seg_lacks_stay_unknown():

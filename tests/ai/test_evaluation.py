@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from ai.anatomy import Layer
 from ai.datasets.example import Example, May, unbounded
 from ai.evaluation import published
+from ai.evaluation.dry_eyes import on_nr206, on_tian
 from ai.evaluation.fluid import on_retouch
 from ai.evaluation.labelled import score
 from ai.evaluation.layers import CONTOUR, DICE, THICKNESS, compare, on_duke
@@ -75,6 +77,31 @@ def test_retouch_is_scored_by_vendor_and_volume_on_its_test_part(tmp_path):
     assert tables["RETOUCH, Cirrus: Dice"] == {"SRF": 1, "all": 1}
     assert tables["RETOUCH, Topcon: Dice"]["SRF"] == pytest.approx(2 / 3)
     assert tables["RETOUCH, Topcon: volume error, mm³"]["SRF"] == pytest.approx(100 * 4e-6)
+
+
+def test_a_healthy_eye_is_wet_if_a_cube_of_such_bscans_would_be(tmp_path):
+    images = np.zeros((2, 80, 60), np.uint8)
+    surfaces = Echo().segment(images, 0, 0).surfaces + 1
+    np.savez(tmp_path / "subject_06.npz", images=images, surfaces=surfaces)
+    images[0, :10, :5] = 1
+    np.savez(tmp_path / "subject_07.npz", images=images, surfaces=surfaces)
+    assert on_tian(Echo(), tmp_path).tables[0].rows["This model"] == {
+        "mean surface error, µm": pytest.approx(3.87),
+        "B-scans": 4,
+        "with fluid": 1,
+        "eyes called wet": 1,
+        "most IRF and SRF, nL": round(50 * 3.87 * 11.33 * 3 / 1000, 1),
+    }
+
+
+def test_nr206_is_scored_by_its_colors(tmp_path):
+    colors = np.zeros((80, 60, 3), np.uint8)
+    colors[:5], colors[5:20] = (255, 0, 0), (128, 128, 0)
+    for kind, pixels in (("images", 0 * colors), ("labels", colors)):
+        (tmp_path / kind).mkdir()
+        Image.fromarray(pixels).save(tmp_path / kind / "a.png")
+    row = on_nr206(Echo(), tmp_path).tables[0].rows["This model"]
+    assert (row["RNFL Dice"], row["GCIPL Dice"]) == pytest.approx((10 / 15, 20 / 25))
 
 
 def test_posterizing_leaves_so_many_levels():

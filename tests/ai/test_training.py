@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -128,8 +130,27 @@ def test_the_papers_fluid_protocol_makes_a_model_that_may_not_measure(wide_phant
     network, card = load_network(tmp_path / "model")
     assert network.histogram[-1] > 1
     assert "RETOUCH" in card.terms
-    with pytest.raises(UserError, match="only fluid"):
+    with pytest.raises(UserError, match="no layers"):
         load_segmenter(tmp_path / "model")
+
+
+def test_a_model_that_saw_no_fluid_may_not_measure(duke_folder, tmp_path):
+    train(RECIPE.model_copy(update={"synthetic_lesions": 0, "steps": 1}), duke_folder, tmp_path)
+    with pytest.raises(UserError, match="no fluid"):
+        load_segmenter(tmp_path)
+
+
+def test_a_finished_run_is_left_alone_and_other_people_do_not_resume_it(duke_folder, tmp_path):
+    data = shutil.copytree(duke_folder, tmp_path / "data")
+    shutil.copy(data / "Subject_10.mat", data / "Subject_10 (1).mat")
+    recipe = RECIPE.model_copy(update={"sets": [DataSet(kind="duke", folder=".", share=1)]})
+    assert train(recipe, data, tmp_path).people == {"duke": ["1", "2", "3", "4", "5"]}
+    SegmenterCard.read(tmp_path).model_copy(update={"validated_makes": ["A"]}).write(tmp_path)
+    train(recipe, data, tmp_path)
+    assert SegmenterCard.read(tmp_path).validated_makes == ["A"]
+    (data / "Subject_05.mat").unlink()
+    with pytest.raises(UserError, match="other people"):
+        train(recipe, data, tmp_path)
 
 
 def test_fine_tuning_on_fluid_alone_may_not_wear_the_layers_away(wide_phantom, tmp_path):

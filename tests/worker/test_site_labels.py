@@ -9,7 +9,6 @@ from pydicom import dcmread
 
 from ai.anatomy import Eye
 from ai.errors import UserError
-from ai.models.cards import SHIPPED_SEGMENTER
 from ai.phantom import make_phantom
 from ai.segmentation.result import layer_labels
 from dicom_io.writing.phantom import as_tomogram
@@ -58,10 +57,27 @@ def test_labelled_frames_come_back_with_their_surfaces_and_neighbours(site):
         assert np.abs(example.highest - EYE.surfaces[example.index]).max() <= 0.5
 
 
-def a_second_seg(inside):
-    seg = dcmread(inside / "seg.dcm")
-    seg.SOPInstanceUID = seg.file_meta.MediaStorageSOPInstanceUID = "1.2.3"
-    seg.save_as(inside / "older.dcm")
+def edited(change):
+    def spoil(inside):
+        seg = dcmread(inside / "seg.dcm")
+        change(seg)
+        seg.save_as(inside / "seg.dcm")
+
+    return spoil
+
+
+def flip(seg):
+    plane = seg.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
+    plane.ImageOrientationPatient = [-1, 0, 0, 0, 1, 0]
+
+
+def forget_frames(seg):
+    for frame in seg.PerFrameFunctionalGroupsSequence:
+        del frame.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber
+
+
+def overlap(seg):
+    seg.PixelData = b"\xff" * len(seg.PixelData)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +87,10 @@ def a_second_seg(inside):
         (lambda inside: (inside / "scan.dcm").unlink(), "exactly one scan"),
         (lambda inside: (inside / "seg.dcm").unlink(), "no SEG"),
         (lambda inside: (inside / "seg.dcm").write_bytes(b"0"), "seg.dcm: "),
-        (a_second_seg, "keep the corrected one"),
+        (lambda inside: shutil.copy(inside / "seg.dcm", inside / "b.dcm"), "the corrected one"),
+        (edited(flip), "flipped"),
+        (edited(forget_frames), "frames"),
+        (edited(overlap), "GCIPL and RNFL overlap"),
     ],
 )
 def test_labels_that_cannot_be_placed_are_refused(site, spoil, cause):
@@ -92,8 +111,7 @@ def test_a_site_fine_tunes_and_evaluates_from_the_command_line(site, tmp_path):
         "steps = 2\nlearning_rate = 1e-5\nfrozen_steps = 2\nbatches = [[2, 64, 32]]\n"
         'sets = [{kind = "dicom", folder = "site", share = 1}]'
     )
-    start = shutil.copytree(SHIPPED_SEGMENTER, tmp_path / "start")
-    done = octopacs("train", "ours.toml", "--data", "data", "--from", start, "--out", "model")
+    done = octopacs("train", "ours.toml", "--data", "data", "--from", "shipped", "--out", "model")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "model/loss.png").stat().st_size > 5000
 
@@ -106,3 +124,7 @@ def test_a_site_fine_tunes_and_evaluates_from_the_command_line(site, tmp_path):
     assert json.loads(card)["validated_makes"] == []
     recorded = json.loads(card)["accuracy"]["site"]
     assert recorded["figures"]["Site: surfaces"]["This model"]["mean error, px"] < 1.5
+
+    (site / "train/p1").rename(site / "test/p1")
+    done = octopacs("evaluate", "--data", "data", "--model", "model")
+    assert (done.returncode, "training used p1" in done.stderr) == (1, True)

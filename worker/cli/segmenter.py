@@ -1,5 +1,6 @@
 """`train` and `evaluate`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 from rich.progress import Progress
 
 from ai.errors import UserError
+from ai.models.cards import SHIPPED_SEGMENTER
 from worker.cli.options import Config, settings_from
 
 DataOption = Annotated[
@@ -18,7 +20,9 @@ def train(
     recipe: Annotated[str, typer.Argument(help="A TOML file, or a shipped recipe's name.")],
     data: DataOption,
     out: Annotated[Path, typer.Option(help="The model folder. A run left here is resumed.")],
-    start: Annotated[Path | None, typer.Option("--from", help="A model to fine-tune.")] = None,
+    start: Annotated[
+        Path | None, typer.Option("--from", help="A model folder to fine-tune, or 'shipped'.")
+    ] = None,
 ) -> None:
     """Train a segmentation model."""
     from ai.datasets.readers import READERS
@@ -27,6 +31,8 @@ def train(
     from worker import site_labels
 
     plan = read_recipe(recipe)
+    if start == Path("shipped") and not start.exists():
+        start = SHIPPED_SEGMENTER
     with Progress() as progress:
         task = progress.add_task("Loading", total=plan.steps)
 
@@ -62,11 +68,17 @@ def evaluate(
     network, card = load_network(folder)
     segmenter = Segmenter(network, has_layers=card.has_layers)
     cases = {}
+    failed = False
     trials = suite.trials(card, site_labels.READER)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     for name, place in _places(data, {k: t.folder for k, t in trials.items()}, only).items():
-        outcome = trials[name].run(segmenter, place) if place.is_dir() else None
+        try:
+            outcome = trials[name].run(segmenter, place) if place.is_dir() else None
+        except UserError as error:  # the other tests are unaffected
+            print(f"{name}: not tested. {error}\n", file=sys.stderr)
+            failed = True
+            continue
         if record:
             suite.record(folder, name, outcome, segmenter.runtime)
         if outcome is None:
@@ -80,6 +92,8 @@ def evaluate(
     if out and cases:
         save_overlays(cases, out / "overlays.png")
         print(f"The best and the worst B-scans are in {out / 'overlays.png'}.")
+    if failed:
+        raise typer.Exit(1)
 
 
 def _places(data: Path, folders: dict[str, str], only: list[str] | None) -> dict[str, Path]:
