@@ -20,7 +20,9 @@ def decode(log_p: Tensor) -> tuple[Tensor, Tensor]:
     Return the surfaces (regions - 1, columns), and each column's confidence: the mean
     probability of the labels given, over the rows where a retina is either labelled or likely.
     """
-    starts = _best_starts(log_p.clamp(min=_LEAST_LOG_P))
+    # Far from the retina, dark sclera and vitreous look alike: either is just "outside".
+    outside = torch.logaddexp(log_p[0], log_p[-1])[None]
+    starts = _best_starts(torch.cat([outside, log_p[1:-1], outside]).clamp(min=_LEAST_LOG_P))
     p = log_p.exp()
     rows = torch.arange(p.shape[1], device=p.device)[:, None]
     is_above = rows < starts[:, None]

@@ -45,6 +45,12 @@ def test_a_boundary_is_found_to_a_fraction_of_a_pixel(seed):
     assert decode((shares + 1e-9).log())[0] == pytest.approx(true, abs=1e-3)
 
 
+def test_depths_that_are_taken_for_vitreous_do_not_pull_the_retina_down():
+    regions = torch.cat([torch.arange(9).repeat_interleave(5), torch.zeros(200, dtype=torch.long)])
+    log_p = (20.0 * torch.nn.functional.one_hot(regions).T[..., None]).log_softmax(0)
+    assert decode(log_p)[0][:, 0].tolist() == pytest.approx(np.arange(5, 45, 5) - 0.5, abs=0.01)
+
+
 @given(seeds, st.integers(1, 30))
 def test_smoothing_keeps_surfaces_in_order(seed, columns):
     log_p = random_log_p(seed, (9, 40, columns))
