@@ -9,7 +9,7 @@ from pydicom import Dataset
 from ai.analyzer import Analyzer
 from ai.findings import Findings, Outcome
 from ai.makes import device_cautions
-from ai.measure.quality import check_bscans
+from ai.measure.quality import check_bscans, fluid_readable
 from ai.models.cards import SegmenterCard
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.errors import NotAnalyzableError, UnreadableError
@@ -42,7 +42,7 @@ def process(path: Path, analyzer: Analyzer, *, report_ms: bool) -> Processed:
         return Processed(findings)
     if retina is None:
         return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
-    labels = scan.placement.to_source(retina.segmentation.labels(retina.readable))
+    labels = scan.placement.to_source(retina.labels())
     seg = build_seg(scan.header, labels, eye, findings.models.segmenter_sha256, findings.cautions)
     sr = build_sr(scan.header, findings, seg, report_ms=report_ms)
     pdf = build_pdf(scan.header, render_page(scan, findings, retina, report_ms=report_ms), eye)
@@ -58,7 +58,8 @@ def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Datas
     for mm in np.unique(spacing, axis=0):
         same = (spacing == mm).all(1)
         found = segmenter.segment(frames[same], *mm)
-        labels[same] = found.labels(check_bscans(frames[same], found, segmenter, *mm))
+        readable = check_bscans(frames[same], found, segmenter, *mm)
+        labels[same] = found.labels(readable, fluid_readable(found, *mm))
     eyes = stated_eyes(header)
     cautions = device_cautions(text(header, "Manufacturer"), card.validated_makes)
     return build_seg(header, labels, eyes.pop() if len(eyes) == 1 else None, card.sha256, cautions)

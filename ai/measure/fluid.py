@@ -13,13 +13,13 @@ _MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padde
 
 def fluid_volumes(retina: Retina) -> dict[str, float]:
     """In nL, over every readable A-scan: the same voxels that the SEG shows."""
-    return _volumes(retina, retina.readable)
+    return _volumes(retina, retina.fluid_readable)
 
 
 def is_wet_where_unread(retina: Retina) -> bool:
     """By the fluid that the network sees in the macula's unreadable A-scans."""
-    in_macula = retina.frame.distance(retina.readable.shape) <= _MACULA_MM
-    return is_wet(_volumes(retina, in_macula & ~retina.readable))
+    in_macula = retina.frame.distance(retina.fluid_readable.shape) <= _MACULA_MM
+    return is_wet(_volumes(retina, in_macula & ~retina.fluid_readable))
 
 
 def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:

@@ -18,7 +18,8 @@ def find_retina(volume: Volume, segmenter: Segmenter) -> Retina:
     spacing = raster.axial_mm, raster.lateral_mm
     found = segmenter.segment(volume.bscans, *spacing)
     readable = quality.check_bscans(volume.bscans, found, segmenter, *spacing)
-    unplaced = Retina(found, readable, FovealFrame(raster, 0, 0))
+    for_fluid = quality.fluid_readable(found, *spacing)
+    unplaced = Retina(found, readable, for_fluid, FovealFrame(raster, 0, 0))
     rnfl, gcipl = unplaced.thickness(ILM, RNFL_GCL), unplaced.thickness(RNFL_GCL, IPL_INL)
     frame = find_fovea(rnfl, gcipl, raster)
     if frame is None:
@@ -28,4 +29,4 @@ def find_retina(volume: Volume, segmenter: Segmenter) -> Retina:
     quality.check_macula(readable, frame)
     x, y = frame.positions(readable.shape)
     near_disc = (x > _DISC_FROM_MM) & (abs(y) < _DISC_HALF_HEIGHT_MM)
-    return Retina(found, readable & ~near_disc, frame)
+    return Retina(found, readable & ~near_disc, for_fluid & ~near_disc, frame)

@@ -30,12 +30,12 @@ def check_bscans(
     axial_mm: float,
     lateral_mm: float,
 ) -> NDArray[np.bool_]:
-    """Return which A-scans are readable, given that the B-scans show an upright retina."""
+    """Return the A-scans whose layers are readable, given that the retina is upright."""
     some = np.unique(np.linspace(0, len(bscans) - 1, 5)[1:-1].round().astype(int))
     turned = segmenter.segment(bscans[:, ::-1], axial_mm, lateral_mm, some)
-    if turned.confidence.mean() > max(found.confidence[some].mean(), _LEAST_CONFIDENCE):
+    if turned.trust.mean() > max(found.trust[some].mean(), _LEAST_CONFIDENCE):
         raise PoorScanError("The retina is upside down: the vitreous must be at the top.")
-    readable = _readable(found, axial_mm, lateral_mm)
+    readable = _is_sure(found.trust, found, axial_mm, lateral_mm)
     if readable.mean() < _LEAST_READABLE:
         raise PoorScanError(
             "No retina could be read in most of the scan. The eye may have been closed, the signal "
@@ -57,13 +57,20 @@ def check_macula(readable: NDArray[np.bool_], frame: FovealFrame) -> None:
 
 def reported_fluid(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.uint8]:
     """The fluid that a SEG would show."""
-    return found.fluid * _readable(found, axial_mm, lateral_mm)[:, None]
+    return found.fluid * fluid_readable(found, axial_mm, lateral_mm)[:, None]
 
 
-def _readable(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.bool_]:
+def fluid_readable(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.bool_]:
+    """A large cyst hides Bruch's membrane or lifts the ILM out of the frame, and still counts."""
     if not found.has_layers:
         return np.ones(found.confidence.shape, bool)
+    return _is_sure(found.confidence, found, axial_mm, lateral_mm)
+
+
+def _is_sure(
+    confidence: NDArray[np.float32], found: Segmentation, axial_mm: float, lateral_mm: float
+) -> NDArray[np.bool_]:
     window = max(1, round(_CONFIDENCE_OVER_MM / lateral_mm))
-    sure = ndimage.uniform_filter1d(found.confidence, window, axis=1) >= _LEAST_CONFIDENCE
+    sure = ndimage.uniform_filter1d(confidence, window, axis=1) >= _LEAST_CONFIDENCE
     total_um = (found.surfaces[:, BM] - found.surfaces[:, ILM]) * axial_mm * 1000
-    return np.asarray(sure & (found.confidence > 0) & (total_um >= _LEAST_RETINA_UM))
+    return np.asarray(sure & (confidence > 0) & (total_um >= _LEAST_RETINA_UM))

@@ -13,7 +13,11 @@ from ai.segmentation.result import Segmentation
 class Retina:
     segmentation: Segmentation
     readable: NDArray[np.bool_]  # (B-scans, columns)
+    fluid_readable: NDArray[np.bool_]  # those A-scans, and some whose surfaces are not intact
     frame: FovealFrame
+
+    def labels(self) -> NDArray[np.uint8]:
+        return self.segmentation.labels(self.readable, self.fluid_readable)
 
     def thickness(self, top: int, bottom: int) -> Map:
         """Between two surfaces, along the beam, in µm."""

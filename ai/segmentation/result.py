@@ -14,17 +14,25 @@ class Segmentation:
 
     surfaces: NDArray[np.float32]  # (B-scans, 8, columns): ordered rows
     fluid: NDArray[np.uint8]  # (B-scans, rows, columns): 0, or 1 + the index in Fluid
-    confidence: NDArray[np.float32]  # (B-scans, columns): 0 to 1; 0 where cut off or broken
+    confidence: NDArray[np.float32]  # (B-scans, columns): 0 to 1
+    intact: NDArray[np.bool_]  # (B-scans, columns): False where a surface is cut off or broken
     has_layers: bool = True  # False from a model of fluid alone, whose surfaces mean nothing
 
-    def labels(self, readable: NDArray[np.bool_]) -> NDArray[np.uint8]:
-        """The label volume, in the order of SEGMENTS, blank outside the `readable` columns.
+    @property
+    def trust(self) -> NDArray[np.float32]:
+        """The confidence in the surfaces."""
+        return self.confidence * self.intact
+
+    def labels(
+        self, readable: NDArray[np.bool_], fluid_readable: NDArray[np.bool_]
+    ) -> NDArray[np.uint8]:
+        """The label volume, in the order of SEGMENTS, blank in the A-scans that are not readable.
 
         Fluid replaces the layer that it lies in.
         """
         labels = np.stack([layer_labels(rows, self.fluid.shape[1]) for rows in self.surfaces])
-        labels = np.where(self.fluid > 0, self.fluid + np.uint8(len(Layer)), labels)
-        return labels * readable[:, None]
+        shown = (self.fluid > 0) & fluid_readable[:, None]
+        return np.where(shown, self.fluid + np.uint8(len(Layer)), labels * readable[:, None])
 
 
 def layer_labels(surfaces: NDArray[np.float32], rows: int) -> NDArray[np.uint8]:

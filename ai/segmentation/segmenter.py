@@ -16,7 +16,7 @@ from ai.segmentation.prepare import resample, resample_surfaces
 from ai.segmentation.result import Segmentation
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import decode, doubt_of, is_level
+from ai.segmentation.surfaces import decode, doubt_of, dropped_by
 from ai.segmentation.view import View, look
 
 _BAND_CLEARANCE = 10  # rows between the retina and the band's edge, or it is widened
@@ -32,7 +32,7 @@ class _Pass(NamedTuple):
     surfaces: NDArray[np.float32]
     fluid_p: NDArray[np.float32]
     confidence: NDArray[np.float32]
-    level: NDArray[np.bool_]
+    dropped: NDArray[np.float32]
 
 
 class Segmenter:
@@ -56,25 +56,29 @@ class Segmenter:
             self._segment_one(look(self.network, stack, n, axial_mm, lateral_mm), stack.shape[1:])
             for n in (range(len(stack)) if only is None else only)
         )
-        surfaces, fluid, confidence = map(np.stack, zip(*found, strict=True))
+        surfaces, fluid, confidence, intact = map(np.stack, zip(*found, strict=True))
         drop_specks(fluid, axial_mm, lateral_mm, adjacent=only is None)
-        return Segmentation(surfaces, fluid, confidence, self.has_layers)
+        return Segmentation(surfaces, fluid, confidence, intact, self.has_layers)
 
     def _segment_one(
         self, view: View, shape: tuple[int, int]
-    ) -> tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float32]]:
+    ) -> tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float32], NDArray[np.bool_]]:
         prepared = view.middle
         band, wider = None, prepared.band
         while wider != band:
             band = wider
-            surfaces, fluid_p, confidence, level = self._run(view, band)
+            surfaces, fluid_p, confidence, dropped = self._run(view, band)
             wider = _widened(band, surfaces[:, confidence > 0.5], len(prepared.image))
-        confidence = confidence * level * _is_in_frame(surfaces, prepared.imaged)
+        intact = (dropped == 0) & _is_in_frame(surfaces, prepared.imaged)
+        # Over a membrane that fell to the sclera, the choroid's vessels would pass for fluid.
+        limits = np.minimum(surfaces, surfaces[BM] - dropped.clip(0))
+        limits = resample_surfaces(limits, prepared.image.shape, shape)
         surfaces = resample_surfaces(surfaces, prepared.image.shape, shape)
         return (
             surfaces,
-            _fluid_labels(fluid_p, surfaces if self.has_layers else None, shape),
+            _fluid_labels(fluid_p, limits if self.has_layers else None, shape),
             resample(confidence[None], (1, shape[1]))[0],
+            resample(intact[None], (1, shape[1]))[0] > 0.5,
         )
 
     @torch.inference_mode()
@@ -87,7 +91,7 @@ class Segmenter:
         # A median along the B-scan removes single stray columns and keeps the surfaces in order.
         rows = ndimage.median_filter(surfaces.cpu().numpy(), (1, 7), mode="nearest")
         smoothed = smooth(rows, doubt_of(log_p, surfaces).cpu().numpy()) + np.float32(band.start)
-        return _Pass(smoothed, fluid_p, confidence.cpu().numpy(), is_level(rows[BM]))
+        return _Pass(smoothed, fluid_p, confidence.cpu().numpy(), dropped_by(rows[BM]))
 
     def _logits(self, image: Tensor) -> Tensor:
         _, rows, columns = image.shape

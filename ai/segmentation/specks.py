@@ -7,7 +7,7 @@ from scipy import ndimage
 from ai.anatomy import Fluid
 
 # The cross-section under which a pocket is a speck, chosen on validation eyes.
-_SPECK_UM2 = {Fluid.IRF: 1000, Fluid.SRF: 1000, Fluid.PED: 1000}
+_SPECK_UM2 = {Fluid.IRF: 1000, Fluid.SRF: 2000, Fluid.PED: 2000}
 _NEAR_MM = 0.05
 
 

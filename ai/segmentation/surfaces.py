@@ -43,14 +43,16 @@ def doubt_of(log_p: Tensor, surfaces: Tensor) -> Tensor:
     return (above * (1 - above) * ((rows - surfaces[:, None]).abs() < _DOUBT_WINDOW)).sum(1)
 
 
-def is_level(membrane: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """False where Bruch's membrane has stepped away from the line that most of it follows.
+def dropped_by(membrane: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The rows by which Bruch's membrane has stepped below the line that most of it follows.
 
-    The real one has no steps, so there the surface lies on something else, such as the sclera.
+    The real one has no steps, so where this is not 0 the surface may lie on something else, such
+    as the sclera.
     """
     steps = np.diff(membrane, prepend=membrane[0])
     offset = (steps * (np.abs(steps) > _MOST_STEP)).cumsum()
-    return np.asarray(np.abs(offset - np.median(offset)) <= _MOST_STEP)
+    offset -= np.median(offset)
+    return np.asarray(offset * (np.abs(offset) > _MOST_STEP))
 
 
 def _best_starts(log_p: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def with_model_labels(example: Example, segmenter: Segmenter, *, note_mistakes: 
     one, other = plain.surfaces[0], mirrored.surfaces[0, :, ::-1]
     surfaces = (one + other) / 2
     doubtful = (
-        (np.minimum(plain.confidence[0], mirrored.confidence[0, ::-1]) < _SURE)
+        (np.minimum(plain.trust[0], mirrored.trust[0, ::-1]) < _SURE)
         | (np.abs(one - other) > 3).any(0)
         | (surfaces > example.lowest + 2).any(0)
         | (surfaces < example.highest - 2).any(0)

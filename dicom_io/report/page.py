@@ -57,7 +57,7 @@ def render_page(scan: Scan, findings: Findings, retina: Retina, *, report_ms: bo
 
 
 def _draw_bscans(page: Figure, scan: Scan, retina: Retina) -> None:
-    raster, labels = scan.volume.raster, retina.segmentation.labels(retina.readable)
+    raster, labels = scan.volume.raster, retina.labels()
     fluid = np.count_nonzero(labels > len(Layer), axis=(1, 2))
     fovea, wettest = round(retina.frame.bscan), int(fluid.argmax())
     shown = [

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from ai.analyzer import Analyzer
-from ai.anatomy import REGIONS
+from ai.anatomy import ILM, REGIONS
 from ai.errors import UserError
 from ai.measure.maps import FovealFrame
+from ai.measure.quality import reported_fluid
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
@@ -27,7 +28,7 @@ def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
         (count - 1) / 2 + FOVEA_MM[1] / raster.between_mm,
         (columns - 1) / 2 + FOVEA_MM[0] / raster.lateral_mm,
     )
-    drawn = Retina(Segmentation(phantom.surfaces, None, None), np.True_, fovea)
+    drawn = Retina(Segmentation(phantom.surfaces, None, None, None), np.True_, None, fovea)
     true, found = zone_thickness(drawn), analysis.findings.thickness_um
     assert found["total"] == pytest.approx(true["total"], abs=2 * 3.87)  # a pixel for each surface
     assert found["GCIPL"]["annulus"] == pytest.approx(true["GCIPL"]["annulus"], abs=4)
@@ -48,6 +49,15 @@ def test_a_wet_eye_has_thickness_and_fluid_but_no_score(analyzer):
     assert findings.fluid_nl["IRF"] > 5
     assert (findings.ms.outcome, findings.ms.score) == ("not_assessable", None)
     assert "fluid" in findings.ms.reason
+
+
+def test_a_cyst_that_lifts_the_ilm_out_of_the_frame_is_still_reported(segmenter):
+    eye, spacing = make_phantom((7, 288, 256), cyst=True), (0.00387, 0.0246)
+    whole = eye.volume.bscans[4:5]
+    cut = whole[:, int(eye.surfaces[4, ILM, 86]) + 1 :]
+    before, after = (segmenter.segment(bscans, *spacing) for bscans in (whole, cut))
+    assert not after.intact[0, 86]
+    assert reported_fluid(after, *spacing).sum() > 0.8 * before.fluid.sum() > 200
 
 
 def test_another_make_is_measured_with_a_caution_and_not_scored(analyzer, phantom):

@@ -10,7 +10,7 @@ from ai.segmentation.prepare import prepare, resample_surfaces
 from ai.segmentation.result import layer_labels
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import _best_starts, decode, doubt_of, is_level
+from ai.segmentation.surfaces import _best_starts, decode, doubt_of, dropped_by
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -83,10 +83,10 @@ def test_a_speck_stays_only_beside_the_same_fluid_in_the_next_bscan():
 
 def test_a_steep_membrane_is_level_and_a_stretch_that_dropped_to_the_sclera_is_not():
     membrane = np.arange(100, dtype=np.float32) * 1.5
-    assert is_level(membrane).all()
+    assert not dropped_by(membrane).any()
     membrane[:10] += 25
     membrane[60:80] += 30
-    assert np.flatnonzero(~is_level(membrane)).tolist() == [*range(10), *range(60, 80)]
+    assert np.flatnonzero(dropped_by(membrane) > 20).tolist() == [*range(10), *range(60, 80)]
 
 
 def test_a_crossed_pixel_goes_to_the_layer_below():
