@@ -56,7 +56,7 @@ def test_a_recipe_may_not_touch_test_people(duke_folder, people):
 
 def test_the_shipped_recipes_are_those_of_the_shipped_model():
     used = [Recipe(**run.recipe) for run in SegmenterCard.read(SHIPPED_SEGMENTER).training]
-    assert used == [read_recipe("base"), read_recipe("refine")]
+    assert used == [read_recipe(name) for name in ("base", "refine", "polish")]
 
 
 @pytest.mark.parametrize("lesions", [0, 1])
