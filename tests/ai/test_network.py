@@ -11,13 +11,14 @@ from ai.training.recipe import SHIPPED_RECIPES, read_recipe
 SPACING = 0.00387, 0.01133
 
 
-@pytest.mark.parametrize(
-    ("width", "recipe", "millions"),
-    [(16, "base", 3.77), (32, "base", 15.025), (32, "compare-unetpp", 9.16)],
-)
-def test_with_the_papers_nine_classes_it_has_the_papers_size(width, recipe, millions):
-    network = MdanUnet(width, read_recipe(recipe).design, classes=9)
-    assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(millions, abs=5e-3)
+@pytest.mark.parametrize(("width", "parameters"), [(16, 3_765_484), (32, 15_025_020)])
+def test_with_the_papers_nine_classes_it_has_the_papers_size(width, parameters):
+    assert sum(p.numel() for p in MdanUnet(width, classes=9).parameters()) == parameters
+
+
+def test_unet_plus_plus_has_the_size_that_the_paper_rounds_to():
+    network = MdanUnet(32, read_recipe("compare-unetpp").design, classes=9)
+    assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(9.16, abs=5e-3)
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in SHIPPED_RECIPES.glob("*.toml")))

@@ -86,6 +86,7 @@ def test_a_steep_membrane_is_level_and_a_stretch_that_dropped_to_the_sclera_is_n
     assert not dropped_by(membrane).any()
     membrane[:10] += 25
     membrane[60:80] += 30
+    assert np.flatnonzero(dropped_by(membrane)).tolist() == [*range(10), *range(60, 80)]
     assert np.flatnonzero(dropped_by(membrane) > 20).tolist() == [*range(10), *range(60, 80)]
 
 
