@@ -39,8 +39,9 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
+    folders = _people(folder)
     for person in people:
-        inside = _people(folder)[person]
+        inside = folders[person]
         pairs = _pairs(inside)
         if not pairs:
             raise UserError(f"{inside} holds no SEG.")

@@ -16,34 +16,27 @@ from ai.segmentation.segmenter import Segmenter
 class Trial:
     folder: str  # below the data folder
     run: Callable[[Segmenter, Path], Outcome]
-    applies: bool | None = None  # by default, to any model that has layers
 
 
 def trials(card: SegmenterCard, site: Reader) -> dict[str, Trial]:
     """Those that the model can sit, by name."""
     seen = card.has_seen
     on_site = partial(fluid.on_test_people, reader=site, title="Site", what="The site's own scans")
+    on_kermany = partial(fluid.on_kermany, seen=seen("kermany"))
+    on_retouch = partial(fluid.on_retouch, seen=seen("retouch"))
     every = {
-        "duke": Trial("duke_dme", layers.on_duke),
-        "tian": Trial("tian_healthy", dry_eyes.on_tian),
-        "bonn": Trial("bonn_amd", dry_eyes.on_bonn),
-        "jhu": Trial("jhu_ms", partial(dry_eyes.on_jhu, seen=seen("jhu"))),
-        "nr206": Trial("nr206_cirrus", dry_eyes.on_nr206),
-        "kermany": Trial(
-            "kermany_fluid", partial(fluid.on_kermany, seen=seen("kermany")), card.has_fluid
-        ),
-        "retouch": Trial(
-            "retouch", partial(fluid.on_retouch, seen=seen("retouch")), card.has_fluid
-        ),
-        "site": Trial("site", partial(on_site, seen=seen("dicom")), True),
-        "posterized": Trial("tian_healthy", robustness.on_posterized),
-        "resampled": Trial("bonn_amd", robustness.on_resampled),
+        "duke": (card.has_layers, Trial("duke_dme", layers.on_duke)),
+        "tian": (card.has_layers, Trial("tian_healthy", dry_eyes.on_tian)),
+        "bonn": (card.has_layers, Trial("bonn_amd", dry_eyes.on_bonn)),
+        "jhu": (card.has_layers, Trial("jhu_ms", partial(dry_eyes.on_jhu, seen=seen("jhu")))),
+        "nr206": (card.has_layers, Trial("nr206_cirrus", dry_eyes.on_nr206)),
+        "kermany": (card.has_fluid, Trial("kermany_fluid", on_kermany)),
+        "retouch": (card.has_fluid, Trial("retouch", on_retouch)),
+        "site": (True, Trial("site", partial(on_site, seen=seen("dicom")))),
+        "posterized": (card.has_layers, Trial("tian_healthy", robustness.on_posterized)),
+        "resampled": (card.has_layers, Trial("bonn_amd", robustness.on_resampled)),
     }
-    return {
-        name: each
-        for name, each in every.items()
-        if (card.has_layers if each.applies is None else each.applies)
-    }
+    return {name: trial for name, (applies, trial) in every.items() if applies}
 
 
 def record(folder: Path, name: str, outcome: Outcome | None, runtime: str) -> None:

@@ -9,12 +9,13 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 
 from ai.errors import UserError, first_fault
 from ai.network.design import Design
+from ai.network.mdan_unet import STRIDE
 
 SHIPPED_RECIPES = Path(__file__).parent / "recipes"
 _WARM_UP = 0.03  # of the steps
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Side = Annotated[int, Field(gt=0, multiple_of=16)]  # the network halves it four times
+Side = Annotated[int, Field(gt=0, multiple_of=STRIDE)]
 
 
 class DataSet(BaseModel, extra="forbid", frozen=True):

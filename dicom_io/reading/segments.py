@@ -56,13 +56,13 @@ def _check_pixels(seg: Dataset, source: Dataset) -> None:
 
 
 def _paint(seg: hd.seg.Segmentation, source: Dataset) -> Painted:
-    described = _segment_numbers(seg)
+    described, denied = _segment_numbers(seg), _denies_locations(seg)
     labels = np.zeros((frame_count(source), source.Rows, source.Columns), np.uint8)
     segments = set()
     # In this order, fluid that was painted over a layer replaces it.
     for label, segment in enumerate(SEGMENTS, 1):
         if segment in described:
-            mask = _mask(seg, source, described[segment])
+            mask = _mask(seg, source, described[segment], denied=denied)
             rivals = labels[mask] > (0 if isinstance(segment, Layer) else len(Layer))
             if rivals.any():
                 other = SEGMENTS[labels[mask][rivals][0] - 1]
@@ -87,14 +87,16 @@ def _segment_numbers(seg: hd.seg.Segmentation) -> dict[Layer | Fluid, int]:
     return found
 
 
-def _mask(seg: hd.seg.Segmentation, source: Dataset, number: int) -> NDArray[np.bool_]:
+def _mask(
+    seg: hd.seg.Segmentation, source: Dataset, number: int, *, denied: bool
+) -> NDArray[np.bool_]:
     shares = seg.get_pixels_by_source_frame(
         source.SOPInstanceUID,
         range(1, frame_count(source) + 1),
         segment_numbers=[number],
         assert_missing_frames_are_empty=True,
         # Few editors state that locations are preserved. One that denies it is refused.
-        ignore_spatial_locations=not _denies_locations(seg),
+        ignore_spatial_locations=not denied,
     )
     return np.asarray(shares[..., 0] > 0.5)
 
