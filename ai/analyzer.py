@@ -3,19 +3,21 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ai.findings import Findings, MsFinding, Outcome, Provenance, Quality
-from ai.fshape.eligibility import NotAssessableError, check_dry
+from ai.findings import MAY_BE_WET, Findings, MsFinding, Outcome, Provenance, Quality
+from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
 from ai.makes import device_cautions
 from ai.measure.fluid import fluid_volumes, is_wet_where_unread
 from ai.measure.locate import find_retina
-from ai.measure.quality import PoorScanError
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
 from ai.models.cards import SEGMENTER_INSIDE
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
+from ai.quality.problems import PoorScanError
 from ai.volume import Volume
+
+_NOTABLY_UNREAD = 0.01
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Analyzer:
                     outcome=Outcome.ANALYZED,
                     reason=f"The scan failed quality. {problem}",
                     eye=volume.eye,
-                    quality=Quality(problems=[str(problem)]),
+                    quality=Quality(problems=problem.problems),
                     ms=MsFinding(reason="The scan failed quality."),
                     models=self.models,
                 )
@@ -73,14 +75,17 @@ class Analyzer:
                 retina = find_retina(volume, self._classifiers_segmenter)
             return score_eye(retina, volume.manufacturer, self._classifier, self._card)
         except (NotAssessableError, PoorScanError) as reason:
-            return MsFinding(reason=str(reason))
+            return MsFinding(reason=str(reason), layer=self._classifier.layer)
 
 
 def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> list[str]:
     cautions = []
     if is_wet_where_unread(retina):
+        cautions.append(MAY_BE_WET)
+    unread = 1 - retina.fluid_readable[retina.frame.distance(retina.readable.shape) <= 2.5].mean()
+    if unread >= _NOTABLY_UNREAD:
         cautions.append(
-            "There may be fluid where the scan is unreadable; the volumes leave it out."
+            f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
         )
     cautions += device_cautions(volume.manufacturer, validated_makes)
     if not volume.raster.knows_up:

@@ -6,7 +6,8 @@ from enum import StrEnum
 
 from pydantic import BaseModel, FiniteFloat
 
-from ai.anatomy import Eye
+from ai.anatomy import Eye, Fluid, Layer
+from ai.comparison.change import Change
 
 NOTICE = "Automated and unreviewed. For research use; not a cleared medical device."
 MS_CAVEAT = (
@@ -14,7 +15,13 @@ MS_CAVEAT = (
     "neuropathies can look the same. A low score does not exclude MS."
 )
 WITHHELD_BECAUSE = "not wholly scanned, not readable, or of unknown direction"
+MAY_BE_WET = "There may be fluid where the scan is unreadable; the volumes leave it out."
 TOTAL = "total"  # ILM to Bruch's membrane
+WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
+
+
+def is_wet(nl: dict[str, float]) -> bool:
+    return nl[Fluid.IRF] + nl[Fluid.SRF] >= WET_NL
 
 
 class Outcome(StrEnum):
@@ -44,6 +51,8 @@ class MsFinding(BaseModel, frozen=True):
     score: FiniteFloat | None = None  # above 0 is nearer the MS group
     reason: str | None = None
     accuracy: str | None = None  # of the model; present whenever the score is
+    layer: Layer = Layer.GCIPL
+    region: str | None = None  # that was scored
 
 
 class Provenance(BaseModel, frozen=True):
@@ -69,9 +78,27 @@ class Findings(BaseModel, frozen=True):
     thickness_um: dict[str, dict[str, FiniteFloat | None]] | None = None
     fluid_nl: dict[str, FiniteFloat] | None = None
     ms: MsFinding = MsFinding(reason="The scan was not analysed.")
+    change: Change | None = None  # None without an earlier visit
     cautions: list[str] = []
     models: Provenance | None = None
     notice: str = NOTICE
+
+    def comparable_gcipl(self) -> float | None:
+        """The annulus mean, if it may stand against the other eye's or another visit's."""
+        if self.why_not_comparable() or not self.thickness_um:
+            return None
+        return self.thickness_um[Layer.GCIPL]["annulus"]
+
+    def why_not_comparable(self) -> str | None:
+        if not (self.thickness_um and self.fluid_nl):
+            return "nothing was measured"
+        if is_wet(self.fluid_nl):
+            return "there is fluid in or under the retina, which distorts GCIPL"
+        if MAY_BE_WET in self.cautions:
+            return "there may be fluid where the scan is unreadable"
+        if self.thickness_um[Layer.GCIPL]["annulus"] is None:
+            return "the GCIPL annulus is not wholly scanned and readable"
+        return None
 
     def measurements(self) -> Iterator[Measurement]:
         """Every number that was not withheld."""
@@ -82,4 +109,4 @@ class Findings(BaseModel, frozen=True):
         for fluid, value in (self.fluid_nl or {}).items():
             yield Measurement("volume", fluid, "scan", value, "nL")
         if self.ms.score is not None:
-            yield Measurement("ms_score", "GCIPL", "region", self.ms.score, "1")
+            yield Measurement("ms_score", self.ms.layer, "region", self.ms.score, "1")

@@ -31,6 +31,10 @@ class Raster:
         if not all(mm > 0 for mm in (self.between_mm, self.axial_mm, self.lateral_mm)):
             raise ValueError("Spacing must be positive.")
 
+    @property
+    def voxel_nl(self) -> float:
+        return self.between_mm * self.axial_mm * self.lateral_mm * 1000
+
 
 @dataclass(frozen=True)
 class Volume:

@@ -1,5 +1,6 @@
 """One file to findings and DICOM objects. The service and `analyze` both come through here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from pydicom import Dataset
 from ai.analyzer import Analyzer
 from ai.findings import Findings, Outcome
 from ai.makes import device_cautions
-from ai.measure.quality import check_bscans, fluid_readable
 from ai.models.cards import SegmenterCard
+from ai.quality.ascans import check_bscans, fluid_readable
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.acquisition import read_acquisition
 from dicom_io.reading.header import pixel_spacing, stated_eyes, text
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
@@ -20,15 +22,26 @@ from dicom_io.report.page import render_page
 from dicom_io.writing.pdf import build_pdf
 from dicom_io.writing.seg import build_seg
 from dicom_io.writing.sr import build_sr
+from worker.history.matching import History, Measured
 
 
 @dataclass(frozen=True)
 class Processed:
     findings: Findings
     objects: dict[str, Dataset] = field(default_factory=dict)  # by kind, in sending order
+    # Of a scan that passed quality:
+    measured: Measured | None = None
+    header: Dataset | None = None
 
 
-def process(path: Path, analyzer: Analyzer, *, report_ms: bool) -> Processed:
+def process(
+    path: Path,
+    analyzer: Analyzer,
+    history: Callable[[], History[Measured]] = History,
+    *,
+    report_ms: bool,
+    sender: str = "",
+) -> Processed:
     """A fault of the object comes back as findings. What is raised may go better another time."""
     try:
         scan = read_scan(path)
@@ -42,11 +55,15 @@ def process(path: Path, analyzer: Analyzer, *, report_ms: bool) -> Processed:
         return Processed(findings)
     if retina is None:
         return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
+    acquisition = read_acquisition(scan.header, sender)
+    change = history().change_in(Measured(acquisition, findings))
+    models, findings = findings.models, findings.model_copy(update={"change": change})
     labels = scan.placement.to_source(retina.labels())
-    seg = build_seg(scan.header, labels, eye, findings.models.segmenter_sha256, findings.cautions)
+    seg = build_seg(scan.header, labels, eye, models.segmenter_sha256, findings.cautions)
     sr = build_sr(scan.header, findings, seg, report_ms=report_ms)
     pdf = build_pdf(scan.header, render_page(scan, findings, retina, report_ms=report_ms), eye)
-    return Processed(findings, {"seg": seg, "sr": sr, "pdf": pdf})
+    objects = {"seg": seg, "sr": sr, "pdf": pdf}
+    return Processed(findings, objects, Measured(acquisition, findings), scan.header)
 
 
 def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Dataset:

@@ -4,6 +4,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from ai.anatomy import Layer
+from ai.comparison.inter_eye import InterEye
 from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings
 
 
@@ -30,16 +31,23 @@ def print_findings(title: str, findings: Findings) -> None:
         ", ".join(f"{name} {nl:.1f} nL" for name, nl in findings.fluid_nl.items()),
         "(PED is any RPE elevation, drusen included).",
     )
+    if findings.change:
+        print(findings.change.text())
     ms = findings.ms
-    print(f"GCIPL thinning pattern: {ms.outcome.words}. {ms.reason or ''}")
+    print(f"{ms.layer} thinning pattern: {ms.outcome.words}. {ms.reason or ''}")
     if ms.score is not None:
         print(
             f"  Research score {ms.score:+.2f}, decision threshold 0.",
+            f"Region: {ms.region}.",
             ms.accuracy,
             MS_CAVEAT,
             sep="\n  ",
         )
     print(*findings.cautions, findings.notice, sep="\n")
+
+
+def print_comparison(title: str, found: InterEye) -> None:
+    print(f"\n{title}, both eyes: {found.text}", *found.cautions, found.notice, sep="\n")
 
 
 def _number(um: float | None) -> str:

@@ -13,8 +13,9 @@ from ai.datasets import bonn, tian
 from ai.datasets.example import reading
 from ai.errors import UserError
 from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
-from ai.measure.fluid import is_wet, volumes_nl
-from ai.measure.quality import reported_fluid
+from ai.findings import is_wet
+from ai.measure.fluid import volumes_nl
+from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import layer_labels
 from ai.segmentation.segmenter import Segmenter
 from ai.tables import read_rows

@@ -12,7 +12,7 @@ from ai.errors import UserError
 from ai.evaluation import published
 from ai.evaluation.labelled import score
 from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
-from ai.measure.quality import reported_fluid
+from ai.quality.ascans import reported_fluid
 from ai.segmentation.segmenter import Segmenter
 
 _MEASURES = ("Dice", "volume error, mm³")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ai.anatomy import Fluid
 from ai.datasets.example import Example, May
 from ai.evaluation.outcome import Case, Labels, Row, best_and_worst
-from ai.measure.quality import reported_fluid
+from ai.quality.ascans import reported_fluid
 from ai.segmentation.segmenter import Segmenter
 
 

@@ -14,8 +14,8 @@ from ai.evaluation.outcome import Outcome, Row, Table
 from ai.findings import TOTAL
 from ai.measure import zones
 from ai.measure.locate import find_retina
-from ai.measure.quality import PoorScanError
 from ai.measure.thickness import zone_thickness
+from ai.quality.problems import PoorScanError
 from ai.segmentation.segmenter import Segmenter
 from ai.volume import Volume
 

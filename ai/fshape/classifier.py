@@ -1,43 +1,49 @@
-"""Residuals against an atlas, through PCA, into a linear SVM."""
+"""Residuals against an atlas, through PCA, into an SVM."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.fshape.mesh import FShape
-from ai.fshape.registration import estimate_atlas, register
+from ai.anatomy import Layer
+from ai.fshape.eye_maps import EyeMaps
+from ai.fshape.recipe import Recipe
+from ai.fshape.region import Region
+from ai.fshape.registration import register
+from ai.fshape.shape import FShape
+from ai.fshape.svm import Features, Svm
 
-# The paper keeps ten components of 54 eyes. A small cohort supports fewer, and a soft margin.
-EXPLAINED_VARIANCE = 0.9
-MOST_COMPONENTS = 10
-SVM_C = 1.0
+_BEYOND = 1.25
+
+
+@dataclass(frozen=True)
+class Rule:
+    """From each eye's values to its score."""
+
+    mean: NDArray[np.float64]  # (values,)
+    components: NDArray[np.float64]  # (k, values)
+    svm: Svm
+    reach: float  # the distance of the farthest eye that it was fitted on, in its components
+
+    def scores(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self.svm.decide(self._features(values))
+
+    def is_lost(self, values: NDArray[np.float64]) -> bool:
+        """Beyond its cohort a curved boundary can turn back, and call the thinnest eye healthy."""
+        far = np.linalg.norm(self._features(values)) > _BEYOND * self.reach
+        return bool(far and self.svm.settings.kernel != "linear")
+
+    def _features(self, values: NDArray[np.float64]) -> Features:
+        return (np.atleast_2d(values) - self.mean) @ self.components.T
 
 
 @dataclass(frozen=True)
 class Classifier:
+    region: Region
+    layer: Layer
     template: FShape
-    mean: NDArray[np.float64]  # (vertices,)
-    components: NDArray[np.float64]  # (k, vertices)
-    weights: NDArray[np.float64]  # (k,)
-    intercept: float
+    recipe: Recipe
+    rule: Rule
 
-    def score(self, eye: FShape) -> float:
-        """The SVM's decision value. Above 0, the eye is nearer the MS group."""
-        residual = register(self.template, eye).numpy()
-        return float(self.weights @ self.components @ (residual - self.mean) + self.intercept)
-
-
-def fit_classifier(eyes: list[FShape], has_ms: NDArray[np.bool_]) -> Classifier:
-    from sklearn.decomposition import PCA  # only fitting pays for this import
-    from sklearn.svm import SVC
-
-    template = estimate_atlas(eyes)
-    # Registered again, to the finished template, exactly as a new eye will be.
-    residuals = np.stack([register(template, eye).numpy() for eye in eyes])
-    pca = PCA(EXPLAINED_VARIANCE, svd_solver="full").fit(residuals)
-    # One scale for all components: whitening would give noise the weight of the main pattern.
-    components = pca.components_[:MOST_COMPONENTS] / np.sqrt(pca.explained_variance_[0])
-    svm = SVC(kernel="linear", C=SVM_C, class_weight="balanced")
-    svm.fit((residuals - pca.mean_) @ components.T, has_ms)
-    return Classifier(template, pca.mean_, components, svm.coef_[0], float(svm.intercept_[0]))
+    def residual(self, eye: EyeMaps) -> NDArray[np.float64]:
+        return register(self.template, self.region.fshape(eye, self.layer), self.recipe)

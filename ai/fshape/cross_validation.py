@@ -1,62 +1,87 @@
-"""What a classifier is worth on people that it has not seen."""
+"""Score every eye with models that never saw its person: F-shape, and the baselines."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedKFold
 
-from ai.fshape.classifier import fit_classifier
-from ai.fshape.mesh import FShape
-from ai.models.cards import CrossValidation
-
-FOLDS = 5
-_BOOTSTRAPS = 1000
-_WRONG_CALLS = 0.1  # of either group, at most, in cross-validation
+from ai.anatomy import Layer
+from ai.fshape.cohort import Advance, Cohort
+from ai.fshape.fitting import Fitted, fit_on_maps, fit_on_sectors
+from ai.fshape.groups import FOLDS, Groups
+from ai.fshape.intervals import Scores, auc, summarize
+from ai.fshape.worth import CrossValidation, Method
 
 
-def cross_validate(
-    eyes: list[FShape],
-    people: list[str],
-    has_ms: NDArray[np.bool_],
-    on_fold: Callable[[], None] = lambda: None,
-) -> CrossValidation:
-    """Atlas, PCA and SVM are fitted inside each fold, and a person's eyes stay together."""
-    _, first, person = np.unique(people, return_index=True, return_inverse=True)
-    scores = np.zeros(len(eyes))
-    for _, held_out in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(
-        first, has_ms[first]
-    ):
-        is_test = np.isin(person, held_out)
-        fold = fit_classifier([eyes[i] for i in np.flatnonzero(~is_test)], has_ms[~is_test])
-        scores[is_test] = [fold.score(eyes[i]) for i in np.flatnonzero(is_test)]
-        on_fold()
-    thinness = [-float(eye.signal.mean()) for eye in eyes]
-    return CrossValidation(
-        method=f"{FOLDS}-fold cross-validation by person",
-        healthy_people=int((~has_ms[first]).sum()),
-        ms_people=int(has_ms[first].sum()),
-        auc=round(float(roc_auc_score(has_ms, scores)), 2),
-        auc_interval=_auc_interval(scores, has_ms, person),
-        sensitivity=round(float((scores[has_ms] > 0).mean()), 2),
-        specificity=round(float((scores[~has_ms] <= 0).mean()), 2),
-        mean_gcipl_auc=round(float(roc_auc_score(has_ms, thinness)), 2),
-        present_above=round(max(0, float(np.quantile(scores[~has_ms], 1 - _WRONG_CALLS))), 2),
-        not_found_below=round(min(0, float(np.quantile(scores[has_ms], _WRONG_CALLS))), 2),
-    )
+@dataclass(frozen=True)
+class Split:
+    """One fold. Its atlas is of the training eyes alone, and knows no labels."""
+
+    cohort: Cohort
+    is_test: NDArray[np.bool_]
+    residuals: NDArray[np.float64]
+
+    def fit(self, groups: Groups) -> Fitted:
+        train = ~self.is_test
+        return fit_on_maps(self.cohort.points, self.residuals[train], groups[train])
+
+    def scores(self, fitted: Fitted) -> Scores:
+        return fitted.rule.scores(self.residuals[self.is_test])
 
 
-def _auc_interval(
-    scores: NDArray[np.float64], has_ms: NDArray[np.bool_], person: NDArray[np.intp]
-) -> tuple[float, float]:
-    """95%, by drawing people again within each group."""
-    rng = np.random.default_rng(0)
-    groups = [np.unique(person[has_ms == label]) for label in (False, True)]
-    aucs = []
-    for _ in range(_BOOTSTRAPS):
-        drawn = np.concatenate([rng.choice(group, len(group)) for group in groups])
-        times = np.bincount(drawn, minlength=person.max() + 1)[person]
-        aucs.append(roc_auc_score(has_ms, scores, sample_weight=times))
-    low, high = np.percentile(aucs, [2.5, 97.5])
-    return round(float(low), 2), round(float(high), 2)
+class CrossValidated:
+    def __init__(
+        self, cohort: Cohort, advance: Advance = lambda _: None, *, by_eye: bool = False
+    ) -> None:
+        """`by_eye` is the paper's protocol, in which a test eye's fellow may be trained on."""
+        self.cohort, self._by_eye = cohort, by_eye
+        eyes = np.arange(len(cohort.eyes))
+        self._groups = Groups(eyes, cohort.groups.has_ms) if by_eye else cohort.groups
+        self.folds = self._groups.folds()
+        self._splits = [
+            Split(cohort, is_test, cohort.register(is_test, advance).residuals)
+            for is_test in (self.folds == fold for fold in range(FOLDS))
+        ]
+        self.fitted = [split.fit(self._groups) for split in self._splits]
+
+    @cached_property
+    def scores(self) -> dict[Method, Scores]:
+        found = {method: np.zeros(len(self.folds)) for method in Method}
+        baselines = Baselines(self.cohort)
+        for split, fitted in zip(self._splits, self.fitted, strict=True):
+            in_fold = baselines.scores(split.is_test, self._groups)
+            for method, scores in (in_fold | {Method.FSHAPE: split.scores(fitted)}).items():
+                found[method][split.is_test] = scores
+        return found
+
+    def accuracy(self) -> CrossValidation:
+        split = "eye (the paper's protocol, which flatters)" if self._by_eye else "person"
+        method = f"nested {FOLDS}-fold cross-validation by {split}"
+        return summarize(self.scores, self.cohort.groups, method)
+
+    def shuffled_auc(self, seed: int) -> float:
+        """F-shape's, with the labels shuffled. All that learns from them is fitted again."""
+        groups = self._groups.shuffled(self.folds, np.random.default_rng(seed))
+        scores = np.zeros(len(self.folds))
+        for split in self._splits:
+            scores[split.is_test] = split.scores(split.fit(groups))
+        return auc(scores, groups.has_ms)
+
+
+class Baselines:
+    def __init__(self, cohort: Cohort) -> None:
+        self._points, self._sectors = cohort.points, cohort.sector_means()
+        self._maps = cohort.thickness(cohort.layer)
+        self._means = cohort.thickness(Layer.GCIPL).mean(1)
+
+    def scores(self, is_test: NDArray[np.bool_], groups: Groups) -> dict[Method, Scores]:
+        train = ~is_test
+        on_maps = fit_on_maps(self._points, self._maps[train], groups[train]).rule
+        on_sectors = fit_on_sectors(self._sectors[train], groups[train])
+        midway = np.mean([self._means[train & (groups.has_ms == ms)].mean() for ms in (0, 1)])
+        return {
+            Method.UNREGISTERED: on_maps.scores(self._maps[is_test]),
+            Method.ETDRS: on_sectors.scores(self._sectors[is_test]),
+            Method.MEAN_GCIPL: midway - self._means[is_test],
+        }

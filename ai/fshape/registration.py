@@ -1,99 +1,111 @@
-"""Estimate an atlas, and register an eye to it (Tahvilian et al., equation 1).
+"""Register an eye to a frozen template: one bracket of equation 1 in Tahvilian et al.
 
-The template is shot onto each eye, and a residual is added to its signal. Both are fitted
+The template is shot onto the eye, and a residual is added to its signal. Both are fitted
 together, coarse to fine.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from ai.fshape.mesh import FShape
-from ai.fshape.shooting import hamiltonian, shoot
-from ai.fshape.varifold import Scale, product, squared_distance, squared_norm
+from ai.fshape.recipe import Recipe
+from ai.fshape.shape import FShape
+from ai.fshape.shooting import Controls, hamiltonian, shoot
+from ai.fshape.varifold import Varifold
+from ai.network.hardware import best_device
 
-DEFORMATION_MM = 1.5
-SCALES = (Scale(0.8, 40), Scale(0.4, 20))
-MATCH_WEIGHT = 40.0
-RESIDUAL_WEIGHT = 1e-4  # any more, and the deformation absorbs the thinning
-TEMPLATE_WEIGHT = 1e-6
-_SHOOTING_STEPS = 3
-_ITERATIONS = 30
-# The optimiser works in these units, in which every kind of variable is of about size 1.
-_MOMENTUM_UNIT, _SIGNAL_UNIT, _VERTEX_UNIT = 0.01, 20.0, 0.01
+_CONTROL_TOLERANCE = 1e-3
+COARSE_ITERATIONS, FINAL_ITERATIONS = 10, 40
 
 
-def register(template: FShape, eye: FShape) -> Tensor:
+def register(template: FShape, eye: FShape, recipe: Recipe) -> NDArray[np.float64]:
     """The template's signal minus the registered eye's, in µm: positive where it is thinner."""
-    fit = _Fit(template, eye)
-    for scale in SCALES:
-        _minimize(fit.variables, partial(_one_cost, fit, template, scale))
-    return -_SIGNAL_UNIT * fit.residual.detach()
+    template, eye = on_device(template), on_device(eye)
+    eye, factor = leveled(eye, template, recipe)
+    match = Match(template, eye, controls_of(template, recipe), recipe)
+    areas = template.vertex_areas()
+
+    def costs() -> Iterable[Tensor]:
+        yield match.cost(template, areas)
+
+    for scale in recipe.scales:
+        match.look_at(Varifold(scale, [template, eye]))
+        minimize(match.variables, costs, is_final=scale == recipe.scales[-1])
+    return (template.signal - factor * match.signal()).double().numpy(force=True)
 
 
-def estimate_atlas(eyes: list[FShape]) -> FShape:
-    """Fit the template's geometry and signal together with every eye's momenta and residual."""
-    start = FShape(
-        torch.stack([eye.vertices for eye in eyes]).mean(0),
-        torch.stack([eye.signal for eye in eyes]).mean(0),
-        eyes[0].triangles,
-    )
-    moved = torch.zeros_like(start.vertices, requires_grad=True)
-    changed = torch.zeros_like(start.signal, requires_grad=True)
-    fits = [_Fit(start, eye) for eye in eyes]
-    # Every eye pulls on the template, so its steps are scaled down to match theirs.
-    share = len(eyes) ** -0.5
-
-    def template() -> FShape:
-        return FShape(
-            start.vertices + share * _VERTEX_UNIT * moved,
-            start.signal + share * _SIGNAL_UNIT * changed,
-            start.triangles,
-        )
-
-    def costs(scale: Scale) -> Iterator[Tensor]:
-        yield TEMPLATE_WEIGHT * squared_norm(template().signal, start)
-        for fit in fits:
-            yield fit.cost(template(), scale)
-
-    for scale in SCALES:
-        variables = [moved, changed, *(v for fit in fits for v in fit.variables)]
-        _minimize(variables, partial(costs, scale))
-    with torch.no_grad():
-        return template()
+def on_device(shape: FShape) -> FShape:
+    return shape.to(best_device(), torch.float32)
 
 
-class _Fit:
-    """One eye's momenta and residual."""
+def leveled(eye: FShape, template: FShape, recipe: Recipe) -> tuple[FShape, float]:
+    """The eye as it is matched, and the factor that gives back its true thickness."""
+    own, wanted = (max(shape.signal.mean().item(), 1e-3) for shape in (eye, template))
+    factor = own / wanted if recipe.level else 1.0
+    return replace(eye, signal=eye.signal / factor), factor
 
-    def __init__(self, template: FShape, eye: FShape) -> None:
-        self.momenta = torch.zeros_like(template.vertices, requires_grad=True)
-        self.residual = torch.zeros_like(template.signal, requires_grad=True)
-        self.variables = [self.momenta, self.residual]
-        self._eye = eye
-        self._with_itself = {scale: product(eye, eye, scale) for scale in SCALES}
 
-    def cost(self, template: FShape, scale: Scale) -> Tensor:
-        momenta, residual = _MOMENTUM_UNIT * self.momenta, _SIGNAL_UNIT * self.residual
-        vertices, _ = shoot(template.vertices, momenta, DEFORMATION_MM, _SHOOTING_STEPS)
-        moved = FShape(vertices, template.signal + residual, template.triangles)
+def controls_of(template: FShape, recipe: Recipe) -> Controls:
+    return Controls.among(template.vertices, recipe.deformation_mm, _CONTROL_TOLERANCE)
+
+
+class Match:
+    """One eye's momenta and registered signal, in units that make the cost about equally steep."""
+
+    def __init__(self, template: FShape, eye: FShape, controls: Controls, recipe: Recipe) -> None:
+        self._eye, self._controls, self._recipe = eye, controls, recipe
+        self._start = template.signal
+        self._flow = eye.vertices.new_zeros(len(controls.index), 3, requires_grad=True)
+        self._change = torch.zeros_like(self._start, requires_grad=True)
+        self.variables = [self._flow, self._change]
+        self._flow_unit = flow_unit(recipe).to(eye.vertices)
+        self._signal_unit = signal_unit(template, recipe)
+
+    def look_at(self, varifold: Varifold) -> None:
+        self._varifold, self._target = varifold, varifold.embed(self._eye)
+
+    def signal(self) -> Tensor:
+        return self._start + self._signal_unit * self._change
+
+    def cost(self, template: FShape, areas: Tensor) -> Tensor:
+        recipe, signal = self._recipe, self.signal()
+        driving = template.vertices[self._controls.index]
+        momenta = self._controls.momenta(self._flow_unit * self._flow)
+        points, _ = shoot(torch.cat([driving, template.vertices]), momenta, recipe.deformation_mm)
+        moved = FShape(points[len(driving) :], signal, template.triangles)
         return (
-            hamiltonian(template.vertices, momenta, DEFORMATION_MM)
-            + RESIDUAL_WEIGHT * squared_norm(residual, template)
-            + MATCH_WEIGHT * squared_distance(moved, self._eye, scale, self._with_itself[scale])
+            hamiltonian(driving.double(), momenta.double(), recipe.deformation_mm)
+            + recipe.residual_weight * (areas * (signal - template.signal).square()).sum()
+            + recipe.match_weight * (self._varifold.embed(moved) - self._target).square().sum()
         )
 
 
-def _one_cost(fit: _Fit, template: FShape, scale: Scale) -> Iterator[Tensor]:
-    yield fit.cost(template, scale)
+def flow_unit(recipe: Recipe) -> Tensor:
+    """A match holds the surface's height more stiffly than its place along the retina."""
+    return torch.tensor([0.3, 0.3, 0.1]) / math.sqrt(recipe.match_weight)
 
 
-def _minimize(variables: list[Tensor], costs: Callable[[], Iterator[Tensor]]) -> None:
+def signal_unit(template: FShape, recipe: Recipe) -> Tensor:
+    finest = recipe.scales[-1]
+    stiffness = recipe.match_weight * template.vertex_areas()
+    return 0.4 * finest.signal_um / finest.space_mm * stiffness.rsqrt()
+
+
+def minimize(
+    variables: list[Tensor], costs: Callable[[], Iterable[Tensor]], *, is_final: bool
+) -> None:
     """Terms are differentiated one at a time, so memory does not grow with the cohort."""
     optimizer = torch.optim.LBFGS(
-        variables, max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe"
+        variables,
+        max_iter=FINAL_ITERATIONS if is_final else COARSE_ITERATIONS,
+        history_size=20,
+        tolerance_change=1e-7,
+        line_search_fn="strong_wolfe",
     )
 
     def evaluate() -> float:

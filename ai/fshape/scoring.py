@@ -2,40 +2,43 @@
 
 from ai.findings import MsFinding, MsOutcome
 from ai.fshape.classifier import Classifier
-from ai.fshape.eligibility import NotAssessableError, eye_maps
-from ai.fshape.mesh import Region
+from ai.fshape.eye_maps import EyeMaps, NotAssessableError
+from ai.fshape.worth import CrossValidation
 from ai.makes import make_of
 from ai.measure.retina import Retina
-from ai.models.cards import ClassifierCard, CrossValidation
+from ai.models.cards import ClassifierCard
 
 
 def score_eye(
     retina: Retina, manufacturer: str, classifier: Classifier, card: ClassifierCard
 ) -> MsFinding:
     """Raise NotAssessableError for an eye that the model knows nothing about."""
-    maps, region = eye_maps(retina), Region.model_validate(card.region)
+    maps, region = EyeMaps.of(retina), classifier.region
     if make_of(manufacturer) not in card.makes:
         raise NotAssessableError("The model's cohort has no scan from this make of device.")
     if not region.is_covered_by(maps):
-        raise NotAssessableError(
-            f"The scan does not cover the model's region of {region.width_mm:g} x "
-            f"{region.height_mm:g} mm about the fovea."
-        )
+        raise NotAssessableError(f"The readable scan does not cover the model's region: {region}.")
     if not (retina.frame.raster.knows_up or region.symmetric):
         raise NotAssessableError("The scan does not say which end is superior.")
-    score = round(classifier.score(region.fshape(maps)), 2)
+    residual = classifier.residual(maps)
+    if classifier.rule.is_lost(residual):
+        raise NotAssessableError("The eye is unlike any in the model's cohort.")
+    score = round(float(classifier.rule.scores(residual)[0]), 2)
     outcome, reason = call(score, card.accuracy)
-    return MsFinding(outcome=outcome, score=score, reason=reason, accuracy=card.accuracy.text())
+    return MsFinding(
+        outcome=outcome,
+        score=score,
+        reason=reason,
+        accuracy=card.accuracy.text(),
+        layer=classifier.layer,
+        region=str(region),
+    )
 
 
 def call(score: float, measured: CrossValidation) -> tuple[MsOutcome, str | None]:
-    if measured.auc_interval[0] <= 0.5:
-        return MsOutcome.INDETERMINATE, "The model has not been shown to do better than chance."
-    if score > measured.present_above:
-        return MsOutcome.PATTERN_PRESENT, None
-    if score < measured.not_found_below:
-        return MsOutcome.PATTERN_NOT_FOUND, None
-    return MsOutcome.INDETERMINATE, (
-        f"Scores from {measured.not_found_below:+.2f} to {measured.present_above:+.2f} were "
-        "common in both of the model's groups."
-    )
+    if measured.beats_chance():
+        if measured.present_above is not None and score > measured.present_above:
+            return MsOutcome.PATTERN_PRESENT, None
+        if measured.not_found_below is not None and score < measured.not_found_below:
+            return MsOutcome.PATTERN_NOT_FOUND, None
+    return MsOutcome.INDETERMINATE, measured.calls()

@@ -1,46 +1,69 @@
-"""The functional varifold product, which compares F-shapes without matching their vertices."""
+"""The functional varifold distance, which compares F-shapes without matching their vertices.
 
-from dataclasses import dataclass
+Its kernel is Gaussian in position and in signal, and Binet in direction. Summed over every two
+triangles, it takes 64 million terms at the paper's size. But the kernel is a product of one factor
+for each axis, and each factor is the dot product of a few features. So a shape becomes one small
+array, in time that grows with its triangles, and the distance is a plain squared difference.
+"""
+
+import math
 
 import torch
 from torch import Tensor
 
-from ai.fshape.mesh import FShape
-from ai.fshape.shooting import gaussian
+from ai.fshape.products import sum_of_products
+from ai.fshape.recipe import Scale
+from ai.fshape.shape import FShape
+
+_NODE_STEP = 0.7  # in kernel widths
+_MARGIN = 0.25  # likewise: room for a shape to move past those that were given
+_CUT_OFF = 16.0  # of the exponent. Smaller factors multiply into denormals, which are slow.
 
 
-@dataclass(frozen=True)
-class Scale:
-    space_mm: float
-    signal_um: float
+class Varifold:
+    """For shapes near the given ones. They must be nearly level, as a retina over its base is."""
+
+    def __init__(self, scale: Scale, shapes: list[FShape]) -> None:
+        x, y, z = torch.cat([shape.vertices for shape in shapes]).T
+        self._x, self._y = _Axis(x, scale.space_mm), _Axis(y, scale.space_mm)
+        self._signal = _Axis(torch.cat([shape.signal for shape in shapes]), scale.signal_um)
+        self._level, self._space_mm = z.mean(), scale.space_mm
+
+    def embed(self, shape: FShape) -> Tensor:
+        """The squared distance of two shapes is the sum of squared differences of these."""
+        (x, y, z, signal), normal = _cells(shape)
+        slopes = self._height_and_direction(z, normal)
+        return sum_of_products(self._x(x), slopes, self._y(y), self._signal(signal))
+
+    def _height_and_direction(self, z: Tensor, normal: Tensor) -> Tensor:
+        """Heights and slopes are small beside the kernel, so the first terms of a series serve."""
+        height, (along_x, along_y, up) = (z - self._level) / self._space_mm, normal
+        terms = [up / math.sqrt(2), along_x, along_y, height * up, height.square() * up]
+        cosine: Tensor = up * normal.square().sum(0).rsqrt()
+        return torch.stack(terms) * (math.sqrt(2) * cosine * torch.exp(-height.square()))
 
 
-def product(a: FShape, b: FShape, scale: Scale) -> Tensor:
-    """Gaussian in position and in signal; Binet in direction, so winding does not matter."""
-    (place_a, normal_a), (place_b, normal_b) = _cells(a, scale), _cells(b, scale)
-    return (gaussian(place_a, place_b, 1) * (normal_a @ normal_b.mT).square()).sum((-2, -1))
+class _Axis:
+    """Features whose dot product is a Gaussian of the difference: Nyström's, on even nodes."""
+
+    def __init__(self, values: Tensor, sigma: float) -> None:
+        first = math.floor((values.min().item() / sigma - _MARGIN) / _NODE_STEP)
+        last = math.ceil((values.max().item() / sigma + _MARGIN) / _NODE_STEP)
+        nodes = _NODE_STEP * torch.arange(first, last + 1, dtype=torch.float64)[:, None]
+        factor = torch.linalg.cholesky(torch.exp(-(nodes - nodes.T).square()))
+        self._whiten: Tensor = torch.linalg.inv(factor).to(values)
+        self._nodes, self._sigma = nodes.to(values), sigma
+
+    def __call__(self, values: Tensor) -> Tensor:
+        squares = (values / self._sigma - self._nodes).square()
+        return self._whiten @ torch.exp(-squares.clamp(max=_CUT_OFF))
 
 
-def squared_distance(a: FShape, b: FShape, scale: Scale, b_with_b: Tensor) -> Tensor:
-    """`b_with_b` is product(b, b, scale), which does not change while `a` is fitted."""
-    return product(a, a, scale) - 2 * product(a, b, scale) + b_with_b
-
-
-def squared_norm(signal: Tensor, on: FShape) -> Tensor:
-    """The L2 norm of a signal on a surface, with each triangle's area shared by its corners."""
-    return torch.sum(signal[..., on.triangles].square().mean(-1) * _areas(on).norm(dim=-1), -1)
-
-
-def _areas(shape: FShape) -> Tensor:
-    """Each triangle's normal, as long as its area."""
-    i, j, k = shape.vertices[..., shape.triangles, :].unbind(-2)
-    areas: Tensor = torch.linalg.cross(j - i, k - i) / 2
-    return areas
-
-
-def _cells(shape: FShape, scale: Scale) -> tuple[Tensor, Tensor]:
-    centres = shape.vertices[..., shape.triangles, :].mean(-2) / scale.space_mm
-    signal = shape.signal[..., shape.triangles].mean(-1, keepdim=True) / scale.signal_um
-    areas = _areas(shape)
-    # Of length sqrt(area), so that a squared dot product is both areas times the squared cosine.
-    return torch.cat([centres, signal], -1), areas / areas.norm(dim=-1, keepdim=True).sqrt()
+def _cells(shape: FShape) -> tuple[Tensor, Tensor]:
+    """Each grid cell's middle and signal (4, cells), and its normal, as long as its area."""
+    values = torch.cat([shape.vertices.T, shape.signal[None]])
+    corners = shape.triangles.reshape(-1, 2, 3).permute(2, 1, 0)
+    i, j, k = values.index_select(1, corners.ravel()).reshape(4, *corners.shape).unbind(1)
+    (ax, ay, az, _), (bx, by, bz, _) = j - i, k - i
+    normals = torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])
+    return (i + j + k).sum(1) / 6, normals.sum(1) / 2

@@ -1,13 +1,13 @@
-"""Fluid volumes, and the one definition of a wet eye."""
+"""Fluid volumes."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import Fluid
+from ai.findings import is_wet
 from ai.measure.retina import Retina
 from ai.volume import Raster
 
-WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
 _MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padded sides
 
 
@@ -27,12 +27,7 @@ def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:
 
 
 def volumes_nl(labels: NDArray[np.uint8], raster: Raster) -> dict[str, float]:
-    voxel_nl = raster.between_mm * raster.axial_mm * raster.lateral_mm * 1000
     return {
-        fluid.value: round(int(np.count_nonzero(labels == label)) * voxel_nl, 1)
+        fluid.value: round(int(np.count_nonzero(labels == label)) * raster.voxel_nl, 1)
         for label, fluid in enumerate(Fluid, 1)
     }
-
-
-def is_wet(nl: dict[str, float]) -> bool:
-    return nl[Fluid.IRF] + nl[Fluid.SRF] >= WET_NL

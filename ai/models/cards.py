@@ -6,7 +6,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, JsonValue, ValidationError
 
+from ai.anatomy import Layer
 from ai.errors import UserError, first_fault
+from ai.fshape.recipe import Recipe
+from ai.fshape.svm import SvmSettings
+from ai.fshape.worth import CrossValidation
 from ai.network.design import Design
 
 # A classifier folder carries its segmenter, so the shipped pair is stored once.
@@ -18,7 +22,7 @@ CARD = "card.json"
 
 
 class Card(BaseModel):
-    format: Literal[1] = 1
+    format: int
     file: str
     sha256: str
     terms: str
@@ -51,6 +55,7 @@ class TrainingRun(BaseModel):
 
 
 class SegmenterCard(Card):
+    format: Literal[1] = 1
     kind: Literal["segmenter"] = "segmenter"
     architecture: Literal["MDAN-UNet"] = "MDAN-UNet"
     width: int
@@ -66,37 +71,19 @@ class SegmenterCard(Card):
         return {person.casefold() for part in parts for person in part.get(kind, [])}
 
 
-class CrossValidation(BaseModel):
-    method: str
-    healthy_people: int
-    ms_people: int
-    auc: float
-    auc_interval: tuple[float, float]
-    sensitivity: float
-    specificity: float
-    mean_gcipl_auc: float  # the baseline, on the same people
-    # Between these two scores, too many of either group fell for a call to be made.
-    present_above: float
-    not_found_below: float
-
-    def text(self) -> str:
-        low, high = self.auc_interval
-        return (
-            f"The model has an AUC of {self.auc:.2f} (95% interval {low:.2f} to {high:.2f}), "
-            f"sensitivity {self.sensitivity:.2f} and specificity {self.specificity:.2f}, in "
-            f"{self.method} on {self.healthy_people} healthy people and {self.ms_people} with MS. "
-            f"Mean GCIPL alone has an AUC of {self.mean_gcipl_auc:.2f} on them."
-        )
-
-
 class ClassifierCard(Card):
+    format: Literal[1, 2] = 2
     kind: Literal["classifier"] = "classifier"
     segmenter_sha256: str
     data: str
     eyes: int
     makes: list[str]
+    layer: Layer = Layer.GCIPL
     region: dict[str, JsonValue]
-    recipe: dict[str, JsonValue]
+    focus: dict[str, tuple[float, float]] = {}  # for the reader: the components are 0 outside it
+    recipe: Recipe
+    components: int | None = None
+    svm: SvmSettings = SvmSettings()
     accuracy: CrossValidation
 
 

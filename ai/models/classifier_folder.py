@@ -1,26 +1,24 @@
 """Store and load the F-shape classifier, with the segmenter that it was fitted with."""
 
+import math
 import shutil
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from ai.errors import UserError
-from ai.fshape import classifier as svm
-from ai.fshape import registration
-from ai.fshape.classifier import Classifier
-from ai.fshape.cohort import Cohort
-from ai.fshape.mesh import FShape
-from ai.models.cards import (
-    CARD,
-    SEGMENTER_INSIDE,
-    ClassifierCard,
-    CrossValidation,
-    SegmenterCard,
-    file_sha256,
-)
+from ai.fshape.classifier import Classifier, Rule
+from ai.fshape.region import Region
+from ai.fshape.shape import FShape
+from ai.fshape.svm import Svm
+from ai.fshape.worth import CrossValidation
+from ai.models.cards import CARD, SEGMENTER_INSIDE, ClassifierCard, SegmenterCard, file_sha256
+
+if TYPE_CHECKING:  # scoring need not import scikit-learn
+    from ai.fshape.cohort import Cohort
+    from ai.fshape.fitting import Fitted
 
 _ARRAYS = "classifier.npz"
 
@@ -29,37 +27,46 @@ def load_classifier(folder: Path) -> tuple[Classifier, ClassifierCard]:
     card = ClassifierCard.read(folder)
     if SegmenterCard.read(folder / SEGMENTER_INSIDE).sha256 != card.segmenter_sha256:
         raise UserError(f"The classifier in {folder} was not fitted with the segmenter inside it.")
-    with np.load(folder / card.file) as a:
-        template = FShape(*(torch.from_numpy(a[k]) for k in ("vertices", "signal", "triangles")))
-        return Classifier(
-            template, a["mean"], a["components"], a["weights"], float(a["intercept"])
-        ), card
+    with np.load(folder / card.file) as file:
+        arrays, region, recipe = dict(file), Region.model_validate(card.region), card.recipe
+    if card.format == 1:
+        # Its weights are a linear SVM's, one for each component, and its mesh has 300 cells.
+        arrays |= {"support": np.eye(len(arrays["weights"])), "reach": np.array(np.inf)}
+        step_mm = max(0.125, math.sqrt(region.width_mm * region.height_mm / 300))
+        region = region.model_copy(update={"step_mm": step_mm})
+        recipe = recipe.model_copy(update={"level": False})
+    svm = Svm(card.svm, arrays["support"], arrays["weights"], float(arrays["intercept"]))
+    rule = Rule(arrays["mean"], arrays["components"], svm, float(arrays["reach"]))
+    return Classifier(region, card.layer, FShape.from_arrays(arrays), recipe, rule), card
 
 
 def save_classifier(
     folder: Path,
-    classifier: Classifier,
-    cohort: Cohort,
+    template: FShape,
+    fitted: "Fitted",
+    cohort: "Cohort",
     accuracy: CrossValidation,
     segmenter_folder: Path,
     credit: str,
-) -> ClassifierCard:
+) -> None:
     segmenter, inside = SegmenterCard.read(segmenter_folder), folder / SEGMENTER_INSIDE
     inside.mkdir(parents=True, exist_ok=True)
     if not inside.samefile(segmenter_folder):
         for name in (CARD, segmenter.file):
             shutil.copyfile(segmenter_folder / name, inside / name)
+    rule = fitted.rule
     np.savez(
         folder / _ARRAYS,
-        vertices=classifier.template.vertices.numpy(),
-        signal=classifier.template.signal.numpy(),
-        triangles=classifier.template.triangles.numpy(),
-        mean=classifier.mean,
-        components=classifier.components,
-        weights=classifier.weights,
-        intercept=classifier.intercept,
+        allow_pickle=False,
+        **template.arrays(),
+        mean=rule.mean,
+        components=rule.components,
+        reach=rule.reach,
+        support=rule.svm.support,
+        weights=rule.svm.weights,
+        intercept=rule.svm.intercept,
     )
-    card = ClassifierCard(
+    ClassifierCard(
         file=_ARRAYS,
         sha256=file_sha256(folder / _ARRAYS),
         terms=f"The terms of the cohort's data apply, and the segmenter's. {segmenter.terms}",
@@ -67,16 +74,11 @@ def save_classifier(
         data=credit,
         eyes=len(cohort.eyes),
         makes=sorted({eye.make for eye in cohort.eyes}),
+        layer=cohort.layer,
         region=cohort.region.model_dump(),
-        recipe={
-            "deformation_mm": registration.DEFORMATION_MM,
-            "scales": [asdict(scale) for scale in registration.SCALES],
-            "match_weight": registration.MATCH_WEIGHT,
-            "residual_weight": registration.RESIDUAL_WEIGHT,
-            "components": len(classifier.components),
-            "svm_c": svm.SVM_C,
-        },
+        focus=asdict(fitted.focus),
+        recipe=cohort.recipe,
+        components=len(rule.components),
+        svm=rule.svm.settings,
         accuracy=accuracy,
-    )
-    card.write(folder)
-    return card
+    ).write(folder)

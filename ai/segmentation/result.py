@@ -16,7 +16,12 @@ class Segmentation:
     fluid: NDArray[np.uint8]  # (B-scans, rows, columns): 0, or 1 + the index in Fluid
     confidence: NDArray[np.float32]  # (B-scans, columns): 0 to 1
     intact: NDArray[np.bool_]  # (B-scans, columns): False where a surface is cut off or broken
+    signal_db: NDArray[np.float32]  # (B-scans, columns): contrast over noise
     has_layers: bool = True  # False from a model of fluid alone, whose surfaces mean nothing
+
+    @property
+    def rows(self) -> int:
+        return int(self.fluid.shape[1])
 
     @property
     def trust(self) -> NDArray[np.float32]:
@@ -30,7 +35,7 @@ class Segmentation:
 
         Fluid replaces the layer that it lies in.
         """
-        labels = np.stack([layer_labels(rows, self.fluid.shape[1]) for rows in self.surfaces])
+        labels = np.stack([layer_labels(each, self.rows) for each in self.surfaces])
         shown = (self.fluid > 0) & fluid_readable[:, None]
         return np.where(shown, self.fluid + np.uint8(len(Layer)), labels * readable[:, None])
 

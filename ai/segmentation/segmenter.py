@@ -14,6 +14,7 @@ from ai.network.hardware import best_device, has_bfloat16, mixed_precision
 from ai.network.mdan_unet import STRIDE, MdanUnet
 from ai.segmentation.prepare import resample, resample_surfaces
 from ai.segmentation.result import Segmentation
+from ai.segmentation.signal import signal_db
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
 from ai.segmentation.surfaces import decode, doubt_of, dropped_by
@@ -56,13 +57,12 @@ class Segmenter:
             self._segment_one(look(self.network, stack, n, axial_mm, lateral_mm), stack.shape[1:])
             for n in (range(len(stack)) if only is None else only)
         )
-        surfaces, fluid, confidence, intact = map(np.stack, zip(*found, strict=True))
+        surfaces, fluid, confidence, intact, signal = map(np.stack, zip(*found, strict=True))
         drop_specks(fluid, axial_mm, lateral_mm, adjacent=only is None)
-        return Segmentation(surfaces, fluid, confidence, intact, self.has_layers)
+        return Segmentation(surfaces, fluid, confidence, intact, signal, self.has_layers)
 
-    def _segment_one(
-        self, view: View, shape: tuple[int, int]
-    ) -> tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float32], NDArray[np.bool_]]:
+    def _segment_one(self, view: View, shape: tuple[int, int]) -> tuple[NDArray[Any], ...]:
+        """One B-scan's part of each array in a Segmentation."""
         prepared = view.middle
         band, wider = None, prepared.band
         while wider != band:
@@ -70,6 +70,7 @@ class Segmenter:
             surfaces, fluid_p, confidence, dropped = self._run(view, band)
             wider = _widened(band, surfaces[:, confidence > 0.5], len(prepared.image))
         intact = (dropped == 0) & _is_in_frame(surfaces, prepared.imaged)
+        signal = signal_db(prepared, surfaces, fluid_p.max(0) > 0.5)
         # Over a membrane that fell to the sclera, the choroid's vessels would pass for fluid.
         limits = np.minimum(surfaces, surfaces[BM] - dropped.clip(0))
         limits = resample_surfaces(limits, prepared.image.shape, shape)
@@ -79,6 +80,7 @@ class Segmenter:
             _fluid_labels(fluid_p, limits if self.has_layers else None, shape),
             resample(confidence[None], (1, shape[1]))[0],
             resample(intact[None], (1, shape[1]))[0] > 0.5,
+            resample(signal[None], (1, shape[1]))[0],
         )
 
     @torch.inference_mode()

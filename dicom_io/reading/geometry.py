@@ -13,7 +13,7 @@ from ai.volume import Raster
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.header import numbers, per_frame, pixel_spacing, text
 
-_AGREEMENT = 0.05  # between two statements of the distance between B-scans
+AGREEMENT = 0.05  # between two statements of the distance between B-scans
 _NOT_PARALLEL = (
     "The B-scans are not parallel lines, as in a radial or circle scan. Only macular cubes are "
     "analysed."
@@ -35,7 +35,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class _Lines:
+class Lines:
     """Each frame's start, and the unit vector of its columns: mm to the patient's left, and up."""
 
     starts: NDArray[np.float64]
@@ -43,7 +43,7 @@ class _Lines:
 
 
 @dataclass(frozen=True)
-class _Stack:
+class Stack:
     placement: Placement
     between_mm: float
     angle_deg: float
@@ -55,12 +55,12 @@ def read_raster(header: Dataset, eye: Eye) -> tuple[Raster, Placement]:
     if not np.allclose(spacing, spacing[0], rtol=0.01):
         raise NotAnalyzableError("The B-scans differ in pixel spacing, so they are not a cube.")
     located = _on_localizer(header, lateral_mm * header.Columns)
-    on_photo = _stack(located, eye) if located else None
+    on_photo = stack_of(located, eye) if located else None
     positioned = _in_patient(header)
     # Direction comes from the localizer where there is one, since patient geometry is often
     # nominal. So patient geometry that is no raster at all is then simply left aside.
     try:
-        in_patient = _stack(positioned, eye) if positioned else None
+        in_patient = stack_of(positioned, eye) if positioned else None
     except NotAnalyzableError:
         if on_photo is None:
             raise
@@ -79,7 +79,7 @@ def read_raster(header: Dataset, eye: Eye) -> tuple[Raster, Placement]:
     return Raster(between_mm, axial_mm, lateral_mm, stack.angle_deg, knows_up), stack.placement
 
 
-def _on_localizer(header: Dataset, width_mm: float) -> _Lines | None:
+def _on_localizer(header: Dataset, width_mm: float) -> Lines | None:
     """The localizer shows the patient's left on its right. A line's length gives it its scale."""
     group = "OphthalmicFrameLocationSequence"
     if "NONLINEAR" in per_frame(header, group, "OphthalmicImageOrientation"):
@@ -89,12 +89,10 @@ def _on_localizer(header: Dataset, width_mm: float) -> _Lines | None:
         return None
     start, end = ends[:, [1, 0]] * (1, -1), ends[:, [3, 2]] * (1, -1)
     length = np.linalg.norm(end - start, axis=1, keepdims=True)
-    return (
-        _Lines(start * width_mm / length.mean(), (end - start) / length) if length.all() else None
-    )
+    return Lines(start * width_mm / length.mean(), (end - start) / length) if length.all() else None
 
 
-def _in_patient(header: Dataset) -> _Lines | None:
+def _in_patient(header: Dataset) -> Lines | None:
     position = numbers(header, "PlanePositionSequence", "ImagePositionPatient", 3)
     orientation = numbers(header, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
     # The beam must run from front to back, or the other two axes say nothing of the retina.
@@ -102,10 +100,10 @@ def _in_patient(header: Dataset) -> _Lines | None:
         return None
     directions = orientation[:, [0, 2]]
     length = np.linalg.norm(directions, axis=1, keepdims=True)
-    return _Lines(position[:, [0, 2]], directions / length) if (length > 0.9).all() else None
+    return Lines(position[:, [0, 2]], directions / length) if (length > 0.9).all() else None
 
 
-def _stack(lines: _Lines, eye: Eye) -> _Stack:
+def stack_of(lines: Lines, eye: Eye) -> Stack:
     nasal = (1 if eye == Eye.RIGHT else -1, 1)
     starts, directions = lines.starts * nasal, lines.directions * nasal
     if (directions @ directions[0] < math.cos(math.radians(1))).any():
@@ -123,11 +121,11 @@ def _stack(lines: _Lines, eye: Eye) -> _Stack:
         raise NotAnalyzableError(
             "The B-scans are not evenly spaced and aligned. Some may be missing from the export."
         )
-    return _Stack(Placement(order, mirrored), between_mm, math.degrees(math.atan2(y, x)))
+    return Stack(Placement(order, mirrored), between_mm, math.degrees(math.atan2(y, x)))
 
 
 def _between_mm(
-    header: Dataset, in_patient: _Stack | None, on_photo: _Stack | None, lateral_mm: float
+    header: Dataset, in_patient: Stack | None, on_photo: Stack | None, lateral_mm: float
 ) -> float:
     """Slice Thickness is only a witness: some exports fill it with the lateral spacing."""
     if on_photo is None:
@@ -136,13 +134,13 @@ def _between_mm(
     # Positions may have been computed from Slice Thickness, so the two cannot outvote the photo.
     photo_mm, witnesses = on_photo.between_mm, []
     if in_patient:
-        if math.isclose(in_patient.between_mm, photo_mm, rel_tol=_AGREEMENT):
+        if math.isclose(in_patient.between_mm, photo_mm, rel_tol=AGREEMENT):
             return in_patient.between_mm  # the finer of the two statements
         witnesses.append(in_patient.between_mm)
     thickness = numbers(header, "PixelMeasuresSequence", "SliceThickness", 1)
     if thickness is not None and not np.isclose(thickness[0, 0], (0, lateral_mm), 0.01).any():
         witnesses.append(float(thickness[0, 0]))
-    if not witnesses or math.isclose(witnesses[-1], photo_mm, rel_tol=_AGREEMENT):
+    if not witnesses or math.isclose(witnesses[-1], photo_mm, rel_tol=AGREEMENT):
         return photo_mm
     stated = " and ".join(dict.fromkeys(f"{mm:.3f} mm" for mm in (photo_mm, *witnesses)))
     raise UnreadableError(

@@ -10,7 +10,7 @@ from pydicom.multival import MultiValue
 from ai.anatomy import Eye
 from dicom_io.errors import UnreadableError
 
-_EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
+EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
 _DEEPEST_MM, _WIDEST_MM = 13, 30
 
@@ -57,9 +57,7 @@ def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
         raise UnreadableError(
             "The scan has no usable Pixel Spacing (0028,0030). Set the device to export it."
         )
-    least, most = np.transpose([_AXIAL_MM, _LATERAL_MM])
-    extent = spacing * (header.Rows, header.Columns)
-    implausible = (spacing < least) | (spacing > most) | (extent > (_DEEPEST_MM, _WIDEST_MM))
+    implausible = ~is_plausible(spacing, (header.Rows, header.Columns))
     if implausible.any():
         axial, lateral = spacing[implausible.any(1)][0]
         raise UnreadableError(
@@ -69,11 +67,18 @@ def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
     return spacing
 
 
+def is_plausible(spacing: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[np.bool_]:
+    """Each axial and lateral mm, for B-scans of so many rows and columns."""
+    least, most = np.transpose([_AXIAL_MM, _LATERAL_MM])
+    fits = spacing * shape <= (_DEEPEST_MM, _WIDEST_MM)
+    return np.asarray((spacing >= least) & (spacing <= most) & fits)
+
+
 def stated_eyes(header: Dataset) -> set[Eye]:
     stated = [header.get("ImageLaterality"), header.get("Laterality")]
     stated += per_frame(header, "FrameAnatomySequence", "FrameLaterality")
     words = {str(value).strip().upper() for value in stated}
-    return {eye for word, eye in _EYES.items() if word in words}
+    return {eye for word, eye in EYES.items() if word in words}
 
 
 def read_eye(header: Dataset) -> Eye:

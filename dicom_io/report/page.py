@@ -18,7 +18,7 @@ from dicom_io.report.overlay import draw_bscan, legend_handles
 from dicom_io.writing.filing import PRODUCT, VERSION, clean_source
 
 _A4_INCHES = (8.27, 11.69)
-_LEFT = 0.07
+_LEFT, _NOTE_LINE = 0.07, 0.0135  # as shares of the page
 
 
 def render_page(scan: Scan, findings: Findings, retina: Retina, *, report_ms: bool) -> bytes:
@@ -48,15 +48,17 @@ def render_page(scan: Scan, findings: Findings, retina: Retina, *, report_ms: bo
     draw_map(right, retina.thickness(RNFL_GCL, IPL_INL), retina.frame, eye, (0, 120))
     draw_annulus(right, gcipl)
     right.set_title("GCIPL thickness, 4.8 x 4.0 mm annulus", fontsize=10)
-    _draw_bscans(page, scan, retina)
-    _text(page, _LEFT, 0.185, _notes(findings, report_ms=report_ms), 8)
+    notes = _notes(findings, report_ms=report_ms)
+    notes_top = max(0.185, 0.05 + _NOTE_LINE * len(notes.splitlines()))
+    _draw_bscans(page, scan, retina, notes_top + 0.04)
+    _text(page, _LEFT, notes_top, notes, 8)
     _text(page, _LEFT, 0.04, findings.notice, 9, bold=True)
     buffer = BytesIO()
     page.savefig(buffer, format="pdf", dpi=200, metadata={"Creator": f"{PRODUCT} {VERSION}"})
     return buffer.getvalue()
 
 
-def _draw_bscans(page: Figure, scan: Scan, retina: Retina) -> None:
+def _draw_bscans(page: Figure, scan: Scan, retina: Retina, bottom: float) -> None:
     raster, labels = scan.volume.raster, retina.labels()
     fluid = np.count_nonzero(labels > len(Layer), axis=(1, 2))
     fovea, wettest = round(retina.frame.bscan), int(fluid.argmax())
@@ -67,14 +69,14 @@ def _draw_bscans(page: Figure, scan: Scan, retina: Retina) -> None:
         else (fovea, "The same, without the overlay", False),
     ]
     as_sent = slice(None, None, -1 if scan.placement.mirrored else 1)
-    height = 0.29 / len(shown)
+    height = (0.515 - bottom) / len(shown)
     for k, (index, title, overlaid) in enumerate(shown, 1):
         axes = page.add_axes((_LEFT, 0.515 - k * height, 1 - 2 * _LEFT, height - 0.022))
         bscan, overlay = scan.volume.bscans[index, :, as_sent], labels[index, :, as_sent]
         draw_bscan(axes, bscan, overlay, raster.axial_mm, raster.lateral_mm, overlaid=overlaid)
         axes.set_title(f"{title} (frame {scan.placement.order[index] + 1})", fontsize=9, pad=3)
     page.legend(
-        handles=legend_handles(), loc="center", bbox_to_anchor=(0.5, 0.208), ncols=10,
+        handles=legend_handles(), loc="center", bbox_to_anchor=(0.5, bottom - 0.017), ncols=10,
         frameon=False, fontsize=8, handlelength=1, columnspacing=1.2,
     )  # fmt: skip
 
@@ -108,11 +110,15 @@ def _runs_leftwards(letter: str) -> bool:
 def _notes(findings: Findings, *, report_ms: bool) -> str:
     assert findings.models is not None
     notes, ms = list(findings.cautions), findings.ms
+    if findings.change:
+        notes.append(findings.change.text())
     if report_ms:
         score = (
-            "" if ms.score is None else f"Research score {ms.score:+.2f} (decision threshold 0)."
+            ""
+            if ms.score is None
+            else f"Research score {ms.score:+.2f} (decision threshold 0), over {ms.region}."
         )
-        parts = [f"GCIPL thinning pattern: {ms.outcome.words}.", ms.reason, score, ms.accuracy]
+        parts = [f"{ms.layer} thinning pattern: {ms.outcome.words}.", ms.reason, score, ms.accuracy]
         notes.append(" ".join(filter(None, [*parts, score and MS_CAVEAT])))
     notes.append(
         "Total thickness is ILM to Bruch's membrane. Volumes are over the readable area. "

@@ -47,6 +47,7 @@ ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically Abnormal Structure
 EYE = Code("81745001", "SCT", "Eye")
 RETINA = Code("5665001", "SCT", "Retina")
 LATERALITY = {Eye.RIGHT: Code("24028007", "SCT", "Right"), Eye.LEFT: Code("7771000", "SCT", "Left")}
+BILATERAL = Code("51440002", "SCT", "Bilateral")
 ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 TOMOGRAPHY = Code("OPT", "DCM", "Ophthalmic Tomography")
 VOLUME = Code("118565006", "SCT", "Volume")
@@ -54,15 +55,21 @@ COMMENT = Code("121106", "DCM", "Comment")
 
 MICROMETER = Code("um", "UCUM", "um")
 NANOLITER = Code("nL", "UCUM", "nL")
+PERCENT = Code("%", "UCUM", "%")
 NO_UNITS = Code("1", "UCUM", "no units")
 
 # OHIF takes the standard title, 126000, for drawn annotations, and shows a blank pane.
 REPORT_TITLE = private("REPORT", "Retinal OCT analysis")
 QUALITY = private("QUALITY", "Automated quality check")
 WITHHELD = private("WITHHELD", "Not measured")
-MS_PATTERN = private("MS-PATTERN", "GCIPL thinning pattern")
+MS_REGION = private("MS-REGION", "Region that was scored")
 MS_SCORE = private("MS-SCORE", "Research score (decision threshold 0)")
 MS_ACCURACY = private("MS-ACCURACY", "Measured accuracy of the model")
+CHANGE = private("CHANGE", "Change since earlier visits")
+COMPARISON_TITLE = private("COMPARISON", "Retinal OCT comparison of both eyes")
+INTER_EYE = private("INTER-EYE", "Inter-eye comparison")
+INTER_EYE_UM = private("INTER-EYE-UM", "Inter-eye difference in GCIPL")
+INTER_EYE_PERCENT = private("INTER-EYE-PCT", "Inter-eye difference in GCIPL, of the thicker eye")
 
 _MACULAR_GRID_LOINC = {
     "center": "57109-1",
@@ -75,6 +82,11 @@ _MACULAR_GRID_LOINC = {
     "outer_inferior": "57116-6",
     "outer_temporal": "57117-4",
 }
+
+
+def pattern(layer: Layer) -> Code:
+    value = "MS-PATTERN" if layer == Layer.GCIPL else f"MS-{layer}"
+    return private(value, f"{layer} thinning pattern")
 
 
 def thickness(layer: str, zone: str) -> Code:

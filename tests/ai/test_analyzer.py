@@ -11,12 +11,12 @@ from ai.analyzer import Analyzer
 from ai.anatomy import ILM, REGIONS
 from ai.errors import UserError
 from ai.measure.maps import FovealFrame
-from ai.measure.quality import reported_fluid
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network, save_network
 from ai.phantom import FOVEA_MM, make_phantom
+from ai.quality.ascans import reported_fluid
 from ai.segmentation import segmenter as segmenter_module
 from ai.segmentation.result import Segmentation
 
@@ -28,7 +28,7 @@ def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
         (count - 1) / 2 + FOVEA_MM[1] / raster.between_mm,
         (columns - 1) / 2 + FOVEA_MM[0] / raster.lateral_mm,
     )
-    drawn = Retina(Segmentation(phantom.surfaces, None, None, None), np.True_, None, fovea)
+    drawn = Retina(Segmentation(phantom.surfaces, None, None, None, None), np.True_, None, fovea)
     true, found = zone_thickness(drawn), analysis.findings.thickness_um
     assert found["total"] == pytest.approx(true["total"], abs=2 * 3.87)  # a pixel for each surface
     assert found["GCIPL"]["annulus"] == pytest.approx(true["GCIPL"]["annulus"], abs=4)

@@ -25,7 +25,9 @@ class Echo:
         surfaces = np.tile(np.arange(0, 80, 10, np.float32)[:, None], (count, 1, columns))
         confidence = np.ones((count, columns), np.float32)
         confidence[:, -1] = 0
-        return Segmentation(surfaces, stack.astype(np.uint8), confidence, confidence < 0)
+        return Segmentation(
+            surfaces, stack.astype(np.uint8), confidence, confidence < 0, confidence
+        )
 
 
 def test_the_papers_measures_on_a_known_shift():

@@ -3,9 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ai.fshape.eligibility import NotAssessableError, check_dry
+from ai.findings import is_wet
+from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.measure import zones
-from ai.measure.fluid import fluid_volumes, is_wet
+from ai.measure.fluid import fluid_volumes
 from ai.measure.fovea import find_fovea
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
@@ -95,13 +96,13 @@ def test_fluid_volume_counts_readable_voxels_in_nanolitres():
     fluid, readable = np.zeros((2, 100, 20), np.uint8), np.ones((2, 20), bool)
     fluid[0, :50, :10], fluid[1, :10] = 1, 3
     readable[1, 10:] = False
-    retina = Retina(Segmentation(None, fluid, None, None), None, readable, frame())
+    retina = Retina(Segmentation(None, fluid, None, None, None), None, readable, frame())
     assert fluid_volumes(retina) == {"IRF": 10.0, "SRF": 0.0, "PED": 2.0}
 
 
 def test_fluid_in_an_unreadable_macula_withholds_the_score():
     fluid, readable = np.zeros((SHAPE[0], 50, SHAPE[1]), np.uint8), np.ones(SHAPE, bool)
-    retina = Retina(Segmentation(None, fluid, None, None), None, readable, frame())
+    retina = Retina(Segmentation(None, fluid, None, None, None), None, readable, frame())
     fluid[40, :, 170:], readable[40, 170:] = 1, False
     check_dry(retina)
     fluid[40, :, 100:110], readable[40, 100:110] = 2, False

@@ -24,6 +24,7 @@ def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(ph
     (tmp_path / "in").mkdir()
     right = as_tomogram(phantom.volume)
     left = with_frames(as_tomogram(replace(phantom.volume, eye=Eye.LEFT)), range(24, -1, -1))
+    left.StudyDate = right.StudyDate
     left.SpecificCharacterSet, left.PatientName = "ISO_IR 192", "山田^$x_$"
     (tmp_path / "in/a.dcm").write_bytes(b"not DICOM")
     (tmp_path / "in/notes.txt").write_text("passed over")
@@ -43,6 +44,12 @@ def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(ph
     assert np.array_equal(labels, turned[::-1, :, ::-1])
     expected = reports.expected_numbers(first, with_score=False)
     assert reports.numbers(first["files"]["sr"]) == expected
+    assert first["inter_eye"] == second["inter_eye"]
+    assert (first["inter_eye"]["verdict"], first["inter_eye"]["difference_um"]) == (
+        "below_threshold",
+        0,
+    )
+    assert "equally thick" in reports.texts(dcmread(first["files"]["comparison"]))
     assert Path(second["files"]["page"]).read_bytes().startswith(b"%PDF")
 
 

@@ -1,17 +1,20 @@
 """`ms fit` and `ms evaluate`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.progress import Progress
 
+from ai.anatomy import Layer
 from ai.errors import UserError
 from worker.cli.options import Config, settings_from
 
 if TYPE_CHECKING:
     from ai.fshape.cohort import Cohort
-    from ai.models.cards import CrossValidation
+    from ai.fshape.cross_validation import CrossValidated
 
 app = typer.Typer(help="The F-shape classifier.", no_args_is_help=True)
 
@@ -22,6 +25,15 @@ Symmetric = Annotated[
     bool,
     typer.Option("--symmetric", help="Average top and bottom, if the scans may be upside down."),
 ]
+Signal = Annotated[Layer, typer.Option(case_sensitive=False, help="The layer to classify.")]
+Work = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="Keep each finished step here for later runs. By default they are kept in the output "
+        "folder until this run ends.",
+    ),
+]
 
 
 @app.command()
@@ -29,10 +41,13 @@ def fit(
     table: Table,
     out: Annotated[Path, typer.Option(help="The new model folder.")] = Path("ms-model"),
     symmetric: Symmetric = False,
+    layer: Signal = Layer.GCIPL,
     credit: Annotated[str, typer.Option(help="The data's source and terms, for the card.")] = "",
+    work: Work = None,
     config: Config = None,
 ) -> None:
-    """Fit a classifier, and cross-validate it for its card."""
+    """Fit a classifier, and cross-validate it for its card. Run it again to resume."""
+    from ai.fshape.fitting import fit_on_maps
     from ai.models.cards import CARD
     from ai.models.classifier_folder import save_classifier
 
@@ -40,40 +55,77 @@ def fit(
         raise UserError(f"{out} holds a model already: choose a new folder.")
     segmenter = settings_from(config).models.segmenter
     with Progress() as progress:
-        cohort, accuracy = _cross_validated(table, segmenter, progress, symmetric=symmetric)
-        task = progress.add_task("Fitting on everyone", total=None)
-        card = save_classifier(out, cohort.fit(), cohort, accuracy, segmenter, credit)
-        progress.update(task, total=1, completed=1)
-    print(card.accuracy.text(), f"The model is in {out}.", sep="\n")
+        cohort = _measure(table, segmenter, work or out / "work", layer, progress, symmetric)
+        accuracy = _cross_validate(cohort, progress, by_eye=False).accuracy()
+        everyone = cohort.register(None, _bar(progress, "Fitting on everyone", 1))
+    fitted = fit_on_maps(cohort.points, everyone.residuals, cohort.groups)
+    save_classifier(out, everyone.template, fitted, cohort, accuracy, segmenter, credit)
+    if work is None:
+        cohort.checkpoints.clear()
+    print(f"Chosen: {fitted}.", accuracy.text(), accuracy.calls(), sep="\n")
+    print(f"The model is in {out}.")
 
 
 @app.command()
-def evaluate(table: Table, symmetric: Symmetric = False, config: Config = None) -> None:
-    """Cross-validate the method on a cohort, split by person."""
+def evaluate(
+    table: Table,
+    out: Annotated[Path, typer.Option(help="For the curves and maps.")] = Path("ms-evaluation"),
+    symmetric: Symmetric = False,
+    layer: Signal = Layer.GCIPL,
+    by_eye: Annotated[
+        bool, typer.Option("--by-eye", help="Split by eye, as the paper does. It flatters.")
+    ] = False,
+    shuffles: Annotated[
+        int, typer.Option(min=0, help="Repeat it so many times with shuffled labels.")
+    ] = 0,
+    work: Work = None,
+    config: Config = None,
+) -> None:
+    """Cross-validate the method beside its baselines, nested and split by person."""
+    from ai.fshape.evaluation import Evaluation
+    from ai.fshape.plots import draw_all
+
     segmenter = settings_from(config).models.segmenter
     with Progress() as progress:
-        _, accuracy = _cross_validated(table, segmenter, progress, symmetric=symmetric)
-    print(accuracy.text())
+        cohort = _measure(table, segmenter, work or out / "work", layer, progress, symmetric)
+        validated = _cross_validate(cohort, progress, by_eye=by_eye)
+        everyone = cohort.register(None, _bar(progress, "Mapping everyone", 1))
+        seeds = progress.track(range(shuffles), description="Shuffling") if shuffles else []
+        evaluation = Evaluation(validated, everyone, [validated.shuffled_auc(k) for k in seeds])
+    out.mkdir(parents=True, exist_ok=True)
+    written = [evaluation.write_json(out), *draw_all(evaluation, out)]
+    if work is None:
+        cohort.checkpoints.clear()
+    print(evaluation.text(), "", *(f"Wrote {path}" for path in written), sep="\n")
 
 
-def _cross_validated(
-    table: Path, segmenter: Path, progress: Progress, *, symmetric: bool
-) -> tuple["Cohort", "CrossValidation"]:
-    from ai.fshape.cohort import check_groups
-    from ai.fshape.cross_validation import FOLDS
-    from ai.models.segmenter_folder import load_segmenter
-    from worker.cohort.measuring import measure_cohort
+def _measure(
+    table: Path, segmenter: Path, work: Path, layer: Layer, progress: Progress, symmetric: bool
+) -> "Cohort":
+    from ai.checkpoints import Checkpoints
+    from ai.fshape.cohort import Cohort
+    from ai.fshape.groups import check_groups
+    from worker.cohort.measuring import Measurer, in_common_region
     from worker.cohort.table import read_table
 
-    entries = read_table(table)
+    def excluded(name: str, reason: str) -> None:
+        print(f"Excluded {name}: {reason}", flush=True)
+
+    entries, checkpoints = read_table(table), Checkpoints(work)
     check_groups([(entry.subject, entry.has_ms) for entry in entries])
-    cohort = measure_cohort(
-        progress.track(entries, description="Measuring"),
-        load_segmenter(segmenter)[0],
-        lambda name, reason: print(f"Excluded {name}: {reason}"),
-        symmetric=symmetric,
-    )
-    region = cohort.region
-    print(f"{len(cohort.eyes)} eyes cover {region.width_mm:g} x {region.height_mm:g} mm.")
-    task = progress.add_task("Cross-validating", total=FOLDS)
-    return cohort, cohort.cross_validate(lambda: progress.advance(task))
+    measurer = Measurer(segmenter, checkpoints)
+    eyes = measurer.measure(progress.track(entries, description="Measuring"), excluded)
+    eyes, region = in_common_region(eyes, excluded, symmetric=symmetric)
+    print(f"{len(eyes)} of {len(entries)} eyes cover {region}.", flush=True)
+    return Cohort(eyes, region, layer, checkpoints=checkpoints)
+
+
+def _cross_validate(cohort: "Cohort", progress: Progress, *, by_eye: bool) -> "CrossValidated":
+    from ai.fshape.cross_validation import CrossValidated
+    from ai.fshape.groups import FOLDS
+
+    return CrossValidated(cohort, _bar(progress, "Cross-validating", FOLDS), by_eye=by_eye)
+
+
+def _bar(progress: Progress, title: str, atlases: int) -> Callable[[float], None]:
+    return partial(progress.advance, progress.add_task(title, total=atlases))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
     from ai.analyzer import Analyzer
+    from worker.history.matching import History, Measured
     from worker.pipeline import Processed
 
 logger = logging.getLogger(__name__)
@@ -34,31 +35,42 @@ def analyze(
     ] = False,
     config: Config = None,
 ) -> None:
-    """Turn macular cubes into a SEG, an SR and a PDF each."""
+    """Turn macular cubes into a SEG, an SR and a PDF each, and compare eyes and visits."""
     from ai.analyzer import Analyzer
-    from worker.summary import print_findings
+    from worker.history.in_files import comparisons, oldest_first
+    from worker.history.matching import History, Measured
+    from worker.summary import print_comparison, print_findings
 
     models, inputs = settings_from(config).models, _inputs(paths, out)
-    analyzer, records = Analyzer(models.segmenter, models.classifier), []
-    for path in inputs:
-        done = _process(path, analyzer, report_ms=report_ms)
-        written = dict(_save(done.objects, out))
-        records.append(
-            {"source": str(path), **done.findings.model_dump(mode="json"), "files": written}
-        )
+    analyzer, records = Analyzer(models.segmenter, models.classifier), {}
+    passed: dict[Path, Measured] = {}
+    for path in oldest_first(inputs):
+        done = _process(path, analyzer, History(list(passed.values())), report_ms=report_ms)
+        written, findings = dict(_save(done.objects, out)), done.findings.model_dump(mode="json")
+        records[path] = {"source": str(path), **findings, "inter_eye": None, "files": written}
+        if done.measured:
+            passed[path] = done.measured
         if not as_json:
             print_findings(str(path), done.findings)
             print(*(f"Wrote {file}\n" for file in written.values()), sep="", end="", flush=True)
+    for both, found, report in comparisons(passed):
+        written = dict(_save({"comparison": report}, out))
+        for path in both:
+            records[path]["inter_eye"] = found.model_dump(mode="json")
+            records[path]["files"] |= written
+        if not as_json:
+            print_comparison(" and ".join(map(str, both)), found)
+            print(f"Wrote {written['comparison']}")
     if as_json:
-        write_json(records)
-    if any(record["outcome"] == "failed" for record in records):
+        write_json(records[path] for path in inputs)
+    if any(record["outcome"] == "failed" for record in records.values()):
         raise typer.Exit(1)
 
 
 def segment(paths: Paths, out: Out, config: Config = None) -> None:
     """Write only the SEG, for any B-scans, line scans too."""
-    from ai.measure.quality import PoorScanError
     from ai.models.segmenter_folder import load_segmenter
+    from ai.quality.problems import PoorScanError
     from dicom_io.errors import NotAnalyzableError, UnreadableError
     from worker.pipeline import segment_only
 
@@ -96,12 +108,14 @@ def _inputs(paths: list[Path], out: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _process(path: Path, analyzer: "Analyzer", *, report_ms: bool) -> "Processed":
+def _process(
+    path: Path, analyzer: "Analyzer", history: "History[Measured]", *, report_ms: bool
+) -> "Processed":
     from ai.findings import Findings, Outcome
     from worker.pipeline import Processed, process
 
     try:
-        return process(path, analyzer, report_ms=report_ms)
+        return process(path, analyzer, lambda: history, report_ms=report_ms)
     except Exception as error:  # the next file is unaffected
         return Processed(Findings(outcome=Outcome.FAILED, reason=_unexpected(error)))
 

@@ -1,45 +1,86 @@
 """Measure a cohort's scans with the service's own reader, segmenter and quality check."""
 
+import hashlib
 from collections.abc import Callable, Iterable
+from dataclasses import astuple, replace
+from pathlib import Path
 
-from ai.fshape.cohort import Cohort, CohortEye, check_groups
-from ai.fshape.eligibility import NotAssessableError, eye_maps
-from ai.fshape.mesh import common_region
+import numpy as np
+
+from ai.checkpoints import Arrays, Checkpoints
+from ai.fshape.cohort import CohortEye
+from ai.fshape.eye_maps import EyeMaps, NotAssessableError
+from ai.fshape.groups import check_groups
+from ai.fshape.region import Region, common_region
 from ai.makes import make_of
 from ai.measure.locate import find_retina
-from ai.measure.quality import PoorScanError
-from ai.segmentation.segmenter import Segmenter
+from ai.measure.maps import FovealFrame
+from ai.models.cards import file_sha256
+from ai.models.segmenter_folder import load_segmenter
+from ai.quality.problems import PoorScanError
+from ai.volume import Raster
 from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.heyex import read_vol
 from dicom_io.reading.scan import read_scan
 from worker.cohort.table import Entry
 
-_REASONS = (NotAnalyzableError, UnreadableError, PoorScanError, NotAssessableError, OSError)
+OnExcluded = Callable[[str, str], None]  # takes the scan's path, and the reason
 
 
-def measure_cohort(
-    entries: Iterable[Entry],
-    segmenter: Segmenter,
-    on_excluded: Callable[[str, str], None],
-    *,
-    symmetric: bool,
-) -> Cohort:
-    eyes = []
-    for entry in entries:
+class Measurer:
+    def __init__(self, segmenter_folder: Path, checkpoints: Checkpoints) -> None:
+        self._segmenter, self._card = load_segmenter(segmenter_folder)
+        self._checkpoints = checkpoints
+
+    def measure(self, entries: Iterable[Entry], on_excluded: OnExcluded) -> list[CohortEye]:
+        eyes: dict[bytes, CohortEye] = {}
+        for entry in entries:
+            try:
+                found = self._measured(entry.path)
+            except OSError as error:
+                found = {"reason": np.array(f"{error.strerror}.")}
+            if "reason" in found:
+                on_excluded(str(entry.path), str(found["reason"]))
+                continue
+            # A copy under another subject would be trained on while its original is tested.
+            content = hashlib.sha256(found["layers_um"].tobytes()).digest()
+            if twin := eyes.get(content):
+                on_excluded(str(entry.path), f"It is the same scan as {twin.name}.")
+                continue
+            *spacing, knows_up = found["raster"].tolist()
+            raster = replace(Raster(*spacing), knows_up=bool(knows_up))
+            maps = EyeMaps(FovealFrame(raster, *found["fovea"].tolist()), found["layers_um"])
+            make = str(found["make"])
+            eyes[content] = CohortEye(str(entry.path), entry.subject, entry.has_ms, make, maps)
+        return list(eyes.values())
+
+    def _measured(self, path: Path) -> Arrays:
+        inputs = ["maps", self._card.sha256, path.suffix.casefold(), file_sha256(path)]
+        return self._checkpoints.once(inputs, lambda: self._segment(path))
+
+    def _segment(self, path: Path) -> Arrays:
         try:
-            volume = read_scan(entry.path).volume
-            maps = eye_maps(find_retina(volume, segmenter))
-        except _REASONS as reason:
-            on_excluded(str(entry.path), str(reason))
-            continue
-        make = make_of(volume.manufacturer)
-        eyes.append(CohortEye(str(entry.path), entry.subject, entry.has_ms, make, maps))
+            volume = read_vol(path) if path.suffix.casefold() == ".vol" else read_scan(path).volume
+            maps = EyeMaps.of(find_retina(volume, self._segmenter))
+        except (NotAnalyzableError, UnreadableError, PoorScanError, NotAssessableError) as reason:
+            return {"reason": np.array(str(reason))}
+        return {
+            "layers_um": maps.layers_um,
+            "raster": np.array(astuple(volume.raster)),
+            "fovea": np.array([maps.frame.bscan, maps.frame.column]),
+            "make": np.array(make_of(volume.manufacturer)),
+        }
+
+
+def in_common_region(
+    eyes: list[CohortEye], on_excluded: OnExcluded, *, symmetric: bool
+) -> tuple[list[CohortEye], Region]:
     check_groups([(eye.person, eye.has_ms) for eye in eyes])
     symmetric = symmetric or not all(eye.maps.frame.raster.knows_up for eye in eyes)
-    region = common_region([eye.maps for eye in eyes], symmetric=symmetric)
-    covering = []
+    region, covering = common_region([eye.maps for eye in eyes], symmetric=symmetric), []
     for eye in eyes:
         if region.is_covered_by(eye.maps):
             covering.append(eye)
         else:
             on_excluded(eye.name, "The scan does not cover the cohort's common region.")
-    return Cohort(covering, region)
+    return covering, region

@@ -7,7 +7,7 @@ from ai.errors import UserError
 from ai.tables import read_rows
 
 _COLUMNS = ("path", "subject", "label")
-_HAS_MS = {"ms": True, "healthy": False}
+_HAS_MS = {"ms": True, "healthy": False, "control": False, "hc": False}
 
 
 @dataclass(frozen=True)

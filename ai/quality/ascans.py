@@ -1,4 +1,4 @@
-"""Refuse a scan, or the A-scans in it, whose surfaces cannot be trusted."""
+"""Which A-scans can be trusted, and whether a scan has enough of them to go on."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ai.anatomy import BM, ILM
-from ai.measure.maps import FovealFrame
+from ai.quality.problems import PoorScanError
 from ai.segmentation.result import Segmentation
 from ai.segmentation.segmenter import Segmenter
 
@@ -15,12 +15,8 @@ _LEAST_CONFIDENCE = 0.6
 _CONFIDENCE_OVER_MM = 0.25  # wider than a vessel's shadow, which the surfaces cross unharmed
 _LEAST_RETINA_UM = 60
 _LEAST_READABLE = 0.3  # of all A-scans, below which there is no retina to speak of
-# Diameter about the fovea in mm, and the share of its scanned part that may be unreadable.
-_MOST_UNREADABLE = ((1, 0.1), (3, 0.05), (6, 0.1))
-
-
-class PoorScanError(Exception):
-    """Its text says what is wrong with the scan."""
+LEAST_SIGNAL_DB = 5  # of a scan's median A-scan
+_DARK_DB = 2  # of one A-scan
 
 
 def check_bscans(
@@ -35,24 +31,22 @@ def check_bscans(
     turned = segmenter.segment(bscans[:, ::-1], axial_mm, lateral_mm, some)
     if turned.trust.mean() > max(found.trust[some].mean(), _LEAST_CONFIDENCE):
         raise PoorScanError("The retina is upside down: the vitreous must be at the top.")
-    readable = _is_sure(found.trust, found, axial_mm, lateral_mm)
-    if readable.mean() < _LEAST_READABLE:
+    return readable_ascans(found, axial_mm, lateral_mm)
+
+
+def readable_ascans(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.bool_]:
+    sure = _is_sure(found.trust, found, axial_mm, lateral_mm)
+    if sure.mean() < _LEAST_READABLE:
         raise PoorScanError(
             "No retina could be read in most of the scan. The eye may have been closed, the signal "
             "weak, or the retina out of the frame."
         )
-    return readable
-
-
-def check_macula(readable: NDArray[np.bool_], frame: FovealFrame) -> None:
-    distance = frame.distance(readable.shape)
-    for diameter, most in _MOST_UNREADABLE:
-        unreadable = 1 - readable[distance <= diameter / 2].mean()
-        if unreadable > most:
-            raise PoorScanError(
-                f"{unreadable:.0%} of the central {diameter} mm could not be read, as after a "
-                "blink, under a shadow, or where the retina leaves the frame."
-            )
+    if (signal := np.median(found.signal_db[sure])) < LEAST_SIGNAL_DB:
+        raise PoorScanError(
+            f"The signal is too weak: {signal:.1f} dB by our own measure, which is not the "
+            f"device's, and {LEAST_SIGNAL_DB} dB is needed."
+        )
+    return sure & (found.signal_db >= _DARK_DB)
 
 
 def reported_fluid(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.uint8]:

@@ -1,0 +1,1 @@
+"""One eye against its fellow, and against its own past."""

@@ -1,0 +1,115 @@
+"""All that `ms evaluate` reports of a cohort, as text and as JSON."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from ai.anatomy import Layer
+from ai.fshape.cohort import Registered
+from ai.fshape.cross_validation import CrossValidated
+from ai.fshape.group_tests import LEVEL, Contrast
+from ai.fshape.intervals import auc
+from ai.fshape.worth import Method
+
+_MEASURES = {
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "f1": "F1",
+    "auc_gain": "F-shape's AUC, less this",
+}
+
+
+class Evaluation:
+    def __init__(
+        self, validated: CrossValidated, everyone: Registered, shuffled_aucs: list[float]
+    ) -> None:
+        cohort = self.cohort = validated.cohort
+        self.validated, self.accuracy, self.shuffled = (
+            validated,
+            validated.accuracy(),
+            shuffled_aucs,
+        )
+        self.layers = {each: Contrast.of(cohort.thickness(each), cohort.groups) for each in Layer}
+        self.residuals = Contrast.of(everyone.residuals, cohort.groups)
+
+    def text(self) -> str:
+        folds = (f"Fold {k}: {fitted}" for k, fitted in enumerate(self.validated.fitted, 1))
+        parts = [self._accuracy(), self._verdict(), "\n".join(folds), self._groups()]
+        return "\n\n".join(parts + ([self._shuffled()] if self.shuffled else []))
+
+    def write_json(self, folder: Path) -> Path:
+        scores, path = self.validated.scores, folder / "evaluation.json"
+        eyes = [
+            {"path": eye.name, "subject": eye.person, "has_ms": eye.has_ms, "fold": int(fold) + 1}
+            | {method: round(float(each[k]), 3) for method, each in scores.items()}
+            for k, (eye, fold) in enumerate(
+                zip(self.cohort.eyes, self.validated.folds, strict=True)
+            )
+        ]
+        record = {
+            "layer": self.cohort.layer,
+            "region": self.cohort.region.model_dump(),
+            "accuracy": self.accuracy.model_dump(mode="json"),
+            "shuffled_aucs": self.shuffled,
+            "eyes": eyes,
+        }
+        path.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+        return path
+
+    def _accuracy(self) -> str:
+        found = self.accuracy
+        rows = [
+            [name, *(getattr(each, key) for each in found.figures.values())]
+            for key, name in _MEASURES.items()
+        ]
+        return (
+            f"{self.cohort.layer} in {found.healthy_people} healthy people and {found.ms_people} "
+            f"with MS: {found.method}, with 95% intervals.\n{tabulate(rows, ['', *found.figures])}"
+        )
+
+    def _verdict(self) -> str:
+        gains = {name: each.auc_gain for name, each in self.accuracy.figures.items()}
+        return "\n".join(
+            f"Against {name}: F-shape "
+            + (
+                "is better."
+                if gain.low > 0
+                else "is worse."
+                if gain.high < 0
+                else "is not shown to be better."
+            )
+            for name, gain in gains.items()
+            if gain
+        )
+
+    def _groups(self) -> str:
+        rows = []
+        for layer, contrast in self.layers.items():
+            means = contrast.of_means()
+            groups = (f"{g.mean():.1f} ({g.std(ddof=1):.1f})" for g in (means.healthy, means.ms))
+            rows.append([layer, *groups, f"{means.p_values()[0]:.2g}", *contrast.shares()])
+        rows.append([f"{self.cohort.layer} residual", None, None, None, *self.residuals.shares()])
+        heading = [
+            "",
+            "Healthy, um (SD)",
+            "MS, um (SD)",
+            "p",
+            f"Points at p < {LEVEL}",
+            "Corrected",
+        ]
+        table = tabulate(rows, heading, floatfmt=".0%", disable_numparse=[3])
+        return f"The groups over the whole region, each person once.\n{table}"
+
+    def _shuffled(self) -> str:
+        own = auc(self.validated.scores[Method.FSHAPE], self.cohort.groups.has_ms)
+        as_good = sum(each >= own for each in self.shuffled)
+        return (
+            f"With shuffled labels, {len(self.shuffled)} times: mean AUC "
+            f"{np.mean(self.shuffled):.2f}, SD {np.std(self.shuffled):.2f}; {as_good} reached the "
+            f"true labels' AUC (p = {(as_good + 1) / (len(self.shuffled) + 1):.3f})."
+        )

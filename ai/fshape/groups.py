@@ -1,0 +1,65 @@
+"""Whose each eye is, and which group that person is in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.errors import UserError
+
+FOLDS = 5
+LEAST_PEOPLE = FOLDS  # in each group
+
+
+@dataclass(frozen=True)
+class Groups:
+    person: NDArray[np.intp]  # of each eye, counted from 0 without gaps
+    has_ms: NDArray[np.bool_]  # likewise of each eye
+
+    @classmethod
+    def of(
+        cls, people: Sequence[str] | NDArray[np.intp], has_ms: Sequence[bool] | NDArray[np.bool_]
+    ) -> "Groups":
+        return cls(np.unique(people, return_inverse=True)[1], np.asarray(has_ms, bool))
+
+    def __getitem__(self, eyes: NDArray[np.bool_]) -> "Groups":
+        return Groups.of(self.person[eyes], self.has_ms[eyes])
+
+    @property
+    def people(self) -> int:
+        return int(self.person.max()) + 1
+
+    @property
+    def person_has_ms(self) -> NDArray[np.bool_]:
+        return self.by_person(self.has_ms) > 0
+
+    def by_person(self, values: NDArray[np.float64] | NDArray[np.bool_]) -> NDArray[np.float64]:
+        """Each person's mean, since one person's eyes are not independent."""
+        return np.stack([values[self.person == k].mean(0) for k in range(self.people)])
+
+    def folds(self, count: int = FOLDS) -> NDArray[np.intp]:
+        """Each eye's fold. People are shuffled, always alike, and dealt out group by group."""
+        order = np.random.default_rng(0).permutation(self.people)
+        order = order[np.argsort(self.person_has_ms[order], kind="stable")]
+        return np.asarray(np.argsort(order)[self.person] % count)
+
+    def shuffled(self, folds: NDArray[np.intp], rng: np.random.Generator) -> "Groups":
+        """People swap labels within their fold, so that every fold keeps its balance."""
+        labels = self.person_has_ms
+        for fold in np.unique(folds):
+            inside = np.unique(self.person[folds == fold])
+            labels[inside] = rng.permutation(labels[inside])
+        return Groups(self.person, labels[self.person])
+
+
+def check_groups(members: list[tuple[str, bool]]) -> None:
+    """Take each eye's person, and whether they have MS."""
+    healthy, ms = ({who for who, label in members if label == group} for group in (False, True))
+    if both := healthy & ms:
+        raise UserError(f"Subject {min(both)} is labelled both healthy and MS.")
+    if min(len(healthy), len(ms)) < LEAST_PEOPLE:
+        raise UserError(
+            f"The cohort has {len(healthy)} usable healthy people and {len(ms)} with MS, and "
+            f"each group needs at least {LEAST_PEOPLE}."
+        )

@@ -1,0 +1,23 @@
+"""The settings of a registration. A model keeps those that it was fitted with."""
+
+from pydantic import BaseModel, Field, PositiveFloat
+
+
+class Scale(BaseModel, frozen=True):
+    """The widths of the varifold's kernels."""
+
+    space_mm: PositiveFloat
+    signal_um: PositiveFloat
+
+
+class Recipe(BaseModel, frozen=True):
+    deformation_mm: PositiveFloat = 1.5
+    scales: tuple[Scale, ...] = Field(
+        (Scale(space_mm=0.8, signal_um=40), Scale(space_mm=0.4, signal_um=20)), min_length=1
+    )
+    match_weight: PositiveFloat = 4.0  # more slows convergence, and recovers thinning no better
+    residual_weight: PositiveFloat = 3e-4  # more, and the deformation absorbs focal thinning
+    template_weight: float = 1e-6
+    # Match each eye at the template's mean thickness, and scale it back afterwards. Otherwise the
+    # deformation strains to explain a layer that is thinner all over.
+    level: bool = True

@@ -1,0 +1,75 @@
+"""What a classifier is worth, as its card records it and as each score quotes it."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+
+class Method(StrEnum):
+    FSHAPE = "F-shape"
+    UNREGISTERED = "Maps, unregistered"
+    ETDRS = "ETDRS sectors"
+    MEAN_GCIPL = "Mean GCIPL"
+
+
+class Estimate(BaseModel, frozen=True):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
+
+
+class Figures(BaseModel, frozen=True):
+    """At a threshold of 0, but for the AUC."""
+
+    accuracy: Estimate
+    sensitivity: Estimate
+    specificity: Estimate
+    precision: Estimate | None  # None if no eye was called
+    f1: Estimate
+    auc: Estimate
+    auc_gain: Estimate | None = None  # of F-shape over this baseline
+
+
+class CrossValidation(BaseModel):
+    method: str
+    healthy_people: int
+    ms_people: int
+    auc: float
+    auc_interval: tuple[float, float]
+    sensitivity: float
+    specificity: float
+    mean_gcipl_auc: float  # the baseline, on the same people
+    # Between these two scores no call is made. None where no score supports that call.
+    present_above: float | None
+    not_found_below: float | None
+    figures: dict[Method, Figures] = {}
+
+    def beats_chance(self) -> bool:
+        return self.auc_interval[0] > 0.5
+
+    def calls(self) -> str:
+        """Which scores are indeterminate, and why."""
+        above, below = self.present_above, self.not_found_below
+        if not self.beats_chance():
+            return "The model has not been shown to do better than chance, so it makes no call."
+        sides = [f"below {below:+.2f}"] if below is not None else []
+        sides += [f"above {above:+.2f}"] if above is not None else []
+        which = f"a call only for scores {' or '.join(sides)}" if sides else "no call at any score"
+        return f"The model's cross-validation supports {which}."
+
+    def text(self) -> str:
+        low, high = self.auc_interval
+        own = self.figures.get(Method.FSHAPE)
+        sensitivity = own.sensitivity if own else f"{self.sensitivity:.2f}"
+        specificity = own.specificity if own else f"{self.specificity:.2f}"
+        return (
+            f"The model has an AUC of {self.auc:.2f} (95% interval {low:.2f} to {high:.2f}), "
+            f"sensitivity {sensitivity} and specificity {specificity}, in "
+            f"{self.method} on {self.healthy_people} healthy people and {self.ms_people} with MS. "
+            f"Mean GCIPL alone has an AUC of {self.mean_gcipl_auc:.2f} on them."
+        )

@@ -1,0 +1,68 @@
+"""Refuse a scan with too much that is unreadable: clipping, blinks and shadows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ai.anatomy import BM, ILM, Fluid
+from ai.measure.maps import smooth
+from ai.measure.retina import Retina
+
+# Diameter about the fovea in mm, and the share of its scanned part that may be unreadable.
+_MOST_UNREADABLE = ((1, 0.1), (3, 0.05), (6, 0.1))
+_BLINK_MM, _BLINK_WITHIN_MM = 0.2, 2.5
+_NEAR_EDGE_UM = 30
+_FLUID_REACH_MM = 0.15
+_MOST_HIDDEN, _NEGLIGIBLE_NL = 0.05, 2.0
+
+
+def gap_problems(retina: Retina, near_disc: NDArray[np.bool_]) -> Iterator[str]:
+    """Only the first, since one gap has many effects."""
+    if problem := _blink(retina) or _unreadable(retina) or _hidden_fluid(retina, near_disc):
+        yield problem
+
+
+def _blink(retina: Retina) -> str | None:
+    frame, in_macula = retina.frame, retina.frame.distance(retina.readable.shape) <= 3
+    is_lost = (retina.readable & in_macula).sum(1) < 0.2 * in_macula.sum(1)
+    offset_mm = (np.arange(len(is_lost)) - frame.bscan) * frame.raster.between_mm
+    for (run,) in ndimage.find_objects(ndimage.label(is_lost)[0]):
+        count = run.stop - run.start
+        width_mm = count * frame.raster.between_mm
+        if width_mm >= _BLINK_MM and np.abs(offset_mm[run]).min() <= _BLINK_WITHIN_MM:
+            cause = _cause(retina, in_macula & is_lost[:, None], "as after a blink")
+            return f"A band {width_mm:.1f} mm wide could not be read, {cause}."
+    return None
+
+
+def _unreadable(retina: Retina) -> str | None:
+    distance = retina.frame.distance(retina.readable.shape)
+    for diameter, most in _MOST_UNREADABLE:
+        inside = distance <= diameter / 2
+        if (share := 1 - retina.readable[inside].mean()) > most:
+            cause = _cause(retina, inside & ~retina.readable, "as under a shadow or after a blink")
+            return f"{share:.0%} of the central {diameter} mm could not be read, {cause}."
+    return None
+
+
+def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
+    """A gap is taken to hold as much fluid as its surroundings."""
+    raster, seen = retina.frame.raster, retina.fluid_readable
+    for label, fluid in enumerate(Fluid, 1):
+        nl = np.count_nonzero(retina.segmentation.fluid == label, axis=1) * raster.voxel_nl
+        nearby = smooth(np.where(seen, nl, np.nan), raster, _FLUID_REACH_MM)
+        hidden = np.nansum(nearby[~seen & ~near_disc])
+        if hidden > max(_NEGLIGIBLE_NL, _MOST_HIDDEN * nl[seen].sum()):
+            return (
+                f"A part that could not be read lies in the {fluid}, whose volume would be too low."
+            )
+    return None
+
+
+def _cause(retina: Retina, ascans: NDArray[np.bool_], otherwise: str) -> str:
+    found, margin = retina.segmentation, _NEAR_EDGE_UM / 1000 / retina.frame.raster.axial_mm
+    at_edge = (found.surfaces[:, ILM] < margin) | (found.surfaces[:, BM] > found.rows - margin)
+    is_clipped = at_edge & (found.signal_db > 0) & (found.surfaces[:, BM] > margin)
+    return "where the retina leaves the frame" if is_clipped[ascans].mean() > 0.3 else otherwise

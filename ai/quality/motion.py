@@ -1,0 +1,58 @@
+"""Find where the eye moved between two B-scans, as a break in the map of total thickness.
+
+A move along the beam changes no thickness, and is not looked for.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.anatomy import BM, ILM
+from ai.measure.maps import Map, smooth
+from ai.measure.retina import Retina
+
+_WITHIN_MM = 2.3  # of the fovea, along the B-scans and across them
+_SMOOTHING_MM = 0.12  # which hides the vessels
+_SHIFTS_MM = np.arange(-33, 34) * 0.03
+_LEAST_SHIFT_MM, _LEAST_MISFIT_UM, _MENDED = 0.2, 4.0, 0.5
+_LEAST_JUMP_UM, _TIMES_USUAL, _NEARBY_MM = 12.0, 3.5, 1.0
+
+
+def motion_problems(retina: Retina) -> Iterator[str]:
+    frame, raster = retina.frame, retina.frame.raster
+    total = retina.thickness(ILM, BM)
+    total = np.where(retina.readable, smooth(total, raster, _SMOOTHING_MM, 1e-6), np.nan)
+    # What the two B-scans on each side of a gap predict for its middle.
+    before, after = 1.5 * total[1:-2] - 0.5 * total[:-3], 1.5 * total[2:-1] - 0.5 * total[3:]
+    along = (np.arange(total.shape[1]) - frame.column) * raster.lateral_mm
+    across = (np.arange(len(before)) + 1.5 - frame.bscan) * raster.between_mm
+    before[:, abs(along) > _WITHIN_MM] = np.nan
+    usable = np.isfinite(before - after).sum(1) > 0.6 * (abs(along) <= _WITHIN_MM).sum()
+    before, after, across = before[usable], after[usable], across[usable]
+    jumps = np.array([np.nanmedian(abs(each)) for each in after - before])
+    for k in np.flatnonzero(abs(across) <= _WITHIN_MM):
+        if shift_mm := _shift_mm(before[k], after[k], along):
+            yield f"The eye moved sideways by about {shift_mm:.1f} mm between two B-scans."
+            return
+        distance = abs(across - across[k])
+        nearby = jumps[(distance > 1.5 * raster.between_mm) & (distance <= _NEARBY_MM)]
+        if len(nearby) >= 4 and jumps[k] > max(_LEAST_JUMP_UM, _TIMES_USUAL * np.median(nearby)):
+            yield (
+                "The retina's thickness breaks between two B-scans: the eye moved, or a surface "
+                "was not found."
+            )
+            return
+
+
+def _shift_mm(before: Map, after: Map, along: NDArray[np.float64]) -> float | None:
+    """The sideways shift that mends most of a misfit, if a large one does."""
+    moved = [np.interp(along + mm, along, after, np.nan, np.nan) for mm in _SHIFTS_MM]
+    differences = np.array(moved) - before
+    known = np.isfinite(differences).sum(1)
+    enough = known >= 0.6 * known.max()
+    differences, shifts = differences[enough], abs(_SHIFTS_MM[enough])
+    misfit = np.nanmean(abs(differences - np.nanmedian(differences, 1, keepdims=True)), 1)
+    best, unmoved = misfit.argmin(), misfit[shifts.argmin()]
+    is_mended = unmoved > _LEAST_MISFIT_UM and misfit[best] < _MENDED * unmoved
+    return float(shifts[best]) if is_mended and shifts[best] >= _LEAST_SHIFT_MM else None

@@ -1,0 +1,52 @@
+"""Where the scan and its beam were placed: centration, tilt, and the optic disc."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.anatomy import BM
+from ai.measure.maps import FovealFrame, Map
+from ai.measure.retina import Retina
+from ai.volume import CUBE_LEAST_MM, Raster
+
+MOST_TILT_DEG = 10  # there a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
+_LEAST_MARGIN_MM = 1.0
+_DISC_RNFL_UM = 55
+
+
+def placement_problems(retina: Retina) -> Iterator[str]:
+    frame, raster, shape = retina.frame, retina.frame.raster, retina.readable.shape
+    steps = np.array([raster.between_mm, raster.lateral_mm])
+    sides, place = np.multiply(shape, steps), (np.array([frame.bscan, frame.column]) + 0.5) * steps
+    # A cohort's strip is narrow by design.
+    margin = np.minimum(place, sides - place)[sides >= CUBE_LEAST_MM].min(initial=np.inf)
+    if margin < _LEAST_MARGIN_MM:
+        yield f"The scan is off centre: the fovea lies {margin:.1f} mm from its edge."
+    central = retina.readable & (frame.distance(shape) <= 1.5)
+    tilt = tilt_deg(retina.segmentation.surfaces, central, raster.axial_mm, raster.lateral_mm)
+    if tilt > MOST_TILT_DEG:
+        yield (
+            f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MOST_TILT_DEG}. "
+            "Centre the beam in the pupil."
+        )
+
+
+def tilt_deg(
+    surfaces: NDArray[np.float32], ascans: NDArray[np.bool_], axial_mm: float, lateral_mm: float
+) -> float:
+    """Of Bruch's membrane, along the B-scans. Across them, a tilt cannot be told from motion."""
+    slopes = [
+        np.polyfit(np.flatnonzero(used) * lateral_mm, rows[used] * axial_mm, 1)[0]
+        for rows, used in zip(surfaces[:, BM], ascans, strict=True)
+        if used.sum() * lateral_mm >= 1
+    ]
+    return float(np.degrees(np.arctan(np.median(np.abs(slopes or [0])))))
+
+
+def why_no_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> str:
+    middle = FovealFrame(raster, *(np.array(rnfl.shape) - 1) / 2).distance(rnfl.shape) <= 2
+    middle &= np.isfinite(rnfl)
+    if middle.any() and np.median(rnfl[middle]) > max(_DISC_RNFL_UM, np.median(gcipl[middle])):
+        return "No fovea was found: the scan seems to be centred on the optic disc."
+    return "No fovea was found. The scan may be off centre, or a blink or a shadow may hide it."

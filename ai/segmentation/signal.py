@@ -1,0 +1,35 @@
+"""How far the retina stands out of the noise, in a measure that needs nothing from the device."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ai.anatomy import BM, ILM
+from ai.segmentation.prepare import Prepared
+
+_VITREOUS_ROWS = (40, 4)  # above the ILM
+_LEAST_PIXELS = 100
+_OVER_COLUMNS = 33  # 0.37 mm: wider than a vessel's shadow
+_RANGE_DB = (-20, 60)
+
+
+def signal_db(
+    prepared: Prepared, surfaces: NDArray[np.float32], is_fluid: NDArray[np.bool_]
+) -> NDArray[np.float32]:
+    """For each column: the tissue's mean brightness above the vitreous, over the vitreous's SD.
+
+    Without vitreous in view there is no noise to go by, and the signal counts as strong.
+    """
+    rows, (far, near) = np.arange(len(prepared.image))[:, None], _VITREOUS_ROWS
+    above = (rows > surfaces[ILM] - far) & (rows < surfaces[ILM] - near) & prepared.imaged
+    if above.sum() < _LEAST_PIXELS:
+        return np.full(surfaces.shape[1], _RANGE_DB[1], np.float32)
+    # By quartiles, since a detached hyaloid lies there too.
+    low, floor, high = np.percentile(prepared.image[above], [25, 50, 75])
+    tissue = (rows > surfaces[ILM]) & (rows < surfaces[BM]) & ~is_fluid
+    total, count = (
+        ndimage.uniform_filter1d(each.sum(0, dtype=float), _OVER_COLUMNS)
+        for each in ((prepared.image - floor) * tissue, tissue)
+    )
+    ratio = total / count.clip(1e-6) / max((high - low) / 1.349, 1e-6)
+    return np.asarray((20 * np.log10(ratio.clip(1e-6))).clip(*_RANGE_DB), np.float32)

@@ -1,0 +1,45 @@
+"""Read Heidelberg's raw export, a .vol file, into the canonical volume."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from ai.volume import Raster, Volume
+from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.files import MOST_BYTES
+from dicom_io.reading.geometry import AGREEMENT, Lines, stack_of
+from dicom_io.reading.header import EYES, is_plausible
+
+
+def read_vol(path: Path) -> Volume:
+    """Any parallel raster. Raise NotAnalyzableError for other scans, or UnreadableError."""
+    from eyepy.core.utils import from_vol_intensity  # seconds to import
+    from eyepy.io.he import HeVolReader
+
+    if path.stat().st_size > MOST_BYTES:
+        raise UnreadableError(f"The file is larger than the limit of {MOST_BYTES >> 20} MB.")
+    try:
+        vol = HeVolReader(path).parsed_file
+    except OSError:
+        raise
+    except Exception as error:  # a damaged stream makes the parser raise nearly anything
+        raise UnreadableError("The file is not a whole Heidelberg .vol export.") from error
+    if vol.n_bscans < 2:
+        raise NotAnalyzableError("The scan is a single line or circle, and not a raster.")
+    if not (eye := EYES.get(vol.scan_position.strip().upper())):
+        raise UnreadableError("The scan does not say which eye it shows.")
+    if not is_plausible(np.array([vol.scale_y, vol.scale_x]), (vol.size_y, vol.size_x)).all():
+        raise UnreadableError("The pixel spacing is not plausible for a retinal scan.")
+    # In mm on the localizer, whose y runs down.
+    starts = np.array([(bscan.start_x, -bscan.start_y) for bscan in vol.bscans])
+    lines = np.array([(bscan.end_x, -bscan.end_y) for bscan in vol.bscans]) - starts
+    lengths = np.linalg.norm(lines, axis=1, keepdims=True)
+    if not np.allclose(lengths, vol.size_x * vol.scale_x, rtol=AGREEMENT):
+        raise UnreadableError("The B-scans' ends do not agree with their pixel spacing.")
+    stack = stack_of(Lines(starts, lines / lengths), eye)
+    if not math.isclose(stack.between_mm, vol.distance, rel_tol=AGREEMENT):
+        raise UnreadableError("The B-scans' places do not agree with the distance between them.")
+    frames = np.stack([from_vol_intensity(bscan.data.copy()) for bscan in vol.bscans])
+    raster = Raster(stack.between_mm, vol.scale_y, vol.scale_x, stack.angle_deg)
+    return Volume(stack.placement.to_canonical(frames), raster, eye, "Heidelberg Engineering")

@@ -1,0 +1,51 @@
+"""The structured report that compares a visit's two eyes."""
+
+from collections.abc import Sequence
+
+from highdicom import sr
+from pydicom import Dataset
+
+from ai.anatomy import Eye, Layer
+from ai.comparison.inter_eye import InterEye
+from dicom_io.reading.acquisition import Reference
+from dicom_io.writing import codes
+from dicom_io.writing.document import build_document, group
+from dicom_io.writing.filing import clean_source, new_series
+
+_SERIES_NUMBER = 9004
+
+
+def build_comparison(
+    header: Dataset,
+    found: InterEye,
+    sources: tuple[Reference, Reference],
+    segmenter_sha256: str,
+    replaces: Sequence[Reference] = (),
+) -> Dataset:
+    """`sources` are the right and the left scan. It is filed with the one that has `header`."""
+    filed, scans = clean_source(header), [each.as_dataset() for each in sources]
+    numbers = [
+        sr.Measurement(name, value, unit)
+        for name, value, unit in (
+            (codes.INTER_EYE_UM, found.difference_um, codes.MICROMETER),
+            (codes.INTER_EYE_PERCENT, found.difference_percent, codes.PERCENT),
+        )
+        if value is not None
+    ]
+    comments = ["This replaces an earlier comparison: an eye has a later scan."] if replaces else []
+    texts = [(codes.INTER_EYE, found.text)]
+    texts += [(codes.COMMENT, text) for text in (*comments, *found.cautions, found.notice)]
+    hashes = [f"segmenter={segmenter_sha256}"]
+    content = [group(None, "GCIPL difference", numbers, texts, sources=scans, hashes=hashes)]
+    annulus = codes.thickness(Layer.GCIPL, "annulus")
+    for eye, um, scan in zip(Eye, (found.right_um, found.left_um), scans, strict=True):
+        if um is not None:
+            thickness = sr.Measurement(annulus, um, codes.MICROMETER)
+            content.append(group(eye, Layer.GCIPL, [thickness], sources=[scan]))
+    return build_document(
+        codes.COMPARISON_TITLE,
+        content,
+        [filed, *scans],
+        new_series(_SERIES_NUMBER, "inter-eye comparison", None),
+        [each.as_dataset() for each in replaces],
+    )

@@ -1,0 +1,79 @@
+"""What our structured reports share: the TID 1500 document, and a group of numbers and texts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import highdicom as hd
+from highdicom import sr
+from pydicom import Dataset, uid
+from pydicom.sr.codedict import codes as standard
+from pydicom.sr.coding import Code
+
+from ai.anatomy import Eye
+from dicom_io.writing import codes
+from dicom_io.writing.filing import PRODUCT, VERSION
+
+Group = sr.MeasurementsAndQualitativeEvaluations
+
+
+def build_document(
+    title: Code,
+    content: list[Any],
+    evidence: list[Dataset],
+    series: dict[str, Any],
+    replaces: list[Dataset] | None = None,
+) -> Dataset:
+    """It is filed under the patient and study of the first evidence."""
+    device = sr.DeviceObserverIdentifyingAttributes(
+        uid=uid.generate_uid(entropy_srcs=[PRODUCT]), name=PRODUCT, manufacturer_name=PRODUCT
+    )
+    report = sr.MeasurementReport(
+        observation_context=sr.ObservationContext(
+            observer_device_context=sr.ObserverContext(standard.DCM.Device, device)
+        ),
+        procedure_reported=codes.TOMOGRAPHY,
+        imaging_measurements=content,
+        title=title,
+    )
+    document = sr.ComprehensiveSR(
+        evidence=evidence,
+        content=report[0],
+        is_complete=True,
+        coding_schemes=codes.coding_schemes(),
+        previous_versions=replaces or None,
+        **series,
+    )
+    # In CONTINUOUS containers, OHIF prints values without their names.
+    for element in document.iterall():
+        if element.keyword == "ContinuityOfContent":
+            element.value = "SEPARATE"
+    return document
+
+
+def group(
+    eye: Eye | None,
+    title: str,
+    measurements: Sequence[sr.Measurement] = (),
+    texts: Sequence[tuple[Code, str]] = (),
+    *,
+    sources: Sequence[Dataset] = (),
+    hashes: Sequence[str] = (),
+) -> Group:
+    """Its title names the eye, where every viewer shows it. None stands for both."""
+    side = f"{eye.name.capitalize()} eye" if eye else "Both eyes"
+    images = [sr.SourceImageForMeasurementGroup(s.SOPClassUID, s.SOPInstanceUID) for s in sources]
+    built = Group(
+        tracking_identifier=sr.TrackingIdentifier(hd.UID(), f"{side}: {title}"),
+        algorithm_id=sr.AlgorithmIdentification(PRODUCT, VERSION, hashes) if hashes else None,
+        finding_sites=sites(eye),
+        measurements=measurements,
+        source_images=images or None,
+    )
+    built[0].ContentSequence.extend(
+        sr.TextContentItem(name, text, sr.RelationshipTypeValues.CONTAINS) for name, text in texts
+    )
+    return built
+
+
+def sites(eye: Eye | None) -> list[sr.FindingSite]:
+    return [sr.FindingSite(codes.EYE, laterality=codes.LATERALITY[eye] if eye else codes.BILATERAL)]

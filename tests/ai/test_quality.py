@@ -1,0 +1,139 @@
+"""Each check, on the phantom's drawn surfaces. test_analyzer.py takes some through the network."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL
+from ai.measure.locate import place_retina
+from ai.phantom import make_phantom
+from ai.quality.ascans import readable_ascans
+from ai.quality.problems import PoorScanError
+from ai.segmentation.result import Segmentation
+
+SHAPE = (49, 288, 256)
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    return make_phantom(SHAPE)
+
+
+@pytest.fixture
+def found(drawn):
+    ones = np.ones(SHAPE[::2], np.float32)
+    return Segmentation(drawn.surfaces.copy(), np.zeros(SHAPE, np.uint8), ones, ones > 0, 15 * ones)
+
+
+@pytest.fixture
+def problems(drawn):
+    def problems(found, raster=drawn.volume.raster):
+        try:
+            place_retina(found, readable_ascans(found, raster.axial_mm, raster.lateral_mm), raster)
+        except PoorScanError as error:
+            return error.problems
+        return []
+
+    return problems
+
+
+def part(found, bscans=slice(None), columns=slice(None)):
+    return Segmentation(*(each[bscans, ..., columns] for each in list(vars(found).values())[:5]))
+
+
+def scale(found, top, factor):
+    """Of the layer below surface `top`, which lifts or lowers all above it."""
+    found.surfaces[:, : top + 1] -= (factor - 1) * np.diff(found.surfaces, axis=1)[:, top, None]
+
+
+def test_a_good_scan_passes_and_so_do_its_strip_and_every_second_bscan(found, problems, drawn):
+    assert problems(found) == problems(part(found, slice(21, 28))) == []
+    coarse = replace(drawn.volume.raster, between_mm=2 * drawn.volume.raster.between_mm)
+    assert problems(part(found, slice(None, None, 2)), coarse) == []
+
+
+def test_severe_atrophy_and_a_tall_dome_of_oedema_pass(found, problems):
+    scale(found, ILM, 0.5)
+    scale(found, RNFL_GCL, 0.4)
+    assert problems(found) == []
+    bscan, column = np.indices(SHAPE[::2])
+    dome = np.exp(-(((bscan - 27) / 6) ** 2) - ((column - 140) / 30) ** 2)
+    found.surfaces[:, :5] -= (95 * dome[:, None]).astype(np.float32)
+    assert problems(found) == []
+
+
+def test_a_weak_signal_fails_and_a_dark_patch_is_a_shadow(found, problems):
+    assert "signal is too weak" in problems(replace(found, signal_db=found.signal_db - 11))[0]
+    found.signal_db[26:34, 130:170] = 0
+    assert "under a shadow" in problems(found)[0]
+
+
+def test_the_signal_follows_the_noise(segmenter, phantom):
+    bscan = phantom.volume.bscans[4:5, 48:208, 96:160]
+    noisy = bscan + np.random.default_rng(0).normal(0, 40, bscan.shape)
+    before, after = (
+        np.median(segmenter.segment(b, 0.00387, 0.0246).signal_db) for b in (bscan, noisy)
+    )
+    assert before > 20
+    assert 8 < after < before - 10
+
+
+def test_a_blink_fails_anywhere_in_the_macula_but_one_lost_bscan_need_not(found, problems):
+    found.confidence[40] = 0
+    assert problems(found) == []
+    found.confidence[41] = 0
+    assert problems(found) == ["A band 0.3 mm wide could not be read, as after a blink."]
+
+
+def test_a_gap_in_fluid_fails_rather_than_give_too_small_a_volume(found, problems):
+    found.fluid[38:43, 140:160, 110:150] = 1
+    assert problems(found) == []
+    found.confidence[40] = 0
+    assert "lies in the IRF" in problems(found)[0]
+
+
+def test_a_retina_that_leaves_the_frame_is_named(found, problems):
+    found.surfaces[:] = (found.surfaces - np.percentile(found.surfaces[:, ILM], 15)).clip(0)
+    found.intact[found.surfaces[:, ILM] < 2] = False
+    assert "leaves the frame" in problems(found)[0]
+
+
+@pytest.mark.parametrize("bscan", [16, 24, 30])
+def test_a_sideways_move_of_the_eye_fails(found, problems, bscan):
+    found.surfaces[bscan:] = np.roll(found.surfaces[bscan:], 16, 2)
+    assert any("moved sideways by about 0.4 mm" in each for each in problems(found))
+
+
+def test_a_move_across_the_bscans_fails_and_one_along_the_beam_does_not(found, problems):
+    found.surfaces[:] += np.random.default_rng(0).normal(0, 10, (49, 1, 1)).astype(np.float32)
+    assert problems(found) == []
+    found.surfaces[34:] = np.roll(found.surfaces, -7, 0)[34:]
+    assert "thickness breaks" in problems(found)[0]
+
+
+@pytest.mark.parametrize(("degrees", "fails"), [(8, False), (-8, False), (12, True), (-12, True)])
+def test_a_tilt_over_ten_degrees_fails(found, problems, drawn, degrees, fails):
+    raster = drawn.volume.raster
+    slope = np.tan(np.radians(degrees)) * raster.lateral_mm / raster.axial_mm
+    found.surfaces[:] += (slope * np.arange(-128, 128)).astype(np.float32)
+    assert ["tilted" in each for each in problems(found)] == [True] * fails
+
+
+def test_a_fovea_near_the_edge_is_off_centre(found, problems):
+    assert problems(part(found, slice(14, None))) == []
+    assert "off centre" in problems(part(found, slice(20, None)))[0]
+    assert "off centre" in problems(part(found, columns=slice(None, 160)))[0]
+
+
+def test_an_implausible_layer_fails(found, problems):
+    scale(found, RNFL_GCL, 2.6)
+    assert "GCIPL came out implausibly thick" in problems(found)[0]
+
+
+def test_an_optic_disc_is_named(found, problems):
+    rows = found.surfaces
+    rows[:, RNFL_GCL] = rows[:, IPL_INL] - 0.4 * (rows[:, IPL_INL] - rows[:, RNFL_GCL])
+    rows[:, ILM] = rows[:, RNFL_GCL] - 4 * (rows[:, IPL_INL] - rows[:, RNFL_GCL])
+    assert (rows[:, ILM] < rows[:, BM]).all()
+    assert "centred on the optic disc" in problems(found)[0]

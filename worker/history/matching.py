@@ -1,0 +1,66 @@
+"""Choose the scans that a new one is compared with. The service and `analyze` share this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Generic, TypeVar
+
+from ai.anatomy import Eye
+from ai.comparison.change import Change
+from ai.comparison.follow_up import follow
+from ai.findings import Findings
+from dicom_io.reading.acquisition import Acquisition
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A scan that passed quality."""
+
+    acquisition: Acquisition
+    findings: Findings
+
+    @property
+    def segmenter(self) -> str:
+        assert self.findings.models is not None
+        return self.findings.models.segmenter_sha256
+
+    def is_comparable_with(self, other: "Measured") -> bool:
+        same_model = self.segmenter == other.segmenter
+        return same_model and self.acquisition.is_comparable_with(other.acquisition)
+
+
+M_co = TypeVar("M_co", bound=Measured, covariant=True)
+
+
+@dataclass(frozen=True)
+class History(Generic[M_co]):
+    scans: Sequence[M_co] = ()  # in the order in which they arrived
+    neuritis: Sequence[tuple[Eye, date]] = ()  # of the new scan's patient
+
+    def change_in(self, new: Measured) -> Change | None:
+        today, eye = new.acquisition.day, new.acquisition.eye
+        if today is None:
+            return None
+        visits = {
+            day: each.findings
+            for each in self._by_time(new)
+            if each.acquisition.eye == eye and (day := each.acquisition.day) and day < today
+        }
+        onsets = [onset for side, onset in self.neuritis if side == eye]
+        return follow(visits | {today: new.findings}, onsets)
+
+    def at_visit_of(self, new: Measured) -> list[M_co]:
+        return [
+            each for each in self._by_time(new) if each.acquisition.is_at_visit_of(new.acquisition)
+        ]
+
+    def pair_of(self, new: Measured) -> tuple[M_co, M_co] | None:
+        """The visit's latest right and left scans, if `new`, which is among `scans`, is one."""
+        latest = {each.acquisition.eye: each for each in self.at_visit_of(new)}
+        if len(latest) < len(Eye) or latest[new.acquisition.eye].acquisition != new.acquisition:
+            return None
+        return latest[Eye.RIGHT], latest[Eye.LEFT]
+
+    def _by_time(self, new: Measured) -> list[M_co]:
+        """Of two taken at one time, the later to arrive comes last."""
+        return sorted(filter(new.is_comparable_with, self.scans), key=lambda m: m.acquisition.taken)
