@@ -1,13 +1,19 @@
 from concurrent.futures import ProcessPoolExecutor
+from datetime import UTC, datetime
 from multiprocessing import get_context
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import make_url, text
+from sqlalchemy import MetaData, make_url, text
+from sqlalchemy.orm import sessionmaker
 
 from ai.errors import UserError
 from tests.support.peers import free_port
+from worker.audit import queries
+from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
 from worker.db.tables import Table
 
@@ -34,3 +40,23 @@ def test_a_database_that_is_down_is_one_sentence_without_the_password():
     with pytest.raises(UserError, match="cannot be used") as caught:
         upgrade(make_url(f"postgresql+psycopg://me:hunter2@127.0.0.1:{free_port()}/x"))
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_database_of_revision_0001_opens_whole(database_url):
+    config, engine = Config(), make_engine(make_url(database_url))
+    config.set_main_option("script_location", "migrations:.")
+    findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0001")
+        (old := MetaData()).reflect(connection)
+        for name, values in (("scans", {"patient_id": "P"}), ("results", {"findings": findings})):
+            filler = {str: "x", int: 1, bool: True, datetime: datetime.now(UTC)}
+            needed = (c for c in old.tables[name].c if not c.nullable and c.name not in values)
+            row = {column.name: filler[column.type.python_type] for column in needed}
+            connection.execute(old.tables[name].insert().values(row | values))
+    upgrade(make_url(database_url))
+    (result,) = queries.results(sessionmaker(engine, expire_on_commit=False), queries.Filters("P"))
+    engine.dispose()
+    assert (result["ms"]["score"], result["fluid_nl"]) == (0.5, {"IRF": 1.5})
+    assert (result["change"], result["inter_eye"]) == (None, None)

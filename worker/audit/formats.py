@@ -39,6 +39,19 @@ RESULT_COLUMNS = {
     "ms_score": "ms.score",
     "delivery": "delivery.state",
 }
+COMPARISON_COLUMNS = {
+    "comparison": "comparison",
+    "patient_id": "patient.id",
+    "study_date": "study.date",
+    "right_scan": "right_scan",
+    "left_scan": "left_scan",
+    "right_um": "right_um",
+    "left_um": "left_um",
+    "difference_um": "difference_um",
+    "verdict": "verdict",
+    "superseded": "superseded",
+    "delivery": "delivery.state",
+}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -96,7 +109,8 @@ def _notes(record: Record) -> str:
     """Why there is no result, what holds up delivery, and what this row's numbers are worth."""
     errors = [each["error"] for each in record["delivery"]["objects"]]
     accuracy, notice = record.get("ms", {}).get("accuracy"), record.get("notice")
-    notes = [record["reason"], *errors, *record.get("cautions", []), accuracy, notice]
+    said = record["text"] if "verdict" in record else record["reason"]
+    notes = [said, *errors, *record.get("cautions", []), accuracy, notice]
     return " ".join(dict.fromkeys(filter(None, notes)))
 
 

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Select, select
 from sqlalchemy.orm import selectinload
 
+from ai.findings import Findings
 from worker.db.engine import Database
 from worker.db.states import DeliveryState, ScanState
-from worker.db.tables import Delivery, Result, Scan
+from worker.db.tables import Comparison, Delivery, Result, Scan
 
 Record = dict[str, Any]
-Row = TypeVar("Row", Scan, Result)
+Row = TypeVar("Row", Scan, Result, Comparison)
 _PAGE = 200
 
 
@@ -49,15 +50,46 @@ def scans(database: Database, filters: Filters) -> Iterator[Record]:
 
 def results(database: Database, filters: Filters) -> Iterator[Record]:
     query = select(Result).join(Result.scan).where(*filters.conditions())
-    query = query.options(selectinload(Result.scan).selectinload(Scan.deliveries))
+    query = query.options(
+        selectinload(Result.scan).selectinload(Scan.deliveries), selectinload(Result.comparisons)
+    )
     for result in _paged(database, Result, query):
+        current = (each.findings for each in result.comparisons if not each.superseded)
         yield {
             "source": result.scan.path,
-            **result.findings,
+            **Findings.model_validate(result.findings).model_dump(mode="json"),
+            "inter_eye": next(current, None),
             "scan": result.scan_id,
             "created_at": result.created_at.isoformat(timespec="seconds"),
             "software_version": result.software_version,
             **_filing(result.scan),
+        }
+
+
+def comparisons(database: Database, filters: Filters) -> Iterator[Record]:
+    """A filter may match either eye's scan."""
+    wanted = select(Result.id).join(Result.scan).where(*filters.conditions())
+    eyes = (Comparison.right, Comparison.left)
+    query = (
+        select(Comparison)
+        .where(Comparison.right_result_id.in_(wanted) | Comparison.left_result_id.in_(wanted))
+        .options(
+            *(selectinload(e).selectinload(Result.scan).selectinload(Scan.deliveries) for e in eyes)
+        )
+    )
+    for each in _paged(database, Comparison, query):
+        right, left, uid = each.right.scan, each.left.scan, each.report["instance_uid"]
+        sent = [d for d in right.deliveries + left.deliveries if d.sop_instance_uid == uid]
+        yield {
+            "comparison": each.id,
+            "created_at": each.created_at.isoformat(timespec="seconds"),
+            "right_scan": right.id,
+            "left_scan": left.id,
+            "superseded": each.superseded,
+            **each.findings,
+            "sop_instance_uid": uid,
+            **_patient_and_study(right),
+            "delivery": _deliveries(sent),
         }
 
 
@@ -79,6 +111,15 @@ def _filing(scan: Scan) -> Record:
     return {
         "sop_instance_uid": scan.sop_instance_uid,
         "sha256": scan.sha256,
+        **_patient_and_study(scan),
+        "delivery": _deliveries(
+            scan.deliveries, owes_more=scan.state in (ScanState.QUEUED, ScanState.RUNNING)
+        ),
+    }
+
+
+def _patient_and_study(scan: Scan) -> Record:
+    return {
         "patient": {
             "id": scan.patient_id,
             "issuer": scan.patient_id_issuer,
@@ -89,20 +130,19 @@ def _filing(scan: Scan) -> Record:
             "date": scan.study_date,
             "accession": scan.accession_number,
         },
-        "delivery": {
-            "state": _overall(scan),
-            "objects": [_delivery(each) for each in scan.deliveries],
-        },
     }
 
 
-def _overall(scan: Scan) -> str:
-    """The worst of its objects' states. A scan that is still being analysed owes more."""
-    states = {each.state for each in scan.deliveries}
-    if scan.state in (ScanState.QUEUED, ScanState.RUNNING):
+def _deliveries(deliveries: list[Delivery], *, owes_more: bool = False) -> Record:
+    """The overall state is the worst of the objects'."""
+    states = {each.state for each in deliveries}
+    if owes_more:
         states.add(DeliveryState.PENDING)
     worst_first = (DeliveryState.FAILED, DeliveryState.PENDING, DeliveryState.DELIVERED)
-    return next((state for state in worst_first if state in states), "none")
+    return {
+        "state": next((state for state in worst_first if state in states), "none"),
+        "objects": [_delivery(each) for each in deliveries],
+    }
 
 
 def _delivery(delivery: Delivery) -> Record:

@@ -1,4 +1,4 @@
-"""`audit scans` and `audit results`."""
+"""`audit scans`, `audit results` and `audit comparisons`."""
 
 from typing import Annotated
 
@@ -45,3 +45,17 @@ def results(
 
     found = queries.results(open_database(config), queries.Filters(patient, accession, state))
     formats.write(found, formats.RESULT_COLUMNS, form)
+
+
+@app.command()
+def comparisons(
+    form: Form = Format.TABLE,
+    patient: Patient = None,
+    accession: Accession = None,
+    config: Config = None,
+) -> None:
+    """Each comparison of a visit's two eyes, and whether a later scan has superseded it."""
+    from worker.audit import queries
+
+    found = queries.comparisons(open_database(config), queries.Filters(patient, accession))
+    formats.write(found, formats.COMPARISON_COLUMNS, form)

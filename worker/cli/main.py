@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ai.errors import UserError
-from worker.cli import audit, classifier, files, segmenter, service
+from worker.cli import audit, classifier, files, history, segmenter, service
 from worker.cli.options import remember_config
 from worker.logs import set_up_logging
 
@@ -22,6 +22,7 @@ for command in (
     service.doctor,
     service.serve,
     service.retry,
+    history.optic_neuritis,
     files.analyze,
     files.segment,
     segmenter.train,

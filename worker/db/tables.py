@@ -1,6 +1,6 @@
 """The tables. A change here needs a revision in migrations/versions; a test compares the two."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, ClassVar
 
 from sqlalchemy import (
@@ -76,6 +76,7 @@ class Scan(Table):
     manufacturer: Mapped[str]
     model_name: Mapped[str]
     conflicts_with: Mapped[int | None] = mapped_column(ForeignKey("scans.id"))
+    acquisition: Mapped[dict[str, Any] | None] = mapped_column(JSON)  # once it has passed quality
 
     state: Mapped[str]
     reason: Mapped[str | None]
@@ -118,6 +119,11 @@ class Result(Table):
 
     scan: Mapped[Scan] = relationship()
     measurements: Mapped[list["Measurement"]] = relationship()
+    comparisons: Mapped[list["Comparison"]] = relationship(
+        primaryjoin="or_(Result.id == Comparison.right_result_id, "
+        "Result.id == Comparison.left_result_id)",
+        viewonly=True,
+    )
 
 
 class Measurement(Table):
@@ -130,6 +136,38 @@ class Measurement(Table):
     zone: Mapped[str]
     value: Mapped[float]
     unit: Mapped[str]
+
+
+class Comparison(Table):
+    """Of a visit's two eyes. Its report is delivered with the result that completed the pair."""
+
+    __tablename__ = "comparisons"
+    __table_args__ = (UniqueConstraint("right_result_id", "left_result_id"),)
+
+    right_result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
+    left_result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
+    created_at: Mapped[datetime]
+    superseded: Mapped[bool] = mapped_column(default=False)  # an eye has a later scan
+    verdict: Mapped[str]
+    difference_um: Mapped[float | None]
+    findings: Mapped[dict[str, Any]] = mapped_column(JSON)
+    report: Mapped[dict[str, str]] = mapped_column(JSON)  # its UIDs
+
+    right: Mapped[Result] = relationship(foreign_keys=right_result_id)
+    left: Mapped[Result] = relationship(foreign_keys=left_result_id)
+
+
+class Neuritis(Table):
+    """An episode of optic neuritis, after which an eye's baseline starts again."""
+
+    __tablename__ = "neuritis"
+    __table_args__ = (UniqueConstraint("patient_id", "patient_id_issuer", "eye", "onset"),)
+
+    patient_id: Mapped[str]
+    patient_id_issuer: Mapped[str]
+    eye: Mapped[str]
+    onset: Mapped[date]
+    recorded_at: Mapped[datetime]
 
 
 class Delivery(Table):

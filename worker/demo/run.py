@@ -8,6 +8,7 @@ from tempfile import mkdtemp
 from pydicom import dcmread
 from rich.console import Console
 
+from ai.comparison.inter_eye import InterEye
 from ai.errors import UserError
 from ai.findings import Findings
 from ai.phantom import make_phantom
@@ -23,7 +24,7 @@ from worker.service.names import Role
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
 from worker.settings import PREFIX, Settings, load_settings
-from worker.summary import print_findings
+from worker.summary import print_comparison, print_findings
 
 _DEVICE = "DEVICE"
 _START_S = 120
@@ -153,6 +154,9 @@ def _show(database: Database, pacs: Pacs, folder: Path) -> bool:
             save_overlay(sent["source"], sent["seg"], overlay)
             report.write_bytes(dcmread(sent["pdf"]).EncapsulatedDocument)
             pictures += [f"Overlay picture:  {overlay}", f"One-page report:  {report}"]
+    for each in queries.comparisons(database, queries.Filters()):
+        title = f"Scans {each['right_scan']} and {each['left_scan']}"
+        print_comparison(title, InterEye.model_validate(each))
     print(f"\n$ octopacs audit scans --config {folder / 'octopacs.toml'}")
     scans = list(queries.scans(database, queries.Filters()))
     formats.write(scans, formats.SCAN_COLUMNS, formats.Format.TABLE)

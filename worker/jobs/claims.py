@@ -23,6 +23,7 @@ class Claim:
     attempt: int
     path: str
     report_ms: bool
+    sender: str
 
     @property
     def held(self) -> ColumnElement[bool]:
@@ -33,7 +34,7 @@ class Claim:
         )
 
 
-_CLAIM_COLUMNS = (Scan.id, Scan.attempt, Scan.path, Scan.report_ms)
+_CLAIM_COLUMNS = (Scan.id, Scan.attempt, Scan.path, Scan.report_ms, Scan.sender_ae_title)
 
 
 def claim(session: Session, scan_id: int, worker: str, lease: timedelta) -> Claim | None:
@@ -62,11 +63,11 @@ def renew(session: Session, held: Claim, lease: timedelta) -> None:
 
 def finish(
     session: Session, held: Claim, findings: Findings, parcels: list[Parcel], to: list[str]
-) -> bool:
-    """Record the result and what is owed. False if the scan has passed to another worker."""
+) -> Result | None:
+    """Record the result and what is owed. None if the scan has passed to another worker."""
     done = update(Scan).where(held.held).values(state=findings.outcome, reason=findings.reason)
     if not session.scalar(done.values(lease_until=None).returning(Scan.id)):
-        return False
+        return None
     _end_attempt(session, held, None)
     result = Result(
         scan_id=held.scan_id,
@@ -85,7 +86,7 @@ def finish(
     session.add(result)
     session.flush()
     owe(session, held.scan_id, result.id, parcels, to)
-    return True
+    return result
 
 
 def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> None:

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Event, Thread
 
 import torch
@@ -15,6 +15,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from ai.analyzer import Analyzer
 from worker.db.engine import connect
 from worker.delivery.outbox import Parcel
+from worker.history.matching import History
+from worker.history.pairing import pair
+from worker.history.stored import Stored, history_of
 from worker.jobs import claims
 from worker.logs import describe
 from worker.pipeline import process
@@ -53,7 +56,13 @@ class Runner:
                 claims.give_up(session, held, describe(error), _WAIT_AFTER_ERROR)
 
     def _analyze(self, held: claims.Claim) -> None:
-        done = process(self._spool.root / held.path, self._analyzer, report_ms=held.report_ms)
+        done = process(
+            self._spool.root / held.path,
+            self._analyzer,
+            partial(self._history, held.scan_id),
+            report_ms=held.report_ms,
+            sender=held.sender,
+        )
         parcels = [
             Parcel(kind, dataset.SOPInstanceUID, self._spool.keep_result(dataset))
             for kind, dataset in done.objects.items()
@@ -61,6 +70,8 @@ class Runner:
         destinations = [each.name for each in self._settings.destinations]
         with self._database.begin() as session:
             recorded = claims.finish(session, held, done.findings, parcels, destinations)
+            if recorded and done.measured and done.header:
+                pair(session, recorded, done.measured, done.header, self._spool, destinations)
         if recorded:
             outcome, reason = done.findings.outcome, done.findings.reason
             logger.info("Scan %d %s. %s", held.scan_id, outcome, reason or "")
@@ -68,6 +79,10 @@ class Runner:
         logger.warning("Scan %d passed to another worker, so this result is dropped.", held.scan_id)
         for parcel in parcels:
             self._spool.discard(parcel.path)
+
+    def _history(self, scan_id: int) -> History[Stored]:
+        with self._database.begin() as session:
+            return history_of(session, scan_id, self._spool.root)
 
     @contextmanager
     def _renewing(self, held: claims.Claim) -> Iterator[None]:

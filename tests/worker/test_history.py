@@ -1,0 +1,254 @@
+"""Pairing and follow-up in the service. The analysis is made up; all around it is real."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from threading import Barrier
+
+import highdicom as hd
+import pytest
+from pydicom import dcmread
+from sqlalchemy import null, update
+from typer.testing import CliRunner
+
+from ai.anatomy import Eye
+from ai.findings import Findings
+from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.files import read_header
+from dicom_io.writing.phantom import as_tomogram
+from tests.support import peers, reports
+from tests.support.builders import noise_volume, receive
+from tests.support.findings import measured
+from worker.audit import formats, queries
+from worker.cli.main import app
+from worker.db.tables import Scan
+from worker.history import pairing
+from worker.history.in_files import comparisons, oldest_first
+from worker.history.matching import History, Measured
+from worker.jobs import runner
+from worker.pipeline import Processed
+
+VISIT = {"StudyDate": "20260105", "StudyTime": "090000", "PatientBirthDate": "19800101"}
+
+
+def scan(eye, shape=(12, 24, 64), **attributes):
+    made = as_tomogram(noise_volume(Eye(eye), shape))
+    made.update(VISIT | attributes)
+    return made
+
+
+def seen(eye, segmenter="s", gcipl=80.0, **attributes):
+    return Measured(
+        read_acquisition(scan(eye, **attributes)), measured(eye, gcipl, segmenter=segmenter)
+    )
+
+
+class Clinic:
+    def __init__(self, settings, database):
+        self.settings, self.database, self.findings = settings, database, {}
+        self.numbers, self.worker = itertools.count(1), runner.Runner(settings)
+
+    def process(self, path, analyzer, history, *, report_ms, sender):
+        header = read_header(path)
+        findings = self.findings[header.SOPInstanceUID]
+        if not findings.quality.passed:
+            return Processed(findings)
+        acquisition = read_acquisition(header, sender)
+        change = history().change_in(Measured(acquisition, findings))
+        findings = findings.model_copy(update={"change": change})
+        return Processed(findings, {}, Measured(acquisition, findings), header)
+
+    def receive(self, eye, findings, calling="DEVICE", **attributes):
+        made = scan(eye, **attributes)
+        self.findings[made.SOPInstanceUID] = findings
+        receive(self.settings, self.database, made, calling)
+        return next(self.numbers)
+
+    def send(self, eye, gcipl=80.0, irf=0.0, **attributes):
+        self.worker.run(self.receive(eye, measured(eye, gcipl, irf=irf), **attributes))
+
+    def ask(self, question):
+        return list(question(self.database, queries.Filters()))
+
+    def report(self, comparison):
+        return self.settings.data_dir / "results" / f"{comparison['sop_instance_uid']}.dcm"
+
+
+@pytest.fixture
+def clinic(service_settings, database, monkeypatch):
+    made = Clinic(service_settings, database)
+    monkeypatch.setattr(runner, "process", made.process)
+    monkeypatch.setattr(runner.Runner, "_analyzer", None)
+    return made
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("other", "pairs"),
+    [
+        ({}, True),
+        ({"StudyDate": "2026.01.05", "StudyTime": "170000", "PatientBirthDate": ""}, True),
+        ({"shape": (13, 24, 64)}, True),
+        ({"PatientID": "OTHER"}, False),
+        ({"IssuerOfPatientID": "ELSEWHERE"}, False),
+        ({"PatientBirthDate": "19900101"}, False),
+        ({"StudyDate": "20260106"}, False),
+        ({"StudyDate": ""}, False),
+        ({"AcquisitionDateTime": "20260112100000"}, False),
+        ({"ManufacturerModelName": "Other"}, False),
+        ({"DeviceSerialNumber": "2"}, False),
+        ({"shape": (24, 24, 64)}, False),
+        ({"shape": (12, 24, 128)}, False),
+        ({"segmenter": "other"}, False),
+    ],
+    ids=str,
+)
+def test_eyes_pair_only_with_one_patient_visit_device_protocol_and_model(other, pairs):
+    both = [seen("R"), seen("L", **other)]
+    for order in (both, both[::-1]):
+        assert History(order).pair_of(order[-1]) == (tuple(both) if pairs else None)
+
+
+def test_without_a_date_only_one_study_pairs():
+    right = seen("R", StudyDate="", StudyInstanceUID="1.2")
+    for study, pairs in (("1.2", True), ("1.3", False)):
+        left = seen("L", StudyDate="", StudyInstanceUID=study)
+        assert bool(History([right, left]).pair_of(left)) == pairs
+
+
+def test_a_trend_keeps_to_one_eye_device_and_model_and_each_days_last_scan():
+    def earlier(eye="R", gcipl=10.0, **options):
+        return seen(eye, gcipl=gcipl, StudyDate="20250105", **options)
+
+    others = [earlier("L"), earlier(DeviceSerialNumber="2"), earlier(segmenter="other")]
+    others += [seen("R", StudyDate="20270105"), seen("R")]
+    assert History(others).change_in(seen("R")) is None
+    others += [earlier(gcipl=83.0, StudyTime="1000"), earlier(StudyTime="0900")]
+    assert [each.um for each in History(others).change_in(seen("R")).gcipl] == [-3]
+
+
+@pytest.mark.parametrize("order", ["RL", "LR"])
+def test_the_second_eye_owes_one_comparison(clinic, order, capsys):
+    for eye in order:
+        assert clinic.ask(queries.comparisons) == []
+        clinic.send(eye, {"R": 80.0, "L": 72.0}[eye])
+    (found,) = clinic.ask(queries.comparisons)
+    assert (found["verdict"], found["difference_um"], found["thinner_eye"]) == (
+        "above_threshold",
+        8,
+        "L",
+    )
+    assert [each["kind"] for each in found["delivery"]["objects"]] == ["comparison"]
+    assert [each["inter_eye"]["difference_um"] for each in clinic.ask(queries.results)] == [8, 8]
+    path = clinic.report(found)
+    assert peers.validator_errors(path) == []
+    values = {
+        group.tracking_identifier: [each.value for each in group.get_measurements()]
+        for group in hd.sr.srread(path).content.get_image_measurement_groups()
+    }
+    assert values == {
+        "Both eyes: GCIPL difference": [8, 10], "Right eye: GCIPL": [80], "Left eye: GCIPL": [72],
+    }  # fmt: skip
+    report = dcmread(path)
+    assert len(report.PertinentOtherEvidenceSequence) == 1  # the first eye, in a study of its own
+    assert "thinner in the left eye" in reports.texts(report)
+    formats.write([found], formats.COMPARISON_COLUMNS, formats.Format.TABLE)
+    assert "above_threshold" in capsys.readouterr().out
+
+
+def test_each_eyes_latest_passing_scan_is_the_one_compared(clinic):
+    clinic.send("R", 80.0, StudyTime="0930")
+    clinic.send("L", 79.0, StudyTime="0935")
+    clinic.send("L", 60.0, StudyTime="0915")  # taken before, and sent late
+    clinic.worker.run(clinic.receive("L", Findings(outcome="analyzed"), StudyTime="0940"))
+    assert len(clinic.ask(queries.comparisons)) == 1
+    clinic.send("R", 78.5, StudyTime="0950")
+    old, new = clinic.ask(queries.comparisons)
+    assert [(each["difference_um"], each["superseded"]) for each in (old, new)] == [
+        (1, True),
+        (0.5, False),
+    ]
+    assert [bool(each["inter_eye"]) for each in clinic.ask(queries.results)] == [0, 1, 0, 0, 1]
+    (earlier,) = dcmread(clinic.report(new)).PredecessorDocumentsSequence
+    cited = earlier.ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
+    assert cited.ReferencedSOPInstanceUID == old["sop_instance_uid"]
+    assert peers.validator_errors(clinic.report(new)) == []
+
+
+def test_an_empty_id_never_pairs_nor_do_two_devices_without_serial_numbers(clinic):
+    for eye in "RL":
+        clinic.send(eye, PatientID="")
+        clinic.send(eye, calling=f"DEVICE{eye}")
+    assert clinic.ask(queries.comparisons) == []
+    both = [seen(eye, PatientID="") for eye in "RL"]
+    assert History(both).pair_of(both[1]) is None
+
+
+def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
+    clinic.send("R", 60.0)
+    clinic.send("L", irf=30.0)
+    (found,) = clinic.ask(queries.comparisons)
+    assert "In the left eye, there is fluid" in reports.texts(dcmread(clinic.report(found)))
+    assert reports.numbers(clinic.report(found)) == {}
+
+
+def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, monkeypatch):
+    together, wait = Barrier(2), pairing._wait_for_patient
+
+    def meet(session, patient):
+        # Both results are written, and neither is committed. SQLite never lets it come to that.
+        if session.get_bind().dialect.name == "postgresql":
+            together.wait(30)
+        wait(session, patient)
+
+    monkeypatch.setattr(pairing, "_wait_for_patient", meet)
+    for patient in "ABC":
+        scans = [clinic.receive(eye, measured(eye), PatientID=patient) for eye in "RL"]
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(clinic.worker.run, scans))
+    assert [each["patient"]["id"] for each in clinic.ask(queries.comparisons)] == list("ABC")
+
+
+def test_a_scan_that_was_stored_without_its_acquisition_still_pairs(clinic):
+    clinic.send("R")
+    with clinic.database.begin() as session:
+        session.execute(update(Scan).values(acquisition=null()))
+    clinic.send("L")
+    assert len(clinic.ask(queries.comparisons)) == 1
+
+
+def test_recorded_optic_neuritis_restarts_that_eyes_baseline(clinic, database_url, monkeypatch):
+    def record(*more):
+        arguments = ["optic-neuritis", "--eye", "r", "--onset", "2024-06-01", *more]
+        return CliRunner().invoke(app, arguments)
+
+    def baseline(day):
+        clinic.send("R", StudyDate=day)
+        return clinic.ask(queries.results)[-1]["change"]["gcipl"][-1]["since"]
+
+    monkeypatch.setenv("OCTOPACS_DATABASE_URL", database_url)
+    clinic.send("R", StudyDate="20240105")
+    assert baseline("20250105") == "2024-01-05"
+    assert "No scan has come" in str(record("--patient", "NOBODY").exception)
+    assert "from 2024-08-30" in record("--patient", "PHANTOM").output
+    assert baseline("20250605") == "2025-01-05"
+    assert record("--patient", "PHANTOM", "--undo").exit_code == 0
+    assert baseline("20260105") == "2024-01-05"
+
+
+def test_files_are_taken_oldest_first_and_each_visit_is_compared_once(tmp_path):
+    scans = {}
+    for name, eye, day in (
+        ("a", "R", "2026"),
+        ("b", "L", "2026"),
+        ("c", "L", "2026"),
+        ("d", "R", "2025"),
+    ):
+        scan(eye, StudyDate=f"{day}0105").save_as(tmp_path / name, enforce_file_format=True)
+        scans[tmp_path / name] = Measured(
+            read_acquisition(read_header(tmp_path / name)), measured(eye)
+        )
+    ordered = oldest_first([*scans, tmp_path / "gone"])
+    assert [path.name for path in ordered] == ["gone", "d", "a", "b", "c"]
+    assert scans[ordered[1]].acquisition.day == date(2025, 1, 5)
+    assert [[path.name for path in both] for both, _, _ in comparisons(scans)] == [["a", "c"]]

@@ -1,0 +1,59 @@
+"""Compare the eyes in the transaction that records the second, so that it is done exactly once."""
+
+import zlib
+
+from pydicom import Dataset
+from sqlalchemy import func, or_, select
+from sqlalchemy.orm import Session
+
+from ai.comparison.inter_eye import compare_eyes
+from dicom_io.reading.acquisition import Reference
+from dicom_io.writing.comparison import build_comparison
+from worker.db.engine import now
+from worker.db.tables import Comparison, Result
+from worker.delivery.outbox import Parcel, owe
+from worker.history.matching import Measured
+from worker.history.stored import history_of
+from worker.spool import Spool
+
+
+def pair(
+    session: Session, result: Result, new: Measured, header: Dataset, spool: Spool, to: list[str]
+) -> None:
+    """Record `new` in its patient's history, and owe a comparison if it completes a pair."""
+    result.scan.acquisition = new.acquisition.model_dump(mode="json")
+    _wait_for_patient(session, result.scan.patient_id)
+    history = history_of(session, result.scan_id, spool.root)
+    if not (both := history.pair_of(new)):
+        return
+    (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
+    outdated = session.scalars(
+        select(Comparison)
+        .filter_by(superseded=False)
+        .where(or_(Comparison.right_result_id.in_(visit), Comparison.left_result_id.in_(visit)))
+    ).all()
+    found = compare_eyes(right.findings, left.findings)
+    sources = right.acquisition.source, left.acquisition.source
+    replaces = [Reference.model_validate(each.report) for each in outdated]
+    report = build_comparison(header, found, sources, new.segmenter, replaces)
+    for each in outdated:
+        each.superseded = True
+    session.add(
+        Comparison(
+            right_result_id=right.result_id,
+            left_result_id=left.result_id,
+            created_at=now(session),
+            verdict=found.verdict,
+            difference_um=found.difference_um,
+            findings=found.model_dump(mode="json"),
+            report=Reference.to(report).model_dump(),
+        )
+    )
+    parcel = Parcel("comparison", report.SOPInstanceUID, spool.keep_result(report))
+    owe(session, result.scan_id, result.id, [parcel], to)
+
+
+def _wait_for_patient(session: Session, patient_id: str) -> None:
+    """Or two workers would each miss the other's eye. SQLite has one writer at a time anyway."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(patient_id.encode()))))

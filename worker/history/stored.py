@@ -1,0 +1,69 @@
+"""A patient's history, as the database holds it."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from ai.anatomy import Eye
+from ai.errors import UserError
+from ai.findings import Findings
+from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.acquisition import Acquisition, read_acquisition
+from dicom_io.reading.files import read_header
+from worker.db.engine import now
+from worker.db.tables import Neuritis, Result, Scan
+from worker.history.matching import History, Measured
+
+
+@dataclass(frozen=True)
+class Stored(Measured):
+    result_id: int
+
+
+def history_of(session: Session, scan_id: int, spool_root: Path) -> History[Stored]:
+    """Of this scan's patient, with the scan itself once it has a result."""
+    scan = session.get_one(Scan, scan_id)
+    if not scan.patient_id:
+        return History()
+    patient = {"patient_id": scan.patient_id, "patient_id_issuer": scan.patient_id_issuer}
+    passed = select(Result, Scan).where(Result.quality_passed).join(Scan).filter_by(**patient)
+    onsets = select(Neuritis.eye, Neuritis.onset).filter_by(**patient)
+    return History(
+        [
+            Stored(acquisition, Findings.model_validate(result.findings), result.id)
+            for result, each in session.execute(passed.order_by(Scan.id, Result.id))
+            if (acquisition := _acquisition(each, spool_root))
+        ],
+        [(Eye(eye), onset) for eye, onset in session.execute(onsets)],
+    )
+
+
+def _acquisition(scan: Scan, spool_root: Path) -> Acquisition | None:
+    if scan.acquisition is not None:
+        return Acquisition.model_validate(scan.acquisition)
+    # It was analysed under revision 0001, which kept this only in the file.
+    try:
+        return read_acquisition(read_header(spool_root / scan.path), scan.sender_ae_title)
+    except (OSError, UnreadableError, NotAnalyzableError):
+        return None
+
+
+def set_neuritis(
+    session: Session, patient: str, issuer: str | None, eye: Eye, onset: date, *, happened: bool
+) -> None:
+    """Without an issuer, the patient's ID must have just one."""
+    issuers = select(Scan.patient_id_issuer).filter_by(patient_id=patient).distinct()
+    found = [each for each in session.scalars(issuers) if issuer in (None, each)]
+    if not found:
+        raise UserError("No scan has come for that patient: check the ID and the issuer.")
+    if len(found) > 1:
+        raise UserError("That ID has several issuers: name one with --issuer.")
+    row = {"patient_id": patient, "patient_id_issuer": found[0], "eye": eye, "onset": onset}
+    was_there = session.scalar(delete(Neuritis).filter_by(**row).returning(Neuritis.id))
+    if happened:
+        session.add(Neuritis(**row, recorded_at=now(session)))
+    elif not was_there:
+        raise UserError("No optic neuritis is on record for that eye and day.")
