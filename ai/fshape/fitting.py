@@ -1,6 +1,6 @@
 """Fit a rule to labelled eyes: the focus, PCA to the scree's elbow, and a searched SVM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ class Fitted:
 
     def __str__(self) -> str:
         (width, height), (hole_width, hole_height) = self.focus.outer_mm, self.focus.hole_mm
-        hole = f" without {hole_width:g} x {hole_height:g}" if hole_width else ""
+        hole = f" without {hole_width:g} x {min(hole_height, height):g}" if hole_width else ""
         count, svm = len(self.rule.components), self.rule.svm.settings
         return f"focus {width:g} x {height:g} mm{hole}; components {count}; {svm}"
 
@@ -65,6 +65,10 @@ def _fit(values: NDArray[np.float64], pca: PCA, count: int, groups: Groups) -> R
     mean = values.mean(0)
     features = (values - mean) @ components.T
     svm = fit_svm(features, groups.has_ms, search(features, groups))
+    # In SDs of its cohort's scores, whatever the kernel and C. Otherwise thresholds found in the
+    # folds would mean nothing to the final model.
+    spread = float(svm.decide(features).std()) or 1.0
+    svm = replace(svm, weights=svm.weights / spread, intercept=svm.intercept / spread)
     return Rule(mean, components, svm, float(np.linalg.norm(features, axis=1).max()))
 
 

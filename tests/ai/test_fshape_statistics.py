@@ -60,6 +60,12 @@ def test_a_curved_rule_knows_an_eye_beyond_its_cohort():
     assert rule.is_lost(np.array([9.0, 0]))
 
 
+def test_scores_have_one_scale_however_hard_the_margin():
+    for gap in (0.5, 5):
+        values = noise(30, 2) + gap * HAS_MS[:, None]
+        assert fit_on_sectors(values, GROUPS).scores(values).std() == pytest.approx(1)
+
+
 def test_the_scree_is_cut_where_it_flattens():
     assert elbow(np.array([50, 30, 12, *[0.05] * 20])) == 3
 

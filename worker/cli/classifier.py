@@ -128,4 +128,4 @@ def _cross_validate(cohort: "Cohort", progress: Progress, *, by_eye: bool) -> "C
 
 
 def _bar(progress: Progress, title: str, atlases: int) -> Callable[[float], None]:
-    return partial(progress.advance, progress.add_task(title, total=atlases))
+    return partial(progress.advance, progress.add_task(title, total=atlases - 1e-9))  # for rounding
