@@ -45,6 +45,11 @@ class FovealFrame:
         return np.hypot(*self.positions(shape))
 
 
+def from_middle(raster: Raster, shape: tuple[int, ...]) -> Map:
+    """Each A-scan's distance from the middle of the scan."""
+    return FovealFrame(raster, (shape[0] - 1) / 2, (shape[1] - 1) / 2).distance(shape)
+
+
 def smooth(values: Map, raster: Raster, sigma_mm: float, across_mm: float | None = None) -> Map:
     """A Gaussian mean of the values that are known. It also fills the gaps that it reaches."""
     sigma = ((across_mm or sigma_mm) / raster.between_mm, sigma_mm / raster.lateral_mm)

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ai.anatomy import BM, ILM, Fluid
-from ai.measure.maps import smooth
+from ai.measure.maps import from_middle, smooth
 from ai.measure.retina import Retina
 
 # Diameter about the fovea in mm, and the share of its scanned part that may be unreadable.
 _MOST_UNREADABLE = ((1, 0.1), (3, 0.05), (6, 0.1))
 _BLINK_MM, _BLINK_WITHIN_MM = 0.2, 2.5
+_HIDES_FOVEA_MM = 0.25  # a gap's radius
 _NEAR_EDGE_UM = 30
 _FLUID_REACH_MM = 0.15
 _MOST_HIDDEN, _NEGLIGIBLE_NL = 0.05, 2.0
@@ -20,7 +21,8 @@ _MOST_HIDDEN, _NEGLIGIBLE_NL = 0.05, 2.0
 
 def gap_problems(retina: Retina, near_disc: NDArray[np.bool_]) -> Iterator[str]:
     """Only the first, since one gap has many effects."""
-    if problem := _blink(retina) or _unreadable(retina) or _hidden_fluid(retina, near_disc):
+    problem = _blink(retina) or _unreadable(retina) or _hidden_fovea(retina, near_disc)
+    if problem := problem or _hidden_fluid(retina, near_disc):
         yield problem
 
 
@@ -45,6 +47,21 @@ def _unreadable(retina: Retina) -> str | None:
             cause = _cause(retina, inside & ~retina.readable, "as under a shadow or after a blink")
             return f"{share:.0%} of the central {diameter} mm could not be read, {cause}."
     return None
+
+
+def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
+    """With the true fovea in a gap, the search settles for another hollow."""
+    frame, raster = retina.frame, retina.frame.raster
+    spacing = raster.between_mm, raster.lateral_mm
+    is_deep = (
+        ndimage.distance_transform_edt(~retina.readable & ~near_disc, spacing) >= _HIDES_FOVEA_MM
+    )
+    distance = from_middle(raster, retina.readable.shape)
+    nearer = is_deep & (distance < distance[round(frame.bscan), round(frame.column)])
+    if not nearer.any():
+        return None
+    cause = _cause(retina, nearer, "as under a shadow")
+    return f"The middle of the scan could not be read, {cause}, and the fovea may lie there."
 
 
 def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:

@@ -6,23 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import BM
-from ai.measure.maps import FovealFrame, Map
+from ai.measure.maps import FovealFrame, Map, from_middle
 from ai.measure.retina import Retina
 from ai.volume import CUBE_LEAST_MM, Raster
 
 MOST_TILT_DEG = 10  # there a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
-_LEAST_MARGIN_MM = 1.0
+_LEAST_MARGIN_MM, _MOST_OFFSET_MM = 1.0, 1.5
+# A scan this wide is centred between the fovea and the disc, about so far nasal of the fovea.
+_WIDE_MM, _WIDE_OFFSET_MM = 10, 2.0
 _DISC_RNFL_UM = 55
 
 
 def placement_problems(retina: Retina) -> Iterator[str]:
     frame, raster, shape = retina.frame, retina.frame.raster, retina.readable.shape
-    steps = np.array([raster.between_mm, raster.lateral_mm])
-    sides, place = np.multiply(shape, steps), (np.array([frame.bscan, frame.column]) + 0.5) * steps
-    # A cohort's strip is narrow by design.
-    margin = np.minimum(place, sides - place)[sides >= CUBE_LEAST_MM].min(initial=np.inf)
-    if margin < _LEAST_MARGIN_MM:
-        yield f"The scan is off centre: the fovea lies {margin:.1f} mm from its edge."
+    if problem := _off_center(frame, shape):
+        yield problem
     central = retina.readable & (frame.distance(shape) <= 1.5)
     tilt = tilt_deg(retina.segmentation.surfaces, central, raster.axial_mm, raster.lateral_mm)
     if tilt > MOST_TILT_DEG:
@@ -30,6 +28,24 @@ def placement_problems(retina: Retina) -> Iterator[str]:
             f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MOST_TILT_DEG}. "
             "Centre the beam in the pupil."
         )
+
+
+def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> str | None:
+    """Far from where the operator aimed, a hollow is as likely to be a patch of atrophy."""
+    steps = np.array([frame.raster.between_mm, frame.raster.lateral_mm])
+    sides, place = np.multiply(shape, steps), (np.array([frame.bscan, frame.column]) + 0.5) * steps
+    # A cohort's strip is narrow by design.
+    margin = np.minimum(place, sides - place)[sides >= CUBE_LEAST_MM].min(initial=np.inf)
+    if margin < _LEAST_MARGIN_MM:
+        return f"The scan is off centre: the fovea lies {margin:.1f} mm from its edge."
+    x, y = frame.positions(shape)
+    aimed = np.clip(x.mean(), 0, _WIDE_OFFSET_MM if np.ptp(x) >= _WIDE_MM else 0)
+    if np.hypot(x.mean() - aimed, y.mean()) > _MOST_OFFSET_MM:
+        return (
+            "The scan is off centre, or its fovea was not found: the likeliest hollow lies "
+            f"{np.hypot(x.mean(), y.mean()):.1f} mm from its middle."
+        )
+    return None
 
 
 def tilt_deg(
@@ -45,7 +61,7 @@ def tilt_deg(
 
 
 def why_no_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> str:
-    middle = FovealFrame(raster, *(np.array(rnfl.shape) - 1) / 2).distance(rnfl.shape) <= 2
+    middle = from_middle(raster, rnfl.shape) <= 2
     middle &= np.isfinite(rnfl)
     if middle.any() and np.median(rnfl[middle]) > max(_DISC_RNFL_UM, np.median(gcipl[middle])):
         return "No fovea was found: the scan seems to be centred on the optic disc."

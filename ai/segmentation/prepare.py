@@ -59,9 +59,17 @@ def resample_surfaces(
 
 def _white_padding(bscan: NDArray[Any]) -> NDArray[np.bool_]:
     """Spectralis fills with white what its registration moved out of the frame."""
-    white = bscan > 0.95 * bscan.max()
-    padding = np.logical_and.accumulate(white) | np.logical_and.accumulate(white[::-1])[::-1]
+    padding = _white_from_top(bscan) | _white_from_top(bscan[::-1])[::-1]
     return ndimage.maximum_filter(padding, 5) if padding.any() else padding
+
+
+def _white_from_top(bscan: NDArray[Any]) -> NDArray[np.bool_]:
+    white = bscan > 0.95 * bscan.max()
+    # A converter may have added black rows around the device's frame.
+    first = (bscan.max(1) > bscan.min()).argmax()
+    if white[first].mean() > 0.1:
+        white[:first] = True
+    return np.logical_and.accumulate(white)
 
 
 def _fill_blank_columns(

@@ -147,6 +147,14 @@ def test_a_band_that_cuts_the_retina_is_widened(segmenter, phantom, monkeypatch)
     assert np.abs(surfaces() - whole).mean() < 0.3
 
 
+def test_black_rows_around_a_frame_do_not_turn_its_white_wedge_into_retina(segmenter, phantom):
+    bscan = phantom.volume.bscans[4:5, 30:210, 64:192].copy()
+    bscan[0][np.arange(180)[:, None] < np.linspace(5, 35, 128)] = 255
+    padded = np.pad(bscan, ((0, 0), (40, 40), (0, 0)))
+    before, after = (segmenter.segment(each, 0.00387, 0.0246).surfaces for each in (bscan, padded))
+    assert np.abs(after - 40 - before).mean() < 0.3
+
+
 def test_weights_that_do_not_match_their_card_are_refused(tmp_path):
     folder = shutil.copytree(SHIPPED_SEGMENTER, tmp_path / "model")
     with (folder / "weights.safetensors").open("ab") as file:

@@ -126,6 +126,29 @@ def test_a_fovea_near_the_edge_is_off_centre(found, problems):
     assert "off centre" in problems(part(found, columns=slice(None, 160)))[0]
 
 
+def test_a_patch_of_atrophy_never_stands_in_for_a_hidden_fovea(found, problems):
+    bscan, column = np.indices(SHAPE[::2])
+    patch = np.exp(-(((bscan - 24) / 3.5) ** 2) - ((column - 72) / 16) ** 2)
+    inner = found.surfaces[:, IPL_INL, None] - found.surfaces[:, :IPL_INL]
+    found.surfaces[:, :IPL_INL] += (0.7 * patch[:, None] * inner).astype(np.float32)
+    assert problems(found) == []
+    found.intact[np.hypot((bscan - 24) * 0.129, (column - 125) * 0.0246) < 0.6] = False
+    assert problems(found) != []
+    found.intact[:] = True
+    found.surfaces[:, :, 100:150] = found.surfaces[:, :, 150:151]  # no pit, and no gap
+    assert "middle" in problems(part(found, columns=slice(25, None)))[0]
+
+
+def test_a_wide_scan_may_be_centred_between_the_fovea_and_the_disc(found, problems):
+    def widened(before, after):
+        arrays = list(vars(found).values())[:5]
+        pads = ([(0, 0)] * (each.ndim - 1) + [(before, after)] for each in arrays)
+        return Segmentation(*(np.pad(a, pad, "edge") for a, pad in zip(arrays, pads, strict=True)))
+
+    assert problems(widened(20, 210)) == []
+    assert "off centre" in problems(widened(210, 20))[0]
+
+
 def test_an_implausible_layer_fails(found, problems):
     scale(found, RNFL_GCL, 2.6)
     assert "GCIPL came out implausibly thick" in problems(found)[0]
