@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from ai.findings import MAY_BE_WET, Findings, MsFinding, Outcome, Provenance, Quality
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
@@ -15,6 +17,7 @@ from ai.models.cards import SEGMENTER_INSIDE
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.problems import PoorScanError
+from ai.segmentation.signal import NO_NOISE_DB
 from ai.volume import Volume
 
 _NOTABLY_UNREAD = 0.01
@@ -86,6 +89,10 @@ def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> lis
     if unread >= _NOTABLY_UNREAD:
         cautions.append(
             f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
+        )
+    if np.median(retina.segmentation.signal_db) >= NO_NOISE_DB - 1:
+        cautions.append(
+            "The signal could not be judged, since the image shows no background noise."
         )
     cautions += device_cautions(volume.manufacturer, validated_makes)
     if not volume.raster.knows_up:

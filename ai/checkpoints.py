@@ -30,8 +30,8 @@ class Checkpoints:
         if path.exists():
             with np.load(path) as kept:
                 return dict(kept)
-        arrays, partial = step(), path.with_suffix(".partial.npz")
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' maps
+        arrays, partial = step(), path.with_suffix(".partial.npz")
         np.savez(partial, allow_pickle=False, **arrays)
         partial.replace(path)
         return arrays

@@ -23,26 +23,36 @@ def motion_problems(retina: Retina) -> Iterator[str]:
     frame, raster = retina.frame, retina.frame.raster
     total = retina.thickness(ILM, BM)
     total = np.where(retina.readable, smooth(total, raster, _SMOOTHING_MM, 1e-6), np.nan)
-    # What the two B-scans on each side of a gap predict for its middle.
-    before, after = 1.5 * total[1:-2] - 0.5 * total[:-3], 1.5 * total[2:-1] - 0.5 * total[3:]
     along = (np.arange(total.shape[1]) - frame.column) * raster.lateral_mm
-    across = (np.arange(len(before)) + 1.5 - frame.bscan) * raster.between_mm
-    before[:, abs(along) > _WITHIN_MM] = np.nan
-    usable = np.isfinite(before - after).sum(1) > 0.6 * (abs(along) <= _WITHIN_MM).sum()
-    before, after, across = before[usable], after[usable], across[usable]
-    jumps = np.array([np.nanmedian(abs(each)) for each in after - before])
+    central = abs(along) <= _WITHIN_MM
+    # A lost B-scan is bridged, since that is just where an eye is likely to have moved.
+    kept = np.flatnonzero(retina.readable[:, central].mean(1) > 0.7)
+    before, after = _predictions(total[kept], kept)
+    before[:, ~central] = np.nan
+    middles, widths = (kept[1:-2] + kept[2:-1]) / 2, np.diff(kept)[1:-1]
+    usable = np.isfinite(before - after).sum(1) > 0.5 * central.sum()
+    before, after = before[usable], after[usable]
+    across = (middles[usable] - frame.bscan) * raster.between_mm
+    jumps = np.array([np.nanmedian(abs(each)) for each in after - before]) / widths[usable] ** 0.5
     for k in np.flatnonzero(abs(across) <= _WITHIN_MM):
         if shift_mm := _shift_mm(before[k], after[k], along):
             yield f"The eye moved sideways by about {shift_mm:.1f} mm between two B-scans."
             return
-        distance = abs(across - across[k])
-        nearby = jumps[(distance > 1.5 * raster.between_mm) & (distance <= _NEARBY_MM)]
+        apart = abs(np.arange(len(jumps)) - k) > 1
+        nearby = jumps[apart & (abs(across - across[k]) <= _NEARBY_MM)]
         if len(nearby) >= 4 and jumps[k] > max(_LEAST_JUMP_UM, _TIMES_USUAL * np.median(nearby)):
             yield (
                 "The retina's thickness breaks between two B-scans: the eye moved, or a surface "
                 "was not found."
             )
             return
+
+
+def _predictions(rows: Map, places: NDArray[np.intp]) -> tuple[Map, Map]:
+    """What the two B-scans on each side of a gap predict for its middle."""
+    steps = np.diff(places)[:, None]
+    slopes, half = np.diff(rows, axis=0) / steps, steps[1:-1] / 2
+    return rows[1:-2] + slopes[:-2] * half, rows[2:-1] - slopes[2:] * half
 
 
 def _shift_mm(before: Map, after: Map, along: NDArray[np.float64]) -> float | None:

@@ -10,7 +10,7 @@ from ai.segmentation.prepare import Prepared
 _VITREOUS_ROWS = (40, 4)  # above the ILM
 _LEAST_PIXELS = 100
 _OVER_COLUMNS = 33  # 0.37 mm: wider than a vessel's shadow
-_RANGE_DB = (-20, 60)
+_WEAKEST_DB, NO_NOISE_DB = -20, 60
 
 
 def signal_db(
@@ -18,12 +18,12 @@ def signal_db(
 ) -> NDArray[np.float32]:
     """For each column: the tissue's mean brightness above the vitreous, over the vitreous's SD.
 
-    Without vitreous in view there is no noise to go by, and the signal counts as strong.
+    NO_NOISE_DB where there is none to go by: the vitreous is out of view, or clipped to black.
     """
     rows, (far, near) = np.arange(len(prepared.image))[:, None], _VITREOUS_ROWS
     above = (rows > surfaces[ILM] - far) & (rows < surfaces[ILM] - near) & prepared.imaged
     if above.sum() < _LEAST_PIXELS:
-        return np.full(surfaces.shape[1], _RANGE_DB[1], np.float32)
+        return np.full(surfaces.shape[1], NO_NOISE_DB, np.float32)
     # By quartiles, since a detached hyaloid lies there too.
     low, floor, high = np.percentile(prepared.image[above], [25, 50, 75])
     tissue = (rows > surfaces[ILM]) & (rows < surfaces[BM]) & ~is_fluid
@@ -32,4 +32,4 @@ def signal_db(
         for each in ((prepared.image - floor) * tissue, tissue)
     )
     ratio = total / count.clip(1e-6) / max((high - low) / 1.349, 1e-6)
-    return np.asarray((20 * np.log10(ratio.clip(1e-6))).clip(*_RANGE_DB), np.float32)
+    return np.asarray((20 * np.log10(ratio.clip(1e-6))).clip(_WEAKEST_DB, NO_NOISE_DB), np.float32)

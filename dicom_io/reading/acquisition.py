@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime, time, timedelta
 
 from pydantic import BaseModel
 from pydicom import Dataset
@@ -13,7 +13,8 @@ from dicom_io.reading.geometry import read_raster
 from dicom_io.reading.header import frame_count, per_frame, read_eye, text
 
 # A device scales its millimetres by each eye's focus, and tilts a raster to each eye's disc.
-_SAME_SIZE, _SAME_ANGLE_DEG = 0.15, 30
+_SAME_SIZE, _SAME_ANGLE_DEG = 0.12, 30
+_ONE_SITTING = timedelta(hours=2)
 
 
 class Reference(BaseModel, frozen=True):
@@ -62,33 +63,38 @@ class Acquisition(BaseModel, frozen=True):
     patient_id: str
     issuer: str
     birth_date: date | None
+    sex: str
     eye: Eye
     study_date: date | None
-    taken: str  # YYYYMMDDHHMMSS, as far as it is known
+    taken: datetime | None  # by the device's clock; midnight if only the day is known
     device: tuple[str, str, str]  # maker, model and serial number
     protocol: Protocol
 
     @property
     def day(self) -> date | None:
-        """A study can stay open for days, so the scan's own date counts if it is the later."""
-        return max(filter(None, (self.study_date, _date(self.taken))), default=None)
+        return self.taken and self.taken.date()
 
     def is_comparable_with(self, other: "Acquisition") -> bool:
         """Of the same patient, on the same device and with the same protocol."""
-        births = {self.birth_date, other.birth_date} - {None}
+        births, sexes = {self.birth_date, other.birth_date}, {self.sex, other.sex}
         return (
             bool(self.patient_id)
             and (self.patient_id, self.issuer) == (other.patient_id, other.issuer)
-            and len(births) < 2  # a stand-in ID is often shared
+            and len(births - {None}) < 2  # a stand-in ID is often shared
+            and not sexes >= {"M", "F"}
             and self.device == other.device
             and self.protocol.matches(other.protocol)
         )
 
     def is_at_visit_of(self, other: "Acquisition") -> bool:
         """Some devices make a study for each eye, so a visit is a day. Without one, a study."""
-        if self.day is None and other.day is None:
-            return self.source.study_uid == other.source.study_uid
-        return (self.study_date, self.day) == (other.study_date, other.day)
+        one_study = self.source.study_uid == other.source.study_uid
+        if self.taken is None or other.taken is None:
+            return one_study and self.taken == other.taken
+        close = self.day == other.day or (
+            one_study and abs(self.taken - other.taken) <= _ONE_SITTING
+        )
+        return close and self.study_date == other.study_date
 
 
 def read_acquisition(header: Dataset, sender: str = "") -> Acquisition:
@@ -100,6 +106,7 @@ def read_acquisition(header: Dataset, sender: str = "") -> Acquisition:
         patient_id=text(header, "PatientID"),
         issuer=text(header, "IssuerOfPatientID"),
         birth_date=_date(text(header, "PatientBirthDate")),
+        sex=text(header, "PatientSex").upper(),
         eye=eye,
         study_date=_date(text(header, "StudyDate")),
         taken=_taken(header),
@@ -118,7 +125,7 @@ def read_acquisition(header: Dataset, sender: str = "") -> Acquisition:
     )
 
 
-def _taken(header: Dataset) -> str:
+def _taken(header: Dataset) -> datetime | None:
     """Series and Content Date count only on the study's day: an export may set them to its own."""
     first_frame = per_frame(header, "FrameContentSequence", "FrameAcquisitionDateTime")[0]
     stated = [text(header, "AcquisitionDateTime"), str(first_frame or "")]
@@ -127,7 +134,18 @@ def _taken(header: Dataset) -> str:
         if day and (kind == "Acquisition" or day == _date(text(header, "StudyDate"))):
             stated.append(f"{day:%Y%m%d}{text(header, f'{kind}Time').replace(':', '')}")
     found = (re.match(r"\d{8,14}", each) for each in stated)
-    return next((each[0].ljust(14, "0") for each in found if each and _date(each[0])), "")
+    moments = [moment for each in found if each and (moment := _moment(each[0]))]
+    timed = (
+        each for each in moments if each.date() == moments[0].date() and each.time() != time.min
+    )
+    return next(timed, moments[0]) if moments else None
+
+
+def _moment(digits: str) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}")
+    day = _date(digits)
+    return datetime.combine(day, time.min) if day else None
 
 
 def _date(value: str) -> date | None:

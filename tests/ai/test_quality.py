@@ -105,6 +105,12 @@ def test_a_sideways_move_of_the_eye_fails(found, problems, bscan):
     assert any("moved sideways by about 0.4 mm" in each for each in problems(found))
 
 
+def test_a_lost_bscan_does_not_hide_a_move(found, problems):
+    found.surfaces[33:] = np.roll(found.surfaces[33:], 20, 2)
+    found.confidence[33] = 0
+    assert any("moved sideways" in each for each in problems(found))
+
+
 def test_a_move_across_the_bscans_fails_and_one_along_the_beam_does_not(found, problems):
     found.surfaces[:] += np.random.default_rng(0).normal(0, 10, (49, 1, 1)).astype(np.float32)
     assert problems(found) == []

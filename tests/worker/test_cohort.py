@@ -92,6 +92,12 @@ def test_strips_are_measured_and_each_exclusion_has_its_reason(tmp_path, monkeyp
     assert "Photography" in excluded[str(tmp_path / "photo.dcm")]
     assert "No such file" in excluded[str(tmp_path / "gone.dcm")]
     assert f"same scan as {strip}" in excluded[str(tmp_path / "copy.dcm")]
+    with pytest.raises(UserError, match="with the other label"):
+        measurer.measure([entries[0], replace(entries[-1], has_ms=False)], excluded.__setitem__)
+    with pytest.raises(NotADirectoryError):
+        Measurer(SHIPPED_SEGMENTER, Checkpoints(strip / "work")).measure(
+            entries, excluded.__setitem__
+        )
 
 
 def test_fit_resumes_and_writes_a_model_that_scores_and_evaluate_draws(

@@ -28,7 +28,12 @@ from worker.history.matching import History, Measured
 from worker.jobs import runner
 from worker.pipeline import Processed
 
-VISIT = {"StudyDate": "20260105", "StudyTime": "090000", "PatientBirthDate": "19800101"}
+VISIT = {
+    "StudyDate": "20260105",
+    "StudyTime": "090000",
+    "PatientBirthDate": "19800101",
+    "PatientSex": "F",
+}
 
 
 def scan(eye, shape=(12, 24, 64), **attributes):
@@ -95,6 +100,8 @@ def clinic(service_settings, database, monkeypatch):
         ({"StudyDate": "20260106"}, False),
         ({"StudyDate": ""}, False),
         ({"AcquisitionDateTime": "20260112100000"}, False),
+        ({"AcquisitionDateTime": "20240105100000"}, False),
+        ({"PatientSex": "m"}, False),
         ({"ManufacturerModelName": "Other"}, False),
         ({"DeviceSerialNumber": "2"}, False),
         ({"shape": (24, 24, 64)}, False),
@@ -114,6 +121,36 @@ def test_without_a_date_only_one_study_pairs():
     for study, pairs in (("1.2", True), ("1.3", False)):
         left = seen("L", StudyDate="", StudyInstanceUID=study)
         assert bool(History([right, left]).pair_of(left)) == pairs
+
+
+def test_one_sitting_pairs_across_midnight():
+    right = seen("R", StudyInstanceUID="1.2", AcquisitionDateTime="20260105235800")
+    left = seen("L", StudyInstanceUID="1.2", AcquisitionDateTime="20260106000100.5+0100")
+    assert History([right, left]).pair_of(left) == (right, left)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("stated", "taken"),
+    [
+        ({"AcquisitionDateTime": "20220301101500"}, "2022-03-01 10:15:00"),
+        (
+            {"AcquisitionDateTime": "20260105", "SeriesDate": "20260105", "SeriesTime": "11:20"},
+            "2026-01-05 11:20:00",
+        ),
+        ({"ContentDate": "20270101", "ContentTime": "120000"}, "2026-01-05 09:00:00"),
+        ({"StudyTime": "996161"}, "2026-01-05 00:00:00"),
+        ({"StudyDate": "00000000"}, "None"),
+    ],
+)
+def test_a_scan_is_dated_by_when_it_was_taken(stated, taken):
+    assert str(read_acquisition(scan("R", **stated)).taken) == taken
+
+
+def test_a_6_mm_and_a_7_mm_cube_are_two_protocols():
+    six = seen("R").acquisition.protocol.model_copy(update={"width_mm": 6})
+    assert six.matches(six.model_copy(update={"width_mm": 6.5}))
+    assert not six.matches(six.model_copy(update={"width_mm": 7}))
 
 
 def test_a_trend_keeps_to_one_eye_device_and_model_and_each_days_last_scan():
@@ -209,12 +246,12 @@ def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, m
     assert [each["patient"]["id"] for each in clinic.ask(queries.comparisons)] == list("ABC")
 
 
-def test_a_scan_that_was_stored_without_its_acquisition_still_pairs(clinic):
+def test_a_result_of_the_earlier_quality_checks_is_not_compared(clinic):
     clinic.send("R")
     with clinic.database.begin() as session:
         session.execute(update(Scan).values(acquisition=null()))
     clinic.send("L")
-    assert len(clinic.ask(queries.comparisons)) == 1
+    assert clinic.ask(queries.comparisons) == []
 
 
 def test_recorded_optic_neuritis_restarts_that_eyes_baseline(clinic, database_url, monkeypatch):

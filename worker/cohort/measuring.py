@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ai.checkpoints import Arrays, Checkpoints
+from ai.errors import UserError
 from ai.fshape.cohort import CohortEye
 from ai.fshape.eye_maps import EyeMaps, NotAssessableError
 from ai.fshape.groups import check_groups
@@ -35,16 +36,17 @@ class Measurer:
     def measure(self, entries: Iterable[Entry], on_excluded: OnExcluded) -> list[CohortEye]:
         eyes: dict[bytes, CohortEye] = {}
         for entry in entries:
-            try:
-                found = self._measured(entry.path)
-            except OSError as error:
-                found = {"reason": np.array(f"{error.strerror}.")}
+            found = self._measured(entry.path)
             if "reason" in found:
                 on_excluded(str(entry.path), str(found["reason"]))
                 continue
             # A copy under another subject would be trained on while its original is tested.
             content = hashlib.sha256(found["layers_um"].tobytes()).digest()
             if twin := eyes.get(content):
+                if twin.has_ms != entry.has_ms:
+                    raise UserError(
+                        f"{entry.path} is the same scan as {twin.name}, with the other label."
+                    )
                 on_excluded(str(entry.path), f"It is the same scan as {twin.name}.")
                 continue
             *spacing, knows_up = found["raster"].tolist()
@@ -55,7 +57,10 @@ class Measurer:
         return list(eyes.values())
 
     def _measured(self, path: Path) -> Arrays:
-        inputs = ["maps", self._card.sha256, path.suffix.casefold(), file_sha256(path)]
+        try:
+            inputs = ["maps", self._card.sha256, path.suffix.casefold(), file_sha256(path)]
+        except OSError as error:
+            return {"reason": np.array(f"{error.strerror}.")}
         return self._checkpoints.once(inputs, lambda: self._segment(path))
 
     def _segment(self, path: Path) -> Arrays:

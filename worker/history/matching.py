@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import Generic, TypeVar
 
 from ai.anatomy import Eye
@@ -63,4 +63,5 @@ class History(Generic[M_co]):
 
     def _by_time(self, new: Measured) -> list[M_co]:
         """Of two taken at one time, the later to arrive comes last."""
-        return sorted(filter(new.is_comparable_with, self.scans), key=lambda m: m.acquisition.taken)
+        comparable = filter(new.is_comparable_with, self.scans)
+        return sorted(comparable, key=lambda each: each.acquisition.taken or datetime.min)  # noqa: DTZ901

@@ -23,7 +23,7 @@ def pair(
     """Record `new` in its patient's history, and owe a comparison if it completes a pair."""
     result.scan.acquisition = new.acquisition.model_dump(mode="json")
     _wait_for_patient(session, result.scan.patient_id)
-    history = history_of(session, result.scan_id, spool.root)
+    history = history_of(session, result.scan_id)
     if not (both := history.pair_of(new)):
         return
     (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -10,9 +9,7 @@ from sqlalchemy.orm import Session
 from ai.anatomy import Eye
 from ai.errors import UserError
 from ai.findings import Findings
-from dicom_io.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.acquisition import Acquisition, read_acquisition
-from dicom_io.reading.files import read_header
+from dicom_io.reading.acquisition import Acquisition
 from worker.db.engine import now
 from worker.db.tables import Neuritis, Result, Scan
 from worker.history.matching import History, Measured
@@ -23,7 +20,7 @@ class Stored(Measured):
     result_id: int
 
 
-def history_of(session: Session, scan_id: int, spool_root: Path) -> History[Stored]:
+def history_of(session: Session, scan_id: int) -> History[Stored]:
     """Of this scan's patient, with the scan itself once it has a result."""
     scan = session.get_one(Scan, scan_id)
     if not scan.patient_id:
@@ -33,22 +30,16 @@ def history_of(session: Session, scan_id: int, spool_root: Path) -> History[Stor
     onsets = select(Neuritis.eye, Neuritis.onset).filter_by(**patient)
     return History(
         [
-            Stored(acquisition, Findings.model_validate(result.findings), result.id)
+            Stored(
+                Acquisition.model_validate(each.acquisition),
+                Findings.model_validate(result.findings),
+                result.id,
+            )
             for result, each in session.execute(passed.order_by(Scan.id, Result.id))
-            if (acquisition := _acquisition(each, spool_root))
+            if each.acquisition  # one from revision 0001 has none, and passed fewer checks
         ],
         [(Eye(eye), onset) for eye, onset in session.execute(onsets)],
     )
-
-
-def _acquisition(scan: Scan, spool_root: Path) -> Acquisition | None:
-    if scan.acquisition is not None:
-        return Acquisition.model_validate(scan.acquisition)
-    # It was analysed under revision 0001, which kept this only in the file.
-    try:
-        return read_acquisition(read_header(spool_root / scan.path), scan.sender_ae_title)
-    except (OSError, UnreadableError, NotAnalyzableError):
-        return None
 
 
 def set_neuritis(

@@ -82,7 +82,7 @@ class Runner:
 
     def _history(self, scan_id: int) -> History[Stored]:
         with self._database.begin() as session:
-            return history_of(session, scan_id, self._spool.root)
+            return history_of(session, scan_id)
 
     @contextmanager
     def _renewing(self, held: claims.Claim) -> Iterator[None]:
