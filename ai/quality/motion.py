@@ -16,6 +16,7 @@ _WITHIN_MM = 2.3  # of the fovea, along the B-scans and across them
 _SMOOTHING_MM = 0.12  # which hides the vessels
 _SHIFTS_MM = np.arange(-33, 34) * 0.03
 _LEAST_SHIFT_MM, _LEAST_MISFIT_UM, _MENDED = 0.2, 4.0, 0.5
+_USUAL_GAP_MM = 0.125  # across a wider one, anatomy alone makes a larger misfit
 _LEAST_JUMP_UM, _TIMES_USUAL, _NEARBY_MM = 12.0, 3.5, 1.0
 
 
@@ -31,11 +32,11 @@ def motion_problems(retina: Retina) -> Iterator[str]:
     before[:, ~central] = np.nan
     middles, widths = (kept[1:-2] + kept[2:-1]) / 2, np.diff(kept)[1:-1]
     usable = np.isfinite(before - after).sum(1) > 0.5 * central.sum()
-    before, after = before[usable], after[usable]
+    before, after, widths = before[usable], after[usable], widths[usable]
     across = (middles[usable] - frame.bscan) * raster.between_mm
-    jumps = np.array([np.nanmedian(abs(each)) for each in after - before]) / widths[usable] ** 0.5
+    jumps = np.array([np.nanmedian(abs(each)) for each in after - before]) / widths**0.5
     for k in np.flatnonzero(abs(across) <= _WITHIN_MM):
-        if shift_mm := _shift_mm(before[k], after[k], along):
+        if shift_mm := _shift_mm(before[k], after[k], along, widths[k] * raster.between_mm):
             yield f"The eye moved sideways by about {shift_mm:.1f} mm between two B-scans."
             return
         apart = abs(np.arange(len(jumps)) - k) > 1
@@ -55,7 +56,7 @@ def _predictions(rows: Map, places: NDArray[np.intp]) -> tuple[Map, Map]:
     return rows[1:-2] + slopes[:-2] * half, rows[2:-1] - slopes[2:] * half
 
 
-def _shift_mm(before: Map, after: Map, along: NDArray[np.float64]) -> float | None:
+def _shift_mm(before: Map, after: Map, along: NDArray[np.float64], gap_mm: float) -> float | None:
     """The sideways shift that mends most of a misfit, if a large one does."""
     moved = [np.interp(along + mm, along, after, np.nan, np.nan) for mm in _SHIFTS_MM]
     differences = np.array(moved) - before
@@ -64,5 +65,6 @@ def _shift_mm(before: Map, after: Map, along: NDArray[np.float64]) -> float | No
     differences, shifts = differences[enough], abs(_SHIFTS_MM[enough])
     misfit = np.nanmean(abs(differences - np.nanmedian(differences, 1, keepdims=True)), 1)
     best, unmoved = misfit.argmin(), misfit[shifts.argmin()]
-    is_mended = unmoved > _LEAST_MISFIT_UM and misfit[best] < _MENDED * unmoved
+    is_large = unmoved > _LEAST_MISFIT_UM * max(1, gap_mm / _USUAL_GAP_MM)
+    is_mended = is_large and misfit[best] < _MENDED * unmoved
     return float(shifts[best]) if is_mended and shifts[best] >= _LEAST_SHIFT_MM else None
