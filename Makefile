@@ -8,7 +8,7 @@ demo: env
 	@$(BIN)/octopacs demo $(if $(SCAN),"$(patsubst ~/%,$(HOME)/%,$(SCAN))")
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: env
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from ai.segmentation.prepare import Prepared
 
 _VITREOUS_ROWS = (40, 4)  # above the ILM
 _LEAST_PIXELS = 100
+_ROOF_ROWS = 3  # that even the largest cyst leaves under the ILM
 _OVER_COLUMNS = 33  # 0.37 mm: wider than a vessel's shadow
 _WEAKEST_DB, NO_NOISE_DB = -20, 60
 
@@ -26,7 +27,8 @@ def signal_db(
         return np.full(surfaces.shape[1], NO_NOISE_DB, np.float32)
     # By quartiles, since a detached hyaloid lies there too.
     low, floor, high = np.percentile(prepared.image[above], [25, 50, 75])
-    tissue = (rows > surfaces[ILM]) & (rows < surfaces[BM]) & ~is_fluid
+    is_solid = ~is_fluid | (rows < surfaces[ILM] + _ROOF_ROWS)
+    tissue = (rows > surfaces[ILM]) & (rows < surfaces[BM]) & is_solid
     total, count = (
         ndimage.uniform_filter1d(each.sum(0, dtype=float), _OVER_COLUMNS)
         for each in ((prepared.image - floor) * tissue, tissue)

@@ -111,7 +111,7 @@ def _notes(findings: Findings, *, report_ms: bool) -> str:
     assert findings.models is not None
     notes, ms = list(findings.cautions), findings.ms
     if findings.change:
-        notes.append(findings.change.text())
+        notes.append(findings.change.text().replace(" um", " µm"))
     if report_ms:
         score = (
             ""

@@ -10,16 +10,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import psycopg
 import pytest
 
-from worker.demo.pacs import free_port
-
 _OTHER_FOLDERS = ["/usr/sbin", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))]
+# Each test process has its own, below those that the system hands out. Otherwise another could
+# take a port between our choosing it and a server's binding it.
+_FIRST_PORT = 12000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
+
+
+def free_port():
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 def program(name, package):
