@@ -9,7 +9,7 @@ from ai.findings import MAY_BE_WET, Findings, MsFinding, Outcome, Provenance, Qu
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
 from ai.makes import device_cautions
-from ai.measure.fluid import fluid_volumes, is_wet_where_unread
+from ai.measure.fluid import fluid_volumes, is_wet_where_unread, share_unread
 from ai.measure.locate import find_retina
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
@@ -85,8 +85,7 @@ def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> lis
     cautions = []
     if is_wet_where_unread(retina):
         cautions.append(MAY_BE_WET)
-    unread = 1 - retina.fluid_readable[retina.frame.distance(retina.readable.shape) <= 2.5].mean()
-    if unread >= _NOTABLY_UNREAD:
+    if (unread := share_unread(retina)) >= _NOTABLY_UNREAD:
         cautions.append(
             f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
         )

@@ -11,7 +11,7 @@ from ai.fshape.cohort import Registered
 from ai.fshape.cross_validation import CrossValidated
 from ai.fshape.group_tests import LEVEL, Contrast
 from ai.fshape.intervals import auc
-from ai.fshape.worth import Method
+from ai.fshape.worth import Estimate, Method
 
 _MEASURES = {
     "auc": "AUC",
@@ -73,18 +73,10 @@ class Evaluation:
         )
 
     def _verdict(self) -> str:
-        gains = {name: each.auc_gain for name, each in self.accuracy.figures.items()}
         return "\n".join(
-            f"Against {name}: F-shape "
-            + (
-                "is better."
-                if gain.low > 0
-                else "is worse."
-                if gain.high < 0
-                else "is not shown to be better."
-            )
-            for name, gain in gains.items()
-            if gain
+            f"Against {name}: F-shape {_judged(each.auc_gain)}."
+            for name, each in self.accuracy.figures.items()
+            if each.auc_gain
         )
 
     def _groups(self) -> str:
@@ -113,3 +105,9 @@ class Evaluation:
             f"{np.mean(self.shuffled):.2f}, SD {np.std(self.shuffled):.2f}; {as_good} reached the "
             f"true labels' AUC (p = {(as_good + 1) / (len(self.shuffled) + 1):.3f})."
         )
+
+
+def _judged(gain: Estimate) -> str:
+    if gain.low > 0:
+        return "is better"
+    return "is worse" if gain.high < 0 else "is not shown to be better"

@@ -11,7 +11,8 @@ from sklearn.svm import SVC
 from ai.fshape.classifier import Rule
 from ai.fshape.focus import Focus, choose_focus
 from ai.fshape.groups import Groups
-from ai.fshape.svm import Features, Svm, SvmSettings
+from ai.fshape.recipe import SvmSettings
+from ai.fshape.svm import Features, Svm
 
 # The simplest first. Features are scaled so that the first has variance 1.
 _COSTS = (1, 10, 0.1, 100)

@@ -1,4 +1,6 @@
-"""The settings of a registration. A model keeps those that it was fitted with."""
+"""The settings of a registration and of an SVM. A model keeps those that it was fitted with."""
+
+from typing import Literal
 
 from pydantic import BaseModel, Field, PositiveFloat
 
@@ -21,3 +23,17 @@ class Recipe(BaseModel, frozen=True):
     # Match each eye at the template's mean thickness, and scale it back afterwards. Otherwise the
     # deformation strains to explain a layer that is thinner all over.
     level: bool = True
+
+
+class SvmSettings(BaseModel, frozen=True):
+    """Named as scikit-learn names them."""
+
+    kernel: Literal["linear", "rbf", "poly", "sigmoid"] = "linear"
+    C: float = 1
+    gamma: float = 1
+    coef0: float = 0
+    degree: int = 3
+
+    def __str__(self) -> str:
+        gamma = "" if self.kernel == "linear" else f", gamma {self.gamma:g}"
+        return f"{self.kernel}, C {self.C:g}{gamma}"

@@ -18,8 +18,16 @@ def fluid_volumes(retina: Retina) -> dict[str, float]:
 
 def is_wet_where_unread(retina: Retina) -> bool:
     """By the fluid that the network sees in the macula's unreadable A-scans."""
-    in_macula = retina.frame.distance(retina.fluid_readable.shape) <= _MACULA_MM
-    return is_wet(_volumes(retina, in_macula & ~retina.fluid_readable))
+    return is_wet(_volumes(retina, _macula(retina) & ~retina.fluid_readable))
+
+
+def share_unread(retina: Retina) -> float:
+    """Of the macula, which the volumes leave out."""
+    return float(1 - retina.fluid_readable[_macula(retina)].mean())
+
+
+def _macula(retina: Retina) -> NDArray[np.bool_]:
+    return retina.frame.distance(retina.fluid_readable.shape) <= _MACULA_MM
 
 
 def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:

@@ -8,8 +8,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from ai.anatomy import Layer
 from ai.errors import UserError, first_fault
-from ai.fshape.recipe import Recipe
-from ai.fshape.svm import SvmSettings
+from ai.fshape.recipe import Recipe, SvmSettings
 from ai.fshape.worth import CrossValidation
 from ai.network.design import Design
 

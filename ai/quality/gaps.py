@@ -67,10 +67,12 @@ def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
 def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
     """A gap is taken to hold as much fluid as its surroundings."""
     raster, seen = retina.frame.raster, retina.fluid_readable
+    if not (gaps := ~seen & ~near_disc).any():
+        return None
     for label, fluid in enumerate(Fluid, 1):
         nl = np.count_nonzero(retina.segmentation.fluid == label, axis=1) * raster.voxel_nl
         nearby = smooth(np.where(seen, nl, np.nan), raster, _FLUID_REACH_MM)
-        hidden = np.nansum(nearby[~seen & ~near_disc])
+        hidden = np.nansum(nearby[gaps])
         if hidden > max(_NEGLIGIBLE_NL, _MOST_HIDDEN * nl[seen].sum()):
             return (
                 f"A part that could not be read lies in the {fluid}, whose volume would be too low."

@@ -109,8 +109,8 @@ def _notes(record: Record) -> str:
     """Why there is no result, what holds up delivery, and what this row's numbers are worth."""
     errors = [each["error"] for each in record["delivery"]["objects"]]
     accuracy, notice = record.get("ms", {}).get("accuracy"), record.get("notice")
-    said = record["text"] if "verdict" in record else record["reason"]
-    notes = [said, *errors, *record.get("cautions", []), accuracy, notice]
+    said = record.get("reason"), record.get("text")
+    notes = [*said, *errors, *record.get("cautions", []), accuracy, notice]
     return " ".join(dict.fromkeys(filter(None, notes)))
 
 

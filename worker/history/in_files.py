@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from ai.comparison.inter_eye import InterEye, compare_eyes
+from ai.comparison.inter_eye import InterEye
 from dicom_io.reading.acquisition import read_acquisition
 from dicom_io.reading.files import read_header
-from dicom_io.writing.comparison import build_comparison
 from worker.history.matching import History, Measured
+from worker.history.reporting import compare
 
 
 def oldest_first(paths: list[Path]) -> list[Path]:
@@ -32,8 +32,4 @@ def comparisons(scans: dict[Path, Measured]) -> Iterator[tuple[list[Path], Inter
     for acquisition, path in paths.items():
         both = history.pair_of(scans[path])
         if both and both[0].acquisition == acquisition:
-            right, left = both
-            found = compare_eyes(right.findings, left.findings)
-            sources = acquisition.source, left.acquisition.source
-            report = build_comparison(read_header(path), found, sources, right.segmenter)
-            yield [path, paths[left.acquisition]], found, report
+            yield [paths[each.acquisition] for each in both], *compare(*both, read_header(path))

@@ -6,13 +6,12 @@ from pydicom import Dataset
 from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
-from ai.comparison.inter_eye import compare_eyes
 from dicom_io.reading.acquisition import Reference
-from dicom_io.writing.comparison import build_comparison
 from worker.db.engine import now
 from worker.db.tables import Comparison, Result
 from worker.delivery.outbox import Parcel, owe
 from worker.history.matching import Measured
+from worker.history.reporting import compare
 from worker.history.stored import history_of
 from worker.spool import Spool
 
@@ -32,10 +31,8 @@ def pair(
         .filter_by(superseded=False)
         .where(or_(Comparison.right_result_id.in_(visit), Comparison.left_result_id.in_(visit)))
     ).all()
-    found = compare_eyes(right.findings, left.findings)
-    sources = right.acquisition.source, left.acquisition.source
     replaces = [Reference.model_validate(each.report) for each in outdated]
-    report = build_comparison(header, found, sources, new.segmenter, replaces)
+    found, report = compare(right, left, header, replaces)
     for each in outdated:
         each.superseded = True
     session.add(
