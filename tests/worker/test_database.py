@@ -42,13 +42,14 @@ def test_a_database_that_is_down_is_one_sentence_without_the_password():
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_database_of_revision_0001_opens_whole(database_url):
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
     config, engine = Config(), make_engine(make_url(database_url))
     config.set_main_option("script_location", "migrations:.")
     findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
     with engine.begin() as connection:
         config.attributes["connection"] = connection
-        command.upgrade(config, "0001")
+        command.upgrade(config, revision)
         (old := MetaData()).reflect(connection)
         for name, values in (("scans", {"patient_id": "P"}), ("results", {"findings": findings})):
             filler = {str: "x", int: 1, bool: True, datetime: datetime.now(UTC)}

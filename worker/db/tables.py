@@ -16,6 +16,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
@@ -67,7 +68,7 @@ class Scan(Table):
     sha256: Mapped[str]
     sop_class_uid: Mapped[str]
     sop_instance_uid: Mapped[str]
-    study_instance_uid: Mapped[str]
+    study_instance_uid: Mapped[str] = mapped_column(index=True)
     study_date: Mapped[str]
     accession_number: Mapped[str] = mapped_column(index=True)
     patient_id: Mapped[str] = mapped_column(index=True)
@@ -116,6 +117,9 @@ class Result(Table):
     classifier_sha256: Mapped[str | None]
     software_version: Mapped[str]
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
+    files: Mapped[dict[str, str] | None] = mapped_column(JSON)  # in the spool, by kind
+    reading: Mapped[str | None]  # of the scan, as far as the rest of its study can change it
+    superseded: Mapped[bool] = mapped_column(server_default=false())  # it did change
 
     scan: Mapped[Scan] = relationship()
     measurements: Mapped[list["Measurement"]] = relationship()
