@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint env
+.PHONY: demo test lint env viewer
 
 demo: env
 	@$(BIN)/octopacs demo $(if $(SCAN),"$(patsubst ~/%,$(HOME)/%,$(SCAN))")
@@ -17,6 +17,13 @@ lint: env
 	$(BIN)/lint-imports
 
 env: $(VENV)/.installed
+
+# OHIF, for the tests that open our objects in a viewer.
+viewer: env $(VENV)/ohif/package/dist
+
+$(VENV)/ohif/package/dist: | env
+	mkdir -p $(VENV)/ohif
+	cd $(VENV)/ohif && tar -xzf "$$(npm pack --silent @ohif/app@3.13.2)"
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("octopacs needs Python 3.11 or newer: try make PYTHON=python3.11")'

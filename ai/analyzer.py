@@ -8,15 +8,16 @@ import numpy as np
 from ai.findings import MAY_BE_WET, Findings, MsFinding, Outcome, Provenance, Quality
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
+from ai.fshape.thinning import Thinning
 from ai.makes import device_cautions
-from ai.measure.fluid import fluid_volumes, is_wet_where_unread, share_unread
+from ai.measure.fluid import fluid_in_circles, fluid_volumes, is_wet_where_unread, share_unread
 from ai.measure.locate import find_retina
 from ai.measure.retina import Retina
-from ai.measure.thickness import zone_thickness
+from ai.measure.thickness import zone_thickness, zone_volumes
 from ai.models.cards import SEGMENTER_INSIDE
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
-from ai.quality.problems import PoorScanError
+from ai.quality.problems import DiscScanError, PoorScanError
 from ai.segmentation.signal import NO_NOISE_DB
 from ai.volume import Volume
 
@@ -27,6 +28,7 @@ _NOTABLY_UNREAD = 0.01
 class Analysis:
     findings: Findings
     retina: Retina | None = None  # of a scan that passed quality
+    thinning: Thinning | None = None  # of one that was scored
 
 
 class Analyzer:
@@ -47,6 +49,8 @@ class Analyzer:
             return Analysis(Findings(outcome=Outcome.SKIPPED, reason=reason, eye=volume.eye))
         try:
             retina = find_retina(volume, self._segmenter)
+        except DiscScanError as reason:
+            return Analysis(Findings(outcome=Outcome.SKIPPED, reason=str(reason), eye=volume.eye))
         except PoorScanError as problem:
             return Analysis(
                 Findings(
@@ -58,19 +62,22 @@ class Analyzer:
                     models=self.models,
                 )
             )
+        ms, thinning = self._assess_ms(volume, retina)
         findings = Findings(
             outcome=Outcome.ANALYZED,
             eye=volume.eye,
             quality=Quality(passed=True),
             thickness_um=zone_thickness(retina),
+            volume_mm3=zone_volumes(retina),
             fluid_nl=fluid_volumes(retina),
-            ms=self._assess_ms(volume, retina),
+            fluid_zones_nl=fluid_in_circles(retina),
+            ms=ms,
             cautions=_cautions(volume, retina, self._validated_makes),
             models=self.models,
         )
-        return Analysis(findings, retina)
+        return Analysis(findings, retina, thinning)
 
-    def _assess_ms(self, volume: Volume, retina: Retina) -> MsFinding:
+    def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, Thinning | None]:
         try:
             # Two segmenters can differ by more than MS thins the layer.
             if self._classifiers_segmenter is not self._segmenter:
@@ -78,7 +85,7 @@ class Analyzer:
                 retina = find_retina(volume, self._classifiers_segmenter)
             return score_eye(retina, volume.manufacturer, self._classifier, self._card)
         except (NotAssessableError, PoorScanError) as reason:
-            return MsFinding(reason=str(reason), layer=self._classifier.layer)
+            return MsFinding(reason=str(reason), layer=self._classifier.layer), None
 
 
 def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> list[str]:

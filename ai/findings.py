@@ -19,9 +19,15 @@ MAY_BE_WET = "There may be fluid where the scan is unreadable; the volumes leave
 TOTAL = "total"  # ILM to Bruch's membrane
 WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
 
+ByZone = dict[str, dict[str, FiniteFloat | None]]  # for each structure; None where withheld
+
 
 def is_wet(nl: dict[str, float]) -> bool:
     return nl[Fluid.IRF] + nl[Fluid.SRF] >= WET_NL
+
+
+def in_words(zone: str) -> str:
+    return zone.replace("_", " ").replace("mm", " mm")
 
 
 class Outcome(StrEnum):
@@ -75,8 +81,10 @@ class Findings(BaseModel, frozen=True):
     reason: str | None = None
     eye: Eye | None = None
     quality: Quality = Quality()
-    thickness_um: dict[str, dict[str, FiniteFloat | None]] | None = None
-    fluid_nl: dict[str, FiniteFloat] | None = None
+    thickness_um: ByZone | None = None
+    volume_mm3: ByZone | None = None
+    fluid_nl: dict[str, FiniteFloat] | None = None  # over the whole scan
+    fluid_zones_nl: ByZone | None = None
     ms: MsFinding = MsFinding(reason="The scan was not analysed.")
     change: Change | None = None  # None without an earlier visit
     cautions: list[str] = []
@@ -102,10 +110,15 @@ class Findings(BaseModel, frozen=True):
 
     def measurements(self) -> Iterator[Measurement]:
         """Every number that was not withheld."""
-        for layer, zones in (self.thickness_um or {}).items():
-            for zone, value in zones.items():
-                if value is not None:
-                    yield Measurement("thickness", layer, zone, value, "um")
+        for quantity, structures, unit in (
+            ("thickness", self.thickness_um, "um"),
+            ("volume", self.volume_mm3, "mm3"),
+            ("volume", self.fluid_zones_nl, "nL"),
+        ):
+            for structure, zones in (structures or {}).items():
+                for zone, value in zones.items():
+                    if value is not None:
+                        yield Measurement(quantity, structure, zone, value, unit)
         for fluid, value in (self.fluid_nl or {}).items():
             yield Measurement("volume", fluid, "scan", value, "nL")
         if self.ms.score is not None:

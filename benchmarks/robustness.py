@@ -27,7 +27,7 @@ from ai.models.segmenter_folder import load_segmenter
 from ai.quality.problems import PoorScanError
 from ai.volume import Volume
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.tomogram import as_tomogram
 from worker.cohort.table import read_table
 
 Bscans = NDArray[np.uint8]
@@ -44,7 +44,9 @@ def sizes(table: Path) -> None:
             others = (
                 find_retina(replace(volume, bscans=b), segmenter) for b in _resized(volume, retina)
             )
-            row = [score_eye(each, volume.manufacturer, *model).score for each in (retina, *others)]
+            row = [
+                score_eye(each, volume.manufacturer, *model)[0].score for each in (retina, *others)
+            ]
         except (NotAssessableError, PoorScanError) as reason:
             print(f"{entry.path.name}: {reason}")
             continue

@@ -13,12 +13,13 @@ from sqlalchemy.orm import Session
 from ai.models.cards import file_sha256
 from dicom_io.network.listener import Caller, CannotKeepError
 from dicom_io.reading.header import text
+from dicom_io.reading.kinds import is_ours
 from worker.db.engine import Database, now
 from worker.db.states import ScanState
 from worker.db.tables import Scan
-from worker.delivery.outbox import SOURCE, Parcel, owe
+from worker.delivery.outbox import Parcel, owe
 from worker.jobs.claims import MOST_ATTEMPTS
-from worker.settings import Sender, Settings
+from worker.settings import SOURCE, Sender, Settings
 from worker.spool import Spool
 
 logger = logging.getLogger(__name__)
@@ -64,12 +65,12 @@ class Intake:
         )
         try:
             with self._one_at_a_time, self._database.begin() as session:
-                note = self._record(session, scan)
+                note = self._record(session, scan, forward=not is_ours(header))
         except SQLAlchemyError as error:
             raise CannotKeepError("The database cannot be written to.") from error
         logger.info("From %s: %s", caller.ae_title, note)
 
-    def _record(self, session: Session, scan: Scan) -> str:
+    def _record(self, session: Session, scan: Scan, *, forward: bool) -> str:
         same_uid = select(Scan).filter_by(sop_instance_uid=scan.sop_instance_uid).order_by(Scan.id)
         earlier = session.scalars(same_uid).all()
         if twin := next((each for each in earlier if each.sha256 == scan.sha256), None):
@@ -87,8 +88,8 @@ class Intake:
         session.flush()
         if scan.reason:
             return f"scan {scan.id} failed. {scan.reason}"
-        forward_to = [each.name for each in self._settings.destinations if each.forward_source]
-        owe(session, scan.id, None, [Parcel(SOURCE, scan.sop_instance_uid, scan.path)], forward_to)
+        to = self._settings.destinations if forward else []  # our own result would go round
+        owe(session, scan.id, None, [Parcel(SOURCE, scan.sop_instance_uid, scan.path)], to)
         return f"scan {scan.id} received."
 
     def _sender(self, caller: Caller) -> Sender | None:

@@ -1,6 +1,6 @@
 """One file to findings and DICOM objects. The service and `analyze` both come through here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,11 +18,14 @@ from dicom_io.reading.acquisition import read_acquisition
 from dicom_io.reading.header import pixel_spacing, stated_eyes, text
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
-from dicom_io.report.page import render_page
-from dicom_io.writing.pdf import build_pdf
+from dicom_io.reading.study import Study
+from dicom_io.report.frames import overlaid_frames
+from dicom_io.report.pictures import Pictures
+from dicom_io.writing.capture import build_capture
 from dicom_io.writing.seg import build_seg
 from dicom_io.writing.sr import build_sr
 from worker.history.matching import History, Measured
+from worker.history.reporting import page_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Processed:
     # Of a scan that passed quality:
     measured: Measured | None = None
     header: Dataset | None = None
+    fellow: Measured | None = None  # the other eye, if its page shows it
 
 
 def process(
@@ -41,29 +45,49 @@ def process(
     *,
     report_ms: bool,
     sender: str = "",
+    study: Study = (),
+    capture: bool = False,
+    cautions: Sequence[str] = (),
 ) -> Processed:
     """A fault of the object comes back as findings. What is raised may go better another time."""
     try:
-        scan = read_scan(path)
-    except NotAnalyzableError as reason:
-        return Processed(Findings(outcome=Outcome.SKIPPED, reason=str(reason)))
-    except UnreadableError as reason:
-        return Processed(Findings(outcome=Outcome.FAILED, reason=str(reason)))
+        scan = read_scan(path, study)
+    except (NotAnalyzableError, UnreadableError) as reason:
+        return refused(reason, cautions)
     analysis = analyzer.analyze(scan.volume)
     findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
+    findings = findings.model_copy(update={"cautions": [*cautions, *findings.cautions]})
     if findings.models is None:
         return Processed(findings)
     if retina is None:
         return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
-    acquisition = read_acquisition(scan.header, sender)
-    change = history().change_in(Measured(acquisition, findings))
+    acquisition, past = read_acquisition(scan.header, sender, scan.volume.raster), history()
+    change = past.change_in(Measured(acquisition, findings))
     models, findings = findings.models, findings.model_copy(update={"change": change})
-    labels = scan.placement.to_source(retina.labels())
+    labels = retina.labels()
+    pictures = Pictures.of(scan, retina, labels, analysis.thinning).packed()
+    measured, labels = (
+        Measured(acquisition, findings, pictures=pictures),
+        scan.placement.to_source(labels),
+    )
+    fellow = past.fellow_of(measured)
     seg = build_seg(scan.header, labels, eye, models.segmenter_sha256, findings.cautions)
-    sr = build_sr(scan.header, findings, seg, report_ms=report_ms)
-    pdf = build_pdf(scan.header, render_page(scan, findings, retina, report_ms=report_ms), eye)
-    objects = {"seg": seg, "sr": sr, "pdf": pdf}
-    return Processed(findings, objects, Measured(acquisition, findings), scan.header)
+    objects = {
+        "seg": seg,
+        "sr": build_sr(scan.header, findings, seg, report_ms=report_ms),
+        "pdf": page_of(measured, fellow, scan.header, report_ms=report_ms),
+    }
+    if capture:
+        frames = overlaid_frames(scan, labels, findings.cautions)
+        objects["sc"] = build_capture(scan.header, frames, eye)
+    return Processed(findings, objects, measured, scan.header, fellow)
+
+
+def refused(
+    reason: NotAnalyzableError | UnreadableError, cautions: Sequence[str] = ()
+) -> Processed:
+    outcome = Outcome.SKIPPED if isinstance(reason, NotAnalyzableError) else Outcome.FAILED
+    return Processed(Findings(outcome=outcome, reason=" ".join([str(reason), *cautions])))
 
 
 def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Dataset:

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from enum import StrEnum
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Self
@@ -10,6 +11,7 @@ from typing import Annotated, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     Field,
     PositiveFloat,
     PositiveInt,
@@ -54,6 +56,20 @@ Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
+class Kind(StrEnum):
+    """Of result objects. The inter-eye comparison is an SR."""
+
+    SEG = "seg"
+    SR = "sr"
+    PDF = "pdf"
+    SC = "sc"
+
+
+USUAL_KINDS = (Kind.SEG, Kind.SR, Kind.PDF)
+SOURCE, COMPARISON = "source", "comparison"
+Kinds = tuple[Annotated[Kind, BeforeValidator(lambda kind: str(kind).strip().lower())], ...]
+
+
 class _Section(BaseModel, extra="forbid", frozen=True):
     pass
 
@@ -77,7 +93,13 @@ class Destination(_Section, frozen=True):
     host: Host
     port: Port
     forward_source: bool = True
+    objects: Kinds = USUAL_KINDS
     retry_days: PositiveFloat = Field(7, le=3650)
+
+    def takes(self, kind: str) -> bool:
+        if kind == SOURCE:
+            return self.forward_source
+        return (Kind.SR if kind == COMPARISON else kind) in self.objects
 
 
 class WorkerSettings(_Section, frozen=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 
 from pydicom import Dataset, uid
@@ -12,8 +13,9 @@ from ai.datasets.label_map import read_label_map
 from ai.datasets.readers import Reader
 from ai.errors import UserError
 from dicom_io.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.files import dicom_files, read_header
+from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing, text
+from dicom_io.reading.media import files_at, is_vol
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
 from dicom_io.reading.segments import read_segments, sources_of
@@ -64,7 +66,7 @@ def _people(folder: Path) -> dict[str, Path]:
 
 def _headers(inside: Path) -> dict[Path, Dataset]:
     headers = {}
-    for path in dicom_files(inside):
+    for path in filterfalse(is_vol, files_at(inside)):
         with _naming(path):
             headers[path] = read_header(path)
     return headers

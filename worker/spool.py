@@ -3,8 +3,11 @@
 import fcntl
 import os
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TextIO
+from uuid import uuid4
 
 from pydicom import Dataset
 
@@ -49,9 +52,15 @@ class Spool:
 
     def keep_result(self, dataset: Dataset) -> str:
         """Named by our own fresh UID, so two attempts at one scan never share a file."""
-        name = f"results/{dataset.SOPInstanceUID}.dcm"
+        save = partial(dataset.save_as, enforce_file_format=True)
+        return self._keep(f"results/{dataset.SOPInstanceUID}.dcm", save)
+
+    def keep_pictures(self, packed: bytes) -> str:
+        return self._keep(f"results/{uuid4().hex}.npz", lambda path: path.write_bytes(packed))
+
+    def _keep(self, name: str, write: Callable[[Path], object]) -> str:
         try:
-            dataset.save_as(self.root / name, enforce_file_format=True)
+            write(self.root / name)
             _sync(self.root / name)
         except OSError:
             self.discard(name)

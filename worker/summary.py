@@ -5,7 +5,7 @@ from rich.table import Column, Table
 
 from ai.anatomy import Layer
 from ai.comparison.inter_eye import InterEye
-from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings
+from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, in_words
 
 
 def print_findings(title: str, findings: Findings) -> None:
@@ -22,15 +22,18 @@ def print_findings(title: str, findings: Findings) -> None:
     )
     for zone in [*layers[TOTAL], "annulus"]:
         cells = (_number(zones[zone]) if zone in zones else "" for zones in layers.values())
-        table.add_row(zone.replace("_", " "), *cells)
+        table.add_row(in_words(zone), *cells)
     Console(width=100).print(table)
     if None in (*layers[TOTAL].values(), layers[Layer.GCIPL]["annulus"]):
         print(f"n/a: the zone is {WITHHELD_BECAUSE}.")
-    print(
-        "Fluid:",
-        ", ".join(f"{name} {nl:.1f} nL" for name, nl in findings.fluid_nl.items()),
-        "(PED is any RPE elevation, drusen included).",
-    )
+    if findings.volume_mm3:
+        print(f"Retinal volume, mm3: {_by_circle(findings.volume_mm3[TOTAL], 2)}.")
+    for name, nl in findings.fluid_nl.items():
+        circles = (findings.fluid_zones_nl or {}).get(name)
+        print(
+            f"{name}, nL: {nl:.1f} in the scan{f', {_by_circle(circles, 1)}' if circles else ''}."
+        )
+    print("PED is any RPE elevation, drusen included.")
     if findings.change:
         print(findings.change.text())
     ms = findings.ms
@@ -50,5 +53,9 @@ def print_comparison(title: str, found: InterEye) -> None:
     print(f"\n{title}, both eyes: {found.text}", *found.cautions, found.notice, sep="\n")
 
 
-def _number(um: float | None) -> str:
-    return "n/a" if um is None else f"{um:.1f}"
+def _by_circle(values: dict[str, float | None], digits: int) -> str:
+    return ", ".join(f"{_number(v, digits)} {in_words(zone)}" for zone, v in values.items())
+
+
+def _number(value: float | None, digits: int = 1) -> str:
+    return "n/a" if value is None else f"{value:.{digits}f}"

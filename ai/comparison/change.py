@@ -29,6 +29,12 @@ class Slope(BaseModel, frozen=True):
     visits: int
 
 
+class Visit(BaseModel, frozen=True):
+    day: date
+    center_um: FiniteFloat | None
+    gcipl_um: FiniteFloat | None  # None where today's may not be compared with it
+
+
 class Change(BaseModel, frozen=True):
     last_visit: date
     center_um: FiniteFloat | None  # total thickness and fluid, since the last visit
@@ -37,8 +43,12 @@ class Change(BaseModel, frozen=True):
     noise_um: float = RETEST_UM
     slope: Slope | None = None
     reason: str | None = None  # for which GCIPL is not followed, or its baseline is a late one
+    visits: list[Visit] = []  # oldest first, today's included
 
     def text(self) -> str:
+        return " ".join(self.sentences())
+
+    def sentences(self) -> list[str]:
         center = [] if self.center_um is None else [f"central subfield {self.center_um:+.1f} um"]
         fluid = [f"{name} {nl:+.1f} nL" for name, nl in self.fluid_nl.items()]
         parts = [f"Since {self.last_visit}: {', '.join(center + fluid)}."]
@@ -46,9 +56,10 @@ class Change(BaseModel, frozen=True):
             each = (
                 f"{d.um:+.1f} um since {d.since} ({d.size.replace('_', ' ')})" for d in self.gcipl
             )
+            parts.append(f"GCIPL annulus {'; '.join(each)}.")
             parts.append(
-                f"GCIPL annulus {'; '.join(each)}. Retest noise is {self.noise_um} um either way, "
-                f"and a change under {CLEAR_UM:g} um between visits may still be noise."
+                f"Retest noise is {self.noise_um} um either way, and a change under {CLEAR_UM:g} "
+                "um between visits may still be noise."
             )
         if self.slope:
             low, high = self.slope.interval
@@ -58,4 +69,4 @@ class Change(BaseModel, frozen=True):
             )
         if self.gcipl and not self.reason:
             parts.append("No optic neuritis is on record, which would restart the baseline.")
-        return " ".join([*parts, self.reason or ""]).strip()
+        return [*parts, self.reason] if self.reason else parts

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 from scipy import stats
 
-from ai.comparison.change import CLEAR_UM, Change, Difference, Size, Slope
+from ai.comparison.change import CLEAR_UM, Change, Difference, Size, Slope, Visit
 from ai.comparison.noise import RETEST_UM
 from ai.findings import TOTAL, Findings
 
@@ -36,6 +36,11 @@ def follow(visits: dict[date, Findings], onsets: list[date]) -> Change | None:
         ],
         slope=_slope(values),
         reason=reason,
+        visits=[
+            Visit(day=day, center_um=um[TOTAL]["center"], gcipl_um=values.get(day))
+            for day in sorted(visits)
+            if (um := visits[day].thickness_um)
+        ],
     )
 
 

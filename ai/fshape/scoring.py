@@ -3,6 +3,7 @@
 from ai.findings import MsFinding, MsOutcome
 from ai.fshape.classifier import Classifier
 from ai.fshape.eye_maps import EyeMaps, NotAssessableError
+from ai.fshape.thinning import Thinning
 from ai.fshape.worth import CrossValidation
 from ai.makes import make_of
 from ai.measure.retina import Retina
@@ -11,7 +12,7 @@ from ai.models.cards import ClassifierCard
 
 def score_eye(
     retina: Retina, manufacturer: str, classifier: Classifier, card: ClassifierCard
-) -> MsFinding:
+) -> tuple[MsFinding, Thinning]:
     """Raise NotAssessableError for an eye that the model knows nothing about."""
     maps, region = EyeMaps.of(retina), classifier.region
     if make_of(manufacturer) not in card.makes:
@@ -25,7 +26,7 @@ def score_eye(
         raise NotAssessableError("The eye is unlike any in the model's cohort.")
     score = round(float(classifier.rule.scores(residual)[0]), 2)
     outcome, reason = call(score, card.accuracy)
-    return MsFinding(
+    finding = MsFinding(
         outcome=outcome,
         score=score,
         reason=reason,
@@ -33,6 +34,7 @@ def score_eye(
         layer=classifier.layer,
         region=str(region),
     )
+    return finding, Thinning(*region.mesh(), residual)
 
 
 def call(score: float, measured: CrossValidation) -> tuple[MsOutcome, str | None]:

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from ai.anatomy import Fluid
 from ai.findings import is_wet
+from ai.measure import zones
 from ai.measure.retina import Retina
 from ai.volume import Raster
 
@@ -14,6 +15,24 @@ _MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padde
 def fluid_volumes(retina: Retina) -> dict[str, float]:
     """In nL, over every readable A-scan: the same voxels that the SEG shows."""
     return _volumes(retina, retina.fluid_readable)
+
+
+def fluid_in_circles(retina: Retina) -> dict[str, dict[str, float | None]]:
+    """In nL. None for a circle that is not wholly scanned and readable."""
+    frame, readable, whole = retina.frame, retina.fluid_readable, fluid_volumes(retina)
+    read = frame.sample(np.where(readable, 0, np.nan), zones.X, zones.Y)
+    found: dict[str, dict[str, float | None]] = {}
+    for label, fluid in enumerate(Fluid, 1):
+        rows = np.count_nonzero(retina.segmentation.fluid == label, axis=1) * readable
+        um = np.nan_to_num(frame.sample(rows * frame.raster.axial_mm * 1000, zones.X, zones.Y))
+        found[fluid.value] = {
+            # Interpolation must not lift a part above the whole.
+            name: min(round(float(um[circle].mean()) * zones.area_mm2(circle), 1), whole[fluid])
+            if zones.is_covered(read, circle)
+            else None
+            for name, circle in zones.CIRCLES.items()
+        }
+    return found
 
 
 def is_wet_where_unread(retina: Retina) -> bool:

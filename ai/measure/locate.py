@@ -35,7 +35,7 @@ def place_retina(found: Segmentation, readable: NDArray[np.bool_], raster: Raste
     rnfl, gcipl = unplaced.thickness(ILM, RNFL_GCL), unplaced.thickness(RNFL_GCL, IPL_INL)
     frame = find_fovea(rnfl, gcipl, raster)
     if frame is None:
-        raise PoorScanError(why_no_fovea(rnfl, gcipl, raster))
+        raise why_no_fovea(rnfl, gcipl, raster)
     x, y = frame.positions(readable.shape)
     near_disc = (x > _DISC_FROM_MM) & (abs(y) < _DISC_HALF_HEIGHT_MM)
     retina = Retina(found, readable & ~near_disc, for_fluid & ~near_disc, frame)

@@ -1,6 +1,7 @@
-"""Mean thickness of the retina and of each layer, zone by zone."""
+"""Mean thickness and volume of the retina and of each layer, zone by zone."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ai.anatomy import BM, ILM, Layer
 from ai.findings import TOTAL
@@ -8,14 +9,32 @@ from ai.measure import zones
 from ai.measure.maps import FovealFrame, Map
 from ai.measure.retina import Retina
 
-LEAST_COVERAGE = 0.98
+_SPANS = {TOTAL: (ILM, BM)} | {layer.value: (k, k + 1) for k, layer in enumerate(Layer)}
+_VOLUME_CIRCLES = ("within_3mm", "within_6mm")
 
 
 def zone_thickness(retina: Retina) -> dict[str, dict[str, float | None]]:
-    spans = {TOTAL: (ILM, BM)} | {layer.value: (k, k + 1) for k, layer in enumerate(Layer)}
     return {
         name: zone_means(retina.thickness(*span), retina.frame, with_annulus=name == Layer.GCIPL)
-        for name, span in spans.items()
+        for name, span in _SPANS.items()
+    }
+
+
+def zone_volumes(retina: Retina) -> dict[str, dict[str, float | None]]:
+    """In mm³: the mean thickness times the whole circle's area."""
+
+    def mm3(um: Map, circle: NDArray[np.bool_]) -> float | None:
+        if not zones.is_covered(um, circle):
+            return None
+        return round(float(np.nanmean(um[circle])) / 1000 * zones.area_mm2(circle), 3)
+
+    maps = {
+        name: retina.frame.sample(retina.thickness(*span), zones.X, zones.Y)
+        for name, span in _SPANS.items()
+    }
+    return {
+        name: {circle: mm3(um, zones.CIRCLES[circle]) for circle in _VOLUME_CIRCLES}
+        for name, um in maps.items()
     }
 
 
@@ -24,7 +43,7 @@ def zone_means(values: Map, frame: FovealFrame, *, with_annulus: bool) -> dict[s
     sampled = frame.sample(values, zones.X, zones.Y)
     means: dict[str, float | None] = {}
     for name, zone in (zones.ETDRS | (zones.ANNULUS if with_annulus else {})).items():
-        covered = np.isfinite(sampled[zone]).mean() >= LEAST_COVERAGE
+        covered = zones.is_covered(sampled, zone)
         placed = frame.raster.knows_up or not ("superior" in name or "inferior" in name)
         means[name] = round(float(np.nanmean(sampled[zone])), 1) if covered and placed else None
     return means

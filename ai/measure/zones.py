@@ -33,6 +33,18 @@ ETDRS: dict[str, NDArray[np.bool_]] = {"center": _RADIUS <= 0.5} | {
     for side, middle in QUADRANTS.items()
 }
 
+CIRCLES: dict[str, NDArray[np.bool_]] = {f"within_{mm}mm": mm / 2 >= _RADIUS for mm in (1, 3, 6)}
+LEAST_COVERAGE = 0.98
+
+
+def is_covered(sampled: NDArray[np.float64], zone: NDArray[np.bool_]) -> bool:
+    return bool(np.isfinite(sampled[zone]).mean() >= LEAST_COVERAGE)
+
+
+def area_mm2(zone: NDArray[np.bool_]) -> float:
+    return np.count_nonzero(zone) * _STEP_MM**2
+
+
 _HOLE, _OUTLINE = (np.hypot(X / a, Y / b) <= 1 for a, b in ANNULUS_MM)
 ANNULUS: dict[str, NDArray[np.bool_]] = {"annulus": _OUTLINE & ~_HOLE} | {
     f"annulus_{side}": _OUTLINE & ~_HOLE & _wedge(middle, 60) for side, middle in SEXTANTS.items()

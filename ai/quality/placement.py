@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ai.anatomy import BM
 from ai.measure.maps import FovealFrame, Map, from_middle
 from ai.measure.retina import Retina
+from ai.quality.problems import DiscScanError, PoorScanError
 from ai.volume import CUBE_LEAST_MM, Raster
 
 MOST_TILT_DEG = 10  # there a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
@@ -60,9 +61,11 @@ def tilt_deg(
     return float(np.degrees(np.arctan(np.median(np.abs(slopes or [0])))))
 
 
-def why_no_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> str:
+def why_no_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> PoorScanError:
     middle = from_middle(raster, rnfl.shape) <= 2
     middle &= np.isfinite(rnfl)
     if middle.any() and np.median(rnfl[middle]) > max(_DISC_RNFL_UM, np.median(gcipl[middle])):
-        return "No fovea was found: the scan seems to be centred on the optic disc."
-    return "No fovea was found. The scan may be off centre, or a blink or a shadow may hide it."
+        return DiscScanError("No fovea was found: the scan seems to be centred on the optic disc.")
+    return PoorScanError(
+        "No fovea was found. The scan may be off centre, or a blink or a shadow may hide it."
+    )

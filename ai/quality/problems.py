@@ -7,3 +7,7 @@ class PoorScanError(Exception):
     def __init__(self, *problems: str) -> None:
         super().__init__(" ".join(problems))
         self.problems = list(problems)
+
+
+class DiscScanError(PoorScanError):
+    """It may be a good scan, but not of the macula."""

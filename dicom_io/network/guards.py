@@ -1,4 +1,4 @@
-"""Limits that pynetdicom lacks on an incoming connection.
+"""Limits that pynetdicom lacks on an incoming connection, and one that it draws too tight.
 
 These reach into its private attributes, so its version is pinned and each has a test.
 """
@@ -8,12 +8,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pynetdicom import _config
 from pynetdicom.events import Event
 
 logger = logging.getLogger(__name__)
 
 MOST_PDU_BYTES = 1 << 17
+_LONGEST_UID = 256
 _PDU_SLACK = 8  # some senders overshoot what was agreed; an association request is not bound by it
+
+
+def configure() -> None:
+    """For both roles. By default an over-long UID aborts the association, and blocks a queue."""
+    _config.LOG_HANDLER_LEVEL = "none"
+    _config.VALIDATORS["UI"] = lambda uid: (0 < len(uid) <= _LONGEST_UID, "is empty or too long")
 
 
 def drop_partial(event: Event) -> None:

@@ -8,26 +8,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydicom import Dataset, uid
+from pydicom import Dataset
 from pynetdicom import AE, _config, evt
 from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from ai.errors import UserError
 from dicom_io.errors import UnreadableError
-from dicom_io.network.guards import MOST_PDU_BYTES, bound_connection, drop_partial
+from dicom_io.network.guards import MOST_PDU_BYTES, bound_connection, configure, drop_partial
+from dicom_io.reading.decoder import SYNTAXES
 from dicom_io.reading.files import MOST_BYTES, read_header
+from dicom_io.reading.pixels import MAYBE_LOSSY
 
 logger = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-_MAYBE_LOSSY = (
-    uid.JPEGBaseline8Bit,
-    uid.JPEGExtended12Bit,
-    uid.JPEGLSNearLossless,
-    uid.JPEG2000,
-    uid.HTJ2K,
-)
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ class Listener:
 
     def start(self, host: str, port: int) -> AE:
         """Serve in the background until the AE is shut down."""
-        _config.LOG_HANDLER_LEVEL = "none"
+        configure()
         _config.STORE_RECV_CHUNKED_DATASET = True
         # Any class is taken, private ones too, so that a device's queue never blocks on one.
         _config.UNRESTRICTED_STORAGE_SERVICE = True
@@ -81,9 +76,11 @@ class Listener:
             _reject(event, 0x07, f"it called {request.called_ae_title!r}, not {self.ae_title!r}")
         elif not self.admit(caller):
             _reject(event, 0x03, "it is not among the senders in the settings")
-        # The sender's first choice is taken, but never a lossy one while there is another.
+        # The sender's first choice is taken, unless another keeps more, or only another is read.
         for context in request.presentation_context_definition_list:
-            context.transfer_syntax = sorted(context.transfer_syntax, key=_MAYBE_LOSSY.__contains__)
+            context.transfer_syntax = sorted(
+                context.transfer_syntax, key=lambda s: (s in MAYBE_LOSSY, s not in SYNTAXES)
+            )
 
     def _on_store(self, event: Event) -> Dataset:
         path, caller = event.dataset_path, _caller(event)

@@ -14,6 +14,11 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.status import code_to_category
 
+from dicom_io.errors import UnreadableError
+from dicom_io.network.guards import configure
+from dicom_io.reading.decoder import decompressed
+from dicom_io.reading.files import read_header
+
 _CONNECT_S, _SILENCE_S = 10, 120
 _PLAIN = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 
@@ -58,11 +63,11 @@ def store(peer: Peer, calling: str, path: Path) -> int:
             answer = association.send_c_store(path)
         else:
             try:
-                dataset = dcmread(path)
-                if own.is_compressed:
-                    dataset.decompress(generate_instance_uid=False)
+                dataset = (
+                    decompressed(path, read_header(path)) if own.is_compressed else dcmread(path)
+                )
                 answer = association.send_c_store(dataset)
-            except (ValueError, RuntimeError, NotImplementedError) as error:
+            except (UnreadableError, ValueError, RuntimeError) as error:
                 raise SendError(
                     f"{peer} does not take {own.name}, and it cannot be converted."
                 ) from error
@@ -78,7 +83,7 @@ def store(peer: Peer, calling: str, path: Path) -> int:
 def _associate(
     peer: Peer, calling: str, contexts: list[PresentationContext]
 ) -> Iterator[Association]:
-    _config.LOG_HANDLER_LEVEL = "none"
+    configure()
     ae = AE(calling)
     ae.connection_timeout, ae.dimse_timeout, ae.network_timeout = _CONNECT_S, _SILENCE_S, _SILENCE_S
     unreachable = f"{peer} cannot be reached: check that it is running, and its host and port."

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from pydicom import Dataset
 
 from ai.anatomy import Eye
+from ai.volume import Raster
 from dicom_io.reading.geometry import read_raster
-from dicom_io.reading.header import frame_count, per_frame, read_eye, text
+from dicom_io.reading.header import as_date, frame_count, per_frame, read_eye, text
 
 # A device scales its millimetres by each eye's focus, and tilts a raster to each eye's disc.
 _SAME_SIZE, _SAME_ANGLE_DEG = 0.12, 30
@@ -97,19 +98,21 @@ class Acquisition(BaseModel, frozen=True):
         return close and self.study_date == other.study_date
 
 
-def read_acquisition(header: Dataset, sender: str = "") -> Acquisition:
+def read_acquisition(
+    header: Dataset, sender: str = "", raster: Raster | None = None
+) -> Acquisition:
     """Of a raster that read_scan accepts. `sender` tells apart devices without a serial number."""
     eye = read_eye(header)
-    raster, count = read_raster(header, eye)[0], frame_count(header)
+    raster, count = raster or read_raster(header, eye)[0], frame_count(header)
     return Acquisition(
         source=Reference.to(header),
         patient_id=text(header, "PatientID"),
         issuer=text(header, "IssuerOfPatientID"),
-        birth_date=_date(text(header, "PatientBirthDate")),
+        birth_date=as_date(text(header, "PatientBirthDate")),
         sex=text(header, "PatientSex").upper(),
         eye=eye,
-        study_date=_date(text(header, "StudyDate")),
-        taken=_taken(header),
+        study_date=as_date(text(header, "StudyDate")),
+        taken=time_taken(header),
         device=(
             text(header, "Manufacturer"),
             text(header, "ManufacturerModelName"),
@@ -125,13 +128,13 @@ def read_acquisition(header: Dataset, sender: str = "") -> Acquisition:
     )
 
 
-def _taken(header: Dataset) -> datetime | None:
+def time_taken(header: Dataset) -> datetime | None:
     """Series and Content Date count only on the study's day: an export may set them to its own."""
     first_frame = per_frame(header, "FrameContentSequence", "FrameAcquisitionDateTime")[0]
     stated = [text(header, "AcquisitionDateTime"), str(first_frame or "")]
     for kind in ("Acquisition", "Series", "Content", "Study"):
-        day = _date(text(header, f"{kind}Date"))
-        if day and (kind == "Acquisition" or day == _date(text(header, "StudyDate"))):
+        day = as_date(text(header, f"{kind}Date"))
+        if day and (kind == "Acquisition" or day == as_date(text(header, "StudyDate"))):
             stated.append(f"{day:%Y%m%d}{text(header, f'{kind}Time').replace(':', '')}")
     found = (re.match(r"\d{8,14}", each) for each in stated)
     moments = [moment for each in found if each and (moment := _moment(each[0]))]
@@ -144,11 +147,5 @@ def _taken(header: Dataset) -> datetime | None:
 def _moment(digits: str) -> datetime | None:
     with suppress(ValueError):
         return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}")
-    day = _date(digits)
+    day = as_date(digits)
     return datetime.combine(day, time.min) if day else None
-
-
-def _date(value: str) -> date | None:
-    with suppress(ValueError):
-        return date.fromisoformat(re.sub(r"[./-]", "", value)[:8])
-    return None

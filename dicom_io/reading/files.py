@@ -1,16 +1,14 @@
 """Open a DICOM file, and make sure that all of it is there."""
 
-import os
+import re
 import zlib
 from pathlib import Path
 from typing import TypeGuard
 
 from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.errors import InvalidDicomError
-from pydicom.misc import is_dicom
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels.utils import get_expected_length
-from pynetdicom.dsutils import split_dataset
 
 from dicom_io.errors import UnreadableError
 
@@ -29,39 +27,42 @@ PIXEL_DESCRIPTION = (
 _TRUNCATED = "The object is truncated or damaged. Export or send it again."
 
 
-def dicom_files(folder: Path) -> list[Path]:
-    """Those at any depth that look like DICOM, or that cannot be opened to tell."""
-    return [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.is_file() and file.name != "DICOMDIR" and not file.name.startswith("._")
-        if file.suffix.lower() == ".dcm" or not os.access(file, os.R_OK) or is_dicom(file)
-    ]
+def looks_like_dicom(path: Path) -> bool:
+    """It has the DICM mark, or starts with one of the first tags of its meta or its data set."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or bool(re.match(rb"[\x02\x08]\0[\0-\x18]\0", start))
 
 
 def read_header(path: Path) -> Dataset:
     """Large values stay on disk. pydicom reads a truncated file without complaint; we do not."""
-    size = path.stat().st_size
+    if not looks_like_dicom(path):
+        raise UnreadableError("The file is not DICOM, or has lost its beginning.")
     try:
-        size = _check_size(path, size)
-        header = dcmread(path, defer_size=1 << 16)
+        size = _check_size(path)
+        header = dcmread(path, defer_size=1 << 16, force=True)
         _check_complete(header, size)
-    except (UnreadableError, PermissionError):
+    except UnreadableError:
         raise
-    except InvalidDicomError as error:
-        raise UnreadableError("The file is not DICOM: it lacks the DICM mark.") from error
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
         raise UnreadableError(_TRUNCATED) from error
+    if not header.file_meta.get("TransferSyntaxUID"):
+        header.file_meta.TransferSyntaxUID = (
+            uid.ImplicitVRLittleEndian
+            if header.original_encoding[0]
+            else uid.ExplicitVRLittleEndian
+        )
     return header
 
 
-def _check_size(path: Path, size: int) -> int:
+def _check_size(path: Path) -> int:
     """Return the size of the stream that is parsed, without ever holding it inflated."""
-    meta, offset = split_dataset(path)
-    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-        with path.open("rb") as file:
-            file.seek(offset)
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        read_preamble(file, force=True)
+        meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
             while size <= MOST_BYTES and (chunk := file.read(1 << 14)):
                 size += len(inflater.decompress(chunk))
     if size > MOST_BYTES:

@@ -1,148 +1,133 @@
-"""Work out from the header where each B-scan lies on the retina."""
+"""Weigh a header's statements of direction and B-scan spacing against each other."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 from pydicom import Dataset
 
 from ai.anatomy import Eye
 from ai.volume import Raster
 from dicom_io.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.header import numbers, per_frame, pixel_spacing, text
+from dicom_io.reading import lines
+from dicom_io.reading.header import WIDEST_MM, frame_count, numbers, pixel_spacing, text
+from dicom_io.reading.localizer import Localizer
+from dicom_io.reading.stack import Placement, Stack, stack_of
 
-AGREEMENT = 0.05  # between two statements of the distance between B-scans
-_NOT_PARALLEL = (
-    "The B-scans are not parallel lines, as in a radial or circle scan. Only macular cubes are "
-    "analysed."
-)
-
-
-@dataclass(frozen=True)
-class Placement:
-    """The way from the source's frames and pixels to the canonical volume, and back."""
-
-    order: NDArray[np.intp]  # the source frame of each canonical B-scan
-    mirrored: bool
-
-    def to_canonical(self, frames: NDArray[Any]) -> NDArray[Any]:
-        return frames[self.order, :, :: -1 if self.mirrored else 1]
-
-    def to_source(self, bscans: NDArray[Any]) -> NDArray[Any]:
-        return bscans[np.argsort(self.order), :, :: -1 if self.mirrored else 1]
+AGREEMENT = 0.05  # between two statements of one distance
+_BEAM_MM = 0.025  # a Slice Thickness up to this may be the width of the beam
+_LEVEL_DEG, _SAME_WAY_DEG = 1, 30
+_UNSEEN = Localizer()
 
 
-@dataclass(frozen=True)
-class Lines:
-    """Each frame's start, and the unit vector of its columns: mm to the patient's left, and up."""
-
-    starts: NDArray[np.float64]
-    directions: NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class Stack:
-    placement: Placement
-    between_mm: float
-    angle_deg: float
-
-
-def read_raster(header: Dataset, eye: Eye) -> tuple[Raster, Placement]:
+def read_raster(
+    header: Dataset, eye: Eye, localizer: Localizer = _UNSEEN
+) -> tuple[Raster, Placement]:
     spacing = pixel_spacing(header)
     axial_mm, lateral_mm = spacing.mean(0).tolist()
     if not np.allclose(spacing, spacing[0], rtol=0.01):
         raise NotAnalyzableError("The B-scans differ in pixel spacing, so they are not a cube.")
-    located = _on_localizer(header, lateral_mm * header.Columns)
-    on_photo = stack_of(located, eye) if located else None
-    positioned = _in_patient(header)
-    # Direction comes from the localizer where there is one, since patient geometry is often
-    # nominal. So patient geometry that is no raster at all is then simply left aside.
-    try:
-        in_patient = stack_of(positioned, eye) if positioned else None
-    except NotAnalyzableError:
-        if on_photo is None:
-            raise
-        in_patient = None
-    stack = on_photo or in_patient
-    if stack is None:
+    located, positioned = lines.on_localizer(header, localizer), lines.in_patient(header)
+    if located:
+        stack, in_patient = stack_of(located, eye), None
+        with suppress(NotAnalyzableError):  # positions that form no raster are filler
+            in_patient = stack_of(positioned, eye) if positioned else None
+        between_mm = _located_mm(header, stack, in_patient, localizer)
+        knows_up = localizer.confirms_direction or _agree_on_up(header, stack, in_patient)
+    elif found := positioned or lines.by_number(header):
+        stack = stack_of(found, eye)
+        between_mm = stack.between_mm
+        if dissent := _dissent(header, between_mm):
+            raise _conflict(between_mm, *dissent)
+        # Converters number their frames upwards, whichever way the device scanned.
+        knows_up = bool(positioned) and not text(header, "ImageType").startswith("DERIVED")
+    else:
         raise UnreadableError(
             "The scan does not say where its B-scans lie. Set the device to export Ophthalmic "
             "Frame Location (0022,0031), or Plane Position and Orientation."
         )
-    between_mm = _between_mm(header, in_patient, on_photo, lateral_mm)
-    # Converters number their frames upwards, whichever way the device scanned.
-    knows_up = on_photo is not None or not text(header, "ImageType").startswith("DERIVED")
-    if not knows_up and abs(stack.angle_deg) > 1:
-        raise UnreadableError("The scan is a converted copy whose direction cannot be trusted.")
+    if not knows_up and abs(stack.angle_deg) > _LEVEL_DEG:
+        raise UnreadableError(
+            "The raster is tilted or vertical, and the header leaves open from which side it was "
+            "scanned. Export it with its frame locations and its localizer."
+        )
+    if between_mm * (frame_count(header) - 1) > WIDEST_MM:
+        raise UnreadableError(
+            f"The B-scans are said to be {between_mm:g} mm apart, which is not plausible for a "
+            "retinal scan of so many. Check the device's export."
+        )
     return Raster(between_mm, axial_mm, lateral_mm, stack.angle_deg, knows_up), stack.placement
 
 
-def _on_localizer(header: Dataset, width_mm: float) -> Lines | None:
-    """The localizer shows the patient's left on its right. A line's length gives it its scale."""
-    group = "OphthalmicFrameLocationSequence"
-    if "NONLINEAR" in per_frame(header, group, "OphthalmicImageOrientation"):
-        raise NotAnalyzableError(_NOT_PARALLEL)
-    ends = numbers(header, group, "ReferenceCoordinates", 4)
-    if ends is None:
-        return None
-    start, end = ends[:, [1, 0]] * (1, -1), ends[:, [3, 2]] * (1, -1)
-    length = np.linalg.norm(end - start, axis=1, keepdims=True)
-    return Lines(start * width_mm / length.mean(), (end - start) / length) if length.all() else None
-
-
-def _in_patient(header: Dataset) -> Lines | None:
-    position = numbers(header, "PlanePositionSequence", "ImagePositionPatient", 3)
-    orientation = numbers(header, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
-    # The beam must run from front to back, or the other two axes say nothing of the retina.
-    if position is None or orientation is None or (np.abs(orientation[:, 4]) < 0.99).any():
-        return None
-    directions = orientation[:, [0, 2]]
-    length = np.linalg.norm(directions, axis=1, keepdims=True)
-    return Lines(position[:, [0, 2]], directions / length) if (length > 0.9).all() else None
-
-
-def stack_of(lines: Lines, eye: Eye) -> Stack:
-    nasal = (1 if eye == Eye.RIGHT else -1, 1)
-    starts, directions = lines.starts * nasal, lines.directions * nasal
-    if (directions @ directions[0] < math.cos(math.radians(1))).any():
-        raise NotAnalyzableError(_NOT_PARALLEL)
-    along = directions.mean(0) / np.linalg.norm(directions.mean(0))
-    mirrored = bool(along.sum() < 0)
-    x, y = -along if mirrored else along
-    offsets = starts @ (-y, x)
-    order = np.argsort(offsets)
-    between_mm = float(np.ptp(offsets)) / (len(offsets) - 1)
-    even = offsets.min() + between_mm * np.arange(len(offsets))
-    if between_mm < 0.001:
-        raise NotAnalyzableError("The B-scans all lie on one line, so they are not a cube.")
-    if np.abs(offsets[order] - even).max() > 0.3 * between_mm or np.ptp(starts @ along) > 0.1:
-        raise NotAnalyzableError(
-            "The B-scans are not evenly spaced and aligned. Some may be missing from the export."
+def _agree_on_up(header: Dataset, on_photo: Stack, in_patient: Stack | None) -> bool:
+    """Raise if they disagree on more. Patient geometry that is only nominal has no say."""
+    nominal = lines.has_nominal_orientation(header)
+    if in_patient is None or (nominal and lines.has_nominal_positions(header)):
+        return True
+    turned = [each.angle_deg + 180 * each.placement.mirrored for each in (on_photo, in_patient)]
+    if math.cos(math.radians(turned[0] - turned[1])) < math.cos(math.radians(_SAME_WAY_DEG)):
+        if nominal:
+            return True
+        raise UnreadableError(
+            "Frame Location and Plane Orientation disagree on which way the B-scans run. Send "
+            "the localizer too, or check the device's export."
         )
-    return Stack(Placement(order, mirrored), between_mm, math.degrees(math.atan2(y, x)))
+    return np.array_equal(on_photo.placement.order, in_patient.placement.order)
 
 
-def _between_mm(
-    header: Dataset, in_patient: Stack | None, on_photo: Stack | None, lateral_mm: float
+def _located_mm(
+    header: Dataset, on_photo: Stack, in_patient: Stack | None, localizer: Localizer
 ) -> float:
-    """Slice Thickness is only a witness: some exports fill it with the lateral spacing."""
-    if on_photo is None:
-        assert in_patient is not None
-        return in_patient.between_mm
-    # Positions may have been computed from Slice Thickness, so the two cannot outvote the photo.
-    photo_mm, witnesses = on_photo.between_mm, []
-    if in_patient:
-        if math.isclose(in_patient.between_mm, photo_mm, rel_tol=AGREEMENT):
-            return in_patient.between_mm  # the finer of the two statements
-        witnesses.append(in_patient.between_mm)
-    thickness = numbers(header, "PixelMeasuresSequence", "SliceThickness", 1)
-    if thickness is not None and not np.isclose(thickness[0, 0], (0, lateral_mm), 0.01).any():
-        witnesses.append(float(thickness[0, 0]))
-    if not witnesses or math.isclose(witnesses[-1], photo_mm, rel_tol=AGREEMENT):
+    """The frame locations' distance, if another statement bears it out or none opposes it."""
+    photo_mm = on_photo.between_mm
+    if in_patient and _agree(header, photo_mm, in_patient.between_mm):
+        return in_patient.between_mm  # the finer of the two
+    if any(_agree(header, photo_mm, mm) for mm in _stated_mm(header)):
         return photo_mm
-    stated = " and ".join(dict.fromkeys(f"{mm:.3f} mm" for mm in (photo_mm, *witnesses)))
-    raise UnreadableError(
-        f"The header gives the distance between B-scans as {stated}. Check the device's export."
+    dissent = _dissent(header, photo_mm) + ([in_patient.between_mm] if in_patient else [])
+    drawn_mm, width_mm = lines.drawn_width_mm(header, localizer), lines.width_mm(header)
+    if drawn_mm is None:
+        if dissent:
+            raise _conflict(photo_mm, *dissent, remedy="Send the localizer too, or check")
+        return photo_mm
+    if not math.isclose(drawn_mm, width_mm, rel_tol=AGREEMENT):
+        raise UnreadableError(
+            f"The B-scans are {width_mm:.1f} mm wide by their Pixel Spacing, and {drawn_mm:.1f} mm "
+            "by their localizer's. Check the device's export."
+        )
+    # The localizer outweighs Slice Thickness, and positions that may have been made from it.
+    if in_patient and not (
+        lines.has_nominal_positions(header) or _is_filler(header, in_patient.between_mm)
+    ):
+        raise _conflict(photo_mm, *dissent)
+    return photo_mm
+
+
+def _stated_mm(header: Dataset) -> list[float]:
+    keywords = ("SpacingBetweenSlices", "SliceThickness")
+    stated = (numbers(header, "PixelMeasuresSequence", keyword, 1) for keyword in keywords)
+    return [abs(float(mm[0, 0])) for mm in stated if mm is not None]
+
+
+def _dissent(header: Dataset, between_mm: float) -> list[float]:
+    stated = _stated_mm(header)
+    if any(_agree(header, between_mm, mm) for mm in stated):
+        return []
+    return [mm for mm in stated if not _is_filler(header, mm)]
+
+
+def _is_filler(header: Dataset, mm: float) -> bool:
+    """Some exports give the lateral spacing for the distance between B-scans."""
+    return mm <= _BEAM_MM or math.isclose(mm, pixel_spacing(header)[0, 1], rel_tol=0.01)
+
+
+def _agree(header: Dataset, one_mm: float, other_mm: float) -> bool:
+    """Some writers divide the height by the B-scans, and others by the gaps between them."""
+    return math.isclose(one_mm, other_mm, rel_tol=max(AGREEMENT, 1.01 / frame_count(header)))
+
+
+def _conflict(*stated_mm: float, remedy: str = "Check") -> UnreadableError:
+    stated = " and ".join(dict.fromkeys(f"{mm:.3f} mm" for mm in stated_mm))
+    return UnreadableError(
+        f"The header gives the distance between B-scans as {stated}. {remedy} the device's export."
     )

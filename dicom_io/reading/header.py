@@ -1,5 +1,8 @@
 """Look values up wherever a device may have put them: per frame, shared, or at the top level."""
 
+import re
+from contextlib import suppress
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ from dicom_io.errors import UnreadableError
 
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
-_DEEPEST_MM, _WIDEST_MM = 13, 30
+_DEEPEST_MM, WIDEST_MM = 13, 30
 
 
 def frame_count(header: Dataset) -> int:
@@ -24,6 +27,14 @@ def text(header: Dataset, keyword: str) -> str:
     value = header.get(keyword)
     parts = value if isinstance(value, MultiValue) else [value or ""]
     return "\\".join(map(str, parts)).partition("\0")[0].strip()
+
+
+def as_date(value: str) -> date | None:
+    """Year first, with or without separators. Any other order could be misread."""
+    with suppress(ValueError):
+        if found := re.match(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)", value):
+            return date(*map(int, filter(None, found.groups())))
+    return None
 
 
 def per_frame(header: Dataset, group: str, keyword: str) -> list[Any]:
@@ -43,11 +54,20 @@ def per_frame(header: Dataset, group: str, keyword: str) -> list[Any]:
 def numbers(header: Dataset, group: str, keyword: str, count: int) -> NDArray[np.float64] | None:
     """(frames, count), or None unless every frame has just so many finite numbers."""
     try:
-        values = np.array(per_frame(header, group, keyword), float)
+        values = np.array([_respelled(each) for each in per_frame(header, group, keyword)], float)
     except (TypeError, ValueError):
         return None
     values = values.reshape(len(values), -1)
     return values if values.shape[1] == count and np.isfinite(values).all() else None
+
+
+def _respelled(value: Any) -> Any:
+    """pydicom leaves numbers as text if they have commas: between them, or for their points."""
+    parts = value if isinstance(value, MultiValue) else [value]
+    if not any(isinstance(part, str) for part in parts):
+        return value
+    written = "\\".join(map(str, parts)).partition("\0")[0]
+    return written.replace(",", "\\" if "." in written else ".").split("\\")
 
 
 def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
@@ -70,14 +90,14 @@ def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
 def is_plausible(spacing: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[np.bool_]:
     """Each axial and lateral mm, for B-scans of so many rows and columns."""
     least, most = np.transpose([_AXIAL_MM, _LATERAL_MM])
-    fits = spacing * shape <= (_DEEPEST_MM, _WIDEST_MM)
+    fits = spacing * shape <= (_DEEPEST_MM, WIDEST_MM)
     return np.asarray((spacing >= least) & (spacing <= most) & fits)
 
 
 def stated_eyes(header: Dataset) -> set[Eye]:
-    stated = [header.get("ImageLaterality"), header.get("Laterality")]
+    stated = [text(header, "ImageLaterality"), text(header, "Laterality")]
     stated += per_frame(header, "FrameAnatomySequence", "FrameLaterality")
-    words = {str(value).strip().upper() for value in stated}
+    words = {str(value).partition("\0")[0].strip().upper() for value in stated}
     return {eye for word, eye in EYES.items() if word in words}
 
 

@@ -1,6 +1,8 @@
 """Read Heidelberg's raw export, a .vol file, into the canonical volume."""
 
 import math
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,29 @@ import numpy as np
 from ai.volume import Raster, Volume
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.files import MOST_BYTES
-from dicom_io.reading.geometry import AGREEMENT, Lines, stack_of
+from dicom_io.reading.geometry import AGREEMENT
 from dicom_io.reading.header import EYES, is_plausible
+from dicom_io.reading.scan import MOST_FRAMES
+from dicom_io.reading.stack import Lines, stack_of
+
+_NO_DATE = ("1601-01-01", "1899-12-30")  # a zero, in the format's two kinds of date
+
+
+@dataclass(frozen=True)
+class Export:
+    """The format holds no name and no sex."""
+
+    volume: Volume
+    patient_id: str
+    born: datetime | None
+    taken: datetime | None
 
 
 def read_vol(path: Path) -> Volume:
+    return read_export(path).volume
+
+
+def read_export(path: Path) -> Export:
     """Any parallel raster. Raise NotAnalyzableError for other scans, or UnreadableError."""
     from eyepy.core.utils import from_vol_intensity  # seconds to import
     from eyepy.io.he import HeVolReader
@@ -27,6 +47,8 @@ def read_vol(path: Path) -> Volume:
         raise UnreadableError("The file is not a whole Heidelberg .vol export.") from error
     if vol.n_bscans < 2:
         raise NotAnalyzableError("The scan is a single line or circle, and not a raster.")
+    if vol.n_bscans > MOST_FRAMES:
+        raise UnreadableError(f"The scan has more frames than the limit of {MOST_FRAMES}.")
     if not (eye := EYES.get(vol.scan_position.strip().upper())):
         raise UnreadableError("The scan does not say which eye it shows.")
     if not is_plausible(np.array([vol.scale_y, vol.scale_x]), (vol.size_y, vol.size_x)).all():
@@ -42,4 +64,9 @@ def read_vol(path: Path) -> Volume:
         raise UnreadableError("The B-scans' places do not agree with the distance between them.")
     frames = np.stack([from_vol_intensity(bscan.data.copy()) for bscan in vol.bscans])
     raster = Raster(stack.between_mm, vol.scale_y, vol.scale_x, stack.angle_deg)
-    return Volume(stack.placement.to_canonical(frames), raster, eye, "Heidelberg Engineering")
+    volume = Volume(stack.placement.to_canonical(frames), raster, eye, "Heidelberg Engineering")
+    born, taken = (
+        None if when.startswith(_NO_DATE) else datetime.fromisoformat(when)
+        for when in (vol.dob, vol.exam_time)
+    )
+    return Export(volume, vol.patient_id.partition("\0")[0].strip(), born, taken)

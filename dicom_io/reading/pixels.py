@@ -5,32 +5,46 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset
-from pydicom.pixels.utils import get_expected_length, pixel_array
+from pydicom import Dataset, uid
+from pydicom.pixels.utils import pixel_array
 
 from dicom_io.errors import UnreadableError
-from dicom_io.reading.files import MOST_BYTES
-from dicom_io.reading.header import frame_count
+from dicom_io.reading.decoder import UNDECODABLE, decoded_size, decompressed
+from dicom_io.reading.header import frame_count, text
+
+_ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+MAYBE_LOSSY = (*_ALWAYS_LOSSY, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 
 
 def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
     """(frames, rows, columns), with 0 the darkest value."""
     if header.get("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2"):
         raise UnreadableError("The B-scans are not greyscale. Set the device to export them so.")
-    if get_expected_length(header) > MOST_BYTES:
-        raise UnreadableError(
-            f"The decoded scan is larger than the limit of {MOST_BYTES >> 20} MB."
-        )
+    decoded_size(header)
+    syntax = header.file_meta.TransferSyntaxUID
+    if not syntax.is_transfer_syntax:
+        raise UnreadableError(f"The transfer syntax is a private one. {UNDECODABLE}")
+    # Read from the path, the pixels are held once. That needs a file with all its parts.
+    source = header if syntax.is_deflated or not header.preamble else path
+    source = decompressed(path, header) if syntax.is_compressed else source
+    # Spare bits may hold junk. But under a High Bit that reaches into them, they hold the values.
+    low_bits = (header.get("HighBit") or 0) < (header.get("BitsStored") or 0)
     try:
-        # A deflated file can only be decoded from its data set, which is in memory already.
-        source = header if header.file_meta.TransferSyntaxUID.is_deflated else path
-        frames = pixel_array(source).reshape(frame_count(header), header.Rows, header.Columns)
+        frames = pixel_array(source, correct_unused_bits=low_bits)
+        frames = frames.reshape(frame_count(header), header.Rows, header.Columns)
     except MemoryError:
         raise
-    except Exception as error:  # each codec has its own
-        raise UnreadableError(
-            "The pixel data cannot be decoded. Export the scan again, uncompressed."
-        ) from error
+    except Exception as error:  # pydicom raises nearly anything for a wrong description
+        raise UnreadableError(UNDECODABLE) from error
+    frames = frames.astype(frames.dtype.newbyteorder("="), copy=False)
     if frames.dtype.kind == "i":
         frames = frames.astype(np.int32) - frames.min()
     return frames.max() - frames if header.PhotometricInterpretation == "MONOCHROME1" else frames
+
+
+def is_lossy(header: Dataset) -> bool:
+    """A syntax that allows loss counts as lossy, unless it can be exact and the header says so."""
+    stated = text(header, "LossyImageCompression").lstrip("0") == "1"
+    denied = text(header, "LossyImageCompression") == "00"
+    syntax = header.file_meta.get("TransferSyntaxUID")
+    return stated or syntax in _ALWAYS_LOSSY or (syntax in MAYBE_LOSSY and not denied)

@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydicom import Dataset, uid
+from pydicom import Dataset
 
-from ai.volume import Volume
+from ai.anatomy import Eye
+from ai.volume import Raster, Volume
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.files import PIXEL_DESCRIPTION, read_header
-from dicom_io.reading.geometry import Placement, read_raster
-from dicom_io.reading.header import frame_count, read_eye, text
-from dicom_io.reading.pixels import read_frames
+from dicom_io.reading.geometry import read_raster
+from dicom_io.reading.header import frame_count, read_eye, stated_eyes, text
+from dicom_io.reading.kinds import check_pattern, check_tomogram
+from dicom_io.reading.pixels import is_lossy, read_frames
+from dicom_io.reading.stack import Placement
+from dicom_io.reading.study import Study, check_whole, find_localizer
 
 MOST_FRAMES = 2048
 
@@ -24,12 +28,7 @@ class Scan:
 
 def read_tomogram_header(path: Path) -> Dataset:
     header = read_header(path)
-    sop_class = uid.UID(header.SOPClassUID)
-    if sop_class != uid.OphthalmicTomographyImageStorage:
-        kind = sop_class.name if sop_class.keyword else "of a private or unknown class"
-        raise NotAnalyzableError(
-            f"The object is {kind}. Only Ophthalmic Tomography Image Storage is analysed."
-        )
+    check_tomogram(path, header)
     if missing := [keyword for keyword in PIXEL_DESCRIPTION if not header.get(keyword)]:
         raise UnreadableError(f"The scan lacks {', '.join(missing)}. Check the device's export.")
     if frame_count(header) > MOST_FRAMES:
@@ -39,25 +38,43 @@ def read_tomogram_header(path: Path) -> Dataset:
     return header
 
 
-def read_scan(path: Path) -> Scan:
+def read_scan(path: Path, study: Study = ()) -> Scan:
     """Any parallel raster. Raise NotAnalyzableError for other objects, or UnreadableError."""
     header = read_tomogram_header(path)
-    parts = int(
-        header.get("InConcatenationTotalNumber") or (2 if "ConcatenationUID" in header else 1)
-    )
-    if parts > 1:
-        raise NotAnalyzableError(
-            "The object is one part of a concatenation. Set the device to send a cube whole."
-        )
-    if frame_count(header) == 1:
-        raise NotAnalyzableError("The scan is a single line. Only macular cubes are analysed.")
-    eye = read_eye(header)
-    raster, placement = read_raster(header, eye)
-    volume = Volume(
-        placement.to_canonical(read_frames(path, header)),
-        raster,
-        eye,
-        manufacturer=text(header, "Manufacturer"),
-        lossy=text(header, "LossyImageCompression") == "01",
-    )
+    eye, raster, placement = _lay_out(header, study)
+    bscans = placement.to_canonical(read_frames(path, header))
+    volume = Volume(bscans, raster, eye, text(header, "Manufacturer"), is_lossy(header))
     return Scan(header, volume, placement)
+
+
+def reading_of(path: Path, study: Study) -> str | None:
+    """All that the study can change in how a scan is read, to compare. None where it cannot."""
+    try:
+        header = read_tomogram_header(path)
+        check_pattern(header)
+        check_whole(header, ())
+    except (NotAnalyzableError, UnreadableError):
+        return None
+    try:
+        eye, raster, placement = _lay_out(header, study)
+    except (NotAnalyzableError, UnreadableError) as reason:
+        return str(reason)
+    return (
+        f"{eye}, {raster.between_mm:.4f} mm, {round(raster.angle_deg)} degrees, up "
+        f"{raster.knows_up}, mirrored {placement.mirrored}, first {placement.order[0]}"
+    )
+
+
+def _lay_out(header: Dataset, study: Study) -> tuple[Eye, Raster, Placement]:
+    check_pattern(header)
+    check_whole(header, study)
+    localizer = find_localizer(header, study)
+    # What is no raster is skipped, whether or not it names its eye.
+    raster, placement = read_raster(header, min(stated_eyes(header), default=Eye.RIGHT), localizer)
+    eye = read_eye(header)
+    if localizer.eyes - {eye}:
+        raise UnreadableError(
+            "The scan and its localizer are marked as different eyes. Correct it on the device "
+            "and export it again."
+        )
+    return eye, raster, placement

@@ -5,7 +5,6 @@ from typing import Any
 
 import highdicom as hd
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
@@ -19,31 +18,28 @@ from dicom_io.writing.codes import SEGMENT_STYLES
 
 _RGB = np.array([SEGMENT_STYLES[segment].rgb for segment in SEGMENTS]) / 255
 _RGBA = np.vstack([np.zeros(4), np.column_stack([_RGB, np.full(len(_RGB), 0.45)])])
-_STRETCH = 2  # depth is drawn so many times its true size, as devices do
+STRETCH = 2  # depth is drawn so many times its true size, as devices do
 _MARGIN_MM = 0.12
 
 
-def draw_bscan(
-    axes: Axes,
-    bscan: NDArray[Any],
-    labels: NDArray[np.uint8],
-    axial_mm: float,
-    lateral_mm: float,
-    *,
-    overlaid: bool = True,
-) -> None:
-    aspect = _STRETCH * axial_mm / lateral_mm
-    axes.imshow(bscan, cmap="gray", aspect=aspect)
-    if overlaid:
-        axes.imshow(_RGBA[labels], aspect=aspect, interpolation="nearest")
-    if len(rows := np.flatnonzero(labels.any(1))):
-        margin = _MARGIN_MM / axial_mm
-        axes.set_ylim(min(len(bscan) - 1, rows[-1] + margin), max(0, rows[0] - margin))
-    axes.set_axis_off()
+def retina_rows(labels: NDArray[np.uint8], axial_mm: float) -> slice:
+    """Those that hold any label in any B-scan, and a margin."""
+    rows, margin = np.flatnonzero(labels.any((0, 2))), round(_MARGIN_MM / axial_mm)
+    return slice(max(0, rows[0] - margin), rows[-1] + margin) if len(rows) else slice(0, None)
 
 
-def legend_handles() -> list[Patch]:
-    return [Patch(color=rgb, label=segment) for segment, rgb in zip(SEGMENTS, _RGB, strict=True)]
+def grey_levels(bscans: NDArray[Any]) -> NDArray[np.uint8]:
+    """Devices use any part of their range, and a few bright pixels must not dim the rest."""
+    low, high = np.percentile(bscans[:, ::2, ::4], (1, 99.9))
+    scale = np.float32(255 / max(high - low, 1))
+    return np.stack(
+        [((each - np.float32(low)) * scale).clip(0, 255).astype(np.uint8) for each in bscans]
+    )
+
+
+def end_names(angle_deg: float) -> tuple[str, str]:
+    """Of a canonical B-scan's first column, and its last."""
+    return ("temporal", "nasal") if angle_deg < 45 else ("inferior", "superior")
 
 
 def read_labels(seg_path: Path, source_uid: str, frames: int) -> NDArray[np.uint8]:
@@ -64,7 +60,12 @@ def save_overlay(source_path: Path, seg_path: Path, out: Path) -> None:
     labels, middle = read_labels(seg_path, header.SOPInstanceUID, len(frames)), len(frames) // 2
     figure = Figure((11, 5), layout="constrained")
     axes = figure.subplots()
-    draw_bscan(axes, frames[middle], labels[middle], *pixel_spacing(header)[middle])
+    axial_mm, lateral_mm = pixel_spacing(header)[middle]
+    rows, aspect = retina_rows(labels[[middle]], axial_mm), STRETCH * axial_mm / lateral_mm
+    axes.imshow(frames[middle, rows], cmap="gray", aspect=aspect)
+    axes.imshow(_RGBA[labels[middle, rows]], aspect=aspect, interpolation="nearest")
+    axes.set_axis_off()
     axes.set_title(f"Frame {middle + 1} of {len(frames)}. {NOTICE}", fontsize=10)
-    figure.legend(handles=legend_handles(), loc="outside lower center", ncols=10, frameon=False)
+    key = [Patch(color=rgb, label=segment) for segment, rgb in zip(SEGMENTS, _RGB, strict=True)]
+    figure.legend(handles=key, loc="outside lower center", ncols=10, frameon=False)
     figure.savefig(out, dpi=120, bbox_inches="tight")

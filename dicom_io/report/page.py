@@ -1,133 +1,118 @@
-"""The one-page report of an eye that passed quality."""
+"""The one-page report of an eye that passed quality, or of a visit's two eyes side by side."""
 
-import textwrap
-import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
 from io import BytesIO
 
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.figure import Figure
 from pydicom import Dataset
 
-from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Fluid, Layer
-from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings
-from ai.measure.retina import Retina
-from dicom_io.reading.scan import Scan
-from dicom_io.report.maps import draw_annulus, draw_etdrs, draw_map
-from dicom_io.report.overlay import draw_bscan, legend_handles
-from dicom_io.writing.filing import PRODUCT, VERSION, clean_source
+from ai.anatomy import Eye
+from ai.comparison.inter_eye import InterEye
+from ai.findings import NOTICE, Findings, is_wet
+from dicom_io.report import bscans, heading, maps, notes, numbers
+from dicom_io.report.layout import A4_INCHES, FAINT, Box
+from dicom_io.report.paragraphs import Paragraphs
+from dicom_io.report.pictures import Pictures
+from dicom_io.report.trend import draw_trend
+from dicom_io.writing.filing import PRODUCT, VERSION
 
-_A4_INCHES = (8.27, 11.69)
-_LEFT, _NOTE_LINE = 0.07, 0.0135  # as shares of the page
+_MARGIN, _GAP, _FOOT, _EYE_TITLE = 0.5, 0.35, 0.24, 0.29
+_SIDES = {Eye.RIGHT: "Right eye (OD)", Eye.LEFT: "Left eye (OS)"}
 
 
-def render_page(scan: Scan, findings: Findings, retina: Retina, *, report_ms: bool) -> bytes:
-    assert findings.thickness_um is not None
-    assert findings.fluid_nl is not None
-    page, eye = Figure(_A4_INCHES), scan.volume.eye
-    total, gcipl = findings.thickness_um[TOTAL], findings.thickness_um[Layer.GCIPL]
-    _text(page, _LEFT, 0.965, f"Macular OCT analysis: {eye.name.lower()} eye", 17, bold=True)
-    _text(page, _LEFT, 0.937, _identity(clean_source(scan.header)), 9)
-    key_numbers = {
-        "Central subfield": (total["center"], "µm"),
-        "GCIPL annulus": (gcipl["annulus"], "µm"),
-        "Intraretinal fluid": (findings.fluid_nl[Fluid.IRF], "nL"),
-        "Subretinal fluid": (findings.fluid_nl[Fluid.SRF], "nL"),
-        "RPE elevation,\ndrusen included": (findings.fluid_nl[Fluid.PED], "nL"),
-    }
-    for k, (name, (value, unit)) in enumerate(key_numbers.items()):
-        x = _LEFT + 0.178 * k
-        number = "n/a" if value is None else f"{value:.1f} {unit}"
-        page.text(x, 0.871, number, fontsize=14, weight="bold")
-        _text(page, x, 0.863, name, 9)
+@dataclass(frozen=True)
+class Shown:
+    eye: Eye
+    findings: Findings
+    pictures: Pictures | None  # None of a result from before they were kept
 
-    left, right = (page.add_axes((x, 0.54, 0.4, 0.28)) for x in (_LEFT + 0.01, 0.54))
-    draw_map(left, retina.thickness(ILM, BM), retina.frame, eye, (150, 500))
-    draw_etdrs(left, total)
-    left.set_title("Total thickness, ETDRS grid", fontsize=10)
-    draw_map(right, retina.thickness(RNFL_GCL, IPL_INL), retina.frame, eye, (0, 120))
-    draw_annulus(right, gcipl)
-    right.set_title("GCIPL thickness, 4.8 x 4.0 mm annulus", fontsize=10)
-    notes = _notes(findings, report_ms=report_ms)
-    notes_top = max(0.185, 0.05 + _NOTE_LINE * len(notes.splitlines()))
-    _draw_bscans(page, scan, retina, notes_top + 0.04)
-    _text(page, _LEFT, notes_top, notes, 8)
-    _text(page, _LEFT, 0.04, findings.notice, 9, bold=True)
+
+def render_page(
+    header: Dataset, eyes: Sequence[Shown], pair: InterEye | None = None, *, report_ms: bool
+) -> bytes:
+    """Of two eyes, the right one comes first."""
+    page, findings = Figure(A4_INCHES), [each.findings for each in eyes]
+    sheet = Box(page, 0, 0, *A4_INCHES).inset(_MARGIN, 0.4, _MARGIN, 0.35)
+    verdict = Paragraphs([f"Inter-eye: {pair.text}"] if pair else [], sheet.width, 9, "bold")
+    cautions = Paragraphs(notes.cautions(findings), sheet.width, 7.5, "bold")
+    remarks = Paragraphs(
+        notes.notes(findings, pair, report_ms=report_ms), sheet.width, 6.8, color=FAINT
+    )
+    above, below = [heading.HEIGHT + 0.06, verdict.height], [cautions.height, remarks.height, _FOOT]
+    top, first, middle, *last, foot = sheet.rows(
+        [*above, sheet.height - sum(above + below), *below]
+    )
+    which = "both eyes" if len(eyes) > 1 else f"{eyes[0].eye.name.lower()} eye"
+    heading.draw_heading(top, header, f"Macular OCT analysis: {which}")
+    top.inset(top=heading.HEIGHT).rule()
+    for paragraphs, box in zip((verdict, cautions, remarks), (first, *last), strict=True):
+        paragraphs.draw(box)
+    _draw_eyes(middle, eyes, report_ms=report_ms)
+    foot.rule()
+    foot.write(NOTICE, 9, down=0.04, weight="bold")
     buffer = BytesIO()
     page.savefig(buffer, format="pdf", dpi=200, metadata={"Creator": f"{PRODUCT} {VERSION}"})
     return buffer.getvalue()
 
 
-def _draw_bscans(page: Figure, scan: Scan, retina: Retina, bottom: float) -> None:
-    raster, labels = scan.volume.raster, retina.labels()
-    fluid = np.count_nonzero(labels > len(Layer), axis=(1, 2))
-    fovea, wettest = round(retina.frame.bscan), int(fluid.argmax())
-    shown = [
-        (fovea, "Through the fovea", True),
-        (wettest, "Most fluid or RPE elevation", True)
-        if fluid.any() and wettest != fovea
-        else (fovea, "The same, without the overlay", False),
-    ]
-    as_sent = slice(None, None, -1 if scan.placement.mirrored else 1)
-    height = (0.515 - bottom) / len(shown)
-    for k, (index, title, overlaid) in enumerate(shown, 1):
-        axes = page.add_axes((_LEFT, 0.515 - k * height, 1 - 2 * _LEFT, height - 0.022))
-        bscan, overlay = scan.volume.bscans[index, :, as_sent], labels[index, :, as_sent]
-        draw_bscan(axes, bscan, overlay, raster.axial_mm, raster.lateral_mm, overlaid=overlaid)
-        axes.set_title(f"{title} (frame {scan.placement.order[index] + 1})", fontsize=9, pad=3)
-    page.legend(
-        handles=legend_handles(), loc="center", bbox_to_anchor=(0.5, bottom - 0.017), ncols=10,
-        frameon=False, fontsize=8, handlelength=1, columnspacing=1.2,
-    )  # fmt: skip
-
-
-def _identity(source: Dataset) -> str:
-    def day(value: str) -> str:
-        return f"{value[:4]}-{value[4:6]}-{value[6:]}" if value else "not given"
-
-    name = ", ".join(part for part in str(source.PatientName).split("=")[0].split("^") if part)
-    device = f"{source.get('Manufacturer', '')} {source.get('ManufacturerModelName', '')}"
-    return (
-        f"{_printable(name)}    ID {_printable(str(source.PatientID))}    "
-        f"Born {day(source.PatientBirthDate)}\n"
-        f"Scanned {day(source.StudyDate)}    {_printable(device)}    Automated quality check passed"
+def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
+    both = len(eyes) > 1
+    figures = (
+        _EYE_TITLE + numbers.KEY_HEIGHT + numbers.FLUID_HEIGHT
+        if both
+        else numbers.FLUID_HEIGHT + 0.08
     )
+    heights = [figures, *_picture_heights(box, box.height - figures, eyes, report_ms=report_ms)]
+    for column, each in zip(box.columns(len(eyes), _GAP), eyes, strict=True):
+        top, thickness, thinning, first, second, _, trend = column.rows(heights)
+        if both:
+            title, key, fluid = top.rows([_EYE_TITLE, numbers.KEY_HEIGHT, numbers.FLUID_HEIGHT])
+            title.write(_SIDES[each.eye], 11, down=0.03, weight="bold", color=FAINT)
+        else:
+            key, fluid = top.inset(top=0.04).columns(2, _GAP)
+        numbers.draw_key_numbers(key, each.findings, [e.findings for e in eyes])
+        numbers.draw_fluid(fluid, each.findings)
+        if each.findings.change and each.findings.change.visits:
+            draw_trend(trend, each.findings.change)
+        if report_ms:
+            thinning.write(notes.pattern(each.findings), 8, ha="center", weight="bold")
+        if each.pictures is None:
+            thickness.write("This eye's pictures are in its own report.", 8, down=0.3, color=FAINT)
+            continue
+        maps.draw_maps(thickness, each.findings, each.pictures, each.eye)
+        wet = bool(each.findings.fluid_nl and is_wet(each.findings.fluid_nl))
+        bscans.draw_bscans([first, second], each.pictures, each.eye, is_wet=wet)
+        if report_ms and each.pictures.thinning:
+            maps.draw_thinning(thinning.inset(top=maps.TITLE), each.pictures.thinning, each.eye)
+    bscans.draw_key(box.rows(heights)[-2])
 
 
-def _printable(value: str) -> str:
-    """A name with letters missing could be taken for another, so it is all or nothing."""
-    glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
-    fits = len(value) <= 48 and all(
-        ord(letter) in glyphs and not _runs_leftwards(letter) for letter in value
+def _picture_heights(
+    box: Box, room: float, eyes: Sequence[Shown], *, report_ms: bool
+) -> list[float]:
+    """Of the maps, the thinning map, two B-scans, their key and the trend.
+
+    Each has a frame of words, and a picture that shrinks from its best size towards its least.
+    """
+    width, pictures = (
+        box.columns(len(eyes), _GAP)[0].width,
+        [e.pictures for e in eyes if e.pictures],
     )
-    return value if fits else "(see the DICOM header)"
-
-
-def _runs_leftwards(letter: str) -> bool:
-    return unicodedata.bidirectional(letter) in ("R", "AL")
-
-
-def _notes(findings: Findings, *, report_ms: bool) -> str:
-    assert findings.models is not None
-    notes, ms = list(findings.cautions), findings.ms
-    if findings.change:
-        notes.append(findings.change.text().replace(" um", " µm"))
-    if report_ms:
-        score = (
-            ""
-            if ms.score is None
-            else f"Research score {ms.score:+.2f} (decision threshold 0), over {ms.region}."
-        )
-        parts = [f"{ms.layer} thinning pattern: {ms.outcome.words}.", ms.reason, score, ms.accuracy]
-        notes.append(" ".join(filter(None, [*parts, score and MS_CAVEAT])))
-    notes.append(
-        "Total thickness is ILM to Bruch's membrane. Volumes are over the readable area. "
-        f"n/a and grey: {WITHHELD_BECAUSE}. Axial length is not corrected for."
+    regions = [np.ptp(each.thinning.points, 0) for each in pictures if report_ms and each.thinning]
+    thinning = max((min(3.45 * y / x, 1.4) for x, y in regions), default=0)
+    bscan = min(width * max(map(bscans.proportions, pictures), default=0), 2)
+    trend = any(each.findings.change and each.findings.change.visits for each in eyes)
+    frames, least, best = np.transpose(
+        [
+            (maps.TITLE + maps.SCALE, 1.6, min(0.48 * width, 3.2)),
+            (maps.TITLE * report_ms + maps.SCALE * bool(regions), 0.6 * thinning, thinning),
+            *[(bscans.FRAME, 0.3 * bscan, bscan)] * 2,
+            (bscans.KEY_HEIGHT, 0, 0),
+            np.multiply((0.42, 0.4, 0.8), trend),
+        ]
     )
-    notes.append(f"{PRODUCT} {VERSION}, segmenter {findings.models.segmenter_sha256[:12]}.")
-    return "\n".join(textwrap.fill(note, 122) for note in notes)
-
-
-def _text(page: Figure, x: float, y: float, text: str, size: int, *, bold: bool = False) -> None:
-    weight = "bold" if bold else "normal"
-    page.text(x, y, text, fontsize=size, weight=weight, va="top", parse_math=False, linespacing=1.4)
+    room -= frames.sum()
+    share = np.clip((room - least.sum()) / (best - least).sum(), 0, 1)
+    return list(frames + (least + share * (best - least)) * min(1, room / least.sum()))

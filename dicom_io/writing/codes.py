@@ -6,7 +6,7 @@ from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom.sr.coding import Code
 
 from ai.anatomy import Eye, Fluid, Layer
-from ai.findings import TOTAL
+from ai.findings import TOTAL, in_words
 
 _PRIVATE = "99OCTOPACS"
 
@@ -51,15 +51,18 @@ BILATERAL = Code("51440002", "SCT", "Bilateral")
 ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 TOMOGRAPHY = Code("OPT", "DCM", "Ophthalmic Tomography")
 VOLUME = Code("118565006", "SCT", "Volume")
+ELLIPTICAL_ANNULUS = Code("131304", "DCM", "Elliptical annulus")
 COMMENT = Code("121106", "DCM", "Comment")
 
 MICROMETER = Code("um", "UCUM", "um")
 NANOLITER = Code("nL", "UCUM", "nL")
+CUBIC_MILLIMETER = Code("mm3", "UCUM", "mm3")
 PERCENT = Code("%", "UCUM", "%")
 NO_UNITS = Code("1", "UCUM", "no units")
 
 # OHIF takes the standard title, 126000, for drawn annotations, and shows a blank pane.
 REPORT_TITLE = private("REPORT", "Retinal OCT analysis")
+KEY_NUMBERS = private("KEY", "Key numbers")
 QUALITY = private("QUALITY", "Automated quality check")
 WITHHELD = private("WITHHELD", "Not measured")
 MS_REGION = private("MS-REGION", "Region that was scored")
@@ -82,6 +85,16 @@ _MACULAR_GRID_LOINC = {
     "outer_inferior": "57116-6",
     "outer_temporal": "57117-4",
 }
+# For ganglion cell thickness. The group that holds them names the layers and the annulus.
+_ANNULUS_DCM = {
+    "annulus": "131288",
+    "annulus_superior": "131290",
+    "annulus_superior_nasal": "131291",
+    "annulus_inferior_nasal": "131293",
+    "annulus_inferior": "131294",
+    "annulus_inferior_temporal": "131295",
+    "annulus_superior_temporal": "131297",
+}
 
 
 def pattern(layer: Layer) -> Code:
@@ -90,8 +103,18 @@ def pattern(layer: Layer) -> Code:
 
 
 def thickness(layer: str, zone: str) -> Code:
-    words = zone.replace("_", " ")
+    words = in_words(zone)
     if layer == TOTAL:
         return Code(_MACULAR_GRID_LOINC[zone], "LN", f"Macular grid.{words} subfield thickness")
+    if zone in _ANNULUS_DCM:
+        return Code(_ANNULUS_DCM[zone], "DCM", f"{layer} thickness, {words}")
     initials = "".join(word[:2] for word in zone.upper().split("_"))
     return private(f"{layer}.{initials}", f"{layer} thickness, {words}")
+
+
+def volume(structure: str, circle: str) -> Code:
+    if (structure, circle) == (TOTAL, "within_6mm"):
+        return Code("57118-2", "LN", "Macular grid.total volume")
+    name = "Retinal" if structure == TOTAL else structure
+    value = f"{structure}.V{circle.removeprefix('within_')}".upper()
+    return private(value, f"{name} volume {in_words(circle)}")

@@ -41,11 +41,11 @@ def build_comparison(
     for eye, um, scan in zip(Eye, (found.right_um, found.left_um), scans, strict=True):
         if um is not None:
             thickness = sr.Measurement(annulus, um, codes.MICROMETER)
-            content.append(group(eye, Layer.GCIPL, [thickness], sources=[scan]))
+            content.append(group(eye, Layer.GCIPL, [thickness], sources=[scan], annulus=True))
     return build_document(
         codes.COMPARISON_TITLE,
         content,
         [filed, *scans],
-        new_series(_SERIES_NUMBER, "inter-eye comparison", None),
+        new_series(_SERIES_NUMBER, "comparison", *Eye),
         [each.as_dataset() for each in replaces],
     )

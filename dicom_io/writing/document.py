@@ -9,7 +9,7 @@ from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
-from ai.anatomy import Eye
+from ai.anatomy import Eye, Layer
 from dicom_io.writing import codes
 from dicom_io.writing.filing import PRODUCT, VERSION
 
@@ -58,6 +58,7 @@ def group(
     *,
     sources: Sequence[Dataset] = (),
     hashes: Sequence[str] = (),
+    annulus: bool = False,
 ) -> Group:
     """Its title names the eye, where every viewer shows it. None stands for both."""
     side = f"{eye.name.capitalize()} eye" if eye else "Both eyes"
@@ -65,15 +66,20 @@ def group(
     built = Group(
         tracking_identifier=sr.TrackingIdentifier(hd.UID(), f"{side}: {title}"),
         algorithm_id=sr.AlgorithmIdentification(PRODUCT, VERSION, hashes) if hashes else None,
-        finding_sites=sites(eye),
+        method=codes.ELLIPTICAL_ANNULUS if annulus else None,
+        finding_sites=sites(eye, codes.SEGMENT_STYLES[Layer.GCIPL].code if annulus else None),
         measurements=measurements,
         source_images=images or None,
     )
-    built[0].ContentSequence.extend(
-        sr.TextContentItem(name, text, sr.RelationshipTypeValues.CONTAINS) for name, text in texts
-    )
+    add_texts(built, texts)
     return built
 
 
-def sites(eye: Eye | None) -> list[sr.FindingSite]:
-    return [sr.FindingSite(codes.EYE, laterality=codes.LATERALITY[eye] if eye else codes.BILATERAL)]
+def add_texts(to: sr.ContentSequence, texts: Sequence[tuple[Code, str]]) -> None:
+    to[0].ContentSequence.extend(
+        sr.TextContentItem(name, text, sr.RelationshipTypeValues.CONTAINS) for name, text in texts
+    )
+
+
+def sites(eye: Eye | None, part: Code | None = None) -> list[sr.FindingSite]:
+    return [sr.FindingSite(codes.EYE, codes.LATERALITY[eye] if eye else codes.BILATERAL, part)]

@@ -4,29 +4,21 @@ import highdicom as hd
 from pydicom import Dataset, uid
 
 from ai.anatomy import Eye
+from dicom_io.reading.acquisition import Reference
 from dicom_io.writing import codes
-from dicom_io.writing.filing import clean_source, new_series
+from dicom_io.writing.filing import citing, clean_source, new_object, new_series
 
 _SERIES_NUMBER = 9003
 
 
-def build_pdf(header: Dataset, page: bytes, eye: Eye) -> Dataset:
+def build_pdf(header: Dataset, page: bytes, eye: Eye, fellow: Reference | None = None) -> Dataset:
+    """`fellow` is the other eye's scan, if the page shows both."""
     source = clean_source(header)
-    document = hd.SOPClass(
-        study_instance_uid=source.StudyInstanceUID,
-        sop_class_uid=uid.EncapsulatedPDFStorage,
-        modality="DOC",
-        transfer_syntax_uid=uid.ExplicitVRLittleEndian,
-        specific_character_set=source.SpecificCharacterSet,
-        coding_schemes=codes.coding_schemes(),
-        **new_series(_SERIES_NUMBER, "report", eye),
-    )
-    document.copy_patient_and_study_information(source)
-    reference = Dataset()
-    reference.ReferencedSOPClassUID = source.SOPClassUID
-    reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
-    document.SourceInstanceSequence = [reference]
-    document.ImageLaterality = eye.value
+    series = new_series(_SERIES_NUMBER, "report", *(Eye if fellow else [eye]))
+    document = new_object(source, uid.EncapsulatedPDFStorage, "DOC", series)
+    sources = [source, fellow.as_dataset()] if fellow else [source]
+    document.SourceInstanceSequence = [citing(each) for each in sources]
+    document.ImageLaterality = "B" if fellow else eye.value
     document.ConversionType = "WSD"
     document.AcquisitionDateTime = ""
     document.BurnedInAnnotation = "YES"

@@ -35,13 +35,15 @@ def build_seg(
     seg = hd.seg.Segmentation(
         source_images=[source],
         pixel_array=labels,
-        # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class.
-        segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
+        # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class. OHIF shifts binary frames
+        # that are not a whole number of bytes, so those take a byte for each pixel.
+        segmentation_type="FRACTIONAL" if labels[0].size % 8 else "BINARY",
+        fractional_type="OCCUPANCY",
         segment_descriptions=[_describe(n, each, algorithm) for n, each in enumerate(SEGMENTS, 1)],
         content_label="RETINA",
         content_description="Layers and fluid" + ("; the geometry is nominal" if nominal else ""),
         coding_schemes=codes.coding_schemes(),
-        **new_series(_SERIES_NUMBER, "segmentation", eye),
+        **new_series(_SERIES_NUMBER, "segmentation", *filter(None, [eye])),
     )
     seg.ImageComments = " ".join([NOTICE, *cautions])
     return seg

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from dicom_io.reading.header import frame_count, numbers, pixel_spacing, text
-from dicom_io.writing.filing import clean_source
+from dicom_io.reading.pixels import is_lossy
+from dicom_io.writing.filing import clean_source, valid
 
 # For a source without an orientation. With any other, OHIF mirrors the overlay or fails to load it.
 _NOMINAL_ORIENTATION = np.array([1.0, 0, 0, 0, 1, 0])
@@ -19,7 +20,7 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
     positions = numbers(header, "PlanePositionSequence", "ImagePositionPatient", 3)
     if orientations is not None and not _is_orthonormal(orientations[0].reshape(2, 3)):
         orientations = None
-    frame_of_reference = text(header, "FrameOfReferenceUID")
+    frame_of_reference = valid("FrameOfReferenceUID", text(header, "FrameOfReferenceUID"))
     orientation = _NOMINAL_ORIENTATION if orientations is None else orientations[0]
     normal = np.cross(orientation[:3], orientation[3:])
     step_mm = _step_mm(positions, normal)
@@ -40,10 +41,11 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
     source.PositionReferenceIndicator = ""
     source.Rows, source.Columns = header.Rows, header.Columns
     source.NumberOfFrames = frame_count(header)
-    source.LossyImageCompression = "01" if text(header, "LossyImageCompression") == "01" else "00"
+    source.LossyImageCompression = "01" if is_lossy(header) else "00"
     for keyword in ("LossyImageCompressionRatio", "LossyImageCompressionMethod"):
-        if header.get(keyword):
-            source[keyword] = header[keyword]
+        steps = text(header, keyword).split("\\")
+        if is_lossy(header) and all(step and valid(keyword, step) == step for step in steps):
+            setattr(source, keyword, steps)
     shared = Dataset()
     shared.PlaneOrientationSequence = hd.PlaneOrientationSequence("PATIENT", orientation.tolist())
     shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(

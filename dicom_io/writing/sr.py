@@ -1,18 +1,24 @@
 """One scan's structured report, with the key numbers first."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from highdicom import sr
 from pydicom import Dataset
+from pydicom.sr.coding import Code
 
 from ai.anatomy import SEGMENTS, Eye, Fluid, Layer
 from ai.comparison.change import Change
-from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding
+from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding, in_words
+from ai.measure.zones import ANNULUS
 from dicom_io.writing import codes
-from dicom_io.writing.document import Group, build_document, group, sites
+from dicom_io.writing.document import Group, add_texts, build_document, group, sites
 from dicom_io.writing.filing import clean_source, new_series
 
 _SERIES_NUMBER = 9002
+
+Zones = dict[str, float | None]
 
 
 def build_sr(
@@ -23,12 +29,11 @@ def build_sr(
     source, eye = clean_source(header), findings.eye
     content: list[Any] = [_summary(findings, source)]
     if seg and findings.thickness_um and findings.fluid_nl:
-        zones = dict(findings.thickness_um)
-        content += [_thickness(eye, name, zones.pop(name)) for name in (TOTAL, Layer.GCIPL.value)]
-        content += [_fluid(eye, Fluid(k), nl, seg, source) for k, nl in findings.fluid_nl.items()]
+        content += [_layer(findings, TOTAL), _annulus(eye, findings.thickness_um[Layer.GCIPL])]
+        content += [_fluid(findings, Fluid(name), seg, source) for name in findings.fluid_nl]
         content += [_change(eye, findings.change)] if findings.change else []
         content += [_ms(eye, findings.ms)] if report_ms else []
-        content += [_thickness(eye, name, values) for name, values in zones.items()]
+        content += [_layer(findings, name) for name in findings.thickness_um if name != TOTAL]
     series = new_series(_SERIES_NUMBER, "measurements", eye)
     return build_document(codes.REPORT_TITLE, content, [source, seg] if seg else [source], series)
 
@@ -37,24 +42,46 @@ def _summary(findings: Findings, source: Dataset) -> Group:
     assert findings.models is not None
     quality, models = findings.quality, findings.models
     verdict = "Passed." if quality.passed else "Failed, so nothing was measured."
-    texts = [(codes.QUALITY, " ".join([verdict, *quality.problems]))]
+    texts = [(codes.KEY_NUMBERS, _key_numbers(findings))] if quality.passed else []
+    texts += [(codes.QUALITY, " ".join([verdict, *quality.problems]))]
     texts += [(codes.COMMENT, text) for text in (*findings.cautions, findings.notice)]
     hashes = [f"segmenter={models.segmenter_sha256}", f"classifier={models.classifier_sha256}"]
     return group(findings.eye, "summary", [], texts, sources=[source], hashes=hashes)
 
 
-def _thickness(eye: Eye, layer: str, zones: dict[str, float | None]) -> Group:
-    withheld = ", ".join(zone.replace("_", " ") for zone, um in zones.items() if um is None)
+def _key_numbers(findings: Findings) -> str:
+    um, fluid_nl = findings.thickness_um or {}, findings.fluid_nl or {}
+    means = {"Central subfield": um[TOTAL]["center"], "GCIPL annulus": um[Layer.GCIPL]["annulus"]}
+    parts = [f"{name} {'not measured' if v is None else f'{v} um'}" for name, v in means.items()]
+    return "; ".join([*parts, *(f"{name} {nl} nL" for name, nl in fluid_nl.items())]) + "."
+
+
+def _layer(findings: Findings, layer: str) -> Group:
+    assert findings.thickness_um is not None
+    um = {zone: v for zone, v in findings.thickness_um[layer].items() if zone not in ANNULUS}
+    mm3 = (findings.volume_mm3 or {}).get(layer, {})
     return group(
-        eye,
+        findings.eye,
         "total retinal thickness (ILM to Bruch's membrane)" if layer == TOTAL else layer,
-        [
-            sr.Measurement(codes.thickness(layer, zone), um, codes.MICROMETER)
-            for zone, um in zones.items()
-            if um is not None
-        ],
-        [(codes.WITHHELD, f"{WITHHELD_BECAUSE.capitalize()}: {withheld}.")] if withheld else [],
+        _numbers(um, partial(codes.thickness, layer), codes.MICROMETER)
+        + _numbers(mm3, partial(codes.volume, layer), codes.CUBIC_MILLIMETER),
+        _withheld(um | mm3),
     )
+
+
+def _annulus(eye: Eye, gcipl: Zones) -> Group:
+    um = {zone: value for zone, value in gcipl.items() if zone in ANNULUS}
+    numbers = _numbers(um, partial(codes.thickness, Layer.GCIPL), codes.MICROMETER)
+    return group(eye, "GCIPL, 4.8 x 4.0 mm annulus", numbers, _withheld(um), annulus=True)
+
+
+def _numbers(values: Zones, name: Callable[[str], Code], unit: Code) -> list[sr.Measurement]:
+    return [sr.Measurement(name(zone), v, unit) for zone, v in values.items() if v is not None]
+
+
+def _withheld(values: Zones) -> list[tuple[Code, str]]:
+    zones = ", ".join(in_words(zone) for zone, value in values.items() if value is None)
+    return [(codes.WITHHELD, f"{WITHHELD_BECAUSE.capitalize()}: {zones}.")] if zones else []
 
 
 def _change(eye: Eye, change: Change) -> Group:
@@ -73,10 +100,12 @@ def _ms(eye: Eye, ms: MsFinding) -> Group:
 
 
 def _fluid(
-    eye: Eye, fluid: Fluid, nl: float, seg: Dataset, source: Dataset
+    findings: Findings, fluid: Fluid, seg: Dataset, source: Dataset
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     segment = seg.SegmentSequence[SEGMENTS.index(fluid)]
-    return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+    assert findings.fluid_nl is not None
+    circles = (findings.fluid_zones_nl or {}).get(fluid, {})
+    built = sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
         referenced_segment=sr.ReferencedSegment(
             seg.SOPClassUID,
@@ -85,6 +114,11 @@ def _fluid(
             source_series=sr.SourceSeriesForSegmentation(source.SeriesInstanceUID),
         ),
         finding_type=codes.SEGMENT_STYLES[fluid].code,
-        finding_sites=sites(eye),
-        measurements=[sr.Measurement(codes.VOLUME, nl, codes.NANOLITER)],
+        finding_sites=sites(findings.eye),
+        measurements=[
+            sr.Measurement(codes.VOLUME, findings.fluid_nl[fluid], codes.NANOLITER),
+            *_numbers(circles, partial(codes.volume, fluid), codes.NANOLITER),
+        ],
     )
+    add_texts(built, _withheld(circles))
+    return built

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from ai.findings import is_wet
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.measure import zones
-from ai.measure.fluid import fluid_volumes
+from ai.measure.fluid import fluid_in_circles, fluid_volumes
 from ai.measure.fovea import find_fovea
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
-from ai.measure.thickness import zone_means
+from ai.measure.thickness import zone_means, zone_volumes
 from ai.segmentation.result import Segmentation
 from ai.volume import Raster
 
@@ -113,3 +113,28 @@ def test_fluid_in_an_unreadable_macula_withholds_the_score():
 def test_a_raised_rpe_alone_is_not_wet():
     assert not is_wet({"IRF": 2.0, "SRF": 2.9, "PED": 900.0})
     assert is_wet({"IRF": 2.0, "SRF": 3.0, "PED": 0.0})
+
+
+def slab(shape):
+    """200 µm of retina, with 40 µm of IRF all over it and a speck of SRF 2 mm from the fovea."""
+    rows = np.linspace(5, 55, 8, dtype=np.float32)
+    fluid = np.zeros((shape[0], 60, shape[1]), np.uint8)
+    fluid[:, 10:20], fluid[shape[0] // 2, 30:40, 128:133] = 1, 2
+    surfaces, everywhere = np.tile(rows[:, None], (shape[0], 1, shape[1])), np.ones(shape, bool)
+    place = FovealFrame(Raster(0.1, 0.004, 0.05), shape[0] // 2, 90)
+    return Retina(Segmentation(surfaces, fluid, None, None, None), everywhere, everywhere, place)
+
+
+def test_volumes_are_those_of_cylinders_about_the_fovea():
+    areas, retina = np.pi * np.array([0.5, 1.5, 3]) ** 2, slab(SHAPE)
+    assert list(zone_volumes(retina)["total"].values()) == pytest.approx(0.2 * areas[1:], rel=2e-3)
+    nl = {name: list(circles.values()) for name, circles in fluid_in_circles(retina).items()}
+    assert nl["IRF"] == pytest.approx(40 * areas, rel=1e-2)
+    assert (nl["SRF"], nl["PED"]) == ([0, 0, 1.0], [0, 0, 0])
+
+
+def test_a_circle_that_is_not_wholly_scanned_has_no_volume():
+    retina = slab((45, 181))
+    for found in (zone_volumes(retina)["total"], fluid_in_circles(retina)["IRF"]):
+        assert found["within_3mm"] > 0
+        assert found["within_6mm"] is None

@@ -160,9 +160,11 @@ def test_an_implausible_layer_fails(found, problems):
     assert "GCIPL came out implausibly thick" in problems(found)[0]
 
 
-def test_an_optic_disc_is_named(found, problems):
+def test_an_optic_disc_is_named_and_skipped(found, problems, drawn, analyzer, monkeypatch):
     rows = found.surfaces
     rows[:, RNFL_GCL] = rows[:, IPL_INL] - 0.4 * (rows[:, IPL_INL] - rows[:, RNFL_GCL])
     rows[:, ILM] = rows[:, RNFL_GCL] - 4 * (rows[:, IPL_INL] - rows[:, RNFL_GCL])
     assert (rows[:, ILM] < rows[:, BM]).all()
     assert "centred on the optic disc" in problems(found)[0]
+    monkeypatch.setattr(analyzer._segmenter, "segment", lambda *_, **__: found)
+    assert analyzer.analyze(drawn.volume).findings.outcome == "skipped"

@@ -1,13 +1,18 @@
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from ai.anatomy import Eye
 from dicom_io.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.heyex import read_vol
-from tests.support.builders import noise_volume
+from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.heyex import Export, read_export, read_vol
+from dicom_io.reading.scan import read_scan
+from dicom_io.writing.tomogram import from_export
+from tests.support.builders import noise_volume, save
 from tests.support.data_sets import write_vol
+from tests.support.peers import validator_errors
 
 BSCANS = noise_volume().bscans
 SCALE_X, DISTANCE, EYE = 24, 32, 84  # where each lies in the file's header
@@ -55,3 +60,28 @@ def test_a_damaged_or_inconsistent_file_is_refused(read, fault, words):
 def test_a_line_scan_is_no_raster(read):
     with pytest.raises(NotAnalyzableError, match="single line"):
         read(BSCANS[:1])
+
+
+@pytest.mark.parametrize("eye", Eye)
+@pytest.mark.parametrize("angle", [0, -7, 90])
+def test_a_volume_written_as_dicom_reads_back_the_same(tmp_path, eye, angle):
+    volume = noise_volume(eye)
+    volume = replace(volume, raster=replace(volume.raster, angle_deg=angle))
+    found = read_scan(save(from_export(Export(volume, "", None, None)), tmp_path / "scan.dcm"))
+    assert np.array_equal(found.volume.bscans, volume.bscans)
+    assert vars(found.volume.raster) == pytest.approx(vars(volume.raster), abs=1e-3)
+    assert (found.volume.eye, read_acquisition(found.header).taken) == (eye, None)
+
+
+def test_the_patient_and_the_time_go_into_a_valid_object_with_lasting_uids(tmp_path):
+    write_vol(path := tmp_path / "eye.vol", BSCANS, 0.004, 0.05, patient=b"P7")
+    scan, again = (from_export(read_export(path)) for _ in range(2))
+    assert (scan.PatientID, scan.PatientBirthDate) == ("P7", "19700131")
+    assert scan.AcquisitionDateTime == "20260105093000"
+    assert (scan.SOPInstanceUID, scan.StudyInstanceUID) == (
+        again.SOPInstanceUID,
+        again.StudyInstanceUID,
+    )
+    # The standard's tomography module asks for the three attributes that dciodvfy objects to.
+    errors = validator_errors(save(scan, tmp_path / "scan.dcm"))
+    assert [error for error in errors if "Concatenation" not in error] == []

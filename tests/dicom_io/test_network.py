@@ -93,6 +93,26 @@ def test_a_lossy_syntax_is_not_chosen_while_there_is_another(receiver):
         association.release()
 
 
+def test_a_syntax_that_can_be_read_is_chosen_before_one_that_cannot(receiver):
+    with receiver.listening():
+        association = receiver.associate(
+            ["1.2.3.4", uid.JPEGLosslessSV1, uid.ExplicitVRLittleEndian]
+        )
+        assert association.accepted_contexts[0].transfer_syntax == [uid.JPEGLosslessSV1]
+        association.release()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("instance_uid", ["1.02.x", "1.2." + "3" * 70])
+def test_an_object_with_an_invalid_uid_is_taken_and_can_be_sent_on(
+    receiver, tmp_path, instance_uid
+):
+    path = save(tiny_scan(SOPInstanceUID=instance_uid), tmp_path / "scan.dcm")
+    with receiver.listening():
+        assert store(receiver.peer, "DEVICE", path) == 0
+    assert receiver.kept[0][0].SOPInstanceUID == instance_uid
+
+
 def test_a_truncated_object_is_refused_and_the_next_is_taken(receiver, path, tmp_path):
     (tmp_path / "cut.dcm").write_bytes(path.read_bytes()[:-1000])
     with receiver.listening():

@@ -1,22 +1,26 @@
 import subprocess
+import sys
 from copy import deepcopy
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pydicom import uid
+from pydicom import DataElement, FileMetaDataset, config, dcmread, uid
+from pydicom.encaps import encapsulate, generate_frames
 
 from ai.anatomy import Eye
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.files import read_header
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support.builders import (
     item,
+    measures,
     noise_volume,
     on_localizer,
     photograph,
+    radial,
     save,
     tiny_scan,
     with_frames,
@@ -31,10 +35,6 @@ reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped
 @pytest.fixture
 def read(tmp_path):
     return lambda scan: read_scan(save(scan, tmp_path / "scan.dcm"))
-
-
-def measures(scan):
-    return scan.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
 
 
 @reusing_the_folder
@@ -99,6 +99,43 @@ def signed(scan):
     scan.set_pixel_data(scan.pixel_array.astype(np.int16) - 100, "MONOCHROME2", 16)
 
 
+def top_level_measures(scan):
+    scan.update(measures(scan))
+    del scan.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+
+
+def big_endian(scan):
+    scan.set_pixel_data(scan.pixel_array.astype(np.uint16), "MONOCHROME2", 16)
+    scan.PixelData = scan.pixel_array.astype(">u2").tobytes()
+    scan.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+
+
+def junk_above_twelve_bits(scan):
+    junk = np.random.default_rng(0).integers(0, 16, CANONICAL.bscans.shape, np.uint16) << 12
+    scan.set_pixel_data(scan.pixel_array + junk, "MONOCHROME2", 16)
+    scan.BitsStored, scan.HighBit = 12, 11
+
+
+def too_few_bits_stored(scan):
+    scan.BitsStored = 6
+
+
+def width_of_the_beam(scan):
+    measures(scan).SliceThickness = 0.014
+
+
+def height_over_the_count(scan):
+    measures(scan).SliceThickness = round(0.25 * 11 / 12, 6)
+
+
+def part_one_of_one(scan):
+    scan.update(item(ConcatenationUID="1.2", InConcatenationNumber=1, InConcatenationTotalNumber=1))
+
+
+def junk_after_a_nul(scan):
+    scan.add(DataElement("ImageLaterality", "CS", "OD\0x", validation_mode=config.IGNORE))
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -109,6 +146,14 @@ def signed(scan):
         wrong_slice_thickness,
         inverted,
         signed,
+        top_level_measures,
+        big_endian,
+        junk_above_twelve_bits,
+        too_few_bits_stored,
+        width_of_the_beam,
+        height_over_the_count,
+        part_one_of_one,
+        junk_after_a_nul,
     ],
 )
 def test_other_forms_give_the_same_volume(read, change):
@@ -135,6 +180,62 @@ def test_dcmtks_lossless_forms_are_decoded(tmp_path, encoder):
     assert np.array_equal(read_scan(path).volume.bscans, CANONICAL.bscans)
 
 
+@pytest.mark.parametrize("form", ["meta", "implicit", "explicit", "deflated", "compressed"])
+def test_a_file_without_its_preamble_or_its_meta_is_read(tmp_path, form):
+    scan, path = tiny_scan(), tmp_path / "scan"
+    if form in ("implicit", "explicit"):
+        scan.file_meta = FileMetaDataset()
+        scan.save_as(path, implicit_vr=form == "implicit", little_endian=True)
+    else:
+        {"deflated": deflated, "compressed": lambda s: s.compress(uid.RLELossless)}.get(form, id)(
+            scan
+        )
+        path.write_bytes(save(scan, path).read_bytes()[132:])
+    assert b"DICM" not in path.read_bytes()[:200]
+    assert np.array_equal(read_scan(path).volume.bscans, CANONICAL.bscans)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("spelling", [b"0.004,0.05", b"0,004\\0,05"])
+def test_commas_in_the_pixel_spacing_are_read(tmp_path, spelling):
+    path = save(tiny_scan(), tmp_path / "scan.dcm")
+    assert path.read_bytes().count(b"0.004\\0.05") == 1
+    path.write_bytes(path.read_bytes().replace(b"0.004\\0.05", spelling))
+    raster = read_scan(path).volume.raster
+    assert (raster.axial_mm, raster.lateral_mm) == pytest.approx((0.004, 0.05))
+
+
+def test_a_lossy_syntax_is_recorded_whatever_the_header_says(tmp_path, read):
+    path = save(tiny_scan(), tmp_path / "lossy.dcm")
+    subprocess.run([program("dcmcjpeg", "dcmtk"), "+eb", "+un", path, path], check=True)
+    scan = dcmread(path)
+    scan.LossyImageCompression = "00"
+    assert read(scan).volume.lossy
+    assert read(tiny_scan(LossyImageCompression="01")).volume.lossy
+    assert not read(tiny_scan()).volume.lossy
+
+
+def test_a_stream_that_crashes_its_codec_is_only_undecodable(tmp_path, read):
+    path = save(tiny_scan(), tmp_path / "jpeg.dcm")
+    subprocess.run([program("dcmcjpeg", "dcmtk"), path, path], check=True)
+    scan = dcmread(path)
+    frames = generate_frames(scan.PixelData, number_of_frames=12)
+    scan.PixelData = encapsulate([frame.replace(b"JFIF\0\x01", b"JFIF\0\x09") for frame in frames])
+    crash = "import pydicom, sys; pydicom.dcmread(sys.argv[1]).pixel_array"
+    assert subprocess.run([sys.executable, "-c", crash, save(scan, path)]).returncode < 0
+    with pytest.raises(UnreadableError, match="cannot be decoded"):
+        read(scan)
+
+
+def test_a_scan_that_would_decode_past_the_limit_is_refused_unopened(read):
+    scan = tiny_scan()
+    scan.compress(uid.RLELossless)
+    scan.Rows = scan.Columns = 10_000
+    measures(scan).PixelSpacing = [0.001, 0.003]
+    with pytest.raises(UnreadableError, match="decoded scan is larger than the limit of 1024 MB"):
+        read(scan)
+
+
 def test_a_converted_copy_does_not_know_which_way_is_up(read):
     assert not read(tiny_scan(ImageType=["DERIVED", "SECONDARY"])).volume.raster.knows_up
 
@@ -142,15 +243,6 @@ def test_a_converted_copy_does_not_know_which_way_is_up(read):
 def with_spacing(spacing):
     scan = tiny_scan()
     measures(scan).PixelSpacing = spacing
-    return scan
-
-
-def radial():
-    scan = on_localizer(tiny_scan())
-    for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
-        y, x = 100 * np.sin(k / 4), 100 * np.cos(k / 4)
-        ends = [200 - y, 200 - x, 200 + y, 200 + x]
-        frame.OphthalmicFrameLocationSequence = [item(ReferenceCoordinates=ends)]
     return scan
 
 

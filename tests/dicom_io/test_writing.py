@@ -2,7 +2,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from pydicom import dcmread
+from PIL import Image
+from pydicom import DataElement, config, dcmread
+from pydicom.datadict import dictionary_VR
 
 from ai.anatomy import Eye
 from ai.findings import Findings, MsFinding, Provenance, Quality
@@ -10,11 +12,20 @@ from ai.measure import zones
 from dicom_io.reading.files import read_header
 from dicom_io.report.overlay import read_labels
 from dicom_io.writing import codes
+from dicom_io.writing.capture import build_capture
 from dicom_io.writing.pdf import build_pdf
 from dicom_io.writing.seg import build_seg
 from dicom_io.writing.sr import build_sr
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support import reports
-from tests.support.builders import item, save, tiny_scan, with_frames, without_patient_geometry
+from tests.support.builders import (
+    item,
+    noise_volume,
+    save,
+    tiny_scan,
+    with_frames,
+    without_patient_geometry,
+)
 from tests.support.peers import program, validator_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -29,7 +40,12 @@ FINDINGS = Findings(
         "GCIPL": {zone: 70.3 + k for k, zone in enumerate(zones.ETDRS | zones.ANNULUS)},
         "OS-RPE": dict.fromkeys(zones.ETDRS),
     },
+    volume_mm3={
+        "total": {"within_3mm": 2.345, "within_6mm": 8.765},
+        "OS-RPE": {"within_6mm": None},
+    },
     fluid_nl={"IRF": 12.3, "SRF": 0.0, "PED": 4.5},
+    fluid_zones_nl={"IRF": {"within_1mm": 1.2, "within_3mm": 9.9, "within_6mm": None}},
     ms=MsFinding(outcome="indeterminate", score=-0.25, accuracy="An AUC of 0.7."),
     models=MODELS,
 )
@@ -39,6 +55,19 @@ def sloppy():
     scan = tiny_scan(PatientBirthDate="1970.01.31", PatientSex="male", StudyTime="9 o'clock")
     scan.update(item(SpecificCharacterSet="ISO_IR 100", PatientName="Müller^Zoë", StudyID="x" * 40))
     scan.private_block(0x0051, "DEVICE", create=True).add_new(0x01, "LO", "secret")
+    return scan
+
+
+def sloppier():
+    scan = tiny_scan()
+    for keyword, value in {
+        "SpecificCharacterSet": "ISO_IR 192", "PatientName": "a^b^c^d^e^f\tg" + "x" * 70,
+        "AccessionNumber": "1" * 17, "StudyDescription": "é" * 80, "StudyDate": "05/01/2026",
+        "StudyTime": "25:61", "PatientBirthDate": "19701331", "ReferringPhysicianName": "A\\B",
+        "FrameOfReferenceUID": "1.02.x", "LossyImageCompression": "01", "StudyID": "a\x01b",
+        "LossyImageCompressionRatio": "3.33333333333333333", "LossyImageCompressionMethod": "jpeg",
+    }.items():  # fmt: skip
+        scan.add(DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE))
     return scan
 
 
@@ -66,7 +95,8 @@ def write_all(scan, folder, **options):
     seg = build_seg(header, labels_for(scan), Eye.LEFT, "a" * 64)
     sr = build_sr(header, FINDINGS, seg, **({"report_ms": True} | options))
     pdf = build_pdf(header, b"%PDF-1.4\n", Eye.LEFT)
-    return [save(each, folder / f"{each.Modality}.dcm") for each in (seg, sr, pdf)]
+    capture = build_capture(header, [Image.new("RGB", (32, 21), "red")] * 2, Eye.LEFT)
+    return [save(each, folder / f"{each.Modality}.dcm") for each in (seg, sr, pdf, capture)]
 
 
 sources = pytest.mark.parametrize(
@@ -79,15 +109,27 @@ sources = pytest.mark.parametrize(
         lambda: with_frames(tiny_scan(), [5, 1, 0, 4, 2, 3]),
         lambda: without_patient_geometry(tiny_scan()),
         lambda: tiny_scan(LossyImageCompression="01"),
+        sloppier,
+        lambda: as_tomogram(noise_volume(shape=(3, 25, 63))),
     ],
-    ids=["plain", "sloppy", "repeated", "no direction", "shuffled", "no geometry", "lossy"],
+    ids=[
+        "plain",
+        "sloppy",
+        "repeated",
+        "no direction",
+        "shuffled",
+        "no geometry",
+        "lossy",
+        "sloppier",
+        "odd size",
+    ],
 )
 
 
 @sources
 def test_the_seg_lies_on_the_sources_own_frames(tmp_path, build):
     scan = build()
-    seg, _, _ = write_all(scan, tmp_path)
+    seg, *_ = write_all(scan, tmp_path)
     found = read_labels(seg, scan.SOPInstanceUID, scan.NumberOfFrames)
     assert np.array_equal(found, labels_for(scan))
 
@@ -95,7 +137,7 @@ def test_the_seg_lies_on_the_sources_own_frames(tmp_path, build):
 @sources
 def test_the_validators_find_no_error(tmp_path, build):
     paths = write_all(build(), tmp_path)
-    assert [validator_errors(path) for path in paths] == [[], [], []]
+    assert [validator_errors(path) for path in paths] == [[], [], [], []]
     dump = subprocess.run([program("dsrdump", "dcmtk"), paths[1]], capture_output=True, check=True)
     assert b"E:" not in dump.stderr
 
@@ -108,6 +150,38 @@ def test_objects_are_filed_with_the_source_and_copy_nothing_private(tmp_path):
         assert made.SeriesInstanceUID != scan.SeriesInstanceUID
         assert "left eye" in made.SeriesDescription
         assert not any(element.is_private for element in made.iterall())
+
+
+def test_a_value_that_cannot_be_mended_is_left_empty_and_never_guessed(tmp_path):
+    for made in map(dcmread, write_all(sloppier(), tmp_path)):
+        assert (made.AccessionNumber, made.StudyDate, made.PatientBirthDate) == ("", "", "")
+
+
+def test_what_says_whose_object_it_is_is_copied_even_if_it_breaks_the_rules(tmp_path):
+    scan = tiny_scan(
+        PatientID="7" * 70, StudyInstanceUID="1.02.study", SeriesInstanceUID="1..2",
+        SOPInstanceUID="1.2." + "3" * 70,
+    )  # fmt: skip
+    paths = write_all(scan, tmp_path)
+    for made in map(dcmread, paths):
+        assert (made.PatientID, made.StudyInstanceUID) == (scan.PatientID, scan.StudyInstanceUID)
+    assert np.array_equal(read_labels(paths[0], scan.SOPInstanceUID, 12), labels_for(scan))
+
+
+@pytest.mark.parametrize(
+    ("charset", "name"),
+    [
+        ("ISO_IR 144", "Иванов^Пётр"),
+        ("ISO_IR 127", "قباني^نزار"),
+        ("GB18030", "Wang^XiaoDong=王^小东"),
+        (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎=やまだ^たろう"),
+        (["", "ISO 2022 IR 149"], "Hong^Gildong=洪^吉洞=홍^길동"),
+    ],
+)
+def test_a_name_in_any_character_set_is_carried_over(tmp_path, charset, name):
+    paths = write_all(tiny_scan(SpecificCharacterSet=charset, PatientName=name), tmp_path)
+    assert {str(dcmread(path).PatientName) for path in paths} == {name}
+    assert [validator_errors(path) for path in paths] == [[]] * 4
 
 
 def test_the_seg_names_its_segments_top_down_and_shares_the_frame_of_reference(tmp_path):
@@ -132,8 +206,9 @@ def test_the_sr_holds_the_findings_and_the_score_only_if_asked(tmp_path, report_
     expected = reports.expected_numbers(FINDINGS.model_dump(), with_score=report_ms)
     assert reports.numbers(path) == expected
     assert len(expected) == len(list(FINDINGS.measurements())) - (not report_ms)
-    assert expected["57109-1"] == 270.1
+    assert (expected["57109-1"], expected["57118-2"], expected["131288"]) == (270.1, 8.765, 79.3)
     words = reports.texts(dcmread(path))
+    assert "Central subfield 270.1 um; GCIPL annulus 79.3 um; IRF 12.3 nL" in words[:400]
     assert "research use" in words
     assert "outer nasal" in words
     assert ("An AUC of 0.7." in words) == ("not a diagnosis" in words) == report_ms

@@ -13,7 +13,7 @@ from sqlalchemy import select
 
 from ai.segmentation.result import layer_labels
 from dicom_io.report.overlay import read_labels
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers, reports
 from tests.support.builders import photograph, save, tiny_scan, with_frames
 from tests.support.command import Service, octopacs

@@ -1,21 +1,18 @@
 """Small scans and rows for tests."""
 
+from copy import deepcopy
+
 import numpy as np
-from pydicom import Dataset, uid
+from pydicom import uid
 
 from ai.anatomy import Eye
 from ai.volume import Raster, Volume
 from dicom_io.network.listener import Caller
 from dicom_io.reading.files import read_header
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.filing import item
+from dicom_io.writing.tomogram import as_tomogram
 from worker.intake import Intake
 from worker.spool import Spool
-
-
-def item(**attributes):
-    dataset = Dataset()
-    dataset.update(attributes)
-    return dataset
 
 
 def save(dataset, path):
@@ -57,13 +54,49 @@ def without_patient_geometry(scan):
 
 def on_localizer(scan, degrees=0.0, step_mm=None):
     """Frame locations at 10 µm a pixel. At 0 degrees they run to the right, and stack upwards."""
-    measures = scan.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    along = np.array([-sin, cos]) * scan.Columns * float(measures.PixelSpacing[1]) * 100
-    step = np.array([-cos, -sin]) * (step_mm or float(measures.SliceThickness)) * 100
+    along = np.array([-sin, cos]) * scan.Columns * float(measures(scan).PixelSpacing[1]) * 100
+    step = np.array([-cos, -sin]) * (step_mm or float(measures(scan).SliceThickness)) * 100
     for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
         start = 800 + k * step
         ends = [float(value) for value in (*start, *(start + along))]
+        frame.OphthalmicFrameLocationSequence = [item(ReferenceCoordinates=ends)]
+    return scan
+
+
+def with_localizer(scan, aspect=1.0, **attributes):
+    """The photograph that a scan's frame locations are drawn on, `aspect` times coarser in rows."""
+    photo = photograph()
+    photo.update(item(
+        StudyInstanceUID=scan.StudyInstanceUID, ImageLaterality=scan.ImageLaterality,
+        PixelSpacing=[0.01 * aspect, 0.01], PatientOrientation=["L", "F"],
+    ))  # fmt: skip
+    photo.update(attributes)
+    del photo.SharedFunctionalGroupsSequence
+    for frame in scan.PerFrameFunctionalGroupsSequence:
+        (place,) = frame.OphthalmicFrameLocationSequence
+        place.ReferencedSOPInstanceUID = photo.SOPInstanceUID
+        place.ReferenceCoordinates = list(np.divide(place.ReferenceCoordinates, [aspect, 1] * 2))
+    return photo
+
+
+def split(scan, *orders):
+    """One cube as several objects of its series."""
+    parts = [with_frames(deepcopy(scan), order) for order in orders]
+    for part in parts:
+        part.SOPInstanceUID = uid.generate_uid()
+    return parts
+
+
+def measures(scan):
+    return scan.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+
+
+def radial():
+    scan = on_localizer(tiny_scan())
+    for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
+        y, x = 100 * np.sin(k / 4), 100 * np.cos(k / 4)
+        ends = [200 - y, 200 - x, 200 + y, 200 + x]
         frame.OphthalmicFrameLocationSequence = [item(ReferenceCoordinates=ends)]
     return scan
 

@@ -16,14 +16,17 @@ def octopacs(*arguments):
 
 
 class Service:
-    def __init__(self, folder, pacs_port, top="", worker=""):
+    def __init__(self, folder, pacs_port, top="", worker="", objects=None):
         self.port, self.config, self.log = free_port(), folder / "service.toml", folder / "log"
         self.data = folder / "data"
+        chosen = f", objects = {objects}" if objects else ""
         self.config.write_text(f"""{top}
 data_dir = "data"
 listener = {{port = {self.port}, min_free_mb = 0}}
 senders = [{{ae_title = "DEVICE", host = "127.0.0.1", report_ms = true}}]
-destinations = [{{name = "pacs", ae_title = "PACS", host = "127.0.0.1", port = {pacs_port}}}]
+destinations = [
+    {{name = "pacs", ae_title = "PACS", host = "127.0.0.1", port = {pacs_port}{chosen}}},
+]
 worker = {{{worker}}}
 """)
 

@@ -111,9 +111,10 @@ def postgres():
 class Orthanc(ExitStack):
     """It has no option to bind to loopback, so it is set to serve only octopacs on loopback."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
         super().__init__()
-        self.folder, self.port, self._http = folder, free_port(), free_port()
+        self.folder, self.port, self.http_port = folder, free_port(), free_port()
+        self._settings = settings
         self._program = program("Orthanc", "orthanc")
 
     def __enter__(self):
@@ -121,7 +122,7 @@ class Orthanc(ExitStack):
         config = {
             "StorageDirectory": str(self.folder),
             "IndexDirectory": str(self.folder),
-            "HttpPort": self._http,
+            "HttpPort": self.http_port,
             "RemoteAccessAllowed": False,
             "DicomPort": self.port,
             "DicomAet": "PACS",
@@ -131,12 +132,14 @@ class Orthanc(ExitStack):
             "DicomCheckModalityHost": True,
             "DicomModalities": {"octopacs": ["OCTOPACS", "127.0.0.1", 11112]},
         }
-        (self.folder / "orthanc.json").write_text(json.dumps(config))
-        self.enter_context(running([self._program, self.folder / "orthanc.json"], self._http))
+        (self.folder / "orthanc.json").write_text(json.dumps(config | self._settings))
+        self.enter_context(running([self._program, self.folder / "orthanc.json"], self.http_port))
         return self
 
     def get(self, path):
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self._http}{path}") as answer:
+        with build_opener(ProxyHandler({})).open(
+            f"http://127.0.0.1:{self.http_port}{path}"
+        ) as answer:
             return answer.read()
 
     def download_all(self, folder):

@@ -21,17 +21,24 @@ def numbers(path):
     for group in content.get_image_measurement_groups():
         found |= {each.name.value: each.value for each in group.get_measurements()}
     for group in content.get_volumetric_roi_measurement_groups():
-        found[group.tracking_identifier] = group.get_measurements()[0].value
+        whole, *circles = group.get_measurements()
+        found |= {group.tracking_identifier: whole.value} | {c.name.value: c.value for c in circles}
     return found
 
 
 def expected_numbers(record, *, with_score):
     """The same, from the JSON."""
+    names = {
+        "thickness_um": codes.thickness,
+        "volume_mm3": codes.volume,
+        "fluid_zones_nl": codes.volume,
+    }
     expected = {
-        codes.thickness(layer, zone).value: um
-        for layer, zones in record["thickness_um"].items()
-        for zone, um in zones.items()
-        if um is not None
+        name(structure, zone).value: value
+        for key, name in names.items()
+        for structure, zones in record[key].items()
+        for zone, value in zones.items()
+        if value is not None
     }
     score = {codes.MS_SCORE.value: record["ms"]["score"]} if with_score else {}
     return expected | record["fluid_nl"] | score

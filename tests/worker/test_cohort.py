@@ -13,7 +13,7 @@ from ai.fshape import cohort, fitting, registration
 from ai.fshape.groups import check_groups
 from ai.models.cards import SHIPPED_SEGMENTER, ClassifierCard
 from ai.phantom import make_phantom
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support import eyes
 from tests.support.builders import photograph, save
 from tests.support.data_sets import write_vol

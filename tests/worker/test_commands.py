@@ -12,10 +12,18 @@ from pydicom import dcmread
 
 from ai.anatomy import Eye
 from dicom_io.report.overlay import read_labels
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers, reports
-from tests.support.builders import photograph, save, with_frames, without_patient_geometry
+from tests.support.builders import (
+    on_localizer,
+    photograph,
+    save,
+    with_frames,
+    with_localizer,
+    without_patient_geometry,
+)
 from tests.support.command import Service, octopacs
+from tests.support.data_sets import write_vol
 
 ROOT = Path(__file__).parents[2]
 
@@ -51,6 +59,25 @@ def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(ph
     )
     assert "equally thick" in reports.texts(dcmread(first["files"]["comparison"]))
     assert Path(second["files"]["page"]).read_bytes().startswith(b"%PDF")
+
+
+def test_analyze_takes_a_vol_file_and_a_localizer_and_writes_what_is_asked(phantom, tmp_path):
+    raster, bscans = phantom.volume.raster, phantom.volume.bscans[6:19, :, 64:192]
+    write_vol(tmp_path / "in/a.VOL", bscans, raster.axial_mm, raster.lateral_mm, raster.between_mm)
+    cube = on_localizer(as_tomogram(replace(phantom.volume, bscans=bscans)))
+    photo = with_localizer(without_patient_geometry(cube), aspect=2)
+    save(cube, tmp_path / "in/b")
+    save(photo, tmp_path / "in/c")
+    (tmp_path / "in/d.vol").write_text("cut")
+
+    done = octopacs("analyze", "in", "--out", "out", "--json", "--objects", "SEG, sc")
+    vol, dicom, *others = json.loads(done.stdout)
+    assert [each["outcome"] for each in others] == ["skipped", "failed"]
+    assert vol["thickness_um"]["total"]["center"] > 200
+    assert vol["thickness_um"]["total"] == pytest.approx(dicom["thickness_um"]["total"], abs=1)
+    assert (list(vol["files"]), list(dicom["files"])) == (["source", "seg", "sc"], ["seg", "sc"])
+    source = dcmread(vol["files"]["source"])
+    assert read_labels(vol["files"]["seg"], source.SOPInstanceUID, 13).any()
 
 
 def test_segment_takes_a_line_scan_without_eye_or_geometry(phantom, tmp_path):

@@ -1,11 +1,14 @@
 import pytest
 from pydicom import dcmread
+from sqlalchemy import select
 
 from tests.support import peers
 from tests.support.builders import receive, tiny_scan
 from worker.audit import queries
+from worker.db.tables import Delivery
 from worker.delivery.courier import Courier
-from worker.delivery.outbox import retry_undelivered
+from worker.delivery.outbox import Parcel, owe, retry_undelivered
+from worker.settings import Destination
 
 
 @pytest.fixture
@@ -65,4 +68,26 @@ def test_a_refused_or_missing_object_holds_back_no_other(
 def test_the_source_is_not_owed_where_forwarding_is_off(service_settings, database):
     quiet = service_settings.destinations[0].model_copy(update={"forward_source": False})
     receive(service_settings.model_copy(update={"destinations": [quiet]}), database, tiny_scan())
+    assert deliveries(database) == []
+
+
+def test_each_destination_is_owed_the_objects_that_it_chose(service_settings, database):
+    peer = {"ae_title": "PACS", "host": "127.0.0.1", "port": 104}
+    to = [Destination(name="usual", **peer), Destination(name="old", objects=["SC", "pdf"], **peer)]
+    parcels = [Parcel(kind, "1.2", kind) for kind in ("seg", "sr", "pdf", "sc", "comparison")]
+    receive(service_settings, database, tiny_scan())
+    with database.begin() as session:
+        owe(session, 1, None, parcels, to)
+        owed = [
+            session.scalars(
+                select(Delivery.kind).filter_by(destination=each.name).order_by("id")
+            ).all()
+            for each in to
+        ]
+    assert owed == [["seg", "sr", "pdf", "comparison"], ["pdf", "sc"]]
+
+
+def test_our_own_result_routed_back_is_kept_and_not_sent_round(service_settings, database):
+    receive(service_settings, database, tiny_scan(Manufacturer="octopacs"))
+    assert len(list(queries.scans(database, queries.Filters()))) == 1
     assert deliveries(database) == []

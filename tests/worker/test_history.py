@@ -15,7 +15,7 @@ from ai.anatomy import Eye
 from ai.findings import Findings
 from dicom_io.reading.acquisition import read_acquisition
 from dicom_io.reading.files import read_header
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers, reports
 from tests.support.builders import noise_volume, receive
 from tests.support.findings import measured
@@ -53,7 +53,7 @@ class Clinic:
         self.settings, self.database, self.findings = settings, database, {}
         self.numbers, self.worker = itertools.count(1), runner.Runner(settings)
 
-    def process(self, path, analyzer, history, *, report_ms, sender):
+    def process(self, path, analyzer, history, *, sender, **_):
         header = read_header(path)
         findings = self.findings[header.SOPInstanceUID]
         if not findings.quality.passed:

@@ -12,8 +12,10 @@ from worker.db.tables import Attempt, Delivery, Result, Scan
 from worker.delivery.outbox import Parcel
 from worker.jobs import claims, runner
 from worker.jobs.dispatcher import dispatch
+from worker.settings import Destination
 
 LEASE, EXPIRED = timedelta(minutes=5), timedelta(seconds=-1)
+PACS = Destination(name="pacs", ae_title="PACS", host="127.0.0.1", port=104)
 DONE = Findings(outcome="analyzed", fluid_nl={"IRF": 1.5})
 
 
@@ -47,9 +49,9 @@ def test_a_worker_that_lost_its_lease_can_write_nothing(do):
     stale = do(claims.claim, 1, "a", EXPIRED)
     assert do(claims.expire_leases) == [1]
     fresh = do(claims.claim, 1, "b", LEASE)
-    assert not do(claims.finish, stale, DONE, [Parcel("sr", "1.1", "a")], ["pacs"])
+    assert not do(claims.finish, stale, DONE, [Parcel("sr", "1.1", "a")], [PACS])
     do(claims.give_up, stale, "Late.", timedelta())
-    assert do(claims.finish, fresh, DONE, [Parcel("sr", "1.2", "b")], ["pacs"])
+    assert do(claims.finish, fresh, DONE, [Parcel("sr", "1.2", "b")], [PACS])
     assert (do(scan).state, do(count, Result), do(count, Delivery)) == ("analyzed", 1, 2)
 
 

@@ -11,8 +11,8 @@ from ai.anatomy import Eye
 from ai.errors import UserError
 from ai.phantom import make_phantom
 from ai.segmentation.result import layer_labels
-from dicom_io.writing.phantom import as_tomogram
 from dicom_io.writing.seg import build_seg
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support.builders import save, with_frames
 from tests.support.command import octopacs
 from worker import site_labels

@@ -49,7 +49,7 @@ def scans(database: Database, filters: Filters) -> Iterator[Record]:
 
 
 def results(database: Database, filters: Filters) -> Iterator[Record]:
-    query = select(Result).join(Result.scan).where(*filters.conditions())
+    query = select(Result).join(Result.scan).where(~Result.superseded, *filters.conditions())
     query = query.options(
         selectinload(Result.scan).selectinload(Scan.deliveries), selectinload(Result.comparisons)
     )

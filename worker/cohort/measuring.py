@@ -22,6 +22,7 @@ from ai.quality.problems import PoorScanError
 from ai.volume import Raster
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.heyex import read_vol
+from dicom_io.reading.media import is_vol
 from dicom_io.reading.scan import read_scan
 from worker.cohort.table import Entry
 
@@ -65,7 +66,7 @@ class Measurer:
 
     def _segment(self, path: Path) -> Arrays:
         try:
-            volume = read_vol(path) if path.suffix.casefold() == ".vol" else read_scan(path).volume
+            volume = read_vol(path) if is_vol(path) else read_scan(path).volume
             maps = EyeMaps.of(find_retina(volume, self._segmenter))
         except (NotAnalyzableError, UnreadableError, PoorScanError, NotAssessableError) as reason:
             return {"reason": np.array(str(reason))}

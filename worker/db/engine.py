@@ -1,5 +1,6 @@
 """Connect to SQLite or PostgreSQL so that both behave alike."""
 
+import zlib
 from datetime import UTC, datetime
 from typing import Any
 
@@ -43,6 +44,12 @@ def now(session: Session) -> datetime:
         return datetime.now(UTC)
     moment: datetime = session.scalars(select(func.clock_timestamp())).one()
     return moment
+
+
+def wait_for(session: Session, kind: int, name: str) -> None:
+    """Take turns on a name until the transaction ends. SQLite has one writer at a time anyway."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(select(func.pg_advisory_xact_lock(kind << 32 | zlib.crc32(name.encode()))))
 
 
 def describe_failure(url: URL, error: DBAPIError) -> str:

@@ -14,4 +14,5 @@ class ScanState(StrEnum):
 class DeliveryState(StrEnum):
     PENDING = "pending"
     DELIVERED = "delivered"
+    CANCELED = "canceled"  # its result was superseded before it went
     FAILED = "failed"

@@ -3,14 +3,14 @@
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from worker.db.engine import now
 from worker.db.states import DeliveryState
 from worker.db.tables import Delivery
+from worker.settings import Destination
 
-SOURCE = "source"
 _LONGEST_WAIT_S = 300
 
 
@@ -22,7 +22,11 @@ class Parcel:
 
 
 def owe(
-    session: Session, scan_id: int, result_id: int | None, parcels: list[Parcel], to: list[str]
+    session: Session,
+    scan_id: int,
+    result_id: int | None,
+    parcels: list[Parcel],
+    to: list[Destination],
 ) -> None:
     moment = now(session)
     session.add_all(
@@ -30,13 +34,19 @@ def owe(
             **asdict(parcel),
             scan_id=scan_id,
             result_id=result_id,
-            destination=destination,
+            destination=destination.name,
             queued_at=moment,
             next_try_at=moment,
         )
         for destination in to
         for parcel in parcels
+        if destination.takes(parcel.kind)
     )
+
+
+def cancel(session: Session, which: ColumnElement[bool]) -> None:
+    undelivered = update(Delivery).where(which, Delivery.state != DeliveryState.DELIVERED)
+    session.execute(undelivered.values(state=DeliveryState.CANCELED))
 
 
 def take_next(session: Session, destination: str) -> Delivery | None:
@@ -84,7 +94,7 @@ def retry_undelivered(session: Session) -> int:
     moment = now(session)
     again = (
         update(Delivery)
-        .where(Delivery.state != DeliveryState.DELIVERED)
+        .where(Delivery.state.in_([DeliveryState.PENDING, DeliveryState.FAILED]))
         .values(state=DeliveryState.PENDING, queued_at=moment, next_try_at=moment)
     )
     return len(session.scalars(again.returning(Delivery.id)).all())

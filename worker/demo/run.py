@@ -16,7 +16,7 @@ from dicom_io.errors import UnreadableError
 from dicom_io.network.sender import Peer, SendError, echo, store
 from dicom_io.reading.files import read_header
 from dicom_io.report.overlay import save_overlay
-from dicom_io.writing.phantom import as_tomogram
+from dicom_io.writing.tomogram import as_tomogram, completed
 from worker.audit import formats, queries
 from worker.db.engine import Database, connect
 from worker.demo.pacs import LOOPBACK, Pacs, free_port
@@ -64,7 +64,7 @@ def run_demo(files: list[Path], parent: Path) -> bool:
     if synthetic:
         print("No scan was given, so the demo sends a generated phantom: the eye is synthetic.")
         files = [folder / "phantom.dcm"]
-        as_tomogram(make_phantom().volume).save_as(files[0], enforce_file_format=True)
+        completed(as_tomogram(make_phantom().volume)).save_as(files[0], enforce_file_format=True)
     pacs = Pacs(folder / "pacs")
     try:
         settings = _write_settings(folder, pacs.port)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date
 from pathlib import Path
 
 from pydicom import Dataset
 
 from ai.comparison.inter_eye import InterEye
-from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.acquisition import Reference, time_taken
 from dicom_io.reading.files import read_header
+from dicom_io.reading.study import Companion, Study
 from worker.history.matching import History, Measured
 from worker.history.reporting import compare
 
@@ -17,12 +17,23 @@ from worker.history.reporting import compare
 def oldest_first(paths: list[Path]) -> list[Path]:
     """So that each visit finds those before it."""
 
-    def day(path: Path) -> date:
+    def taken(path: Path) -> str:
         with suppress(Exception):  # its own turn will say what is wrong with it
-            return read_acquisition(read_header(path)).day or date.min
-        return date.min
+            return str(time_taken(read_header(path)) or "")
+        return ""
 
-    return sorted(paths, key=day)
+    return sorted(paths, key=taken)
+
+
+def studies(paths: list[Path]) -> dict[Path, Study]:
+    """Each readable file's study, as far as these files hold it."""
+    members: dict[str, list[Companion]] = {}
+    for path in paths:
+        with suppress(Exception):
+            cited = Reference.to(read_header(path))
+            companion = Companion(path, cited.class_uid, cited.instance_uid)
+            members.setdefault(cited.study_uid, []).append(companion)
+    return {each.path: study for study in members.values() for each in study}
 
 
 def comparisons(scans: dict[Path, Measured]) -> Iterator[tuple[list[Path], InterEye, Dataset]]:

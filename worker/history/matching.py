@@ -1,8 +1,9 @@
 """Choose the scans that a new one is compared with. The service and `analyze` share this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from ai.anatomy import Eye
@@ -18,6 +19,7 @@ class Measured:
 
     acquisition: Acquisition
     findings: Findings
+    pictures: Path | bytes | None = field(default=None, kw_only=True)  # packed
 
     @property
     def segmenter(self) -> str:
@@ -60,6 +62,11 @@ class History(Generic[M_co]):
         if len(latest) < len(Eye) or latest[new.acquisition.eye].acquisition != new.acquisition:
             return None
         return latest[Eye.RIGHT], latest[Eye.LEFT]
+
+    def fellow_of(self, new: Measured) -> Measured | None:
+        """The other scan of the pair that `new`, which is not yet among `scans`, would complete."""
+        both = History[Measured]([*self.scans, new]).pair_of(new) or ()
+        return next((each for each in both if each is not new), None)
 
     def _by_time(self, new: Measured) -> list[M_co]:
         """Of two taken at one time, the later to arrive comes last."""

@@ -1,30 +1,38 @@
 """Compare the eyes in the transaction that records the second, so that it is done exactly once."""
 
-import zlib
-
 from pydicom import Dataset
-from sqlalchemy import func, or_, select
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from dicom_io.reading.acquisition import Reference
-from worker.db.engine import now
+from worker.db.engine import now, wait_for
 from worker.db.tables import Comparison, Result
 from worker.delivery.outbox import Parcel, owe
 from worker.history.matching import Measured
 from worker.history.reporting import compare
 from worker.history.stored import history_of
+from worker.settings import COMPARISON, Destination
 from worker.spool import Spool
+
+_PATIENT_LOCK = 0
 
 
 def pair(
-    session: Session, result: Result, new: Measured, header: Dataset, spool: Spool, to: list[str]
-) -> None:
-    """Record `new` in its patient's history, and owe a comparison if it completes a pair."""
+    session: Session,
+    result: Result,
+    new: Measured,
+    header: Dataset,
+    spool: Spool,
+    to: list[Destination],
+) -> Measured | None:
+    """Record `new` in its patient's history. If that completes a pair, owe its comparison, and
+    return the other eye.
+    """
     result.scan.acquisition = new.acquisition.model_dump(mode="json")
     _wait_for_patient(session, result.scan.patient_id)
-    history = history_of(session, result.scan_id)
+    history = history_of(session, result.scan_id, spool.root)
     if not (both := history.pair_of(new)):
-        return
+        return None
     (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
     outdated = session.scalars(
         select(Comparison)
@@ -46,11 +54,11 @@ def pair(
             report=Reference.to(report).model_dump(),
         )
     )
-    parcel = Parcel("comparison", report.SOPInstanceUID, spool.keep_result(report))
+    parcel = Parcel(COMPARISON, report.SOPInstanceUID, spool.keep_result(report))
     owe(session, result.scan_id, result.id, [parcel], to)
+    return left if right.result_id == result.id else right
 
 
 def _wait_for_patient(session: Session, patient_id: str) -> None:
-    """Or two workers would each miss the other's eye. SQLite has one writer at a time anyway."""
-    if session.get_bind().dialect.name == "postgresql":
-        session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(patient_id.encode()))))
+    """Or two workers would each miss the other's eye."""
+    wait_for(session, _PATIENT_LOCK, patient_id)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -14,19 +15,26 @@ from worker.db.engine import now
 from worker.db.tables import Neuritis, Result, Scan
 from worker.history.matching import History, Measured
 
+PICTURES = "pictures"  # among a result's files
+
 
 @dataclass(frozen=True)
 class Stored(Measured):
     result_id: int
 
 
-def history_of(session: Session, scan_id: int) -> History[Stored]:
+def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
     """Of this scan's patient, with the scan itself once it has a result."""
     scan = session.get_one(Scan, scan_id)
     if not scan.patient_id:
         return History()
     patient = {"patient_id": scan.patient_id, "patient_id_issuer": scan.patient_id_issuer}
-    passed = select(Result, Scan).where(Result.quality_passed).join(Scan).filter_by(**patient)
+    passed = (
+        select(Result, Scan)
+        .where(Result.quality_passed, ~Result.superseded)
+        .join(Scan)
+        .filter_by(**patient)
+    )
     onsets = select(Neuritis.eye, Neuritis.onset).filter_by(**patient)
     return History(
         [
@@ -34,6 +42,7 @@ def history_of(session: Session, scan_id: int) -> History[Stored]:
                 Acquisition.model_validate(each.acquisition),
                 Findings.model_validate(result.findings),
                 result.id,
+                pictures=root / name if (name := (result.files or {}).get(PICTURES)) else None,
             )
             for result, each in session.execute(passed.order_by(Scan.id, Result.id))
             if each.acquisition  # one from revision 0001 has none, and passed fewer checks

@@ -12,6 +12,7 @@ from worker.db.engine import now
 from worker.db.states import ScanState
 from worker.db.tables import Attempt, Measurement, Result, Scan
 from worker.delivery.outbox import Parcel, owe
+from worker.settings import Destination
 
 MOST_ATTEMPTS = 3
 _WORKER_LOST = "The worker was stopped, crashed or ran past its time limit."
@@ -62,7 +63,7 @@ def renew(session: Session, held: Claim, lease: timedelta) -> None:
 
 
 def finish(
-    session: Session, held: Claim, findings: Findings, parcels: list[Parcel], to: list[str]
+    session: Session, held: Claim, findings: Findings, parcels: list[Parcel], to: list[Destination]
 ) -> Result | None:
     """Record the result and what is owed. None if the scan has passed to another worker."""
     done = update(Scan).where(held.held).values(state=findings.outcome, reason=findings.reason)
@@ -81,6 +82,7 @@ def finish(
         classifier_sha256=findings.models and findings.models.classifier_sha256,
         software_version=version("octopacs"),
         findings=findings.model_dump(mode="json"),
+        files={parcel.kind: parcel.path for parcel in parcels},
         measurements=[Measurement(**asdict(each)) for each in findings.measurements()],
     )
     session.add(result)
@@ -120,7 +122,7 @@ def expire_leases(session: Session) -> list[int]:
 
 def retry_failed(session: Session) -> int:
     """Queue again the scans that ran out of attempts. One that cannot be read stays failed."""
-    has_verdict = select(Result.id).where(Result.scan_id == Scan.id).exists()
+    has_verdict = select(Result.id).where(Result.scan_id == Scan.id, ~Result.superseded).exists()
     again = (
         update(Scan)
         .where(Scan.state == ScanState.FAILED, Scan.conflicts_with.is_(None), ~has_verdict)

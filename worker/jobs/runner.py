@@ -10,18 +10,24 @@ from functools import cached_property, partial
 from threading import Event, Thread
 
 import torch
+from pydicom import Dataset
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
 
 from ai.analyzer import Analyzer
+from dicom_io.reading.scan import reading_of
 from worker.db.engine import connect
-from worker.delivery.outbox import Parcel
+from worker.db.tables import Result
+from worker.delivery.outbox import Parcel, owe
 from worker.history.matching import History
 from worker.history.pairing import pair
-from worker.history.stored import Stored, history_of
+from worker.history.reporting import page_of
+from worker.history.stored import PICTURES, Stored, history_of
 from worker.jobs import claims
+from worker.jobs.studies import about_superseded, reopen_outdated, study_of
 from worker.logs import describe
-from worker.pipeline import process
-from worker.settings import Settings
+from worker.pipeline import Processed, process
+from worker.settings import Kind, Settings
 from worker.spool import Spool
 
 logger = logging.getLogger(__name__)
@@ -56,33 +62,65 @@ class Runner:
                 claims.give_up(session, held, describe(error), _WAIT_AFTER_ERROR)
 
     def _analyze(self, held: claims.Claim) -> None:
+        path, destinations = self._spool.root / held.path, self._settings.destinations
+        reopen_outdated(self._database, held, self._spool.root)
+        with self._database.begin() as session:
+            study = study_of(session, held.scan_id, self._spool.root)
+            cautions = about_superseded(session, held.scan_id)
+        reading = reading_of(path, study)
         done = process(
-            self._spool.root / held.path,
+            path,
             self._analyzer,
             partial(self._history, held.scan_id),
             report_ms=held.report_ms,
             sender=held.sender,
+            study=study,
+            cautions=cautions,
+            capture=any(each.takes(Kind.SC) for each in destinations),
         )
-        parcels = [
-            Parcel(kind, dataset.SOPInstanceUID, self._spool.keep_result(dataset))
-            for kind, dataset in done.objects.items()
-        ]
-        destinations = [each.name for each in self._settings.destinations]
+        parcels = [self._parcel(kind, dataset) for kind, dataset in done.objects.items()]
+        packed = done.measured.pictures if done.measured else None
+        kept = {PICTURES: self._spool.keep_pictures(packed)} if isinstance(packed, bytes) else {}
         with self._database.begin() as session:
-            recorded = claims.finish(session, held, done.findings, parcels, destinations)
-            if recorded and done.measured and done.header:
-                pair(session, recorded, done.measured, done.header, self._spool, destinations)
-        if recorded:
-            outcome, reason = done.findings.outcome, done.findings.reason
-            logger.info("Scan %d %s. %s", held.scan_id, outcome, reason or "")
+            # The localizer, or another part of the cube, may have come meanwhile.
+            latest = study_of(session, held.scan_id, self._spool.root) if reading else study
+            outdated = latest != study and reading_of(path, latest) != reading
+            result = (
+                None
+                if outdated
+                else claims.finish(session, held, done.findings, parcels, destinations)
+            )
+            if result:
+                result.reading, result.files = reading, (result.files or {}) | kept
+                self._pair(session, result, done, held)
+        if result:
+            logger.info("Scan %d %s. %s", held.scan_id, result.outcome, done.findings.reason or "")
             return
-        logger.warning("Scan %d passed to another worker, so this result is dropped.", held.scan_id)
-        for parcel in parcels:
-            self._spool.discard(parcel.path)
+        for name in [*(parcel.path for parcel in parcels), *kept.values()]:
+            self._spool.discard(name)
+        if outdated:
+            self._analyze(held)
+        else:
+            logger.warning(
+                "Scan %d passed to another worker, so this result is dropped.", held.scan_id
+            )
+
+    def _pair(self, session: Session, result: Result, done: Processed, held: claims.Claim) -> None:
+        if not (done.measured and done.header):
+            return
+        to = self._settings.destinations
+        fellow = pair(session, result, done.measured, done.header, self._spool, to)
+        # Another worker may have finished the other eye while this one's page was drawn.
+        if fellow and fellow != done.fellow and "pdf" in done.objects:
+            page = page_of(done.measured, fellow, done.header, report_ms=held.report_ms)
+            owe(session, held.scan_id, result.id, [self._parcel("pdf", page)], to)
+
+    def _parcel(self, kind: str, dataset: Dataset) -> Parcel:
+        return Parcel(kind, dataset.SOPInstanceUID, self._spool.keep_result(dataset))
 
     def _history(self, scan_id: int) -> History[Stored]:
         with self._database.begin() as session:
-            return history_of(session, scan_id)
+            return history_of(session, scan_id, self._spool.root)
 
     @contextmanager
     def _renewing(self, held: claims.Claim) -> Iterator[None]:

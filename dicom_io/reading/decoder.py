@@ -1,0 +1,69 @@
+"""Decompress in a process of its own: on a damaged stream, a codec can crash, hang or swell."""
+
+import errno
+import os
+import resource
+import signal
+import subprocess
+import sys
+from io import BytesIO
+from pathlib import Path
+
+from pydicom import Dataset, dcmread, uid
+from pydicom.pixels.utils import get_expected_length
+
+from dicom_io.errors import UnreadableError
+
+MOST_DECODED_BYTES = 1 << 30
+# The slowest codec, JPEG 2000, takes about a tenth of this.
+_START_S, _S_PER_MB = 30, 2
+_START_BYTES, _COPIES = 1 << 30, 6
+
+UNDECODABLE = "The pixel data cannot be decoded. Export the scan again, uncompressed."
+SYNTAXES = (
+    uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian, uid.RLELossless, uid.JPEGLossless, uid.JPEGLosslessSV1,
+    uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit,
+    uid.JPEGLSNearLossless, uid.JPEG2000,
+)  # fmt: skip
+
+
+def decoded_size(header: Dataset) -> int:
+    if (size := get_expected_length(header)) > MOST_DECODED_BYTES:
+        raise UnreadableError(
+            f"The decoded scan is larger than the limit of {MOST_DECODED_BYTES >> 20} MB."
+        )
+    return size
+
+
+def decompressed(path: Path, header: Dataset) -> Dataset:
+    """The whole object, under its own UID, with plain pixels."""
+    size = decoded_size(header)
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, path, str(_START_BYTES + _COPIES * size)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # it may quote the header
+            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            timeout=_START_S + _S_PER_MB * (size >> 20),
+        )
+    except subprocess.TimeoutExpired as error:
+        raise UnreadableError(UNDECODABLE) from error
+    if -done.returncode in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
+        raise InterruptedError(errno.EINTR, "the decoder was stopped")  # no fault of the scan
+    if done.returncode:
+        raise UnreadableError(UNDECODABLE)
+    return dcmread(BytesIO(done.stdout), force=True)
+
+
+def _main(path: str, most_bytes: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # it would hold patient data
+    resource.setrlimit(resource.RLIMIT_DATA, (int(most_bytes),) * 2)
+    dataset, buffer = dcmread(path, force=True), BytesIO()
+    dataset.decompress(generate_instance_uid=False)
+    dataset.save_as(buffer)
+    sys.stdout.buffer.write(buffer.getbuffer())
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

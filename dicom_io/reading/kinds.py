@@ -1,0 +1,88 @@
+"""Tell from its header what an object is, if it is not a macular scan."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.encaps import generate_fragments, parse_basic_offsets
+
+from dicom_io.errors import NotAnalyzableError
+from dicom_io.reading.header import per_frame, text
+from dicom_io.writing.filing import PRODUCT
+
+ONLY_CUBES = "Only macular cubes are analysed."
+_ANGIOGRAPHY = (
+    uid.OphthalmicOpticalCoherenceTomographyEnFaceImageStorage,
+    uid.OphthalmicOpticalCoherenceTomographyBscanVolumeAnalysisStorage,
+)
+_ZEISS_KIND, _ZEISS_FRAMES = 0x22011000, 0x0407
+_JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
+# Words of the series description or the protocol, and then codes of the anatomy or the pattern.
+_MACULAR = re.compile(r"macul|fove|wide|posterior pole")
+_ELSEWHERE = {
+    "a scan of the optic disc": (r"dis[ck]|onh|optic nerve", {"81016008", "T-AA630"}),
+    "a scan of the front of the eye": (r"anterior|cornea|pachymetry", {"28726007", "T-AA200"}),
+}
+_NOT_RASTERS = {
+    "a radial scan": ("radial", {"128282"}),
+    "a circle scan": ("circle|circular", {"128284"}),
+}
+
+
+def is_ours(header: Dataset) -> bool:
+    return text(header, "Manufacturer") == PRODUCT
+
+
+def check_tomogram(path: Path, header: Dataset) -> None:
+    """Go by the class: Zeiss gives its raw data and its PDFs the modality OPT."""
+    sop_class = uid.UID(text(header, "SOPClassUID"))
+    if is_ours(header):
+        raise NotAnalyzableError(
+            f"The object is a result of {PRODUCT}, routed back. It is not sent on."
+        )
+    if _is_scrambled(path, header, sop_class):
+        raise NotAnalyzableError(
+            "The object is in Zeiss's private, scrambled form. Have the Cirrus set to export "
+            "scans as Ophthalmic Tomography (OPT) and Ophthalmic Photography (OP) images, and not "
+            "only as Raw Data or .EX.DCM files."
+        )
+    if sop_class in _ANGIOGRAPHY:
+        raise NotAnalyzableError(f"The object is OCT angiography (OCTA). {ONLY_CUBES}")
+    if sop_class != uid.OphthalmicTomographyImageStorage:
+        kind = sop_class.name if sop_class.keyword else "of a private or unknown class"
+        raise NotAnalyzableError(
+            f"The object is {kind}. Only Ophthalmic Tomography Image Storage is analysed."
+        )
+
+
+def check_pattern(header: Dataset) -> None:
+    """Size cannot tell a disc cube from a macular one. Where no word does, the pixels must."""
+    words = " ".join(text(header, key) for key in ("SeriesDescription", "ProtocolName")).casefold()
+    coded = [header.get("AnatomicRegionSequence"), header.get("ScanPatternTypeCodeSequence")]
+    coded += per_frame(header, "FrameAnatomySequence", "AnatomicRegionSequence")[:1]
+    codes = {text(item, "CodeValue") for items in coded for item in items or []}
+    kinds = _NOT_RASTERS | ({} if _MACULAR.search(words) else _ELSEWHERE)
+    for kind, (names, its_codes) in kinds.items():
+        if codes & its_codes or re.search(rf"(?<![a-z])({names})(?![a-z])", words):
+            raise NotAnalyzableError(f"The header says that it is {kind}. {ONLY_CUBES}")
+
+
+def _is_scrambled(path: Path, header: Dataset, sop_class: str) -> bool:
+    if "zeiss" not in text(header, "Manufacturer").casefold():
+        return False
+    if sop_class == uid.RawDataStorage:
+        kind = str(header[_ZEISS_KIND].value) if _ZEISS_KIND in header else ""
+        return (
+            "CapeCod" in kind or "PixelData" in header or bool(header.group_dataset(_ZEISS_FRAMES))
+        )
+    pixels = header.get_item("PixelData", keep_deferred=True)
+    is_jpeg_2000 = header.file_meta.TransferSyntaxUID in uid.JPEG2000TransferSyntaxes
+    if not (is_jpeg_2000 and isinstance(pixels, RawDataElement)):
+        return False
+    with path.open("rb") as file, suppress(ValueError):  # decoding will say what else is wrong
+        file.seek(pixels.value_tell)
+        parse_basic_offsets(file)
+        return not next(generate_fragments(file), b"").startswith(_JPEG_2000_STARTS)
+    return False

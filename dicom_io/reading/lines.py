@@ -1,0 +1,89 @@
+"""Each statement that a header makes of where its B-scans lie."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from dicom_io.errors import NotAnalyzableError
+from dicom_io.reading.header import frame_count, numbers, per_frame, pixel_spacing
+from dicom_io.reading.localizer import FRAME_LOCATION, Localizer
+from dicom_io.reading.stack import NOT_PARALLEL, Lines
+
+
+def width_mm(header: Dataset) -> float:
+    return float(pixel_spacing(header)[:, 1].mean() * header.Columns)
+
+
+def on_localizer(header: Dataset, localizer: Localizer) -> Lines | None:
+    """A line's length gives the photograph its scale."""
+    if (ends := _ends(header, localizer)) is None:
+        return None
+    length = np.linalg.norm(ends[1], axis=1, keepdims=True)
+    return Lines(ends[0] * width_mm(header) / length.mean(), ends[1] / length)
+
+
+def drawn_width_mm(header: Dataset, localizer: Localizer) -> float | None:
+    """Of the B-scans, by the photograph's own scale."""
+    if not localizer.pixel_mm or (ends := _ends(header, localizer)) is None:
+        return None
+    return float(np.linalg.norm(ends[1], axis=1).mean() * localizer.pixel_mm[1])
+
+
+def in_patient(header: Dataset) -> Lines | None:
+    position, directions = _positions(header), _directions(header)
+    if position is None or directions is None:
+        return None
+    return Lines(position[:, [0, 2]], directions)
+
+
+def by_number(header: Dataset) -> Lines | None:
+    """From an orientation and Spacing Between Slices alone, which leave open which end is which."""
+    step = numbers(header, "PixelMeasuresSequence", "SpacingBetweenSlices", 1)
+    if step is None or (directions := _directions(header)) is None:
+        return None
+    number = numbers(header, "FrameContentSequence", "InStackPositionNumber", 1)
+    number = np.arange(frame_count(header), dtype=float)[:, None] if number is None else number
+    return Lines(number * abs(step) * directions[:, ::-1] * (-1, 1), directions)
+
+
+def has_nominal_orientation(header: Dataset) -> bool:
+    """Devices write this one whichever way they scanned."""
+    directions = _directions(header)
+    return directions is not None and np.allclose(directions, (1, 0), atol=1e-6)
+
+
+def has_nominal_positions(header: Dataset) -> bool:
+    """They only count the frames, upwards from the origin."""
+    position = _positions(header)
+    if position is None or position[:, :2].any():
+        return False
+    return bool(position[0, 2] == 0 and (np.diff(position[:, 2]) > 0).all())
+
+
+def _ends(
+    header: Dataset, localizer: Localizer
+) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
+    """Each line's start, and the way to its end."""
+    if "NONLINEAR" in per_frame(header, FRAME_LOCATION, "OphthalmicImageOrientation") or any(
+        np.size(points) > 4 for points in per_frame(header, FRAME_LOCATION, "ReferenceCoordinates")
+    ):
+        raise NotAnalyzableError(NOT_PARALLEL)
+    ends = numbers(header, FRAME_LOCATION, "ReferenceCoordinates", 4)
+    if ends is None:
+        return None
+    start, end = localizer.en_face(ends[:, :2]), localizer.en_face(ends[:, 2:])
+    return (start, end - start) if (end != start).any(1).all() else None
+
+
+def _positions(header: Dataset) -> NDArray[np.float64] | None:
+    return numbers(header, "PlanePositionSequence", "ImagePositionPatient", 3)
+
+
+def _directions(header: Dataset) -> NDArray[np.float64] | None:
+    orientation = numbers(header, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
+    # The beam must run from front to back, or the other two axes say nothing of the retina.
+    if orientation is None or (np.abs(orientation[:, 4]) < 0.99).any():
+        return None
+    directions = orientation[:, [0, 2]]
+    length = np.linalg.norm(directions, axis=1, keepdims=True)
+    return directions / length if (length > 0.9).all() else None

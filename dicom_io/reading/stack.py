@@ -1,0 +1,66 @@
+"""Put lines on the retina in order, and make sure that they form an even raster."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.anatomy import Eye
+from dicom_io.errors import NotAnalyzableError
+
+NOT_PARALLEL = (
+    "The B-scans are not parallel lines, as in a radial or circle scan. Only macular cubes are "
+    "analysed."
+)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The way from the source's frames and pixels to the canonical volume, and back."""
+
+    order: NDArray[np.intp]  # the source frame of each canonical B-scan
+    mirrored: bool
+
+    def to_canonical(self, frames: NDArray[Any]) -> NDArray[Any]:
+        return frames[self.order, :, :: -1 if self.mirrored else 1]
+
+    def to_source(self, bscans: NDArray[Any]) -> NDArray[Any]:
+        return bscans[np.argsort(self.order), :, :: -1 if self.mirrored else 1]
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Each frame's start, and the unit vector of its columns: mm to the patient's left, and up."""
+
+    starts: NDArray[np.float64]
+    directions: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Stack:
+    placement: Placement
+    between_mm: float
+    angle_deg: float
+
+
+def stack_of(lines: Lines, eye: Eye) -> Stack:
+    nasal = (1 if eye == Eye.RIGHT else -1, 1)
+    starts, directions = lines.starts * nasal, lines.directions * nasal
+    if (directions @ directions[0] < math.cos(math.radians(1))).any():
+        raise NotAnalyzableError(NOT_PARALLEL)
+    along = directions.mean(0) / np.linalg.norm(directions.mean(0))
+    mirrored = bool(along.sum() < 0)
+    x, y = -along if mirrored else along
+    offsets = starts @ (-y, x)
+    order = np.argsort(offsets)
+    between_mm = float(np.ptp(offsets)) / (len(offsets) - 1)
+    even = offsets.min() + between_mm * np.arange(len(offsets))
+    if between_mm < 0.001:
+        raise NotAnalyzableError("The B-scans all lie on one line, so they are not a cube.")
+    if np.abs(offsets[order] - even).max() > 0.3 * between_mm or np.ptp(starts @ along) > 0.1:
+        raise NotAnalyzableError(
+            "The B-scans are not evenly spaced and aligned. Some may be missing from the export."
+        )
+    return Stack(Placement(order, mirrored), between_mm, math.degrees(math.atan2(y, x)))

@@ -1,0 +1,101 @@
+"""What the other objects of its study say about a scan: its localizer, and its other parts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, uid
+
+from ai.anatomy import Eye
+from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading import lines
+from dicom_io.reading.files import read_header
+from dicom_io.reading.header import frame_count, numbers, stated_eyes, text
+from dicom_io.reading.localizer import Localizer, localizer_uid
+from dicom_io.reading.stack import Lines, stack_of
+
+SEND_WHOLE = "Set the device to send each cube as one multi-frame object."
+_SHARED_BY_PARTS = ("SeriesInstanceUID", "FrameOfReferenceUID", "Rows", "Columns")
+
+
+@dataclass(frozen=True)
+class Companion:
+    path: Path
+    class_uid: str
+    instance_uid: str
+
+
+Study = Sequence[Companion]
+
+
+def may_bear_on_others(header: Dataset) -> bool:
+    """Whether it could be a localizer, or a part that makes another look whole."""
+    is_tomogram = header.SOPClassUID == uid.OphthalmicTomographyImageStorage
+    return frame_count(header) > 1 if is_tomogram else "Rows" in header
+
+
+def find_localizer(header: Dataset, study: Study) -> Localizer:
+    wanted = localizer_uid(header)
+    for photo in _headers(each for each in study if each.instance_uid == wanted):
+        with suppress(UnreadableError):
+            return Localizer.of(photo)
+    return Localizer()
+
+
+def check_whole(header: Dataset, study: Study) -> None:
+    """A part can pass for a smaller cube, whose volumes would be too small."""
+
+    def count(keyword: str) -> int:
+        return int(value) if (value := text(header, keyword)).isdigit() else 0
+
+    # Topcon marks a whole cube as part 1 of 1.
+    parts = count("InConcatenationTotalNumber") or (2 if header.get("ConcatenationUID") else 1)
+    if max(parts, count("InConcatenationNumber"), count("ConcatenationFrameOffsetNumber") + 1) > 1:
+        raise NotAnalyzableError(f"The object is one part of a concatenation. {SEND_WHOLE}")
+    if frame_count(header) == 1:
+        raise NotAnalyzableError(
+            "The scan is a single line, or one B-scan of a cube that is split over many objects. "
+            "Only macular cubes are analysed, each as one multi-frame object."
+        )
+    places = numbers(header, "FrameContentSequence", "InStackPositionNumber", 1)
+    tomograms = (
+        each
+        for each in study
+        if each.class_uid == header.SOPClassUID and each.instance_uid != header.SOPInstanceUID
+    )
+    if (places is not None and places.min() > 2) or any(
+        _continues(header, other) for other in _headers(tomograms)
+    ):
+        raise NotAnalyzableError(
+            f"The object is one part of a cube that is split over several. {SEND_WHOLE}"
+        )
+
+
+def _continues(header: Dataset, other: Dataset) -> bool:
+    """Together they make one even raster. A repeated scan lies on the same lines instead."""
+    with suppress(NotAnalyzableError, UnreadableError):
+        if frame_count(other) == 1 or any(
+            read(header) != read(other) for read in (_shared, stated_eyes, localizer_uid)
+        ):
+            return False
+        ours, theirs = (
+            lines.on_localizer(each, Localizer()) or lines.in_patient(each)
+            for each in (header, other)
+        )
+        if ours and theirs:
+            starts = np.vstack([ours.starts, theirs.starts])
+            stack_of(Lines(starts, np.vstack([ours.directions, theirs.directions])), Eye.RIGHT)
+            return True
+    return False
+
+
+def _shared(header: Dataset) -> list[str]:
+    return [text(header, keyword) for keyword in _SHARED_BY_PARTS]
+
+
+def _headers(companions: Iterator[Companion]) -> Iterator[Dataset]:
+    for each in companions:
+        with suppress(UnreadableError, FileNotFoundError):  # its own turn says what is wrong
+            yield read_header(each.path)

@@ -1,0 +1,65 @@
+"""Rectangles on the page, in inches from its top left corner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+
+A4_INCHES = (8.27, 11.69)
+INK, FAINT = "#1a1a1a", "#555555"
+
+
+@dataclass(frozen=True)
+class Box:
+    page: Figure
+    left: float
+    top: float
+    width: float
+    height: float
+
+    def columns(self, count: int, gap: float = 0) -> list["Box"]:
+        width = (self.width - gap * (count - 1)) / count
+        return [
+            replace(self, left=self.left + k * (width + gap), width=width) for k in range(count)
+        ]
+
+    def rows(self, heights: Sequence[float]) -> list["Box"]:
+        return [
+            replace(self, top=self.top + sum(heights[:k]), height=h) for k, h in enumerate(heights)
+        ]
+
+    def inset(self, left: float = 0, top: float = 0, right: float = 0, bottom: float = 0) -> "Box":
+        width, height = self.width - left - right, self.height - top - bottom
+        return Box(self.page, self.left + left, self.top + top, width, height)
+
+    def axes(self) -> Axes:
+        (wide, tall), bottom = A4_INCHES, self.top + self.height
+        return self.page.add_axes(
+            (self.left / wide, 1 - bottom / tall, self.width / wide, self.height / tall)
+        )
+
+    def write(
+        self, text: str, size: float, *, down: float = 0, ha: str = "left", **style: Any
+    ) -> Text:
+        """From its top. A dollar sign in a name is no formula."""
+        style.setdefault("color", INK)
+        x = self.left + self.width * {"left": 0, "center": 0.5, "right": 1}[ha]
+        return self.page.text(
+            x / A4_INCHES[0], 1 - (self.top + down + size / 72) / A4_INCHES[1], text,
+            fontsize=size, ha=ha, parse_math=False, **style,
+        )  # fmt: skip
+
+    def rule(self) -> None:
+        """Along its top."""
+        ends = [self.left / A4_INCHES[0], (self.left + self.width) / A4_INCHES[0]]
+        self.page.add_artist(
+            Line2D(ends, [1 - self.top / A4_INCHES[1]] * 2, color="0.6", linewidth=0.6)
+        )
+
+
+def number(value: float | None, digits: int = 1, unit: str = "") -> str:
+    return "n/a" if value is None else f"{value:.{digits}f} {unit}".strip()

@@ -1,0 +1,39 @@
+"""The Secondary Capture, for viewers that cannot show a SEG."""
+
+from collections.abc import Iterable
+from io import BytesIO
+
+from PIL.Image import Image
+from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate
+from pydicom.tag import Tag
+
+from ai.anatomy import Eye
+from dicom_io.writing.filing import citing, clean_source, item, new_object, new_series
+
+_SERIES_NUMBER = 9005
+
+
+def build_capture(header: Dataset, frames: Iterable[Image], eye: Eye) -> Dataset:
+    """In baseline JPEG, which any viewer reads: plain, a cube's pictures take 100 MB or more."""
+    source, streams = clean_source(header), []
+    for frame in frames:
+        frame.save(stream := BytesIO(), "JPEG", quality=90, subsampling="4:2:2")
+        streams.append(stream.getvalue())
+    series = new_series(_SERIES_NUMBER, "overlay", eye)
+    made = new_object(source, uid.MultiFrameTrueColorSecondaryCaptureImageStorage, "OT", series)
+    made.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    ratio = len(streams) * frame.height * frame.width * 3 / sum(map(len, streams))
+    made.update(item(
+        ImageType=["DERIVED", "SECONDARY"], ConversionType="WSD", Laterality=eye.value,
+        BodyPartExamined="EYE", PatientOrientation="", BurnedInAnnotation="NO",
+        SourceImageSequence=[citing(source)],
+        DerivationDescription="The B-scans, cropped and stretched, under their segmentation.",
+        NumberOfFrames=len(streams), Rows=frame.height, Columns=frame.width, SamplesPerPixel=3,
+        PhotometricInterpretation="YBR_FULL_422", PlanarConfiguration=0, PixelRepresentation=0,
+        BitsAllocated=8, BitsStored=8, HighBit=7, FrameIncrementPointer=Tag("PageNumberVector"),
+        PageNumberVector=list(range(1, len(streams) + 1)), LossyImageCompression="01",
+        LossyImageCompressionMethod="ISO_10918_1", LossyImageCompressionRatio=f"{ratio:.1f}",
+    ))  # fmt: skip
+    made.add_new("PixelData", "OB", encapsulate(streams))
+    return made

@@ -1,0 +1,130 @@
+"""Write a volume as an Ophthalmic Tomography object: a phantom, or a .vol file's scan."""
+
+import hashlib
+from datetime import datetime
+
+import numpy as np
+from highdicom.sr import CodedConcept
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.sr.coding import Code
+from pydicom.tag import Tag
+
+from ai.anatomy import Eye
+from ai.volume import Volume
+from dicom_io.reading.heyex import Export
+from dicom_io.writing import codes
+from dicom_io.writing.filing import PRODUCT, VERSION, item, valid
+
+_SCANNER = Code("392012008", "SCT", "Optical Coherence Tomography Scanner")
+_UNKNOWN_DAY = "1900"
+_EMPTY = (
+    "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime",
+    "StudyID", "AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator",
+    "AcquisitionContextSequence", "AxialLengthOfTheEye", "HorizontalFieldOfView",
+    "RefractiveStateSequence", "EmmetropicMagnification", "IntraOcularPressure", "PupilDilated",
+    "LightPathFilterTypeStackCodeSequence",
+)  # fmt: skip
+
+
+def as_tomogram(volume: Volume) -> Dataset:
+    """Of a phantom, with only what the reader needs."""
+    scan, now = _geometry_and_pixels(volume), datetime.now().astimezone()
+    scan.update(item(
+        PatientName="Phantom^Synthetic", PatientID="PHANTOM", StudyDate=f"{now:%Y%m%d}",
+        StudyTime=f"{now:%H%M%S}", SeriesDescription="Synthetic macular cube",
+        ManufacturerModelName="Synthetic phantom",
+    ))  # fmt: skip
+    return scan
+
+
+def from_export(export: Export) -> Dataset:
+    """The same scan always gets the same UIDs, and a patient's scans of one day the same study."""
+    scan, taken = _geometry_and_pixels(export.volume), export.taken
+    content = f"{hashlib.sha256(scan.PixelData).hexdigest()} {export.volume.raster}"
+    content += f" {export.volume.eye} {export.patient_id} {taken}"
+    for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
+        setattr(scan, keyword, uid.generate_uid(entropy_srcs=[keyword, content]))
+    visit = (
+        f"{export.patient_id} {export.born} {taken.date()}" if export.patient_id and taken else ""
+    )
+    scan.update(item(
+        StudyInstanceUID=uid.generate_uid(entropy_srcs=["study", visit or content]),
+        PatientID=valid("PatientID", export.patient_id), ManufacturerModelName="Spectralis",
+        PatientBirthDate=f"{export.born:%Y%m%d}" if export.born else "",
+        SeriesDescription=f"Converted from .vol by {PRODUCT}", ImageType=["ORIGINAL", "SECONDARY"],
+    ))  # fmt: skip
+    if taken:
+        scan.StudyDate, scan.AcquisitionDateTime = f"{taken:%Y%m%d}", f"{taken:%Y%m%d%H%M%S}"
+    return completed(scan)
+
+
+def completed(scan: Dataset) -> Dataset:
+    """Add the rest of what the standard asks for."""
+    now, stack, retina = datetime.now().astimezone(), uid.generate_uid(), _coded(codes.RETINA)
+    for keyword in _EMPTY:
+        scan.setdefault(keyword, None)
+    scan.update(item(
+        SeriesNumber=1, InstanceNumber=1, AcquisitionNumber=1, DeviceSerialNumber="unknown",
+        SoftwareVersions=f"{PRODUCT} {VERSION}", ContentDate=f"{now:%Y%m%d}",
+        ContentTime=f"{now:%H%M%S}", AcquisitionDuration=0.0, DetectorType="INT",
+        AcquisitionDeviceTypeCodeSequence=_coded(_SCANNER), AnatomicRegionSequence=retina,
+        BurnedInAnnotation="NO", LossyImageCompression="00", PresentationLUTShape="IDENTITY",
+        ConcatenationFrameOffsetNumber=0, InConcatenationNumber=1, InConcatenationTotalNumber=1,
+        DimensionOrganizationSequence=[item(DimensionOrganizationUID=stack)],
+        DimensionIndexSequence=[item(
+            DimensionOrganizationUID=stack, DimensionIndexPointer=Tag("InStackPositionNumber"),
+            FunctionalGroupPointer=Tag("FrameContentSequence"),
+        )],
+    ))  # fmt: skip
+    # The attribute may not be empty. A year alone dates no visit.
+    taken = scan.setdefault("AcquisitionDateTime", scan.StudyDate or _UNKNOWN_DAY).value
+    anatomy = item(FrameLaterality=scan.ImageLaterality, AnatomicRegionSequence=retina)
+    scan.SharedFunctionalGroupsSequence[0].FrameAnatomySequence = [anatomy]
+    for number, frame in enumerate(scan.PerFrameFunctionalGroupsSequence, 1):
+        content = item(
+            StackID="1", InStackPositionNumber=number, DimensionIndexValues=number,
+            FrameAcquisitionDateTime=taken, FrameReferenceDateTime=taken,
+            FrameAcquisitionDuration=0.0,
+        )  # fmt: skip
+        frame.FrameContentSequence = [content]
+    return scan
+
+
+def _geometry_and_pixels(volume: Volume) -> Dataset:
+    """In a level raster, the first frame is inferior and columns run to the patient's left."""
+    raster, side = volume.raster, 1 if volume.eye == Eye.RIGHT else -1
+    cos, sin = np.cos(np.radians(raster.angle_deg)), side * np.sin(np.radians(raster.angle_deg))
+    step = np.array([-sin, 0, cos]) * round(raster.between_mm, 6)
+    measures = item(
+        PixelSpacing=_decimals(raster.axial_mm, raster.lateral_mm),
+        SliceThickness=_decimals(raster.between_mm),
+    )
+    plane = item(ImageOrientationPatient=_decimals(cos, 0, sin, 0, 1, 0))
+    scan = item(
+        SOPClassUID=uid.OphthalmicTomographyImageStorage,
+        StudyInstanceUID=uid.generate_uid(),
+        SeriesInstanceUID=uid.generate_uid(),
+        FrameOfReferenceUID=uid.generate_uid(),
+        Modality="OPT",
+        ImageType=["ORIGINAL", "PRIMARY"],
+        Manufacturer=volume.manufacturer,
+        ImageLaterality=volume.eye.value,
+        SharedFunctionalGroupsSequence=[
+            item(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[plane])
+        ],
+        PerFrameFunctionalGroupsSequence=[
+            item(PlanePositionSequence=[item(ImagePositionPatient=_decimals(*k * step))])
+            for k in range(len(volume.bscans))
+        ],
+    )
+    scan.file_meta = FileMetaDataset()
+    scan.set_pixel_data(volume.bscans[..., ::side], "MONOCHROME2", volume.bscans.itemsize * 8)
+    return scan
+
+
+def _decimals(*values: float) -> list[float]:
+    return [round(float(value), 6) + 0.0 for value in values]
+
+
+def _coded(code: Code) -> list[Dataset]:
+    return [CodedConcept.from_code(code)]

@@ -1,0 +1,70 @@
+"""What a clinician sees in OHIF."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+from pydicom import dcmread
+
+from ai.anatomy import SEGMENTS, Eye
+from ai.phantom import make_phantom
+from dicom_io.network.sender import Peer, store
+from dicom_io.report.overlay import read_labels
+from dicom_io.writing.codes import SEGMENT_STYLES
+from dicom_io.writing.seg import build_seg
+from dicom_io.writing.tomogram import as_tomogram, completed
+from tests.support import peers, reports
+from tests.support.builders import (
+    noise_volume,
+    on_localizer,
+    save,
+    with_frames,
+    without_patient_geometry,
+)
+from tests.support.command import Service
+from tests.support.viewer import ohif
+
+
+def test_a_scan_sent_to_the_service_opens_with_its_overlay_and_its_numbers(tmp_path):
+    eye = make_phantom((25, 288, 256), Eye.LEFT, cyst=True)
+    cube = with_frames(completed(as_tomogram(eye.volume)), range(24, -1, -1))
+    with ohif(tmp_path / "orthanc") as (orthanc, viewer):
+        service = Service(tmp_path, orthanc.port, objects='["seg", "sr", "pdf", "sc"]')
+        with service.running():
+            assert peers.storescu(service.port, save(cube, tmp_path / "cube.dcm")).returncode == 0
+            peers.wait_for(lambda: service.said("sc stored"), "the last object")
+        held = {dcmread(path).Modality: path for path in orthanc.download_all(tmp_path / "held")}
+        viewer.open(cube.StudyInstanceUID)
+        overlay, colors = viewer.overlay(cube), viewer.colors(len(SEGMENTS))
+        text = viewer.text("left eye measurements", "Key numbers")
+
+    assert [peers.validator_errors(held[kind]) for kind in ("SEG", "SR", "DOC", "OT")] == [[]] * 4
+    assert np.array_equal(overlay, read_labels(held["SEG"], cube.SOPInstanceUID, 25))
+    assert colors == [[*SEGMENT_STYLES[each].rgb, 255] for each in SEGMENTS]
+    # The cyst is off centre on every axis, and dark: only the true overlay lies on it.
+    cyst = overlay == 8
+    assert cube.pixel_array[cyst].mean() < 30
+    assert all(cube.pixel_array[np.flip(cyst, axis)].mean() > 45 for axis in range(3))
+    (result,) = service.audit("results")
+    on_screen = [float(n) for n in re.findall(r": (-?[\d.]+) ?(?:um|mm3|nL)$", text, re.MULTILINE)]
+    assert sorted(on_screen) == sorted(reports.expected_numbers(result, with_score=False).values())
+    assert f"center subfield thickness: {result['thickness_um']['total']['center']:g} um" in text
+
+
+def test_sources_that_a_plain_seg_would_mirror_or_shift_get_their_exact_overlay(tmp_path):
+    odd, tilted = noise_volume(shape=(5, 101, 99)), noise_volume(Eye.LEFT)
+    sources = [
+        without_patient_geometry(on_localizer(as_tomogram(odd), 180)),
+        as_tomogram(replace(tilted, raster=replace(tilted.raster, angle_deg=7))),
+    ]
+    with ohif(tmp_path / "orthanc") as (orthanc, viewer):
+        for source in sources:
+            labels = source.pixel_array % 11
+            for each in (source, build_seg(source, labels, Eye.LEFT, "a")):
+                store(
+                    Peer("PACS", "127.0.0.1", orthanc.port),
+                    "OCTOPACS",
+                    save(each, tmp_path / "sent"),
+                )
+            viewer.open(source.StudyInstanceUID)
+            assert np.array_equal(viewer.overlay(source), labels)

@@ -1,0 +1,160 @@
+"""A study's objects, in any order, through the service's worker. Only the network is left out."""
+
+from dataclasses import replace
+
+import pytest
+from pydicom import dcmread
+from sqlalchemy import select, update
+
+from ai.anatomy import Eye
+from dicom_io.writing.tomogram import as_tomogram
+from tests.support import reports
+from tests.support.builders import (
+    measures,
+    on_localizer,
+    receive,
+    split,
+    with_localizer,
+    without_patient_geometry,
+)
+from worker.audit import queries
+from worker.db.tables import Delivery, Scan
+from worker.delivery.outbox import retry_undelivered
+from worker.jobs import runner
+
+
+class Site:
+    def __init__(self, settings, database, analysis):
+        self.settings, self.database, self._analysis = settings, database, analysis
+        self.volumes, self.meanwhile = [], []
+        self.worker = runner.Runner(settings)
+        self.worker._analyzer = self
+
+    def analyze(self, volume):
+        self.volumes.append(volume)
+        while self.meanwhile:
+            self.meanwhile.pop()()
+        findings = self._analysis.findings.model_copy(update={"eye": volume.eye})
+        return replace(self._analysis, findings=findings)
+
+    def receive(self, scan):
+        receive(self.settings, self.database, scan)
+
+    def send(self, *objects):
+        """Each is worked off before the next comes."""
+        for each in objects:
+            self.receive(each)
+            while queued := self.rows(Scan, state="queued"):
+                self.worker.run(queued[0].id)
+                assert "Unexpected" not in (self.rows(Scan, id=queued[0].id)[0].reason or "")
+
+    def rows(self, table, **wanted):
+        with self.database.begin() as session:
+            return session.scalars(select(table).filter_by(**wanted).order_by(table.id)).all()
+
+    def results(self, scan):
+        found = queries.results(self.database, queries.Filters())
+        return [each for each in found if each["sop_instance_uid"] == scan.SOPInstanceUID]
+
+    def owed(self, kind):
+        rows = self.rows(Delivery, kind=kind, state="pending")
+        return [dcmread(self.settings.data_dir / each.path) for each in rows]
+
+
+@pytest.fixture
+def site(service_settings, database, analysis, monkeypatch):
+    # Drawing is the slow part, and has its own tests.
+    monkeypatch.setattr(
+        "worker.history.reporting.render_page",
+        lambda _, eyes, *__, **___: (
+            " ".join(each.eye for each in eyes if each.pictures).ljust(4).encode()
+        ),
+    )
+    return Site(service_settings, database, analysis)
+
+
+@pytest.fixture
+def cube(phantom):
+    return without_patient_geometry(on_localizer(as_tomogram(phantom.volume)))
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_localizer_that_is_needed_may_come_before_or_after(site, cube, phantom, late):
+    photo = with_localizer(cube, aspect=1.5)
+    site.send(*((cube, photo) if late else (photo, cube)))
+    (result,), (volume,) = site.results(cube), site.volumes
+    assert (result["outcome"], result["cautions"], len(site.owed("sr"))) == ("analyzed", [], 1)
+    assert volume.raster.between_mm == pytest.approx(phantom.volume.raster.between_mm)
+
+
+def test_a_localizer_that_changes_nothing_makes_no_second_result(site, cube):
+    photo = with_localizer(cube)
+    site.send(cube, photo)
+    assert (len(site.volumes), len(site.rows(Delivery, kind="sr"))) == (1, 1)
+
+
+def test_a_localizer_that_comes_during_the_analysis_is_heeded_before_anything_is_sent(site, cube):
+    photo = with_localizer(cube, PatientOrientation=["L", "H"])
+    site.meanwhile.append(lambda: site.receive(photo))
+    site.send(cube)
+    first, second = site.volumes
+    assert (first.bscans == second.bscans[::-1]).all()
+    assert len(site.rows(Delivery, kind="sr")) == 1
+    assert len(list((site.settings.data_dir / "results").iterdir())) == 4
+
+
+def test_a_result_that_a_late_localizer_overturns_is_replaced_and_says_so(site, cube):
+    del measures(cube).SliceThickness
+    photo = with_localizer(cube, aspect=1.1)
+    site.send(cube)
+    with site.database.begin() as session:
+        session.execute(update(Delivery).filter_by(kind="sr").values(state="delivered", tries=1))
+    site.send(photo)
+    with site.database.begin() as session:
+        retry_undelivered(session)
+    assert len(site.results(cube)) == 1
+    assert [each.state for each in site.rows(Delivery, kind="pdf")] == ["canceled", "pending"]
+    assert "Disregard the earlier results" in reports.texts(site.owed("sr")[0])
+
+
+def test_a_part_that_passed_for_a_cube_is_taken_back_with_its_comparison(site, phantom):
+    whole = as_tomogram(
+        replace(phantom.volume, bscans=phantom.volume.bscans[[*range(25), 0, 0, 0]])
+    )
+    first, rest = split(whole, range(25), range(25, 28))
+    site.send(as_tomogram(replace(phantom.volume, eye=Eye.LEFT)), first)
+    assert len(site.owed("comparison")) == 1
+    site.send(rest)
+    for part in (first, rest):
+        (result,) = site.results(part)
+        assert (result["outcome"], result["thickness_um"]) == ("skipped", None)
+        assert "split over several" in result["reason"]
+    assert (site.owed("comparison"), len(site.owed("sr"))) == ([], 1)
+    assert [
+        each["superseded"] for each in queries.comparisons(site.database, queries.Filters())
+    ] == [True]
+
+
+def pages(site):
+    return [each.EncapsulatedDocument.strip() for each in site.owed("pdf")]
+
+
+def test_the_second_eyes_page_shows_both(site, phantom):
+    site.send(*(as_tomogram(replace(phantom.volume, eye=eye)) for eye in (Eye.LEFT, Eye.RIGHT)))
+    assert pages(site) == [b"L", b"R L"]
+    both = site.owed("pdf")[1]
+    assert (both.ImageLaterality, len(both.SourceInstanceSequence)) == ("B", 2)
+
+
+def test_two_eyes_that_finish_together_still_get_a_page_of_both(site, phantom, monkeypatch):
+    right, left = (as_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye)
+    process, others = runner.process, [left]
+
+    def overtaken(*arguments, **options):
+        done = process(*arguments, **options)
+        site.send(*[others.pop() for _ in others])
+        return done
+
+    monkeypatch.setattr(runner, "process", overtaken)
+    site.send(right)
+    assert pages(site) == [b"L", b"R", b"R L"]

@@ -1,0 +1,97 @@
+"""`analyze` over a set of files: each by the service's own pipeline, then the pairs of eyes."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom import Dataset
+
+from ai.analyzer import Analyzer
+from ai.comparison.inter_eye import InterEye
+from ai.findings import Findings, Outcome
+from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.heyex import read_export
+from dicom_io.reading.media import is_vol
+from dicom_io.reading.study import Study
+from dicom_io.writing.tomogram import from_export
+from worker.history.in_files import comparisons, oldest_first, studies
+from worker.history.matching import History, Measured
+from worker.logs import describe
+from worker.pipeline import Processed, process, refused
+from worker.settings import COMPARISON, SOURCE, Kind
+
+logger = logging.getLogger(__name__)
+
+Files = dict[str, str]  # by kind
+
+
+@dataclass
+class Batch:
+    analyzer: Analyzer
+    out: Path
+    kinds: set[Kind]
+    report_ms: bool
+    _passed: dict[Path, Measured] = field(default_factory=dict)
+    _inputs: dict[Path, list[Path]] = field(default_factory=dict)  # of each DICOM file
+
+    def scans(self, inputs: list[Path]) -> Iterator[tuple[Path, Findings, Files]]:
+        for path in inputs:
+            try:
+                self._inputs.setdefault(as_dicom(path, self.out), []).append(path)
+            except Exception as error:  # the next file is unaffected
+                yield path, outcome_of(error).findings, {}
+        study_of = studies(list(self._inputs))
+        for path in oldest_first(list(self._inputs)):
+            done = self._process(path, study_of.get(path, ()))
+            files = save({k: v for k, v in done.objects.items() if k in self.kinds}, self.out)
+            if done.measured:
+                self._passed[path] = done.measured
+            for given in self._inputs[path]:
+                yield given, done.findings, ({} if given == path else {SOURCE: str(path)}) | files
+
+    def pairs(self) -> Iterator[tuple[list[Path], InterEye, Files]]:
+        for both, found, report in comparisons(self._passed):
+            files = save({COMPARISON: report} if Kind.SR in self.kinds else {}, self.out)
+            yield [given for path in both for given in self._inputs[path]], found, files
+
+    def _process(self, path: Path, study: Study) -> Processed:
+        try:
+            return process(
+                path,
+                self.analyzer,
+                lambda: History(list(self._passed.values())),
+                report_ms=self.report_ms,
+                study=study,
+                capture=Kind.SC in self.kinds,
+            )
+        except Exception as error:  # the next file is unaffected
+            return outcome_of(error)
+
+
+def as_dicom(path: Path, out: Path) -> Path:
+    """A SEG needs a DICOM source, so a .vol file's scan is written as one."""
+    if not is_vol(path):
+        return path
+    return Path(save({SOURCE: from_export(read_export(path))}, out)[SOURCE])
+
+
+def outcome_of(error: Exception) -> Processed:
+    if isinstance(error, NotAnalyzableError | UnreadableError):
+        return refused(error)
+    if not isinstance(error, OSError):
+        logger.error("Unexpected error.", exc_info=error)
+    return Processed(Findings(outcome=Outcome.FAILED, reason=describe(error)))
+
+
+def save(objects: dict[str, Dataset], out: Path) -> Files:
+    """Named by our own UID: an input's name may be a patient's, and two inputs may share one."""
+    files = {}
+    for kind, dataset in objects.items():
+        path = out / f"{kind}-{dataset.SOPInstanceUID}.dcm"
+        dataset.save_as(path, enforce_file_format=True)
+        files[kind] = str(path)
+        if kind == Kind.PDF:
+            path.with_suffix(".pdf").write_bytes(dataset.EncapsulatedDocument)
+            files["page"] = str(path.with_suffix(".pdf"))
+    return files
