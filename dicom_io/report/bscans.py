@@ -1,6 +1,7 @@
 """The report's B-scans. Layers are lines and only fluid is filled, which takes few colours."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
@@ -23,15 +24,23 @@ _RGB = np.array([SEGMENT_STYLES[fluid].rgb for fluid in FLUID_NAMES]) / 255
 _RGBA = np.vstack([np.zeros(4), np.column_stack([_RGB, np.full(len(_RGB), 0.7)])])
 
 
-def draw_bscans(boxes: list[Box], pictures: Pictures, eye: Eye, *, is_wet: bool) -> None:
-    """Without a second B-scan to show, the second box gets the first one bare."""
+def draw_bscans(
+    boxes: list[Box], pictures: Pictures, eye: Eye, tallest: float, *, is_wet: bool
+) -> None:
+    """`tallest` is of the page's B-scans. Short of room, all are stretched less, and equally so."""
+    stretch = max(1, STRETCH * min(1, (boxes[0].height - FRAME) / boxes[0].width / tallest))
     most = "most fluid" if is_wet else "most fluid or RPE elevation"
-    if len(pictures.frames) > 1:
-        _draw(boxes[0], "A: fovea", pictures, 0, eye)
-        _draw(boxes[1], f"B: {most}", pictures, 1, eye)
-    else:
-        _draw(boxes[0], f"A: fovea, and {most}" if is_wet else "A: fovea", pictures, 0, eye)
-        _draw(boxes[1], "A, unmarked", pictures, 0, eye, marked=False)
+    shown = [("A: fovea", 0, True), (f"B: {most}", 1, True)]
+    if len(pictures.frames) == 1:
+        shown = [
+            (f"A: fovea, and {most}" if is_wet else "A: fovea", 0, True),
+            ("A, unmarked", 0, False),
+        ]
+    for box, (title, k, marked) in zip(boxes, shown, strict=True):
+        box.write(f"{title} (frame {pictures.frames[k]})", 8, ha="center")
+        axes = box.inset(top=FRAME - 0.05, bottom=0.05).axes()
+        _draw(axes, pictures, k, stretch, marked=marked)
+        _name_ends(axes, pictures.angle_deg, eye)
 
 
 def proportions(pictures: Pictures) -> float:
@@ -67,27 +76,19 @@ def _rows(pictures: Pictures, k: int) -> tuple[float, float]:
     return min(last, held.max() + margin), max(-0.5, held.min() - margin)
 
 
-def _draw(
-    box: Box, title: str, pictures: Pictures, k: int, eye: Eye, *, marked: bool = True
-) -> None:
-    box.write(f"{title} (frame {pictures.frames[k]})", 8, ha="center")
-    axes = box.inset(top=FRAME - 0.05, bottom=0.05).axes()
-    columns, rows, (axial_mm, lateral_mm) = (
-        pictures.bscans.shape[2],
-        _rows(pictures, k),
-        pictures.pixel_mm,
-    )
-    # Short of room, depth is stretched less, down to its true size.
-    room = (box.height - FRAME) / box.width / proportions(pictures)
-    aspect = np.clip(STRETCH * room, 1, STRETCH) * axial_mm / lateral_mm
+def _draw(axes: Axes, pictures: Pictures, k: int, stretch: float, *, marked: bool) -> None:
+    aspect = stretch * pictures.pixel_mm[0] / pictures.pixel_mm[1]
     axes.imshow(pictures.bscans[k], cmap="gray", vmin=0, vmax=255, aspect=aspect)
     if marked:
         axes.imshow(_RGBA[pictures.fluid[k]], aspect=aspect, interpolation="nearest")
         for surfaces, color in _LINES.values():
             axes.plot(pictures.surfaces[k, surfaces, :].T, color=color, linewidth=0.5)
-    axes.set(xlim=(-0.5, columns - 0.5), ylim=rows, anchor="N")
+    axes.set(xlim=(-0.5, pictures.bscans.shape[2] - 0.5), ylim=_rows(pictures, k), anchor="N")
     axes.set_axis_off()
-    ends = end_names(pictures.angle_deg)
+
+
+def _name_ends(axes: Axes, angle_deg: float, eye: Eye) -> None:
+    ends = end_names(angle_deg)
     if eye == Eye.LEFT and ends[0] == "temporal":  # as its map is turned
         axes.invert_xaxis()
         ends = ends[::-1]

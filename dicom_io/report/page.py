@@ -83,10 +83,14 @@ def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
             continue
         maps.draw_maps(thickness, each.findings, each.pictures, each.eye)
         wet = bool(each.findings.fluid_nl and is_wet(each.findings.fluid_nl))
-        bscans.draw_bscans([first, second], each.pictures, each.eye, is_wet=wet)
+        bscans.draw_bscans([first, second], each.pictures, each.eye, _tallest(eyes), is_wet=wet)
         if report_ms and each.pictures.thinning:
             maps.draw_thinning(thinning.inset(top=maps.TITLE), each.pictures.thinning, each.eye)
     bscans.draw_key(box.rows(heights)[-2])
+
+
+def _tallest(eyes: Sequence[Shown]) -> float:
+    return max((bscans.proportions(each.pictures) for each in eyes if each.pictures), default=0)
 
 
 def _picture_heights(
@@ -102,7 +106,7 @@ def _picture_heights(
     )
     regions = [np.ptp(each.thinning.points, 0) for each in pictures if report_ms and each.thinning]
     thinning = max((min(3.45 * y / x, 1.4) for x, y in regions), default=0)
-    bscan = min(width * max(map(bscans.proportions, pictures), default=0), 2)
+    bscan = min(width * _tallest(eyes), 2)
     trend = any(each.findings.change and each.findings.change.visits for each in eyes)
     frames, least, best = np.transpose(
         [

@@ -165,21 +165,6 @@ def test_other_forms_give_the_same_volume(read, change):
     assert volume.eye == Eye.RIGHT
 
 
-def test_jpeg_2000_is_decoded(read):
-    volume = noise_volume(shape=(12, 64, 64))
-    scan = as_tomogram(volume)
-    scan.compress(uid.JPEG2000Lossless)
-    assert np.array_equal(read(scan).volume.bscans, volume.bscans)
-
-
-@pytest.mark.parametrize("encoder", ["dcmcjpeg", "dcmcjpls", "dcmcrle"])
-def test_dcmtks_lossless_forms_are_decoded(tmp_path, encoder):
-    path = save(tiny_scan(), tmp_path / "scan.dcm")
-    subprocess.run([program(encoder, "dcmtk"), path, path], check=True)
-    assert read_header(path).file_meta.TransferSyntaxUID.is_compressed
-    assert np.array_equal(read_scan(path).volume.bscans, CANONICAL.bscans)
-
-
 @pytest.mark.parametrize("form", ["meta", "implicit", "explicit", "deflated", "compressed"])
 def test_a_file_without_its_preamble_or_its_meta_is_read(tmp_path, form):
     scan, path = tiny_scan(), tmp_path / "scan"

@@ -1,0 +1,148 @@
+"""The conformance statement's tables, against what the code does."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from pydicom import uid
+
+from ai.anatomy import Eye, Fluid, Layer
+from ai.comparison.inter_eye import compare_eyes
+from dicom_io.network import listener
+from dicom_io.reading.acquisition import Reference
+from dicom_io.reading.decoder import MOST_DECODED_BYTES, SYNTAXES
+from dicom_io.reading.files import MOST_BYTES, read_header
+from dicom_io.reading.pixels import is_lossy, read_frames
+from dicom_io.reading.scan import MOST_FRAMES
+from dicom_io.writing.capture import build_capture
+from dicom_io.writing.codes import SEGMENT_STYLES
+from dicom_io.writing.comparison import build_comparison
+from dicom_io.writing.pdf import build_pdf
+from dicom_io.writing.seg import build_seg
+from dicom_io.writing.sr import build_sr
+from dicom_io.writing.tomogram import as_tomogram
+from tests.support import reports
+from tests.support.builders import noise_volume, save, tiny_scan
+from tests.support.peers import program, validator_errors
+
+STATEMENT = (Path(__file__).parents[2] / "docs/conformance.md").read_text()
+ENCODERS = {
+    uid.ImplicitVRLittleEndian: "dcmconv +ti",
+    uid.ExplicitVRLittleEndian: "dcmconv +te",
+    uid.DeflatedExplicitVRLittleEndian: "dcmconv +td",
+    uid.ExplicitVRBigEndian: "dcmconv +tb",
+    uid.RLELossless: "dcmcrle",
+    uid.JPEGLossless: "dcmcjpeg +el",
+    uid.JPEGLosslessSV1: "dcmcjpeg +e1",
+    uid.JPEGLSLossless: "dcmcjpls",
+    uid.JPEGBaseline8Bit: "dcmcjpeg +eb +q 99",
+    uid.JPEGExtended12Bit: "dcmcjpeg +ee +be +q 99",
+    uid.JPEGLSNearLossless: "dcmcjpls +en",
+}
+
+
+def table(heading):
+    section = re.split(r"\n#+ ", STATEMENT.split(f"# {heading}\n")[1])[0]
+    rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line.startswith("| ")]
+    return rows[1:]
+
+
+@pytest.fixture(scope="module")
+def made(analysis):
+    scan, findings = tiny_scan(), analysis.findings
+    seg = build_seg(scan, scan.pixel_array % 11, Eye.RIGHT, "a")
+    both = compare_eyes(findings, findings), (Reference.to(scan), Reference.to(tiny_scan()))
+    return {
+        "seg": seg,
+        "sr": build_sr(scan, findings, seg, report_ms=True),
+        "pdf": build_pdf(scan, b"%PDF", Eye.RIGHT, both[1][1]),
+        "comparison": build_comparison(scan, *both, "a"),
+        "sc": build_capture(scan, [Image.new("RGB", (8, 8))] * 2, Eye.RIGHT),
+    }
+
+
+def test_statuses_limits_and_the_list_of_syntaxes():
+    statuses = listener.SUCCESS, listener.OUT_OF_RESOURCES, listener.CANNOT_UNDERSTAND
+    assert [row[0] for row in table("Statuses")] == [f"`0x{each:04X}`" for each in statuses]
+    limits = [f"{MOST_BYTES >> 20} MB", f"{MOST_DECODED_BYTES >> 20} MB", str(MOST_FRAMES)]
+    assert [row[1] for row in table("Limits")] == limits
+    assert [row[0] for row in table("Transfer syntaxes")] == list(SYNTAXES)
+
+
+@pytest.mark.parametrize(("syntax", "name", "lossy"), table("Transfer syntaxes"))
+def test_each_syntax_is_decoded_and_counts_as_lossy_as_stated(tmp_path, syntax, name, lossy):
+    volume = noise_volume(shape=(2, 64, 64))
+    scan = as_tomogram(volume)
+    if syntax not in ENCODERS:
+        scan.compress(syntax, **({"j2k_psnr": [50]} if syntax == uid.JPEG2000 else {}))
+    path = save(scan, tmp_path / "scan.dcm")
+    if syntax in ENCODERS:
+        encoder, *options = ENCODERS[syntax].split()
+        subprocess.run([program(encoder, "dcmtk"), *options, path, path], check=True)
+    header = read_header(path)
+    assert header.file_meta.TransferSyntaxUID == syntax
+    error = np.abs(read_frames(path, header).astype(int) - volume.bscans).max()
+    assert error <= (0 if lossy == "No" else 5)
+    header.LossyImageCompression = ""
+    assert is_lossy(header) == (lossy != "No")
+    header.LossyImageCompression = "00"
+    assert is_lossy(header) == (lossy == "Always")
+
+
+def test_the_objects_that_are_created_and_the_validators_word_on_each(made, tmp_path):
+    assert table("Objects that are created") == [
+        [
+            f"`{kind}`",
+            f"{each.SOPClassUID} {re.sub('( Image)? Storage', '', each.SOPClassUID.name)}",
+            str(each.SeriesNumber),
+            each.file_meta.TransferSyntaxUID,
+        ]
+        for kind, each in made.items()
+    ]
+    for kind, each in made.items():
+        path = save(each, tmp_path / kind)
+        assert validator_errors(path) == []
+        if each.Modality == "SR":
+            dump = subprocess.run(
+                [program("dsrdump", "dcmtk"), path], capture_output=True, check=True
+            )
+            assert b"E:" not in dump.stderr
+
+
+def test_the_segments(made):
+    assert table("Segments") == [
+        [
+            str(each.SegmentNumber),
+            each.SegmentLabel,
+            f"{kind.CodingSchemeDesignator} {kind.CodeValue}",
+            ", ".join(map(str, SEGMENT_STYLES[each.SegmentLabel].rgb)),
+        ]
+        for each in made["seg"].SegmentSequence
+        for kind in each.SegmentedPropertyTypeCodeSequence
+    ]
+
+
+def test_the_codes_and_units_of_the_numbers(made):
+    stated = {
+        (
+            scheme,
+            code.replace("<layer>", layer).replace("<fluid>", fluid).replace("<side>", side),
+            unit,
+        )
+        for scheme, codes, unit, _ in table("Numbers in the SRs")
+        for code in re.findall("`(.+?)`", codes)
+        for layer in Layer
+        for fluid in Fluid
+        for side in ("SU", "NA", "IN", "TE")
+    }
+    assert stated == {
+        (name.CodingSchemeDesignator, name.CodeValue, unit.CodeValue)
+        for kind in ("sr", "comparison")
+        for item in reports.items(made[kind])
+        if item.ValueType == "NUM"
+        for name in item.ConceptNameCodeSequence
+        for unit in item.MeasuredValueSequence[0].MeasurementUnitsCodeSequence
+    }

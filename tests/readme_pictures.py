@@ -1,0 +1,57 @@
+"""Draw the README's two pictures from the phantom: python -m tests.readme_pictures"""
+
+import json
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ai.anatomy import Eye
+from ai.phantom import make_phantom
+from dicom_io.network.sender import Peer, store
+from dicom_io.writing.tomogram import as_tomogram, completed
+from tests.support.builders import save
+from tests.support.command import octopacs
+from tests.support.viewer import ohif
+
+DOCS = Path(__file__).parents[1] / "docs"
+# Each visit's retina is scaled in depth, so that the left eye thins.
+VISITS = [("2024", "R", 1), ("2024", "L", 0.99), ("2025", "R", 0.995), ("2025", "L", 0.92)]
+
+
+def analyze(folder, *scans):
+    paths = [save(scan, folder / f"{k}.dcm") for k, scan in enumerate(scans)]
+    done = octopacs("analyze", *paths, "--out", folder, "--json", "--report-ms")
+    return paths[-1], json.loads(done.stdout)[-1]["files"]
+
+
+def report(folder):
+    scans, volume = [], make_phantom((49, 320, 512)).volume
+    for year, eye, scale in VISITS:
+        raster = replace(volume.raster, axial_mm=scale * volume.raster.axial_mm)
+        scans.append(as_tomogram(replace(volume, eye=Eye(eye), raster=raster)))
+        scans[-1].StudyDate, scans[-1].StudyTime = f"{year}0310", "0900"
+    page = analyze(folder, *scans)[1]["page"]
+    subprocess.run(
+        ["pdftoppm", "-r", "80", "-png", "-singlefile", page, DOCS / "report"], check=True
+    )
+
+
+def viewer(folder):
+    scan = completed(as_tomogram(make_phantom(cyst=True).volume))
+    source, files = analyze(folder, scan)
+    with ohif(folder / "orthanc") as (orthanc, opened):
+        for path in (source, files["seg"], files["sr"], files["pdf"]):
+            store(Peer("PACS", "127.0.0.1", orthanc.port), "OCTOPACS", Path(path))
+        opened.open(scan.StudyInstanceUID)
+        opened.overlay(scan)
+        opened.page.evaluate("commandsManager.runCommand('jumpToImage', {imageIndex: 31})")
+        opened.page.click("[data-cy=panelSegmentation-btn]")
+        opened.page.wait_for_timeout(3000)
+        opened.page.screenshot(path=DOCS / "viewer.png")
+
+
+if __name__ == "__main__":
+    for draw in (report, viewer):
+        with TemporaryDirectory() as scratch:
+            draw(Path(scratch))
