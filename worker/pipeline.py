@@ -1,6 +1,6 @@
 """One file to findings and DICOM objects. The service and `analyze` both come through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from ai.quality.ascans import check_bscans, fluid_readable
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing, stated_eyes, text
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
@@ -23,9 +24,14 @@ from dicom_io.report.frames import overlaid_frames
 from dicom_io.report.pictures import Pictures
 from dicom_io.writing.capture import build_capture
 from dicom_io.writing.seg import build_seg
-from dicom_io.writing.sr import build_sr
+from dicom_io.writing.sr import build_sr, build_withdrawal
 from worker.history.matching import History, Measured
 from worker.history.reporting import page_of
+
+_DISREGARD = (
+    "Disregard the earlier results for this scan, and remove them from the PACS: they were made "
+    "before all of the visit's objects had arrived."
+)
 
 
 @dataclass(frozen=True)
@@ -47,23 +53,27 @@ def process(
     sender: str = "",
     study: Study = (),
     capture: bool = False,
-    cautions: Sequence[str] = (),
+    replaces: bool = False,
 ) -> Processed:
-    """A fault of the object comes back as findings. What is raised may go better another time."""
+    """A fault of the object comes back as findings. What is raised may go better another time.
+
+    `replaces` says that a PACS may hold outdated results of this scan.
+    """
     try:
         scan = read_scan(path, study)
     except (NotAnalyzableError, UnreadableError) as reason:
-        return refused(reason, cautions)
+        return _unmeasured(path, refused(reason).findings, replaces=replaces)
     analysis = analyzer.analyze(scan.volume)
     findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
-    findings = findings.model_copy(update={"cautions": [*cautions, *findings.cautions]})
     if findings.models is None:
-        return Processed(findings)
+        return _unmeasured(path, findings, replaces=replaces)
+    models, cautions = findings.models, [_DISREGARD] * replaces + findings.cautions
+    findings = findings.model_copy(update={"cautions": cautions})
     if retina is None:
         return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
     acquisition, past = read_acquisition(scan.header, sender, scan.volume.raster), history()
     change = past.change_in(Measured(acquisition, findings))
-    models, findings = findings.models, findings.model_copy(update={"change": change})
+    findings = findings.model_copy(update={"change": change})
     labels = retina.labels()
     pictures = Pictures.of(scan, retina, labels, analysis.thinning).packed()
     measured, labels = (
@@ -83,11 +93,17 @@ def process(
     return Processed(findings, objects, measured, scan.header, fellow)
 
 
-def refused(
-    reason: NotAnalyzableError | UnreadableError, cautions: Sequence[str] = ()
-) -> Processed:
+def refused(reason: NotAnalyzableError | UnreadableError) -> Processed:
     outcome = Outcome.SKIPPED if isinstance(reason, NotAnalyzableError) else Outcome.FAILED
-    return Processed(Findings(outcome=outcome, reason=" ".join([str(reason), *cautions])))
+    return Processed(Findings(outcome=outcome, reason=str(reason)))
+
+
+def _unmeasured(path: Path, findings: Findings, *, replaces: bool) -> Processed:
+    if not replaces:
+        return Processed(findings)
+    reason = f"{findings.reason} {_DISREGARD}"
+    withdrawal = build_withdrawal(read_header(path), reason)
+    return Processed(findings.model_copy(update={"reason": reason}), {"sr": withdrawal})
 
 
 def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Dataset:

@@ -13,6 +13,7 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.pixels.utils import get_expected_length
 
 from dicom_io.errors import UnreadableError
+from dicom_io.reading.files import read_header
 
 MOST_DECODED_BYTES = 1 << 30
 # The slowest codec, JPEG 2000, takes about a tenth of this.
@@ -59,7 +60,7 @@ def decompressed(path: Path, header: Dataset) -> Dataset:
 def _main(path: str, most_bytes: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # it would hold patient data
     resource.setrlimit(resource.RLIMIT_DATA, (int(most_bytes),) * 2)
-    dataset, buffer = dcmread(path, force=True), BytesIO()
+    dataset, buffer = read_header(Path(path)), BytesIO()
     dataset.decompress(generate_instance_uid=False)
     dataset.save_as(buffer)
     sys.stdout.buffer.write(buffer.getbuffer())

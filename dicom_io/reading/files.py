@@ -11,11 +11,13 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels.utils import get_expected_length
 
 from dicom_io.errors import UnreadableError
+from dicom_io.reading.header import frame_count, text
 
 # The largest cubes in use, 512 x 992 x 512 at 16 bits, are half of this.
 MOST_BYTES = 1 << 30
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+ZEISS_FRAMES = 0x0407  # a private group
 _PIXEL_GROUP = 0x7FE00000
 PIXEL_DESCRIPTION = (
     "Rows",
@@ -82,14 +84,31 @@ def _check_complete(header: Dataset, size: int) -> None:
         raise UnreadableError(_TRUNCATED)
     if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
         raise UnreadableError("The object has no SOP Class UID or no SOP Instance UID.")
-    if "Image Storage" in uid.UID(header.SOPClassUID).name and not any(
-        k in header for k in _PIXELS
-    ):
+    if "Image Storage" not in uid.UID(text(header, "SOPClassUID")).name:
+        return
+    if not (any(keyword in header for keyword in _PIXELS) or header.group_dataset(ZEISS_FRAMES)):
         raise UnreadableError(_TRUNCATED)
     pixels = header.get_item("PixelData", keep_deferred=True)
     described = all(header.get(keyword) for keyword in PIXEL_DESCRIPTION)
-    if _has_length(pixels) and described and pixels.length < get_expected_length(header):
+    if (
+        described
+        and _mend(header)
+        and _has_length(pixels)
+        and pixels.length < get_expected_length(header)
+    ):
         raise UnreadableError(_TRUNCATED)
+
+
+def _mend(header: Dataset) -> bool:
+    """Spell the pixels' description as pydicom needs it. Return whether that could be done."""
+    header.PhotometricInterpretation = text(header, "PhotometricInterpretation").upper()
+    header.BitsStored = header.get("BitsStored") or header.BitsAllocated
+    header.PixelRepresentation = header.get("PixelRepresentation") or 0
+    try:
+        header.add_new("NumberOfFrames", "IS", frame_count(header))
+    except UnreadableError:  # it is kept, and its analysis names the fault
+        return False
+    return True
 
 
 def _has_length(element: object) -> TypeGuard[RawDataElement]:

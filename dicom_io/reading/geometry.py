@@ -39,8 +39,14 @@ def read_raster(
         between_mm = stack.between_mm
         if dissent := _dissent(header, between_mm):
             raise _conflict(between_mm, *dissent)
+        counted = not positioned or lines.has_nominal_positions(header)
+        if counted and _is_lateral(header, between_mm) and frame_count(header) != header.Columns:
+            raise UnreadableError(
+                "The only distance given between B-scans is that between A-scans, which some "
+                "exports fill in. Set the device to export Ophthalmic Frame Location (0022,0031)."
+            )
         # Converters number their frames upwards, whichever way the device scanned.
-        knows_up = bool(positioned) and not text(header, "ImageType").startswith("DERIVED")
+        knows_up = not (counted or text(header, "ImageType").startswith("DERIVED"))
     else:
         raise UnreadableError(
             "The scan does not say where its B-scans lie. Set the device to export Ophthalmic "
@@ -49,7 +55,7 @@ def read_raster(
     if not knows_up and abs(stack.angle_deg) > _LEVEL_DEG:
         raise UnreadableError(
             "The raster is tilted or vertical, and the header leaves open from which side it was "
-            "scanned. Export it with its frame locations and its localizer."
+            "scanned. Export it with frame locations, and a localizer with a Patient Orientation."
         )
     if between_mm * (frame_count(header) - 1) > WIDEST_MM:
         raise UnreadableError(
@@ -69,8 +75,8 @@ def _agree_on_up(header: Dataset, on_photo: Stack, in_patient: Stack | None) -> 
         if nominal:
             return True
         raise UnreadableError(
-            "Frame Location and Plane Orientation disagree on which way the B-scans run. Send "
-            "the localizer too, or check the device's export."
+            "Frame Location and Plane Orientation disagree on which way the B-scans run. Send a "
+            "localizer with a Patient Orientation, or check the device's export."
         )
     return np.array_equal(on_photo.placement.order, in_patient.placement.order)
 
@@ -88,7 +94,9 @@ def _located_mm(
     drawn_mm, width_mm = lines.drawn_width_mm(header, localizer), lines.width_mm(header)
     if drawn_mm is None:
         if dissent:
-            raise _conflict(photo_mm, *dissent, remedy="Send the localizer too, or check")
+            raise _conflict(
+                photo_mm, *dissent, remedy="Send the localizer, with its Pixel Spacing, or check"
+            )
         return photo_mm
     if not math.isclose(drawn_mm, width_mm, rel_tol=AGREEMENT):
         raise UnreadableError(
@@ -118,7 +126,11 @@ def _dissent(header: Dataset, between_mm: float) -> list[float]:
 
 def _is_filler(header: Dataset, mm: float) -> bool:
     """Some exports give the lateral spacing for the distance between B-scans."""
-    return mm <= _BEAM_MM or math.isclose(mm, pixel_spacing(header)[0, 1], rel_tol=0.01)
+    return mm <= _BEAM_MM or _is_lateral(header, mm)
+
+
+def _is_lateral(header: Dataset, mm: float) -> bool:
+    return math.isclose(mm, pixel_spacing(header)[0, 1], rel_tol=0.01)
 
 
 def _agree(header: Dataset, one_mm: float, other_mm: float) -> bool:

@@ -16,10 +16,13 @@ from dicom_io.errors import UnreadableError
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
 _DEEPEST_MM, WIDEST_MM = 13, 30
+_YEARS = range(1850, 2200)  # year 1 and year 9999 stand for no date
 
 
 def frame_count(header: Dataset) -> int:
-    return int(header.get("NumberOfFrames") or 1)
+    if not (found := re.fullmatch(r"\+?(\d{1,9})(\.0*)?", text(header, "NumberOfFrames") or "1")):
+        raise UnreadableError("Number of Frames is not a number. Check the device's export.")
+    return int(found[1]) or 1
 
 
 def text(header: Dataset, keyword: str) -> str:
@@ -33,7 +36,8 @@ def as_date(value: str) -> date | None:
     """Year first, with or without separators. Any other order could be misread."""
     with suppress(ValueError):
         if found := re.match(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)", value):
-            return date(*map(int, filter(None, found.groups())))
+            day = date(*map(int, filter(None, found.groups())))
+            return day if day.year in _YEARS else None
     return None
 
 

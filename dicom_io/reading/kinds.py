@@ -9,7 +9,9 @@ from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_fragments, parse_basic_offsets
 
 from dicom_io.errors import NotAnalyzableError
+from dicom_io.reading.files import ZEISS_FRAMES
 from dicom_io.reading.header import per_frame, text
+from dicom_io.reading.localizer import FRAME_LOCATION
 from dicom_io.writing.filing import PRODUCT
 
 ONLY_CUBES = "Only macular cubes are analysed."
@@ -17,7 +19,7 @@ _ANGIOGRAPHY = (
     uid.OphthalmicOpticalCoherenceTomographyEnFaceImageStorage,
     uid.OphthalmicOpticalCoherenceTomographyBscanVolumeAnalysisStorage,
 )
-_ZEISS_KIND, _ZEISS_FRAMES = 0x22011000, 0x0407
+_ZEISS_KIND = 0x22011000
 _JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
 # Words of the series description or the protocol, and then codes of the anatomy or the pattern.
 _MACULAR = re.compile(r"macul|fove|wide|posterior pole")
@@ -63,7 +65,8 @@ def check_pattern(header: Dataset) -> None:
     coded = [header.get("AnatomicRegionSequence"), header.get("ScanPatternTypeCodeSequence")]
     coded += per_frame(header, "FrameAnatomySequence", "AnatomicRegionSequence")[:1]
     codes = {text(item, "CodeValue") for items in coded for item in items or []}
-    kinds = _NOT_RASTERS | ({} if _MACULAR.search(words) else _ELSEWHERE)
+    located = any(per_frame(header, FRAME_LOCATION, "ReferenceCoordinates"))  # these say it better
+    kinds = ({} if located else _NOT_RASTERS) | ({} if _MACULAR.search(words) else _ELSEWHERE)
     for kind, (names, its_codes) in kinds.items():
         if codes & its_codes or re.search(rf"(?<![a-z])({names})(?![a-z])", words):
             raise NotAnalyzableError(f"The header says that it is {kind}. {ONLY_CUBES}")
@@ -72,11 +75,11 @@ def check_pattern(header: Dataset) -> None:
 def _is_scrambled(path: Path, header: Dataset, sop_class: str) -> bool:
     if "zeiss" not in text(header, "Manufacturer").casefold():
         return False
+    if "PixelData" not in header and header.group_dataset(ZEISS_FRAMES):
+        return True
     if sop_class == uid.RawDataStorage:
         kind = str(header[_ZEISS_KIND].value) if _ZEISS_KIND in header else ""
-        return (
-            "CapeCod" in kind or "PixelData" in header or bool(header.group_dataset(_ZEISS_FRAMES))
-        )
+        return "CapeCod" in kind or "PixelData" in header
     pixels = header.get_item("PixelData", keep_deferred=True)
     is_jpeg_2000 = header.file_meta.TransferSyntaxUID in uid.JPEG2000TransferSyntaxes
     if not (is_jpeg_2000 and isinstance(pixels, RawDataElement)):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from dicom_io.errors import NotAnalyzableError
+from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.header import frame_count, numbers, per_frame, pixel_spacing
 from dicom_io.reading.localizer import FRAME_LOCATION, Localizer
 from dicom_io.reading.stack import NOT_PARALLEL, Lines
@@ -19,7 +19,9 @@ def on_localizer(header: Dataset, localizer: Localizer) -> Lines | None:
     if (ends := _ends(header, localizer)) is None:
         return None
     length = np.linalg.norm(ends[1], axis=1, keepdims=True)
-    return Lines(ends[0] * width_mm(header) / length.mean(), ends[1] / length)
+    pixel_mm = width_mm(header) / float(length.mean())
+    is_rounded = not (ends[0] % 1).any()
+    return Lines(ends[0] * pixel_mm, ends[1] / length, pixel_mm * is_rounded)
 
 
 def drawn_width_mm(header: Dataset, localizer: Localizer) -> float | None:
@@ -64,15 +66,21 @@ def _ends(
     header: Dataset, localizer: Localizer
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
     """Each line's start, and the way to its end."""
-    if "NONLINEAR" in per_frame(header, FRAME_LOCATION, "OphthalmicImageOrientation") or any(
-        np.size(points) > 4 for points in per_frame(header, FRAME_LOCATION, "ReferenceCoordinates")
-    ):
+    points = per_frame(header, FRAME_LOCATION, "ReferenceCoordinates")
+    curved = "NONLINEAR" in per_frame(header, FRAME_LOCATION, "OphthalmicImageOrientation")
+    if curved or any(np.size(each) > 4 for each in points):
         raise NotAnalyzableError(NOT_PARALLEL)
-    ends = numbers(header, FRAME_LOCATION, "ReferenceCoordinates", 4)
-    if ends is None:
+    is_line = [np.size(each) == 4 and each[:2] != each[2:] for each in points]
+    if not any(is_line):
         return None
+    # The patient geometry that would stand in for them may be nominal.
+    if (
+        not all(is_line)
+        or (ends := numbers(header, FRAME_LOCATION, "ReferenceCoordinates", 4)) is None
+    ):
+        raise UnreadableError("Some B-scans lack their frame location. Export the scan again.")
     start, end = localizer.en_face(ends[:, :2]), localizer.en_face(ends[:, 2:])
-    return (start, end - start) if (end != start).any(1).all() else None
+    return start, end - start
 
 
 def _positions(header: Dataset) -> NDArray[np.float64] | None:

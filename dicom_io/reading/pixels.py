@@ -10,6 +10,7 @@ from pydicom.pixels.utils import pixel_array
 
 from dicom_io.errors import UnreadableError
 from dicom_io.reading.decoder import UNDECODABLE, decoded_size, decompressed
+from dicom_io.reading.files import read_header
 from dicom_io.reading.header import frame_count, text
 
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
@@ -24,11 +25,10 @@ def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
     syntax = header.file_meta.TransferSyntaxUID
     if not syntax.is_transfer_syntax:
         raise UnreadableError(f"The transfer syntax is a private one. {UNDECODABLE}")
-    # Read from the path, the pixels are held once. That needs a file with all its parts.
-    source = header if syntax.is_deflated or not header.preamble else path
-    source = decompressed(path, header) if syntax.is_compressed else source
+    # Read again, so that the caller's header does not hold the pixels a second time.
+    source = decompressed(path, header) if syntax.is_compressed else read_header(path)
     # Spare bits may hold junk. But under a High Bit that reaches into them, they hold the values.
-    low_bits = (header.get("HighBit") or 0) < (header.get("BitsStored") or 0)
+    low_bits = (header.get("HighBit") or 0) < header.BitsStored
     try:
         frames = pixel_array(source, correct_unused_bits=low_bits)
         frames = frames.reshape(frame_count(header), header.Rows, header.Columns)

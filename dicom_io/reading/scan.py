@@ -33,8 +33,11 @@ def read_tomogram_header(path: Path) -> Dataset:
         raise UnreadableError(f"The scan lacks {', '.join(missing)}. Check the device's export.")
     if frame_count(header) > MOST_FRAMES:
         raise UnreadableError(f"The scan has more frames than the limit of {MOST_FRAMES}.")
-    if not (header.get("StudyInstanceUID") and header.get("SeriesInstanceUID")):
-        raise UnreadableError("The scan has no Study or Series Instance UID to file results under.")
+    uids = (text(header, f"{level}InstanceUID") for level in ("Study", "Series", "SOP"))
+    if not all(each and "\\" not in each for each in uids):
+        raise UnreadableError(
+            "The scan needs one Study, Series and SOP Instance UID to file results under."
+        )
     return header
 
 

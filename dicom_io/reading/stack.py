@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ai.anatomy import Eye
 from dicom_io.errors import NotAnalyzableError
 
+ALIGNED_MM = 0.1
 NOT_PARALLEL = (
     "The B-scans are not parallel lines, as in a radial or circle scan. Only macular cubes are "
     "analysed."
@@ -36,6 +37,7 @@ class Lines:
 
     starts: NDArray[np.float64]
     directions: NDArray[np.float64]
+    grain_mm: float = 0  # to which the starts were rounded
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,14 @@ def stack_of(lines: Lines, eye: Eye) -> Stack:
     mirrored = bool(along.sum() < 0)
     x, y = -along if mirrored else along
     offsets = starts @ (-y, x)
-    order = np.argsort(offsets)
+    # Rounded, two neighbours can share a place. They then keep the way that the others run.
+    order = np.lexsort([np.arange(len(offsets)) * np.sign(offsets[-1] - offsets[0]), offsets])
     between_mm = float(np.ptp(offsets)) / (len(offsets) - 1)
     even = offsets.min() + between_mm * np.arange(len(offsets))
+    slack_mm = max(0.3 * between_mm, lines.grain_mm)
     if between_mm < 0.001:
         raise NotAnalyzableError("The B-scans all lie on one line, so they are not a cube.")
-    if np.abs(offsets[order] - even).max() > 0.3 * between_mm or np.ptp(starts @ along) > 0.1:
+    if np.abs(offsets[order] - even).max() > slack_mm or np.ptp(starts @ along) > ALIGNED_MM:
         raise NotAnalyzableError(
             "The B-scans are not evenly spaced and aligned. Some may be missing from the export."
         )

@@ -14,10 +14,9 @@ from dicom_io.reading import lines
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import frame_count, numbers, stated_eyes, text
 from dicom_io.reading.localizer import Localizer, localizer_uid
-from dicom_io.reading.stack import Lines, stack_of
+from dicom_io.reading.stack import ALIGNED_MM, Lines, stack_of
 
 SEND_WHOLE = "Set the device to send each cube as one multi-frame object."
-_SHARED_BY_PARTS = ("SeriesInstanceUID", "FrameOfReferenceUID", "Rows", "Columns")
 
 
 @dataclass(frozen=True)
@@ -59,13 +58,12 @@ def check_whole(header: Dataset, study: Study) -> None:
             "The scan is a single line, or one B-scan of a cube that is split over many objects. "
             "Only macular cubes are analysed, each as one multi-frame object."
         )
-    places = numbers(header, "FrameContentSequence", "InStackPositionNumber", 1)
     tomograms = (
         each
         for each in study
         if each.class_uid == header.SOPClassUID and each.instance_uid != header.SOPInstanceUID
     )
-    if (places is not None and places.min() > 2) or any(
+    if min(_stack_positions(header), default=1) > 2 or any(
         _continues(header, other) for other in _headers(tomograms)
     ):
         raise NotAnalyzableError(
@@ -74,25 +72,54 @@ def check_whole(header: Dataset, study: Study) -> None:
 
 
 def _continues(header: Dataset, other: Dataset) -> bool:
-    """Together they make one even raster. A repeated scan lies on the same lines instead."""
+    """One goes on where the other ends, or fills its gaps. A repeat covers the same lines."""
+    one_series = text(header, "SeriesInstanceUID") == text(other, "SeriesInstanceUID")
     with suppress(NotAnalyzableError, UnreadableError):
-        if frame_count(other) == 1 or any(
-            read(header) != read(other) for read in (_shared, stated_eyes, localizer_uid)
-        ):
+        place = _place(header)
+        if frame_count(other) == 1 or place != _place(other) or not (one_series or any(place[:2])):
             return False
-        ours, theirs = (
+        ours, theirs = _stack_positions(header), _stack_positions(other)
+        if ours and theirs and min(theirs) > max(ours):
+            return True
+        one, two = (
             lines.on_localizer(each, Localizer()) or lines.in_patient(each)
             for each in (header, other)
         )
-        if ours and theirs:
-            starts = np.vstack([ours.starts, theirs.starts])
-            stack_of(Lines(starts, np.vstack([ours.directions, theirs.directions])), Eye.RIGHT)
-            return True
+        return bool(
+            one and two and (_lie_apart(one, two) or (one_series and _interleave(one, two)))
+        )
     return False
 
 
-def _shared(header: Dataset) -> list[str]:
-    return [text(header, keyword) for keyword in _SHARED_BY_PARTS]
+def _lie_apart(one: Lines, two: Lines) -> bool:
+    """Side by side, with at most a line in common."""
+    along = one.directions[0]
+    if (
+        along @ two.directions[0] < 0.999
+        or abs((one.starts[0] - two.starts[0]) @ along) > ALIGNED_MM
+    ):
+        return False
+    first, second = sorted((np.sort(e.starts @ (-along[1], along[0])) for e in (one, two)), key=min)
+    return bool(second[0] > first[-2:].mean())
+
+
+def _interleave(one: Lines, two: Lines) -> bool:
+    with suppress(NotAnalyzableError):
+        starts = np.vstack([one.starts, two.starts])
+        stack_of(Lines(starts, np.vstack([one.directions, two.directions])), Eye.RIGHT)
+        return True
+    return False
+
+
+def _place(header: Dataset) -> tuple[object, ...]:
+    """What the parts of one cube share."""
+    described = (text(header, keyword) for keyword in ("FrameOfReferenceUID", "Rows", "Columns"))
+    return localizer_uid(header), *described, stated_eyes(header)
+
+
+def _stack_positions(header: Dataset) -> list[float]:
+    found = numbers(header, "FrameContentSequence", "InStackPositionNumber", 1)
+    return [] if found is None else list(found.ravel())
 
 
 def _headers(companions: Iterator[Companion]) -> Iterator[Dataset]:

@@ -44,7 +44,7 @@ def _takes_no_comma(letter: str) -> bool:
 
 def _fit(box: Box, forms: list[str], size: float, **style: Any) -> None:
     """Those that can be printed whole, as small as it takes. None is ever cut short."""
-    forms = [re.sub(r"[\s\x00-\x1f]+", " ", form) for form in forms]
+    forms = [re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", form) for form in forms]
     shown = "  /  ".join(f for f in forms if len(f) <= _LONGEST and families_for(f)) or _ELSEWHERE
     drawn = box.write(shown, size, family=families_for(shown), **style)
     inches = drawn.get_window_extent().width / box.page.dpi

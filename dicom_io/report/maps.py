@@ -48,6 +48,8 @@ def draw_thinning(box: Box, thinning: Thinning, eye: Eye) -> None:
     half_x, half_y = abs(thinning.points).max(0)
     axes.set(facecolor=_UNREAD, aspect=1, xticks=[], yticks=[], ylim=(-half_y, half_y))
     axes.set_xlim((-half_x, half_x) if eye == Eye.RIGHT else (half_x, -half_x))
+    for x, letter in ((0.95 * half_x, "N"), (-0.95 * half_x, "T")):
+        _write(axes, np.array([x, 0]), letter, 6.5)
     ends = [f"{_THINNING_UM} µm thinner", "F-shape atlas", f"{_THINNING_UM} µm thicker"]
     _scale(box.inset(left=box.width / 2 - 1.1, right=box.width / 2 - 1.1), picture, ends)
 
@@ -100,8 +102,11 @@ def _mark_bscan(axes: Axes, name: str, offset_mm: float, degrees: float) -> None
     for way, label in zip((-along, along), (name, "") if name == "A" else ("", name), strict=True):
         edge = middle + way * min((3 - np.sign(way) * middle) / np.maximum(abs(way), 1e-9))
         axes.plot(*np.transpose([edge, edge + 0.08 * way]), "k", linewidth=0.7, clip_on=False)
-        x, y = edge + 0.25 * way
-        axes.text(x, y, label, fontsize=6.5, ha="center", va="center")
+        if abs(way[0]) > abs(way[1]):
+            x, y = edge + 0.25 * way
+            axes.text(x, y, label, fontsize=6.5, ha="center", va="center")
+        elif label:  # the title and the scale leave no room outside
+            _write(axes, edge - 0.25 * way + (0.4, 0), label, 6.5)
 
 
 def _etdrs(axes: Axes, means: dict[str, float | None], size: float) -> None:

@@ -58,11 +58,12 @@ MICROMETER = Code("um", "UCUM", "um")
 NANOLITER = Code("nL", "UCUM", "nL")
 CUBIC_MILLIMETER = Code("mm3", "UCUM", "mm3")
 PERCENT = Code("%", "UCUM", "%")
-NO_UNITS = Code("1", "UCUM", "no units")
+SCORE = Code("{score}", "UCUM", "score")  # OHIF would print UCUM's plain 1 after the number
 
 # OHIF takes the standard title, 126000, for drawn annotations, and shows a blank pane.
 REPORT_TITLE = private("REPORT", "Retinal OCT analysis")
 KEY_NUMBERS = private("KEY", "Key numbers")
+WITHDRAWN = private("WITHDRAWN", "Results withdrawn")
 QUALITY = private("QUALITY", "Automated quality check")
 WITHHELD = private("WITHHELD", "Not measured")
 MS_REGION = private("MS-REGION", "Region that was scored")

@@ -1,13 +1,14 @@
 """File an object under its source's patient and study, and say who made it."""
 
 import re
+from datetime import time
 from importlib.metadata import version
 from typing import Any
 
 from highdicom import UID, SOPClass
 from pydicom import Dataset, FileMetaDataset, config, uid
 from pydicom.datadict import dictionary_VR
-from pydicom.valuerep import MAX_VALUE_LEN, TM, validate_value
+from pydicom.valuerep import MAX_VALUE_LEN, validate_value
 
 from ai.anatomy import Eye
 from dicom_io.reading.header import as_date, text
@@ -28,6 +29,7 @@ _IDENTIFYING = ("PatientID", "IssuerOfPatientID")
 _SIDES: dict[tuple[Eye, ...], str] = {
     (): "", (Eye.RIGHT,): "OD right eye ", (Eye.LEFT,): "OS left eye ", tuple(Eye): "OU both eyes ",
 }  # fmt: skip
+_ONE_BYTE = {f"ISO_IR {number}" for number in (100, 101, 109, 110, 126, 127, 138, 144, 148)}
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 _MOST_NAME_GROUPS, _MOST_NAME_PARTS, _LONGEST_NAME = 3, 5, 64
 
@@ -37,7 +39,9 @@ def clean_source(header: Dataset) -> Dataset:
     source = Dataset()
     source.file_meta = FileMetaDataset()
     source.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    source.SpecificCharacterSet = "ISO_IR 192"
+    # In its own character set, a value keeps its bytes, and so its length.
+    stated = text(header, "SpecificCharacterSet") or "ISO_IR 100"
+    source.SpecificCharacterSet = stated if stated in _ONE_BYTE else "ISO_IR 192"
     source.Modality = "OPT"
     for keyword in _UIDS:
         setattr(source, keyword, text(header, keyword))
@@ -112,8 +116,8 @@ def valid(keyword: str, value: str) -> str:
         value = _cut(value, MAX_VALUE_LEN.get(vr))
     try:
         validate_value(vr, value, config.RAISE)
-        if vr == "TM":
-            TM(value)
+        if vr == "TM" and value:
+            time.fromisoformat(value)
     except ValueError:
         return ""
     return value
@@ -123,8 +127,9 @@ def _valid_name(value: str) -> str:
     groups = []
     for group in value.split("=")[:_MOST_NAME_GROUPS]:
         *parts, rest = group.split("^", _MOST_NAME_PARTS - 1)
-        groups.append("^".join([*parts, rest.replace("^", " ").rstrip()])[:_LONGEST_NAME])
-    return "=".join(groups)
+        groups.append("^".join([*parts, rest.replace("^", " ").rstrip()]))
+    name = "=".join(groups)
+    return _cut(name, _LONGEST_NAME) if max(map(len, groups)) > _LONGEST_NAME else name
 
 
 def _cut(value: str, most: int | None) -> str:

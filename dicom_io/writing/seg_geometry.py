@@ -12,6 +12,7 @@ from dicom_io.writing.filing import clean_source, valid
 # For a source without an orientation. With any other, OHIF mirrors the overlay or fails to load it.
 _NOMINAL_ORIENTATION = np.array([1.0, 0, 0, 0, 1, 0])
 _NOMINAL_STEP_MM = 0.1
+_SAME_TO_OHIF = 1e-3
 
 
 def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
@@ -20,7 +21,7 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
     positions = numbers(header, "PlanePositionSequence", "ImagePositionPatient", 3)
     if orientations is not None and not _is_orthonormal(orientations[0].reshape(2, 3)):
         orientations = None
-    frame_of_reference = valid("FrameOfReferenceUID", text(header, "FrameOfReferenceUID"))
+    frame_of_reference = _frame_of_reference(header)
     orientation = _NOMINAL_ORIENTATION if orientations is None else orientations[0]
     normal = np.cross(orientation[:3], orientation[3:])
     step_mm = _step_mm(positions, normal)
@@ -47,13 +48,29 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
         if is_lossy(header) and all(step and valid(keyword, step) == step for step in steps):
             setattr(source, keyword, steps)
     shared = Dataset()
-    shared.PlaneOrientationSequence = hd.PlaneOrientationSequence("PATIENT", orientation.tolist())
+    shared.PlaneOrientationSequence = hd.PlaneOrientationSequence(
+        "PATIENT", _trued(orientation).tolist()
+    )
     shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(
         pixel_spacing(header)[0].tolist(), step_mm
     )
     source.SharedFunctionalGroupsSequence = [shared]
     source.PerFrameFunctionalGroupsSequence = [_frame_at(position) for position in positions]
     return source, nominal
+
+
+def _frame_of_reference(header: Dataset) -> str:
+    """Empty unless it is a UID, and not one that names something else."""
+    stated = valid("FrameOfReferenceUID", text(header, "FrameOfReferenceUID"))
+    others = [text(header, f"{level}InstanceUID") for level in ("Study", "Series", "SOP")]
+    return stated if stated.startswith(("1.", "2.")) and stated not in others else ""
+
+
+def _trued(orientation: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The nearest unit vectors at right angles, unless a viewer would see another orientation."""
+    left, _, right = np.linalg.svd(orientation.reshape(2, 3), full_matrices=False)
+    trued = (left @ right).ravel().round(7) + 0.0
+    return trued if np.abs(trued - orientation).max() < _SAME_TO_OHIF else orientation
 
 
 def _is_orthonormal(axes: NDArray[np.float64]) -> bool:

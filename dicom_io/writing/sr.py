@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from highdicom import sr
+from highdicom import UID, sr
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 
@@ -36,6 +36,21 @@ def build_sr(
         content += [_layer(findings, name) for name in findings.thickness_um if name != TOTAL]
     series = new_series(_SERIES_NUMBER, "measurements", eye)
     return build_document(codes.REPORT_TITLE, content, [source, seg] if seg else [source], series)
+
+
+def build_withdrawal(header: Dataset, reason: str) -> Dataset:
+    """For a scan that turned out not to be measurable, after results had been sent for it."""
+    source = clean_source(header)
+    built = Group(
+        tracking_identifier=sr.TrackingIdentifier(UID(), "Withdrawal"),
+        source_images=[
+            sr.SourceImageForMeasurementGroup(source.SOPClassUID, source.SOPInstanceUID)
+        ],
+    )
+    add_texts(built, [(codes.WITHDRAWN, reason)])
+    return build_document(
+        codes.REPORT_TITLE, [built], [source], new_series(_SERIES_NUMBER, "WITHDRAWAL")
+    )
 
 
 def _summary(findings: Findings, source: Dataset) -> Group:
@@ -95,7 +110,7 @@ def _ms(eye: Eye, ms: MsFinding) -> Group:
         return group(eye, "F-shape research score", [], texts)
     texts += [(codes.MS_REGION, ms.region)] if ms.region else []
     texts += [(codes.MS_ACCURACY, ms.accuracy), (codes.COMMENT, MS_CAVEAT)]
-    score = sr.Measurement(codes.MS_SCORE, ms.score, codes.NO_UNITS)
+    score = sr.Measurement(codes.MS_SCORE, ms.score, codes.SCORE)
     return group(eye, "F-shape research score", [score], texts)
 
 

@@ -114,7 +114,8 @@ def _geometry_and_pixels(volume: Volume) -> Dataset:
         ],
         PerFrameFunctionalGroupsSequence=[
             item(PlanePositionSequence=[item(ImagePositionPatient=_decimals(*k * step))])
-            for k in range(len(volume.bscans))
+            # About the middle: positions that count up from the origin are taken for filler.
+            for k in np.arange(len(volume.bscans)) - len(volume.bscans) // 2
         ],
     )
     scan.file_meta = FileMetaDataset()

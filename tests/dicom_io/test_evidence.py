@@ -91,8 +91,37 @@ def test_a_dispute_over_up_withholds_it_until_the_localizer_settles_it(read):
     assert np.array_equal(read(scan, photo).bscans, CANONICAL)
 
 
+def counted(scan, step_mm=0.25):
+    for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
+        frame.PlanePositionSequence[0].ImagePositionPatient = [0, 0, round(k * step_mm, 6)]
+    return scan
+
+
+def test_positions_that_only_count_the_frames_give_no_direction_and_no_filler_distance(read):
+    assert not read(counted(tiny_scan())).raster.knows_up
+    measures(scan := counted(tiny_scan(), 0.05)).SliceThickness = 0.05
+    with pytest.raises(UnreadableError, match="that between A-scans"):
+        read(scan)
+
+
+def test_they_never_stand_in_for_a_missing_frame_location(read):
+    scan = counted(on_localizer(tiny_scan(), 90))
+    del scan.PerFrameFunctionalGroupsSequence[4].OphthalmicFrameLocationSequence
+    with pytest.raises(UnreadableError, match="lack their frame location"):
+        read(scan)
+
+
+@pytest.mark.parametrize("order", [range(12), range(11, -1, -1)])
+def test_frame_locations_in_whole_pixels_serve_for_a_dense_cube(read, order):
+    measures(scan := tiny_scan()).SliceThickness = 0.008
+    for frame in without_patient_geometry(on_localizer(scan)).PerFrameFunctionalGroupsSequence:
+        (place,) = frame.OphthalmicFrameLocationSequence
+        place.ReferenceCoordinates = list(np.round(place.ReferenceCoordinates))
+    assert np.array_equal(read(with_frames(scan, order)).bscans, CANONICAL)
+
+
 def test_positions_that_only_count_the_frames_dispute_nothing(read):
-    volume = read(on_localizer(tiny_scan(), step_mm=-0.25))
+    volume = read(counted(on_localizer(tiny_scan(), step_mm=-0.25)))
     assert volume.raster.knows_up
     assert np.array_equal(volume.bscans, CANONICAL[::-1])
 
@@ -124,12 +153,26 @@ def test_an_orientation_and_a_stated_spacing_leave_only_up_unknown(read):
 
 
 @pytest.mark.parametrize("build", [tiny_scan, located])
-@pytest.mark.parametrize("orders", [(range(8), range(8, 12)), (range(0, 12, 2), range(1, 12, 2))])
+@pytest.mark.parametrize(
+    "orders",
+    [(range(8), range(start, 12)) for start in (7, 8, 10)] + [(range(0, 12, 2), range(1, 12, 2))],
+    ids=["overlapping", "adjoining", "one lost", "interleaved"],
+)
 def test_no_part_of_a_split_cube_is_read(read, build, orders):
     parts = split(build(), *orders)
     for order in (parts, parts[::-1]):
         with pytest.raises(NotAnalyzableError, match="split over several"):
             read(*order)
+
+
+def test_parts_are_known_across_series_and_by_their_stack_positions(read):
+    first, second = split(tiny_scan(), range(8), range(8, 12))
+    second.SeriesInstanceUID = "1.2"
+    with pytest.raises(NotAnalyzableError, match="split over several"):
+        read(first, second)
+    parts = [counted(part) for part in split(completed(tiny_scan()), range(8), range(8, 12))]
+    with pytest.raises(NotAnalyzableError, match="split over several"):
+        read(*parts)
 
 
 def test_a_part_that_shows_it_is_refused_alone(read):

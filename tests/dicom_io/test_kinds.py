@@ -12,8 +12,8 @@ from tests.support.builders import item, noise_volume, on_localizer, radial, sav
 ZEISS = "Carl Zeiss Meditec"
 
 
-def zeiss_raw(group, element, value):
-    raw = tiny_scan(SOPClassUID=uid.RawDataStorage, Manufacturer=ZEISS)
+def zeiss_raw(group, element, value, sop_class=uid.RawDataStorage):
+    raw = tiny_scan(SOPClassUID=sop_class, Manufacturer=ZEISS)
     del raw.PixelData
     raw.private_block(group, "99CZM", create=True).add_new(element, "LO", value)
     return raw
@@ -45,6 +45,11 @@ def of_no_eye(scan):
     [
         (lambda: zeiss_raw(0x2201, 0, "CapeCodMacularCubeRawData"), "scrambled.*OPT"),
         (lambda: zeiss_raw(0x0407, 1, "frames"), "scrambled.*OPT"),
+        (lambda: zeiss_raw(0x0407, 1, "frames", uid.OphthalmicTomographyImageStorage), "scrambled"),
+        (
+            lambda: tiny_scan(SOPClassUID=uid.RawDataStorage, Manufacturer=ZEISS, Rows=99),
+            "scrambled",
+        ),
         (lambda: zeiss_cube(scrambled=True), "scrambled.*OPT"),
         (lambda: zeiss_raw(0x2201, 0, "Other"), "is Raw Data Storage"),
         (lambda: tiny_scan(SOPClassUID=uid.EncapsulatedPDFStorage), "is Encapsulated PDF"),
@@ -72,9 +77,11 @@ def test_it_is_skipped_by_name(tmp_path, build, reason):
         read_scan(save(build(), tmp_path / "object.dcm"))
 
 
-@pytest.mark.parametrize("words", ["", "3D Wide/Macula-Disc", "Discovery study", "Retina Cube"])
+@pytest.mark.parametrize(
+    "words", ["", "3D Wide/Macula-Disc", "Discovery study", "Retina Cube", "3D Wide + Radial"]
+)
 def test_a_macular_cube_is_not_mistaken_for_one_of_them(tmp_path, words):
-    scan = tiny_scan(Manufacturer=ZEISS, SeriesDescription=words)
+    scan = on_localizer(tiny_scan(Manufacturer=ZEISS, SeriesDescription=words))
     assert len(read_scan(save(scan, tmp_path / "scan.dcm")).volume.bscans) == 12
 
 

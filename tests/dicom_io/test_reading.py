@@ -7,7 +7,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydicom import DataElement, FileMetaDataset, config, dcmread, uid
+from pydicom.dataelem import RawDataElement
 from pydicom.encaps import encapsulate, generate_frames
+from pydicom.tag import Tag
 
 from ai.anatomy import Eye
 from dicom_io.errors import NotAnalyzableError, UnreadableError
@@ -134,6 +136,14 @@ def part_one_of_one(scan):
 
 def junk_after_a_nul(scan):
     scan.add(DataElement("ImageLaterality", "CS", "OD\0x", validation_mode=config.IGNORE))
+    scan.PhotometricInterpretation = "MONOCHROME2\0xx"
+    scan["NumberOfFrames"] = RawDataElement(
+        Tag("NumberOfFrames"), "IS", 4, b"12\0x", 0, False, True
+    )
+
+
+def half_described(scan):
+    del scan.BitsStored, scan.HighBit, scan.PixelRepresentation
 
 
 @pytest.mark.parametrize(
@@ -154,8 +164,10 @@ def junk_after_a_nul(scan):
         height_over_the_count,
         part_one_of_one,
         junk_after_a_nul,
+        half_described,
     ],
 )
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_other_forms_give_the_same_volume(read, change):
     scan = tiny_scan()
     change(scan)

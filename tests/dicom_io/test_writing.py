@@ -61,13 +61,21 @@ def sloppy():
 def sloppier():
     scan = tiny_scan()
     for keyword, value in {
-        "SpecificCharacterSet": "ISO_IR 192", "PatientName": "a^b^c^d^e^f\tg" + "x" * 70,
+        "SpecificCharacterSet": "ISO_IR 192", "PatientName": "a^b^c^d^e^f\tg" + "x" * 70 + "=名前",
         "AccessionNumber": "1" * 17, "StudyDescription": "é" * 80, "StudyDate": "05/01/2026",
         "StudyTime": "25:61", "PatientBirthDate": "19701331", "ReferringPhysicianName": "A\\B",
         "FrameOfReferenceUID": "1.02.x", "LossyImageCompression": "01", "StudyID": "a\x01b",
         "LossyImageCompressionRatio": "3.33333333333333333", "LossyImageCompressionMethod": "jpeg",
     }.items():  # fmt: skip
         scan.add(DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE))
+    return scan
+
+
+def stand_ins():
+    scan = tiny_scan(PatientBirthDate="00010101", StudyTime="093060", AccessionNumber="Ä" * 16)
+    scan.SpecificCharacterSet, scan.FrameOfReferenceUID = "ISO_IR 100", scan.StudyInstanceUID
+    plane = scan.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
+    plane.ImageOrientationPatient = [0.993, 0, 0.122, 0, 1, 0]
     return scan
 
 
@@ -110,6 +118,7 @@ sources = pytest.mark.parametrize(
         lambda: without_patient_geometry(tiny_scan()),
         lambda: tiny_scan(LossyImageCompression="01"),
         sloppier,
+        stand_ins,
         lambda: as_tomogram(noise_volume(shape=(3, 25, 63))),
     ],
     ids=[
@@ -121,6 +130,7 @@ sources = pytest.mark.parametrize(
         "no geometry",
         "lossy",
         "sloppier",
+        "stand-ins",
         "odd size",
     ],
 )
@@ -171,7 +181,7 @@ def test_what_says_whose_object_it_is_is_copied_even_if_it_breaks_the_rules(tmp_
 @pytest.mark.parametrize(
     ("charset", "name"),
     [
-        ("ISO_IR 144", "Иванов^Пётр"),
+        ("ISO_IR 144", "Константинопольская^Александра^Владимировна"),
         ("ISO_IR 127", "قباني^نزار"),
         ("GB18030", "Wang^XiaoDong=王^小东"),
         (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎=やまだ^たろう"),

@@ -57,6 +57,8 @@ def test_sources_that_a_plain_seg_would_mirror_or_shift_get_their_exact_overlay(
         without_patient_geometry(on_localizer(as_tomogram(odd), 180)),
         as_tomogram(replace(tilted, raster=replace(tilted.raster, angle_deg=7))),
     ]
+    plane = sources[1].SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
+    plane.ImageOrientationPatient = [round(each, 3) for each in plane.ImageOrientationPatient]
     with ohif(tmp_path / "orthanc") as (orthanc, viewer):
         for source in sources:
             labels = source.pixel_array % 11

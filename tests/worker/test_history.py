@@ -230,7 +230,7 @@ def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
 
 
 def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, monkeypatch):
-    together, wait = Barrier(2), pairing._wait_for_patient
+    together, wait = Barrier(2), pairing.wait_for_patient
 
     def meet(session, patient):
         # Both results are written, and neither is committed. SQLite never lets it come to that.
@@ -238,7 +238,7 @@ def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, m
             together.wait(30)
         wait(session, patient)
 
-    monkeypatch.setattr(pairing, "_wait_for_patient", meet)
+    monkeypatch.setattr(pairing, "wait_for_patient", meet)
     for patient in "ABC":
         scans = [clinic.receive(eye, measured(eye), PatientID=patient) for eye in "RL"]
         with ThreadPoolExecutor(2) as pool:

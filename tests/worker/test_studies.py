@@ -1,5 +1,6 @@
 """A study's objects, in any order, through the service's worker. Only the network is left out."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -14,9 +15,11 @@ from tests.support.builders import (
     on_localizer,
     receive,
     split,
+    tiny_scan,
     with_localizer,
     without_patient_geometry,
 )
+from tests.support.peers import validator_errors
 from worker.audit import queries
 from worker.db.tables import Delivery, Scan
 from worker.delivery.outbox import retry_undelivered
@@ -129,10 +132,35 @@ def test_a_part_that_passed_for_a_cube_is_taken_back_with_its_comparison(site, p
         (result,) = site.results(part)
         assert (result["outcome"], result["thickness_um"]) == ("skipped", None)
         assert "split over several" in result["reason"]
-    assert (site.owed("comparison"), len(site.owed("sr"))) == ([], 1)
+    assert (site.owed("comparison"), len(site.owed("sr")), pages(site)) == ([], 1, [b"L"])
     assert [
         each["superseded"] for each in queries.comparisons(site.database, queries.Filters())
     ] == [True]
+
+
+def test_an_overturned_eye_is_withdrawn_and_taken_off_the_other_eyes_page(site, cube, phantom):
+    photo = with_localizer(cube, ImageLaterality="L")
+    site.send(cube, as_tomogram(replace(phantom.volume, eye=Eye.LEFT)))
+    assert pages(site) == [b"R", b"R L"]
+    with site.database.begin() as session:
+        sent = update(Delivery).filter_by(scan_id=1)
+        session.execute(sent.values(state="delivered", tries=1))
+    site.send(photo)
+    assert (pages(site), site.owed("comparison")) == ([b"L"], [])
+    withdrawal, _ = site.owed("sr")
+    assert re.search("different eyes.*Disregard the earlier", reports.texts(withdrawal))
+    assert validator_errors(withdrawal.filename) == []
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_sibling_with_a_broken_header_fails_alone(site, cube):
+    sloppy = tiny_scan(
+        StudyInstanceUID=cube.StudyInstanceUID, SeriesInstanceUID=cube.SeriesInstanceUID
+    )
+    sloppy.NumberOfFrames = [12, 12]
+    site.send(sloppy, cube)
+    assert "Number of Frames" in site.results(sloppy)[0]["reason"]
+    assert site.results(cube)[0]["outcome"] == "analyzed"
 
 
 def pages(site):
@@ -157,4 +185,4 @@ def test_two_eyes_that_finish_together_still_get_a_page_of_both(site, phantom, m
 
     monkeypatch.setattr(runner, "process", overtaken)
     site.send(right)
-    assert pages(site) == [b"L", b"R", b"R L"]
+    assert pages(site) == [b"L", b"R L"]

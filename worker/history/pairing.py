@@ -29,7 +29,7 @@ def pair(
     return the other eye.
     """
     result.scan.acquisition = new.acquisition.model_dump(mode="json")
-    _wait_for_patient(session, result.scan.patient_id)
+    wait_for_patient(session, result.scan.patient_id)
     history = history_of(session, result.scan_id, spool.root)
     if not (both := history.pair_of(new)):
         return None
@@ -59,6 +59,6 @@ def pair(
     return left if right.result_id == result.id else right
 
 
-def _wait_for_patient(session: Session, patient_id: str) -> None:
+def wait_for_patient(session: Session, patient_id: str) -> None:
     """Or two workers would each miss the other's eye."""
     wait_for(session, _PATIENT_LOCK, patient_id)

@@ -5,26 +5,28 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from datetime import timedelta
 from functools import cached_property, partial
 from threading import Event, Thread
 
 import torch
 from pydicom import Dataset
+from sqlalchemy import update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from ai.analyzer import Analyzer
 from dicom_io.reading.scan import reading_of
 from worker.db.engine import connect
-from worker.db.tables import Result
-from worker.delivery.outbox import Parcel, owe
+from worker.db.tables import Delivery, Result
+from worker.delivery.outbox import Parcel
 from worker.history.matching import History
 from worker.history.pairing import pair
 from worker.history.reporting import page_of
 from worker.history.stored import PICTURES, Stored, history_of
 from worker.jobs import claims
-from worker.jobs.studies import about_superseded, reopen_outdated, study_of
+from worker.jobs.studies import reopen_outdated, study_of, was_reported
 from worker.logs import describe
 from worker.pipeline import Processed, process
 from worker.settings import Kind, Settings
@@ -66,7 +68,7 @@ class Runner:
         reopen_outdated(self._database, held, self._spool.root)
         with self._database.begin() as session:
             study = study_of(session, held.scan_id, self._spool.root)
-            cautions = about_superseded(session, held.scan_id)
+            replaces = was_reported(session, held.scan_id)
         reading = reading_of(path, study)
         done = process(
             path,
@@ -75,7 +77,7 @@ class Runner:
             report_ms=held.report_ms,
             sender=held.sender,
             study=study,
-            cautions=cautions,
+            replaces=replaces,
             capture=any(each.takes(Kind.SC) for each in destinations),
         )
         parcels = [self._parcel(kind, dataset) for kind, dataset in done.objects.items()]
@@ -110,10 +112,14 @@ class Runner:
             return
         to = self._settings.destinations
         fellow = pair(session, result, done.measured, done.header, self._spool, to)
-        # Another worker may have finished the other eye while this one's page was drawn.
-        if fellow and fellow != done.fellow and "pdf" in done.objects:
-            page = page_of(done.measured, fellow, done.header, report_ms=held.report_ms)
-            owe(session, held.scan_id, result.id, [self._parcel("pdf", page)], to)
+        # Another worker may have finished or superseded the other eye while the page was drawn.
+        if fellow != done.fellow and result.files and (drawn := result.files.get("pdf")):
+            page = self._parcel(
+                "pdf", page_of(done.measured, fellow, done.header, report_ms=held.report_ms)
+            )
+            session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
+            result.files = result.files | {"pdf": page.path}
+            self._spool.discard(drawn)
 
     def _parcel(self, kind: str, dataset: Dataset) -> Parcel:
         return Parcel(kind, dataset.SOPInstanceUID, self._spool.keep_result(dataset))

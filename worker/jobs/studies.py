@@ -1,9 +1,10 @@
 """A study's objects come in any order, and a later one can change how an earlier scan reads."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
-from sqlalchemy import or_, select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from dicom_io.errors import UnreadableError
@@ -14,6 +15,7 @@ from worker.db.engine import Database, now, wait_for
 from worker.db.states import ScanState
 from worker.db.tables import Comparison, Delivery, Result, Scan
 from worker.delivery.outbox import cancel
+from worker.history.pairing import wait_for_patient
 from worker.jobs.claims import MOST_ATTEMPTS, Claim
 
 logger = logging.getLogger(__name__)
@@ -49,27 +51,28 @@ def reopen_outdated(database: Database, newcomer: Claim, root: Path) -> None:
                 _supersede(session, result_id, newcomer.scan_id)
 
 
-def about_superseded(session: Session, scan_id: int) -> list[str]:
-    """What a new result must say, if a PACS may hold an outdated one."""
-    tried = select(Delivery.id).filter_by(scan_id=scan_id).where(Delivery.tries > 0)
-    if not session.scalar(tried.where(Delivery.result_id.is_not(None)).limit(1)):
-        return []
-    return [
-        "Disregard the earlier results for this scan, and remove them from the PACS: they were "
-        "made before the rest of its study arrived."
-    ]
+def was_reported(session: Session, scan_id: int) -> bool:
+    """Whether a PACS may hold a result of this scan. A try that failed may still have arrived."""
+    tried = select(Delivery.id).where(Delivery.result_id.is_not(None), Delivery.tries > 0)
+    return bool(session.scalar(tried.filter_by(scan_id=scan_id).limit(1)))
 
 
 def _supersede(session: Session, result_id: int, by: int) -> None:
-    current = update(Result).filter_by(id=result_id, superseded=False).values(superseded=True)
-    if (scan_id := session.scalar(current.returning(Result.scan_id))) is None:
-        return
-    compared = or_(Comparison.right_result_id == result_id, Comparison.left_result_id == result_id)
-    reports = session.scalars(
-        update(Comparison).where(compared).values(superseded=True).returning(Comparison.report)
-    )
-    uids = [report["instance_uid"] for report in reports]
-    cancel(session, (Delivery.result_id == result_id) | Delivery.sop_instance_uid.in_(uids))
+    """The eyes that it was paired with go too, since their pages may show it."""
+    wait_for_patient(session, session.get_one(Result, result_id).scan.patient_id)
+    pairs = select(Comparison.right_result_id, Comparison.left_result_id).where(_of([result_id]))
+    ids = {result_id, *(each for both in session.execute(pairs) for each in both)}
+    current = update(Result).where(Result.id.in_(ids), ~Result.superseded).values(superseded=True)
+    scan_ids = session.scalars(current.returning(Result.scan_id)).all()
+    outdated = update(Comparison).where(_of(ids)).values(superseded=True)
+    uids = [each["instance_uid"] for each in session.scalars(outdated.returning(Comparison.report))]
+    cancel(session, Delivery.result_id.in_(ids) | Delivery.sop_instance_uid.in_(uids))
     queued = {"state": ScanState.QUEUED, "attempts_left": MOST_ATTEMPTS, "reason": None, "hints": 0}
-    session.execute(update(Scan).filter_by(id=scan_id).values(**queued, next_hint_at=now(session)))
-    logger.warning("Scan %d reads otherwise beside scan %d: its result is superseded.", scan_id, by)
+    again = update(Scan).where(Scan.id.in_(scan_ids))
+    session.execute(again.values(**queued, next_hint_at=now(session)))
+    for scan_id in scan_ids:
+        logger.warning("Scan %d: its result is superseded, now that scan %d has come.", scan_id, by)
+
+
+def _of(result_ids: Collection[int]) -> ColumnElement[bool]:
+    return Comparison.right_result_id.in_(result_ids) | Comparison.left_result_id.in_(result_ids)
