@@ -1,4 +1,6 @@
+import hashlib
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
@@ -41,12 +43,30 @@ def segmenter():
 
 @pytest.fixture(scope="session")
 def analyzer():
-    return Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER)
+    """Tests share many B-scans, and the network is their main cost, so it sees each only once."""
+    made, seen = Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER), {}
+    logits = made._segmenter._logits
+
+    def once(image):
+        key = image.shape, hashlib.sha256(image.numpy(force=True).tobytes()).digest()
+        seen[key] = seen.pop(key) if key in seen else logits(image)
+        if len(seen) > 100:  # 7 MB each
+            del seen[next(iter(seen))]
+        return seen[key].clone()
+
+    made._segmenter._logits = once
+    return made
 
 
 @pytest.fixture(scope="session")
 def phantom():
     return make_phantom((25, 288, 256))
+
+
+@pytest.fixture(scope="session")
+def small_cube(phantom):
+    """The phantom's central 3 mm, at a quarter of the cost."""
+    return replace(phantom.volume, bscans=phantom.volume.bscans[6:19, :, 64:192])
 
 
 @pytest.fixture(scope="session")

@@ -82,11 +82,13 @@ def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
     assert not any(path.stat().st_mode & 0o077 for path in service.data.rglob("*"))
 
 
-def test_a_scan_outlives_a_killed_worker_a_restart_and_a_pacs_that_is_down(urls, phantom, tmp_path):
+def test_a_scan_outlives_a_killed_worker_a_restart_and_a_pacs_that_is_down(
+    urls, small_cube, tmp_path
+):
     orthanc = peers.Orthanc(tmp_path / "orthanc")
     service = Service(tmp_path, orthanc.port, urls, worker="lease_s = 4")
     with service.running():
-        scan = save(as_tomogram(phantom.volume), tmp_path / "scan.dcm")
+        scan = save(as_tomogram(small_cube), tmp_path / "scan.dcm")
         assert peers.storescu(service.port, scan).returncode == 0
         peers.wait_for(lambda: rows(service, Attempt), "a worker to take the scan")
         role = re.search(r"The worker is process (\d+)", service.log.read_text())[1]

@@ -61,10 +61,10 @@ def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(ph
     assert Path(second["files"]["page"]).read_bytes().startswith(b"%PDF")
 
 
-def test_analyze_takes_a_vol_file_and_a_localizer_and_writes_what_is_asked(phantom, tmp_path):
-    raster, bscans = phantom.volume.raster, phantom.volume.bscans[6:19, :, 64:192]
+def test_analyze_takes_a_vol_file_and_a_localizer_and_writes_what_is_asked(small_cube, tmp_path):
+    raster, bscans = small_cube.raster, small_cube.bscans
     write_vol(tmp_path / "in/a.VOL", bscans, raster.axial_mm, raster.lateral_mm, raster.between_mm)
-    cube = on_localizer(as_tomogram(replace(phantom.volume, bscans=bscans)))
+    cube = on_localizer(as_tomogram(small_cube))
     photo = with_localizer(without_patient_geometry(cube), aspect=2)
     save(cube, tmp_path / "in/b")
     save(photo, tmp_path / "in/c")

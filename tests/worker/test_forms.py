@@ -91,11 +91,8 @@ def test_the_forms_that_change_the_pixels_agree_in_every_sector(
         assert found[layer] == pytest.approx(zones, abs=most_um)
 
 
-def test_what_cannot_be_measured_gives_no_number(phantom, analyzer, tmp_path):
-    volume = replace(
-        phantom.volume,
-        bscans=phantom.volume.bscans[6:19, :, 64:192],
-    )
+def test_what_cannot_be_measured_gives_no_number(small_cube, analyzer, tmp_path):
+    volume = small_cube
     noise = np.random.default_rng(0).rayleigh(25, volume.bscans.shape).astype(np.uint8)
     scans = {
         "localizer": (photograph(), "skipped"),

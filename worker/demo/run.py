@@ -65,6 +65,7 @@ def run_demo(files: list[Path], parent: Path) -> bool:
         print("No scan was given, so the demo sends a generated phantom: the eye is synthetic.")
         files = [folder / "phantom.dcm"]
         completed(as_tomogram(make_phantom().volume)).save_as(files[0], enforce_file_format=True)
+    files = [_sendable(file, folder / f"sent-{k}.dcm") for k, file in enumerate(files)]
     pacs = Pacs(folder / "pacs")
     try:
         settings = _write_settings(folder, pacs.port)
@@ -79,6 +80,14 @@ def run_demo(files: list[Path], parent: Path) -> bool:
     if synthetic:
         print("\nThis eye is synthetic: its numbers show that the loop works, and nothing else.")
     return succeeded
+
+
+def _sendable(file: Path, copy: Path) -> Path:
+    """C-STORE takes a file's class and syntax from its meta, which a bare file lacks."""
+    if (header := read_header(file)).preamble:
+        return file
+    header.save_as(copy, enforce_file_format=True)
+    return copy
 
 
 def _write_settings(folder: Path, pacs_port: int) -> Settings:
