@@ -76,11 +76,8 @@ def process(
     findings = findings.model_copy(update={"change": change})
     labels = retina.labels()
     pictures = Pictures.of(scan, retina, labels, analysis.thinning).packed()
-    measured, labels = (
-        Measured(acquisition, findings, pictures=pictures),
-        scan.placement.to_source(labels),
-    )
-    fellow = past.fellow_of(measured)
+    measured = Measured(acquisition, findings, pictures=pictures)
+    fellow, labels = past.fellow_of(measured), scan.placement.to_source(labels)
     seg = build_seg(scan.header, labels, eye, models.segmenter_sha256, findings.cautions)
     objects = {
         "seg": seg,

@@ -90,7 +90,9 @@ def _located_mm(
         return in_patient.between_mm  # the finer of the two
     if any(_agree(header, photo_mm, mm) for mm in _stated_mm(header)):
         return photo_mm
-    dissent = _dissent(header, photo_mm) + ([in_patient.between_mm] if in_patient else [])
+    opposed = [in_patient.between_mm] if in_patient else []
+    opposed = [mm for mm in opposed if not _is_lateral(header, mm)]
+    dissent = _dissent(header, photo_mm) + opposed
     drawn_mm, width_mm = lines.drawn_width_mm(header, localizer), lines.width_mm(header)
     if drawn_mm is None:
         if dissent:
@@ -104,9 +106,7 @@ def _located_mm(
             "by their localizer's. Check the device's export."
         )
     # The localizer outweighs Slice Thickness, and positions that may have been made from it.
-    if in_patient and not (
-        lines.has_nominal_positions(header) or _is_filler(header, in_patient.between_mm)
-    ):
+    if opposed and not lines.has_nominal_positions(header):
         raise _conflict(photo_mm, *dissent)
     return photo_mm
 

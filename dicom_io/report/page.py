@@ -100,10 +100,8 @@ def _picture_heights(
 
     Each has a frame of words, and a picture that shrinks from its best size towards its least.
     """
-    width, pictures = (
-        box.columns(len(eyes), _GAP)[0].width,
-        [e.pictures for e in eyes if e.pictures],
-    )
+    width = box.columns(len(eyes), _GAP)[0].width
+    pictures = [each.pictures for each in eyes if each.pictures]
     regions = [np.ptp(each.thinning.points, 0) for each in pictures if report_ms and each.thinning]
     thinning = max((min(3.45 * y / x, 1.4) for x, y in regions), default=0)
     bscan = min(width * _tallest(eyes), 2)

@@ -104,7 +104,12 @@ def test_positions_that_only_count_the_frames_give_no_direction_and_no_filler_di
         read(scan)
 
 
-def test_they_never_stand_in_for_a_missing_frame_location(read):
+def test_positions_made_from_a_filler_slice_thickness_do_not_oppose_the_frame_locations(read):
+    measures(scan := positioned(on_localizer(tiny_scan()), 0.05)).SliceThickness = 0.05
+    assert read(scan).raster.between_mm == pytest.approx(0.25)
+
+
+def test_counted_positions_never_stand_in_for_a_missing_frame_location(read):
     scan = counted(on_localizer(tiny_scan(), 90))
     del scan.PerFrameFunctionalGroupsSequence[4].OphthalmicFrameLocationSequence
     with pytest.raises(UnreadableError, match="lack their frame location"):
