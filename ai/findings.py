@@ -30,6 +30,10 @@ def in_words(zone: str) -> str:
     return zone.replace("_", " ").replace("mm", " mm")
 
 
+def number(value: float | None, digits: int = 1, unit: str = "") -> str:
+    return "n/a" if value is None else f"{value:.{digits}f} {unit}".strip()
+
+
 class Outcome(StrEnum):
     ANALYZED = "analyzed"
     SKIPPED = "skipped"
@@ -91,6 +95,10 @@ class Findings(BaseModel, frozen=True):
     models: Provenance | None = None
     notice: str = NOTICE
 
+    @property
+    def wet(self) -> bool:
+        return bool(self.fluid_nl and is_wet(self.fluid_nl))
+
     def comparable_gcipl(self) -> float | None:
         """The annulus mean, if it may stand against the other eye's or another visit's."""
         if self.why_not_comparable() or not self.thickness_um:
@@ -100,7 +108,7 @@ class Findings(BaseModel, frozen=True):
     def why_not_comparable(self) -> str | None:
         if not (self.thickness_um and self.fluid_nl):
             return "nothing was measured"
-        if is_wet(self.fluid_nl):
+        if self.wet:
             return "there is fluid in or under the retina, which distorts GCIPL"
         if MAY_BE_WET in self.cautions:
             return "there may be fluid where the scan is unreadable"

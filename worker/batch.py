@@ -40,7 +40,7 @@ class Batch:
             try:
                 self._inputs.setdefault(as_dicom(path, self.out), []).append(path)
             except Exception as error:  # the next file is unaffected
-                yield path, outcome_of(error).findings, {}
+                yield path, outcome_of(error), {}
         study_of = studies(list(self._inputs))
         for path in oldest_first(list(self._inputs)):
             done = self._process(path, study_of.get(path, ()))
@@ -66,7 +66,7 @@ class Batch:
                 capture=Kind.SC in self.kinds,
             )
         except Exception as error:  # the next file is unaffected
-            return outcome_of(error)
+            return Processed(outcome_of(error))
 
 
 def as_dicom(path: Path, out: Path) -> Path:
@@ -76,12 +76,12 @@ def as_dicom(path: Path, out: Path) -> Path:
     return Path(save({SOURCE: from_export(read_export(path))}, out)[SOURCE])
 
 
-def outcome_of(error: Exception) -> Processed:
+def outcome_of(error: Exception) -> Findings:
     if isinstance(error, NotAnalyzableError | UnreadableError):
         return refused(error)
     if not isinstance(error, OSError):
         logger.error("Unexpected error.", exc_info=error)
-    return Processed(Findings(outcome=Outcome.FAILED, reason=describe(error)))
+    return Findings(outcome=Outcome.FAILED, reason=describe(error))
 
 
 def save(objects: dict[str, Dataset], out: Path) -> Files:

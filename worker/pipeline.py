@@ -62,7 +62,7 @@ def process(
     try:
         scan = read_scan(path, study)
     except (NotAnalyzableError, UnreadableError) as reason:
-        return _unmeasured(path, refused(reason).findings, replaces=replaces)
+        return _unmeasured(path, refused(reason), replaces=replaces)
     analysis = analyzer.analyze(scan.volume)
     findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
     if findings.models is None:
@@ -71,11 +71,11 @@ def process(
     findings = findings.model_copy(update={"cautions": cautions})
     if retina is None:
         return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
-    acquisition, past = read_acquisition(scan.header, sender, scan.volume.raster), history()
+    acquisition, past = read_acquisition(scan.header, scan.volume.raster, sender), history()
     change = past.change_in(Measured(acquisition, findings))
     findings = findings.model_copy(update={"change": change})
     labels = retina.labels()
-    pictures = Pictures.of(scan, retina, labels, analysis.thinning).packed()
+    pictures = Pictures.of(scan, retina, labels, analysis.thinning, is_wet=findings.wet).packed()
     measured = Measured(acquisition, findings, pictures=pictures)
     fellow, labels = past.fellow_of(measured), scan.placement.to_source(labels)
     seg = build_seg(scan.header, labels, eye, models.segmenter_sha256, findings.cautions)
@@ -90,9 +90,9 @@ def process(
     return Processed(findings, objects, measured, scan.header, fellow)
 
 
-def refused(reason: NotAnalyzableError | UnreadableError) -> Processed:
+def refused(reason: NotAnalyzableError | UnreadableError) -> Findings:
     outcome = Outcome.SKIPPED if isinstance(reason, NotAnalyzableError) else Outcome.FAILED
-    return Processed(Findings(outcome=outcome, reason=str(reason)))
+    return Findings(outcome=outcome, reason=str(reason))
 
 
 def _unmeasured(path: Path, findings: Findings, *, replaces: bool) -> Processed:

@@ -5,7 +5,7 @@ from rich.table import Column, Table
 
 from ai.anatomy import Layer
 from ai.comparison.inter_eye import InterEye
-from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, in_words
+from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, in_words, number
 
 
 def print_findings(title: str, findings: Findings) -> None:
@@ -21,7 +21,7 @@ def print_findings(title: str, findings: Findings) -> None:
         pad_edge=False,
     )
     for zone in [*layers[TOTAL], "annulus"]:
-        cells = (_number(zones[zone]) if zone in zones else "" for zones in layers.values())
+        cells = (number(zones[zone]) if zone in zones else "" for zones in layers.values())
         table.add_row(in_words(zone), *cells)
     Console(width=100).print(table)
     if None in (*layers[TOTAL].values(), layers[Layer.GCIPL]["annulus"]):
@@ -54,8 +54,4 @@ def print_comparison(title: str, found: InterEye) -> None:
 
 
 def _by_circle(values: dict[str, float | None], digits: int) -> str:
-    return ", ".join(f"{_number(v, digits)} {in_words(zone)}" for zone, v in values.items())
-
-
-def _number(value: float | None, digits: int = 1) -> str:
-    return "n/a" if value is None else f"{value:.{digits}f}"
+    return ", ".join(f"{number(v, digits)} {in_words(zone)}" for zone, v in values.items())

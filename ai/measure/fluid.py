@@ -19,15 +19,16 @@ def fluid_volumes(retina: Retina) -> dict[str, float]:
 
 def fluid_in_circles(retina: Retina) -> dict[str, dict[str, float | None]]:
     """In nL. None for a circle that is not wholly scanned and readable."""
-    frame, readable, whole = retina.frame, retina.fluid_readable, fluid_volumes(retina)
+    frame, readable = retina.frame, retina.fluid_readable
     read = frame.sample(np.where(readable, 0, np.nan), zones.X, zones.Y)
     found: dict[str, dict[str, float | None]] = {}
     for label, fluid in enumerate(Fluid, 1):
         rows = np.count_nonzero(retina.segmentation.fluid == label, axis=1) * readable
+        whole = _nl(int(rows.sum()), frame.raster)
         um = np.nan_to_num(frame.sample(rows * frame.raster.axial_mm * 1000, zones.X, zones.Y))
         found[fluid.value] = {
             # Interpolation must not lift a part above the whole.
-            name: min(round(float(um[circle].mean()) * zones.area_mm2(circle), 1), whole[fluid])
+            name: min(round(float(um[circle].mean()) * zones.area_mm2(circle), 1), whole)
             if zones.is_covered(read, circle)
             else None
             for name, circle in zones.CIRCLES.items()
@@ -55,6 +56,10 @@ def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:
 
 def volumes_nl(labels: NDArray[np.uint8], raster: Raster) -> dict[str, float]:
     return {
-        fluid.value: round(int(np.count_nonzero(labels == label)) * raster.voxel_nl, 1)
+        fluid.value: _nl(int(np.count_nonzero(labels == label)), raster)
         for label, fluid in enumerate(Fluid, 1)
     }
+
+
+def _nl(voxels: int, raster: Raster) -> float:
+    return round(voxels * raster.voxel_nl, 1)

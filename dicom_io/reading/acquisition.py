@@ -10,7 +10,6 @@ from pydicom import Dataset
 
 from ai.anatomy import Eye
 from ai.volume import Raster
-from dicom_io.reading.geometry import read_raster
 from dicom_io.reading.header import as_date, frame_count, per_frame, read_eye, text
 
 # A device scales its millimetres by each eye's focus, and tilts a raster to each eye's disc.
@@ -98,12 +97,9 @@ class Acquisition(BaseModel, frozen=True):
         return close and self.study_date == other.study_date
 
 
-def read_acquisition(
-    header: Dataset, sender: str = "", raster: Raster | None = None
-) -> Acquisition:
+def read_acquisition(header: Dataset, raster: Raster, sender: str = "") -> Acquisition:
     """Of a raster that read_scan accepts. `sender` tells apart devices without a serial number."""
-    eye = read_eye(header)
-    raster, count = raster or read_raster(header, eye)[0], frame_count(header)
+    eye, count = read_eye(header), frame_count(header)
     return Acquisition(
         source=Reference.to(header),
         patient_id=text(header, "PatientID"),

@@ -44,6 +44,8 @@ def read_header(path: Path) -> Dataset:
         size = _check_size(path)
         header = dcmread(path, defer_size=1 << 16, force=True)
         _check_complete(header, size)
+        if "Image Storage" in uid.UID(text(header, "SOPClassUID")).name:
+            _mend_and_check_pixels(header)
     except UnreadableError:
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
@@ -84,31 +86,27 @@ def _check_complete(header: Dataset, size: int) -> None:
         raise UnreadableError(_TRUNCATED)
     if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
         raise UnreadableError("The object has no SOP Class UID or no SOP Instance UID.")
-    if "Image Storage" not in uid.UID(text(header, "SOPClassUID")).name:
-        return
+
+
+def _mend_and_check_pixels(header: Dataset) -> None:
+    """Spell their description as pydicom needs it, and hold their length against it.
+
+    An object whose description is past mending is kept, and its analysis names the fault.
+    """
     if not (any(keyword in header for keyword in _PIXELS) or header.group_dataset(ZEISS_FRAMES)):
         raise UnreadableError(_TRUNCATED)
+    if not all(header.get(keyword) for keyword in PIXEL_DESCRIPTION):
+        return
     pixels = header.get_item("PixelData", keep_deferred=True)
-    described = all(header.get(keyword) for keyword in PIXEL_DESCRIPTION)
-    if (
-        described
-        and _mend(header)
-        and _has_length(pixels)
-        and pixels.length < get_expected_length(header)
-    ):
-        raise UnreadableError(_TRUNCATED)
-
-
-def _mend(header: Dataset) -> bool:
-    """Spell the pixels' description as pydicom needs it. Return whether that could be done."""
     header.PhotometricInterpretation = text(header, "PhotometricInterpretation").upper()
     header.BitsStored = header.get("BitsStored") or header.BitsAllocated
     header.PixelRepresentation = header.get("PixelRepresentation") or 0
     try:
         header.add_new("NumberOfFrames", "IS", frame_count(header))
-    except UnreadableError:  # it is kept, and its analysis names the fault
-        return False
-    return True
+    except UnreadableError:
+        return
+    if _has_length(pixels) and pixels.length < get_expected_length(header):
+        raise UnreadableError(_TRUNCATED)
 
 
 def _has_length(element: object) -> TypeGuard[RawDataElement]:

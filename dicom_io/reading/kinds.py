@@ -9,10 +9,10 @@ from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_fragments, parse_basic_offsets
 
 from dicom_io.errors import NotAnalyzableError
+from dicom_io.product import PRODUCT
 from dicom_io.reading.files import ZEISS_FRAMES
 from dicom_io.reading.header import per_frame, text
 from dicom_io.reading.localizer import FRAME_LOCATION
-from dicom_io.writing.filing import PRODUCT
 
 ONLY_CUBES = "Only macular cubes are analysed."
 _ANGIOGRAPHY = (

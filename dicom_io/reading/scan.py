@@ -14,7 +14,7 @@ from dicom_io.reading.header import frame_count, read_eye, stated_eyes, text
 from dicom_io.reading.kinds import check_pattern, check_tomogram
 from dicom_io.reading.pixels import is_lossy, read_frames
 from dicom_io.reading.stack import Placement
-from dicom_io.reading.study import Study, check_whole, find_localizer
+from dicom_io.reading.study import Study, check_no_other_part, check_whole, find_localizer
 
 MOST_FRAMES = 2048
 
@@ -43,7 +43,7 @@ def read_tomogram_header(path: Path) -> Dataset:
 
 def read_scan(path: Path, study: Study = ()) -> Scan:
     """Any parallel raster. Raise NotAnalyzableError for other objects, or UnreadableError."""
-    header = read_tomogram_header(path)
+    header = _read_cube_header(path)
     eye, raster, placement = _lay_out(header, study)
     bscans = placement.to_canonical(read_frames(path, header))
     volume = Volume(bscans, raster, eye, text(header, "Manufacturer"), is_lossy(header))
@@ -53,9 +53,7 @@ def read_scan(path: Path, study: Study = ()) -> Scan:
 def reading_of(path: Path, study: Study) -> str | None:
     """All that the study can change in how a scan is read, to compare. None where it cannot."""
     try:
-        header = read_tomogram_header(path)
-        check_pattern(header)
-        check_whole(header, ())
+        header = _read_cube_header(path)
     except (NotAnalyzableError, UnreadableError):
         return None
     try:
@@ -68,9 +66,16 @@ def reading_of(path: Path, study: Study) -> str | None:
     )
 
 
-def _lay_out(header: Dataset, study: Study) -> tuple[Eye, Raster, Placement]:
+def _read_cube_header(path: Path) -> Dataset:
+    """With every check that needs no other object of the study."""
+    header = read_tomogram_header(path)
     check_pattern(header)
-    check_whole(header, study)
+    check_whole(header)
+    return header
+
+
+def _lay_out(header: Dataset, study: Study) -> tuple[Eye, Raster, Placement]:
+    check_no_other_part(header, study)
     localizer = find_localizer(header, study)
     # What is no raster is skipped, whether or not it names its eye.
     raster, placement = read_raster(header, min(stated_eyes(header), default=Eye.RIGHT), localizer)

@@ -17,6 +17,7 @@ from dicom_io.reading.localizer import Localizer, localizer_uid
 from dicom_io.reading.stack import ALIGNED_MM, Lines, stack_of
 
 SEND_WHOLE = "Set the device to send each cube as one multi-frame object."
+_SPLIT = f"The object is one part of a cube that is split over several. {SEND_WHOLE}"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def find_localizer(header: Dataset, study: Study) -> Localizer:
     return Localizer()
 
 
-def check_whole(header: Dataset, study: Study) -> None:
+def check_whole(header: Dataset) -> None:
     """A part can pass for a smaller cube, whose volumes would be too small."""
 
     def count(keyword: str) -> int:
@@ -58,17 +59,18 @@ def check_whole(header: Dataset, study: Study) -> None:
             "The scan is a single line, or one B-scan of a cube that is split over many objects. "
             "Only macular cubes are analysed, each as one multi-frame object."
         )
+    if min(_stack_positions(header), default=1) > 2:
+        raise NotAnalyzableError(_SPLIT)
+
+
+def check_no_other_part(header: Dataset, study: Study) -> None:
     tomograms = (
         each
         for each in study
         if each.class_uid == header.SOPClassUID and each.instance_uid != header.SOPInstanceUID
     )
-    if min(_stack_positions(header), default=1) > 2 or any(
-        _continues(header, other) for other in _headers(tomograms)
-    ):
-        raise NotAnalyzableError(
-            f"The object is one part of a cube that is split over several. {SEND_WHOLE}"
-        )
+    if any(_continues(header, other) for other in _headers(tomograms)):
+        raise NotAnalyzableError(_SPLIT)
 
 
 def _continues(header: Dataset, other: Dataset) -> bool:

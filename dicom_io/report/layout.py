@@ -59,7 +59,3 @@ class Box:
         self.page.add_artist(
             Line2D(ends, [1 - self.top / A4_INCHES[1]] * 2, color="0.6", linewidth=0.6)
         )
-
-
-def number(value: float | None, digits: int = 1, unit: str = "") -> str:
-    return "n/a" if value is None else f"{value:.{digits}f} {unit}".strip()

@@ -3,8 +3,6 @@
 Every scale runs steadily in lightness on each side of its middle, and none sets red against green.
 """
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -14,10 +12,10 @@ from matplotlib.tri import Triangulation
 from numpy.typing import NDArray
 
 from ai.anatomy import Eye, Layer
-from ai.findings import TOTAL, Findings
+from ai.findings import TOTAL, Findings, number
 from ai.fshape.thinning import Thinning
 from ai.measure import zones
-from dicom_io.report.layout import FAINT, Box, number
+from dicom_io.report.layout import FAINT, Box
 from dicom_io.report.pictures import Pictures
 
 TITLE, SCALE = 0.19, 0.3  # the inches above a map, and below it
@@ -141,8 +139,8 @@ def _spoke(axes: Axes, degrees: float, *ellipses: tuple[float, float]) -> None:
     axes.plot(radii * x, radii * y, color="white", linewidth=0.6)
 
 
-def _write(axes: Axes, at: NDArray[np.float64], text: str, size: float, **style: Any) -> None:
+def _write(axes: Axes, at: NDArray[np.float64], text: str, size: float) -> None:
     axes.text(
         at[0], at[1], text,
-        color="white", fontsize=size, ha="center", va="center", path_effects=_OUTLINE, **style,
+        color="white", fontsize=size, ha="center", va="center", path_effects=_OUTLINE,
     )  # fmt: skip

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ai.comparison.inter_eye import CAVEAT, InterEye
 from ai.findings import MS_CAVEAT, WITHHELD_BECAUSE, Findings
-from dicom_io.writing.filing import PRODUCT, VERSION
+from dicom_io.product import PRODUCT, VERSION
 
 
 def cautions(eyes: Sequence[Findings]) -> list[str]:

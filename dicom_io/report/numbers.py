@@ -3,9 +3,9 @@
 from typing import Any
 
 from ai.anatomy import Fluid, Layer
-from ai.findings import TOTAL, Findings, in_words, is_wet
+from ai.findings import TOTAL, Findings, in_words, number
 from ai.measure.zones import CIRCLES
-from dicom_io.report.layout import FAINT, Box, number
+from dicom_io.report.layout import FAINT, Box
 
 KEY_HEIGHT, FLUID_HEIGHT = 0.5, 0.72
 FLUID_NAMES = {
@@ -44,7 +44,7 @@ def draw_fluid(box: Box, findings: Findings) -> None:
     )
     for line, (fluid, name) in zip(lines, FLUID_NAMES.items(), strict=True):
         nl, circles = findings.fluid_nl[fluid], (findings.fluid_zones_nl or {}).get(fluid, {})
-        weight = "bold" if fluid != Fluid.PED and nl and is_wet(findings.fluid_nl) else "normal"
+        weight = "bold" if fluid != Fluid.PED and nl and findings.wet else "normal"
         line.rule()
         line.write(name, 8.5, weight=weight)
         _cells(line, [*(number(circles.get(c)) for c in CIRCLES), number(nl)], 8.5, weight=weight)

@@ -10,13 +10,13 @@ from pydicom import Dataset
 
 from ai.anatomy import Eye
 from ai.comparison.inter_eye import InterEye
-from ai.findings import NOTICE, Findings, is_wet
+from ai.findings import NOTICE, Findings
+from dicom_io.product import PRODUCT, VERSION
 from dicom_io.report import bscans, heading, maps, notes, numbers
 from dicom_io.report.layout import A4_INCHES, FAINT, Box
 from dicom_io.report.paragraphs import Paragraphs
 from dicom_io.report.pictures import Pictures
 from dicom_io.report.trend import draw_trend
-from dicom_io.writing.filing import PRODUCT, VERSION
 
 _MARGIN, _GAP, _FOOT, _EYE_TITLE = 0.5, 0.35, 0.24, 0.29
 _SIDES = {Eye.RIGHT: "Right eye (OD)", Eye.LEFT: "Left eye (OS)"}
@@ -82,8 +82,9 @@ def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
             thickness.write("This eye's pictures are in its own report.", 8, down=0.3, color=FAINT)
             continue
         maps.draw_maps(thickness, each.findings, each.pictures, each.eye)
-        wet = bool(each.findings.fluid_nl and is_wet(each.findings.fluid_nl))
-        bscans.draw_bscans([first, second], each.pictures, each.eye, _tallest(eyes), is_wet=wet)
+        bscans.draw_bscans(
+            [first, second], each.pictures, each.eye, _tallest(eyes), is_wet=each.findings.wet
+        )
         if report_ms and each.pictures.thinning:
             maps.draw_thinning(thinning.inset(top=maps.TITLE), each.pictures.thinning, each.eye)
     bscans.draw_key(box.rows(heights)[-2])

@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL, SEGMENTS, Fluid
-from ai.findings import is_wet
 from ai.fshape.thinning import Thinning
 from ai.measure import zones
-from ai.measure.fluid import fluid_volumes
 from ai.measure.retina import Retina
 from dicom_io.reading.scan import Scan
 from dicom_io.report.overlay import grey_levels, retina_rows
@@ -39,11 +37,17 @@ class Pictures:
 
     @classmethod
     def of(
-        cls, scan: Scan, retina: Retina, labels: NDArray[np.uint8], thinning: Thinning | None
+        cls,
+        scan: Scan,
+        retina: Retina,
+        labels: NDArray[np.uint8],
+        thinning: Thinning | None,
+        *,
+        is_wet: bool,
     ) -> "Pictures":
         raster, found, frame = scan.volume.raster, retina.segmentation, retina.frame
         # In a wet eye, drusen must not outweigh the fluid.
-        kinds = (Fluid.IRF, Fluid.SRF) if is_wet(fluid_volumes(retina)) else Fluid
+        kinds = (Fluid.IRF, Fluid.SRF) if is_wet else Fluid
         amounts = sum(np.count_nonzero(labels == SEGMENTS.index(k) + 1, axis=(1, 2)) for k in kinds)
         fovea = round(frame.bscan)
         shown = list(dict.fromkeys([fovea, int(np.argmax(amounts)) if np.any(amounts) else fovea]))

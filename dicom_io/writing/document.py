@@ -10,8 +10,8 @@ from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
 from ai.anatomy import Eye, Layer
+from dicom_io.product import PRODUCT, VERSION
 from dicom_io.writing import codes
-from dicom_io.writing.filing import PRODUCT, VERSION
 
 Group = sr.MeasurementsAndQualitativeEvaluations
 

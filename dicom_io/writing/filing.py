@@ -2,7 +2,6 @@
 
 import re
 from datetime import time
-from importlib.metadata import version
 from typing import Any
 
 from highdicom import UID, SOPClass
@@ -11,11 +10,9 @@ from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import MAX_VALUE_LEN, validate_value
 
 from ai.anatomy import Eye
+from dicom_io.product import PRODUCT, VERSION
 from dicom_io.reading.header import as_date, text
 from dicom_io.writing import codes
-
-PRODUCT = "octopacs"
-VERSION = version(PRODUCT)
 
 # Type 2: present in our objects even when empty.
 _ALWAYS = (

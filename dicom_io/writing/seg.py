@@ -9,8 +9,9 @@ from pydicom import Dataset
 
 from ai.anatomy import SEGMENTS, Eye, Fluid, Layer
 from ai.findings import NOTICE
+from dicom_io.product import PRODUCT, VERSION
 from dicom_io.writing import codes
-from dicom_io.writing.filing import PRODUCT, VERSION, new_series
+from dicom_io.writing.filing import new_series
 from dicom_io.writing.seg_geometry import source_with_geometry
 
 _SERIES_NUMBER = 9001

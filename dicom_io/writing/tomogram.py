@@ -11,9 +11,10 @@ from pydicom.tag import Tag
 
 from ai.anatomy import Eye
 from ai.volume import Volume
+from dicom_io.product import PRODUCT, VERSION
 from dicom_io.reading.heyex import Export
 from dicom_io.writing import codes
-from dicom_io.writing.filing import PRODUCT, VERSION, item, valid
+from dicom_io.writing.filing import item, valid
 
 _SCANNER = Code("392012008", "SCT", "Optical Coherence Tomography Scanner")
 _UNKNOWN_DAY = "1900"

@@ -70,7 +70,10 @@ def test_a_volume_written_as_dicom_reads_back_the_same(tmp_path, eye, angle):
     found = read_scan(save(from_export(Export(volume, "", None, None)), tmp_path / "scan.dcm"))
     assert np.array_equal(found.volume.bscans, volume.bscans)
     assert vars(found.volume.raster) == pytest.approx(vars(volume.raster), abs=1e-3)
-    assert (found.volume.eye, read_acquisition(found.header).taken) == (eye, None)
+    assert (found.volume.eye, read_acquisition(found.header, found.volume.raster).taken) == (
+        eye,
+        None,
+    )
 
 
 def test_the_patient_and_the_time_go_into_a_valid_object_with_lasting_uids(tmp_path):

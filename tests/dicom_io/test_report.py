@@ -43,7 +43,9 @@ def scan(phantom, tmp_path):
 
 @pytest.fixture
 def shown(scan, analysis):
-    pictures = Pictures.of(scan, analysis.retina, analysis.retina.labels(), analysis.thinning)
+    pictures = Pictures.of(
+        scan, analysis.retina, analysis.retina.labels(), analysis.thinning, is_wet=False
+    )
 
     def shown(eye, **changes):
         findings = analysis.findings.model_copy(update={"eye": eye} | changes)

@@ -15,6 +15,8 @@ from ai.anatomy import Eye
 from ai.findings import Findings
 from dicom_io.reading.acquisition import read_acquisition
 from dicom_io.reading.files import read_header
+from dicom_io.reading.geometry import read_raster
+from dicom_io.reading.header import read_eye
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers, reports
 from tests.support.builders import noise_volume, receive
@@ -42,9 +44,13 @@ def scan(eye, shape=(12, 24, 64), **attributes):
     return made
 
 
+def acquisition_of(header, sender=""):
+    return read_acquisition(header, read_raster(header, read_eye(header))[0], sender)
+
+
 def seen(eye, segmenter="s", gcipl=80.0, **attributes):
     return Measured(
-        read_acquisition(scan(eye, **attributes)), measured(eye, gcipl, segmenter=segmenter)
+        acquisition_of(scan(eye, **attributes)), measured(eye, gcipl, segmenter=segmenter)
     )
 
 
@@ -58,7 +64,7 @@ class Clinic:
         findings = self.findings[header.SOPInstanceUID]
         if not findings.quality.passed:
             return Processed(findings)
-        acquisition = read_acquisition(header, sender)
+        acquisition = acquisition_of(header, sender)
         change = history().change_in(Measured(acquisition, findings))
         findings = findings.model_copy(update={"change": change})
         return Processed(findings, {}, Measured(acquisition, findings), header)
@@ -144,7 +150,7 @@ def test_one_sitting_pairs_across_midnight():
     ],
 )
 def test_a_scan_is_dated_by_when_it_was_taken(stated, taken):
-    assert str(read_acquisition(scan("R", **stated)).taken) == taken
+    assert str(acquisition_of(scan("R", **stated)).taken) == taken
 
 
 def test_a_6_mm_and_a_7_mm_cube_are_two_protocols():
@@ -283,7 +289,7 @@ def test_files_are_taken_oldest_first_and_each_visit_is_compared_once(tmp_path):
     ):
         scan(eye, StudyDate=f"{day}0105").save_as(tmp_path / name, enforce_file_format=True)
         scans[tmp_path / name] = Measured(
-            read_acquisition(read_header(tmp_path / name)), measured(eye)
+            acquisition_of(read_header(tmp_path / name)), measured(eye)
         )
     ordered = oldest_first([*scans, tmp_path / "gone"])
     assert [path.name for path in ordered] == ["gone", "d", "a", "b", "c"]

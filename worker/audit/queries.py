@@ -72,7 +72,7 @@ def comparisons(database: Database, filters: Filters) -> Iterator[Record]:
     eyes = (Comparison.right, Comparison.left)
     query = (
         select(Comparison)
-        .where(Comparison.right_result_id.in_(wanted) | Comparison.left_result_id.in_(wanted))
+        .where(Comparison.of(wanted))
         .options(
             *(selectinload(e).selectinload(Result.scan).selectinload(Scan.deliveries) for e in eyes)
         )

@@ -76,7 +76,7 @@ def segment(paths: Paths, out: Out, config: Config = None) -> None:
         except NotAnalyzableError as reason:
             print(f"{path}: skipped. {reason}")
         except Exception as error:  # the next file is unaffected
-            why = error if isinstance(error, PoorScanError) else outcome_of(error).findings.reason
+            why = error if isinstance(error, PoorScanError) else outcome_of(error).reason
             print(f"{path}: failed. {why}", file=sys.stderr)
             failed = True
         else:

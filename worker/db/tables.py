@@ -1,11 +1,13 @@
 """The tables. A change here needs a revision in migrations/versions; a test compares the two."""
 
+from collections.abc import Collection
 from datetime import UTC, date, datetime
 from typing import Any, ClassVar
 
 from sqlalchemy import (
     JSON,
     BigInteger,
+    ColumnElement,
     DateTime,
     Dialect,
     Double,
@@ -13,6 +15,7 @@ from sqlalchemy import (
     Index,
     Integer,
     MetaData,
+    Select,
     Text,
     TypeDecorator,
     UniqueConstraint,
@@ -151,7 +154,7 @@ class Comparison(Table):
     right_result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
     left_result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
     created_at: Mapped[datetime]
-    superseded: Mapped[bool] = mapped_column(default=False)  # an eye has a later scan
+    superseded: Mapped[bool] = mapped_column(default=False)  # an eye has a later scan or result
     verdict: Mapped[str]
     difference_um: Mapped[float | None]
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
@@ -159,6 +162,11 @@ class Comparison(Table):
 
     right: Mapped[Result] = relationship(foreign_keys=right_result_id)
     left: Mapped[Result] = relationship(foreign_keys=left_result_id)
+
+    @classmethod
+    def of(cls, result_ids: Collection[int] | Select[int]) -> ColumnElement[bool]:
+        """Whether either eye's result is among them."""
+        return cls.right_result_id.in_(result_ids) | cls.left_result_id.in_(result_ids)
 
 
 class Neuritis(Table):

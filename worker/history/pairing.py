@@ -1,7 +1,7 @@
 """Compare the eyes in the transaction that records the second, so that it is done exactly once."""
 
 from pydicom import Dataset
-from sqlalchemy import or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_io.reading.acquisition import Reference
@@ -35,9 +35,7 @@ def pair(
         return None
     (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
     outdated = session.scalars(
-        select(Comparison)
-        .filter_by(superseded=False)
-        .where(or_(Comparison.right_result_id.in_(visit), Comparison.left_result_id.in_(visit)))
+        select(Comparison).filter_by(superseded=False).where(Comparison.of(visit))
     ).all()
     replaces = [Reference.model_validate(each.report) for each in outdated]
     found, report = compare(right, left, header, replaces)

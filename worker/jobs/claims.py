@@ -2,12 +2,12 @@
 
 from dataclasses import asdict, dataclass
 from datetime import timedelta
-from importlib.metadata import version
 
 from sqlalchemy import ColumnElement, case, select, update
 from sqlalchemy.orm import Session
 
 from ai.findings import Findings
+from dicom_io.product import VERSION
 from worker.db.engine import now
 from worker.db.states import ScanState
 from worker.db.tables import Attempt, Measurement, Result, Scan
@@ -80,7 +80,7 @@ def finish(
         ms_outcome=findings.ms.outcome,
         segmenter_sha256=findings.models and findings.models.segmenter_sha256,
         classifier_sha256=findings.models and findings.models.classifier_sha256,
-        software_version=version("octopacs"),
+        software_version=VERSION,
         findings=findings.model_dump(mode="json"),
         files={parcel.kind: parcel.path for parcel in parcels},
         measurements=[Measurement(**asdict(each)) for each in findings.measurements()],

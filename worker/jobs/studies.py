@@ -1,10 +1,9 @@
 """A study's objects come in any order, and a later one can change how an earlier scan reads."""
 
 import logging
-from collections.abc import Collection
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from dicom_io.errors import UnreadableError
@@ -60,11 +59,13 @@ def was_reported(session: Session, scan_id: int) -> bool:
 def _supersede(session: Session, result_id: int, by: int) -> None:
     """The eyes that it was paired with go too, since their pages may show it."""
     wait_for_patient(session, session.get_one(Result, result_id).scan.patient_id)
-    pairs = select(Comparison.right_result_id, Comparison.left_result_id).where(_of([result_id]))
+    pairs = select(Comparison.right_result_id, Comparison.left_result_id).where(
+        Comparison.of([result_id])
+    )
     ids = {result_id, *(each for both in session.execute(pairs) for each in both)}
     current = update(Result).where(Result.id.in_(ids), ~Result.superseded).values(superseded=True)
     scan_ids = session.scalars(current.returning(Result.scan_id)).all()
-    outdated = update(Comparison).where(_of(ids)).values(superseded=True)
+    outdated = update(Comparison).where(Comparison.of(ids)).values(superseded=True)
     uids = [each["instance_uid"] for each in session.scalars(outdated.returning(Comparison.report))]
     cancel(session, Delivery.result_id.in_(ids) | Delivery.sop_instance_uid.in_(uids))
     queued = {"state": ScanState.QUEUED, "attempts_left": MOST_ATTEMPTS, "reason": None, "hints": 0}
@@ -72,7 +73,3 @@ def _supersede(session: Session, result_id: int, by: int) -> None:
     session.execute(again.values(**queued, next_hint_at=now(session)))
     for scan_id in scan_ids:
         logger.warning("Scan %d: its result is superseded, now that scan %d has come.", scan_id, by)
-
-
-def _of(result_ids: Collection[int]) -> ColumnElement[bool]:
-    return Comparison.right_result_id.in_(result_ids) | Comparison.left_result_id.in_(result_ids)
