@@ -1,6 +1,6 @@
 """The states that rows pass through."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 
 class ScanState(StrEnum):
@@ -9,10 +9,33 @@ class ScanState(StrEnum):
     ANALYZED = "analyzed"
     SKIPPED = "skipped"
     FAILED = "failed"
+    WITHDRAWN = "withdrawn"
 
 
 class DeliveryState(StrEnum):
     PENDING = "pending"
+    UNCONFIRMED = "unconfirmed"  # stored, in a PACS that has yet to commit to it
     DELIVERED = "delivered"
-    CANCELED = "canceled"  # its result was superseded before it went
+    CANCELED = "canceled"
     FAILED = "failed"
+
+
+class StepState(StrEnum):
+    """Of a step of a back-fill, or of a device's request for commitment."""
+
+    PENDING = "pending"
+    DONE = "done"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+class Priority(IntEnum):
+    URGENT = 1
+    ROUTINE = 2
+    LOW = 3
+    BACKFILL = 4
+
+
+UNFINISHED = (ScanState.QUEUED, ScanState.RUNNING)
+UNDER_WAY = (DeliveryState.PENDING, DeliveryState.UNCONFIRMED)
+UNDELIVERED = (*UNDER_WAY, DeliveryState.FAILED)

@@ -20,10 +20,14 @@ from sqlalchemy import (
     TypeDecorator,
     UniqueConstraint,
     false,
+    text,
+    true,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from worker.db.states import DeliveryState
+from worker.db.states import DeliveryState, Priority, StepState
+
+_ROUTINE = text(f"{Priority.ROUTINE:d}")
 
 
 class UtcDateTime(TypeDecorator[datetime]):
@@ -61,7 +65,11 @@ class Scan(Table):
     """One object that we accepted, whatever its kind."""
 
     __tablename__ = "scans"
-    __table_args__ = (UniqueConstraint("sop_instance_uid", "sha256"), Index(None, "state", "id"))
+    __table_args__ = (
+        UniqueConstraint("sop_instance_uid", "sha256"),
+        Index(None, "state", "priority", "id"),
+        Index(None, "deleted_at", "id"),
+    )
 
     received_at: Mapped[datetime]
     sender_ae_title: Mapped[str]
@@ -82,8 +90,17 @@ class Scan(Table):
     conflicts_with: Mapped[int | None] = mapped_column(ForeignKey("scans.id"))
     acquisition: Mapped[dict[str, Any] | None] = mapped_column(JSON)  # once it has passed quality
 
+    route: Mapped[str | None]
+    destinations: Mapped[list[str] | None] = mapped_column(JSON)  # None for all of them
+    analyze: Mapped[bool] = mapped_column(server_default=true())
+    priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
+    from_archive: Mapped[bool] = mapped_column(server_default=false())  # which keeps its own copy
+    deleted_at: Mapped[datetime | None]  # its files, by retention
+    returned_at: Mapped[datetime | None]  # sent again after that
+
     state: Mapped[str]
     reason: Mapped[str | None]
+    requeued_at: Mapped[datetime | None]
     attempt: Mapped[int] = mapped_column(default=0)  # the fence: only its holder may write
     attempts_left: Mapped[int]
     lease_until: Mapped[datetime | None]
@@ -100,6 +117,7 @@ class Attempt(Table):
     scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"))
     number: Mapped[int]
     worker: Mapped[str]
+    task: Mapped[str | None]  # Celery's, by which a worker names a process that it has lost
     started_at: Mapped[datetime]
     ended_at: Mapped[datetime | None]
     error: Mapped[str | None]
@@ -122,7 +140,7 @@ class Result(Table):
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
     files: Mapped[dict[str, str] | None] = mapped_column(JSON)  # in the spool, by kind
     reading: Mapped[str | None]  # of the scan, as far as the rest of its study can change it
-    superseded: Mapped[bool] = mapped_column(server_default=false())  # it did change
+    superseded: Mapped[bool] = mapped_column(server_default=false())  # replaced, or withdrawn
 
     scan: Mapped[Scan] = relationship()
     measurements: Mapped[list["Measurement"]] = relationship()
@@ -188,7 +206,7 @@ class Delivery(Table):
     __tablename__ = "deliveries"
     __table_args__ = (
         UniqueConstraint("path", "destination"),
-        Index(None, "destination", "state", "next_try_at"),
+        Index(None, "destination", "state", "priority", "next_try_at", "id"),
     )
 
     scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"), index=True)
@@ -197,11 +215,111 @@ class Delivery(Table):
     kind: Mapped[str]
     sop_instance_uid: Mapped[str]
     path: Mapped[str]
+    priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
+    # Of one of our own objects, once its file is deleted: it can still be withdrawn.
+    identity: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    rejected: Mapped[bool] = mapped_column(server_default=false())  # a rejection note cites it
 
     state: Mapped[str] = mapped_column(default=DeliveryState.PENDING)
     queued_at: Mapped[datetime]
     tries: Mapped[int] = mapped_column(default=0)
+    turned_away: Mapped[int] = mapped_column(server_default=text("0"))  # surely did not arrive
     next_try_at: Mapped[datetime]
     delivered_at: Mapped[datetime | None]
     status: Mapped[int | None]  # of the last C-STORE
     error: Mapped[str | None]
+
+    answers: Mapped[list["Answer"]] = relationship(order_by="Answer.id")
+
+    @classmethod
+    def may_be_held(cls) -> ColumnElement[bool]:
+        """A try that was never answered may still have arrived."""
+        return cls.tries > cls.turned_away
+
+
+class Answer(Table):
+    """To one try at a delivery, or to one request for commitment to it."""
+
+    __tablename__ = "answers"
+
+    delivery_id: Mapped[int] = mapped_column(ForeignKey("deliveries.id"), index=True)
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)  # of a request for commitment
+    asked_at: Mapped[datetime]
+    answered_at: Mapped[datetime | None]
+    status: Mapped[int | None]
+    error: Mapped[str | None]
+
+
+class Commitment(Table):
+    """A sender's request that we commit to its objects."""
+
+    __tablename__ = "commitments"
+    __table_args__ = (Index(None, "state", "next_try_at"),)
+
+    sender_ae_title: Mapped[str]
+    sender_host: Mapped[str]
+    transaction_uid: Mapped[str]
+    items: Mapped[list[list[str]]] = mapped_column(JSON)  # class and instance UIDs
+    requested_at: Mapped[datetime]
+
+    state: Mapped[str] = mapped_column(default=StepState.PENDING)
+    next_try_at: Mapped[datetime]
+    reported_at: Mapped[datetime | None]
+    verdicts: Mapped[list[int] | None] = mapped_column(JSON)  # as reported, for each item
+    error: Mapped[str | None]
+
+
+class Refusal(Table):
+    """Those of one caller, for one reason, in one hour."""
+
+    __tablename__ = "refusals"
+
+    first_at: Mapped[datetime] = mapped_column(index=True)
+    last_at: Mapped[datetime]
+    count: Mapped[int]
+    ae_title: Mapped[str]
+    address: Mapped[str]
+    reason: Mapped[str]
+    status: Mapped[int | None]
+
+
+class Backfill(Table):
+    __tablename__ = "backfills"
+
+    created_at: Mapped[datetime]
+    pacs: Mapped[str]  # a destination's name
+    method: Mapped[str]
+    since: Mapped[date | None]
+    until: Mapped[date | None]
+
+
+class BackfillStep(Table):
+    """A day or a patient to search for, or a study to fetch."""
+
+    __tablename__ = "backfill_steps"
+    __table_args__ = (
+        UniqueConstraint("backfill_id", "kind", "key"),
+        Index(None, "state", "kind", "id"),
+    )
+
+    backfill_id: Mapped[int] = mapped_column(ForeignKey("backfills.id"))
+    kind: Mapped[str]
+    key: Mapped[str]
+    label: Mapped[str]  # for messages, where a patient's ID may not stand
+
+    state: Mapped[str] = mapped_column(default=StepState.PENDING)
+    tries: Mapped[int] = mapped_column(default=0)
+    next_try_at: Mapped[datetime]
+    found: Mapped[int | None]  # studies, or objects
+    error: Mapped[str | None]
+
+    backfill: Mapped[Backfill] = relationship()
+
+
+class Heartbeat(Table):
+    __tablename__ = "heartbeats"
+
+    role: Mapped[str]
+    host: Mapped[str]
+    pid: Mapped[int]
+    seen_at: Mapped[datetime]
