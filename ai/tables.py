@@ -1,6 +1,7 @@
 """Read a table as spreadsheets save it."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,10 @@ def read_rows(table: Path, columns: tuple[str, ...]) -> Iterator[tuple[str, dict
         raise UserError(f"{where} has a quote that is not closed properly: {error}.") from None
 
 
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
 def _find_header(
     lines: list[str], table: Path, columns: tuple[str, ...]
 ) -> tuple[int, str, dict[str, int]]:
@@ -37,8 +42,9 @@ def _find_header(
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):
             for row in reader:
-                names = [cell.strip().casefold() for cell in row]
-                if all(names.count(column) == 1 for column in columns):
-                    return reader.line_num, separator, {c: names.index(c) for c in columns}
-    wanted = f"{', '.join(columns[:-1])} and {columns[-1]}"
-    raise UserError(f"{table} needs a header row with the columns {wanted}.")
+                names = [_bare(cell) for cell in row]
+                if all(names.count(_bare(column)) == 1 for column in columns):
+                    return reader.line_num, separator, {c: names.index(_bare(c)) for c in columns}
+    *first, last = columns
+    wanted = f"columns {', '.join(first)} and {last}" if first else f"column {last}"
+    raise UserError(f"{table} needs a header row with the {wanted}.")

@@ -4,14 +4,20 @@ from dataclasses import replace
 
 import pytest
 from hypothesis import settings
+from typer.testing import CliRunner
 
 from ai.analyzer import Analyzer
+from ai.anatomy import Eye
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network
 from ai.phantom import make_phantom
 from ai.segmentation.segmenter import Segmenter
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers
+from tests.support.certificates import Authority
 from tests.support.data_sets import write_duke
+from tests.support.site import Site
+from worker.cli.main import app
 from worker.db.engine import connect
 from worker.db.migrate import upgrade
 from worker.settings import Settings
@@ -34,6 +40,10 @@ def away_from_real_settings(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("worker.cli.options.hide_stray_values", lambda: None)  # pytest's hooks stay
+    umask = os.umask(0o022)
+    yield
+    os.umask(umask)
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +85,74 @@ def analysis(analyzer, phantom):
 
 
 @pytest.fixture(scope="session")
+def small_analysis(analyzer, small_cube):
+    return analyzer.analyze(small_cube)
+
+
+@pytest.fixture
+def plain_pages(monkeypatch):
+    """Drawing is the slow part, and has its own tests. These pages only name their eyes."""
+    monkeypatch.setattr(
+        "worker.history.reporting.render_page",
+        lambda _, eyes, *__, **___: (
+            " ".join(each.eye for each in eyes if each.pictures).ljust(4).encode()
+        ),
+    )
+
+
+@pytest.fixture
+def small_site(service_settings, database, small_analysis, plain_pages):
+    return Site(service_settings, database, small_analysis)
+
+
+@pytest.fixture
+def exam(small_cube):
+    def exam(eye="R", **attributes):
+        made = as_tomogram(replace(small_cube, eye=Eye(eye)))
+        made.update({"StudyDate": "20260105"} | attributes)
+        return made
+
+    return exam
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture
+def configure(service_settings):
+    """The test's settings, with others on top."""
+
+    def configure(**changes):
+        return Settings(**dict(service_settings) | changes)
+
+    return configure
+
+
+@pytest.fixture
+def command(service_settings, database, tmp_path):
+    """Run a command on the test's service, in this process. Return what it printed."""
+    config, (pacs,) = tmp_path / "octopacs.toml", service_settings.destinations
+    config.write_text(f"""data_dir = "{service_settings.data_dir}"
+database_url = "{service_settings.database}"
+listener = {{port = {peers.free_port()}, min_free_mb = 0}}
+[[destinations]]
+name = "pacs"
+ae_title = "PACS"
+host = "127.0.0.1"
+port = {pacs.port}
+""")
+
+    def command(*arguments, exits=0):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == exits, done.output
+        return done.output
+
+    return command
+
+
+@pytest.fixture(scope="session")
 def wide_phantom():
     """At the network's own pixel size."""
     return make_phantom((3, 256, 556))
@@ -87,8 +165,8 @@ def duke_folder(tmp_path_factory, wide_phantom):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with peers.postgres() as new_database:
-        yield new_database
+    with peers.Postgres() as server:
+        yield server.new_database
 
 
 @pytest.fixture

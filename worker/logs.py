@@ -1,6 +1,8 @@
 """Logging that holds no patient data."""
 
 import logging
+import sys
+import threading
 import traceback
 import warnings
 from typing import Any
@@ -30,6 +32,41 @@ def set_up_logging(level: int = logging.INFO) -> None:
         warnings.filterwarnings("ignore", module=name)
     # highdicom raises this one on behalf of its caller.
     warnings.filterwarnings("ignore", "The string .* is unlikely to represent")
+    warnings.filterwarnings("ignore", "You're running the worker with superuser")  # `serve` says it
+    warnings.filterwarnings("ignore", category=PendingDeprecationWarning, module="celery")
+
+
+def hide_stray_values() -> None:
+    """Python itself prints the text of an error that nobody caught, and of a warning."""
+    logger = logging.getLogger(__name__)
+
+    def uncaught(kind: Any, error: Any, stack: Any) -> None:
+        logger.error("Unexpected error.", exc_info=(kind, error, stack))
+
+    def warned(_: object, kind: type[Warning], file: str, line: int, *__: object) -> None:
+        logger.warning("%s at %s:%d.", kind.__name__, file, line)
+
+    sys.excepthook = uncaught
+    threading.excepthook = lambda it: uncaught(it.exc_type, it.exc_value, it.exc_traceback)
+    sys.unraisablehook = lambda it: uncaught(it.exc_type, it.exc_value, it.exc_traceback)
+    vars(warnings)["showwarning"] = warned
+
+
+class Complaints:
+    """A fault that lasts is logged once."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger, self._last = logger, ""
+
+    def say(self, complaint: str) -> None:
+        if complaint != self._last:
+            self._logger.warning("%s", complaint)
+        self._last = complaint
+
+    def clear(self) -> bool:
+        """Whether there was one."""
+        last, self._last = self._last, ""
+        return bool(last)
 
 
 def describe(error: Exception) -> str:

@@ -1,6 +1,6 @@
 """One file to findings and DICOM objects. The service and `analyze` both come through here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,10 +28,19 @@ from dicom_io.writing.sr import build_sr, build_withdrawal
 from worker.history.matching import History, Measured
 from worker.history.reporting import page_of
 
-_DISREGARD = (
-    "Disregard the earlier results for this scan, and remove them from the PACS: they were made "
-    "before all of the visit's objects had arrived."
-)
+
+@dataclass(frozen=True)
+class Earlier:
+    """Results of the same scan that a PACS may hold."""
+
+    were_rejected: bool
+    reports: Sequence[Dataset] = ()
+
+    @property
+    def caution(self) -> str:
+        if self.were_rejected:
+            return "Disregard the earlier results for this scan, and remove them from the PACS."
+        return "This scan was analysed before. These results replace the earlier ones."
 
 
 @dataclass(frozen=True)
@@ -53,24 +62,23 @@ def process(
     sender: str = "",
     study: Study = (),
     capture: bool = False,
-    replaces: bool = False,
+    earlier: Earlier | None = None,
 ) -> Processed:
-    """A fault of the object comes back as findings. What is raised may go better another time.
-
-    `replaces` says that a PACS may hold outdated results of this scan.
-    """
+    """A fault of the object comes back as findings. What is raised may go better another time."""
     try:
         scan = read_scan(path, study)
     except (NotAnalyzableError, UnreadableError) as reason:
-        return _unmeasured(path, refused(reason), replaces=replaces)
+        return _unmeasured(path, refused(reason), earlier)
     analysis = analyzer.analyze(scan.volume)
     findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
     if findings.models is None:
-        return _unmeasured(path, findings, replaces=replaces)
-    models, cautions = findings.models, [_DISREGARD] * replaces + findings.cautions
-    findings = findings.model_copy(update={"cautions": cautions})
+        return _unmeasured(path, findings, earlier)
+    models, replaces = findings.models, earlier.reports if earlier else ()
+    if earlier:
+        findings = findings.model_copy(update={"cautions": [earlier.caution, *findings.cautions]})
     if retina is None:
-        return Processed(findings, {"sr": build_sr(scan.header, findings, None, report_ms=False)})
+        report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
+        return Processed(findings, {"sr": report})
     acquisition, past = read_acquisition(scan.header, scan.volume.raster, sender), history()
     change = past.change_in(Measured(acquisition, findings))
     findings = findings.model_copy(update={"change": change})
@@ -81,7 +89,7 @@ def process(
     seg = build_seg(scan.header, labels, eye, models.segmenter_sha256, findings.cautions)
     objects = {
         "seg": seg,
-        "sr": build_sr(scan.header, findings, seg, report_ms=report_ms),
+        "sr": build_sr(scan.header, findings, seg, report_ms=report_ms, replaces=replaces),
         "pdf": page_of(measured, fellow, scan.header, report_ms=report_ms),
     }
     if capture:
@@ -95,10 +103,10 @@ def refused(reason: NotAnalyzableError | UnreadableError) -> Findings:
     return Findings(outcome=outcome, reason=str(reason))
 
 
-def _unmeasured(path: Path, findings: Findings, *, replaces: bool) -> Processed:
-    if not replaces:
+def _unmeasured(path: Path, findings: Findings, earlier: Earlier | None) -> Processed:
+    if not earlier:
         return Processed(findings)
-    reason = f"{findings.reason} {_DISREGARD}"
+    reason = f"{findings.reason} {earlier.caution}"
     withdrawal = build_withdrawal(read_header(path), reason)
     return Processed(findings.model_copy(update={"reason": reason}), {"sr": withdrawal})
 

@@ -1,1 +1,1 @@
-"""C-ECHO and C-STORE, in both roles."""
+"""Storage, commitment and retrieval, over TCP, TLS and DICOMweb."""

@@ -1,21 +1,25 @@
-"""Limits that pynetdicom lacks on an incoming connection, and one that it draws too tight.
+"""Limits that pynetdicom lacks on what a peer sends, and one that it draws too tight.
 
 These reach into its private attributes, so its version is pinned and each has a test.
 """
 
-import logging
-from contextlib import suppress
+from collections.abc import Callable
+from contextvars import ContextVar
+from io import SEEK_END
 from pathlib import Path
 from typing import Any
 
-from pynetdicom import _config
+from pynetdicom import _config, dimse_messages, evt
 from pynetdicom.events import Event
 
-logger = logging.getLogger(__name__)
+from dicom_io.network.arrival import Arrival
 
 MOST_PDU_BYTES = 1 << 17
+_MOST_MESSAGE_BYTES = 1 << 23  # of anything but an object; these are held in memory
 _LONGEST_UID = 256
 _PDU_SLACK = 8  # some senders overshoot what was agreed; an association request is not bound by it
+
+_new_arrival: ContextVar[Callable[[], Arrival]] = ContextVar("new_arrival")
 
 
 def configure() -> None:
@@ -24,20 +28,41 @@ def configure() -> None:
     _config.VALIDATORS["UI"] = lambda uid: (0 < len(uid) <= _LONGEST_UID, "is empty or too long")
 
 
-def drop_partial(event: Event) -> None:
-    """Delete the file of a transfer that broke off. It holds patient data and has no row."""
-    if file := _partial_file(event):
-        Path(file.name).unlink(missing_ok=True)
-        with suppress(OSError):
-            file.close()
+def receive_in_files() -> None:
+    _config.STORE_RECV_CHUNKED_DATASET = True
+    vars(dimse_messages)["NamedTemporaryFile"] = _temporary_file
 
 
-def bound_connection(event: Event, most_bytes: int, timeout_s: float) -> None:
-    """Abort a sender that stalls or sends too much, or whose object the disk cannot take."""
+def arrival_of(event: Event) -> Arrival:
+    """Of a C-STORE request. From now on it is the caller's to discard."""
+    arrival: Any = event.request._dataset_file
+    arrival.is_taken = True
+    assert isinstance(arrival, Arrival)
+    return arrival
+
+
+def bound_connection(
+    event: Event,
+    folder: Path,
+    most_bytes: int,
+    timeout_s: float,
+    too_large: Callable[[Event], None],
+) -> None:
+    """Abort a peer that stalls or sends too much, and leave no file of a broken transfer."""
     association: Any = event.assoc
     connection, dimse = association.dul.socket, association.dimse
     recv, receive = connection.recv, dimse.receive_primitive
     connection.socket.settimeout(timeout_s)
+    arrivals: list[Arrival] = []
+
+    def new_arrival() -> Arrival:
+        arrivals[:] = [*(each for each in arrivals if not each.is_taken), Arrival(folder)]
+        return arrivals[-1]
+
+    def discard_untaken(_: Event) -> None:
+        for each in arrivals:
+            if not each.is_taken:
+                each.discard()
 
     def bounded_recv(count: int) -> bytearray:
         if count > _PDU_SLACK * MOST_PDU_BYTES:
@@ -45,21 +70,30 @@ def bound_connection(event: Event, most_bytes: int, timeout_s: float) -> None:
         return bytearray(recv(count))
 
     def bounded_receive(primitive: object) -> None:
+        _new_arrival.set(new_arrival)
         try:
             receive(primitive)
-            file = _partial_file(event)
-            fits = not file or file.tell() <= most_bytes
-        except (OSError, ValueError):
-            fits = False
-        if not fits:
-            if _partial_file(event) and not _partial_file(event).closed:
-                logger.warning("Aborted a transfer: it was too large, or the disk is full.")
-            drop_partial(event)
-            association.dul.event_queue.put("Evt19")  # the state machine's "invalid PDU": abort
+            if _fits(dimse.message, most_bytes):
+                return
+            too_large(event)
+        except Exception:  # a damaged command makes the parser raise nearly anything
+            pass
+        discard_untaken(event)
+        dimse.receive_primitive = lambda _: None
+        association.dul.event_queue.put("Evt19")  # the state machine's "invalid PDU": abort
 
     connection.recv, dimse.receive_primitive = bounded_recv, bounded_receive
+    association.bind(evt.EVT_CONN_CLOSE, discard_untaken)
 
 
-def _partial_file(event: Event) -> Any:
-    message = event.assoc.dimse.message
-    return message._data_set_file if message else None
+def _fits(message: Any, most_bytes: int) -> bool:
+    if message is None:
+        return True
+    held = (message.encoded_command_set, message.data_set)
+    in_file = message._data_set_file.size if message._data_set_file else 0
+    in_memory = sum(each.seek(0, SEEK_END) for each in held)
+    return bool(in_file <= most_bytes and in_memory <= _MOST_MESSAGE_BYTES)
+
+
+def _temporary_file(**_: object) -> Arrival:
+    return _new_arrival.get()()

@@ -1,6 +1,6 @@
 """One scan's structured report, with the key numbers first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,12 @@ Zones = dict[str, float | None]
 
 
 def build_sr(
-    header: Dataset, findings: Findings, seg: Dataset | None, *, report_ms: bool
+    header: Dataset,
+    findings: Findings,
+    seg: Dataset | None,
+    *,
+    report_ms: bool,
+    replaces: Sequence[Dataset] = (),
 ) -> Dataset:
     """Without a SEG, the report only says that the scan failed quality, and why."""
     assert findings.eye is not None
@@ -35,7 +40,8 @@ def build_sr(
         content += [_ms(eye, findings.ms)] if report_ms else []
         content += [_layer(findings, name) for name in findings.thickness_um if name != TOTAL]
     series = new_series(_SERIES_NUMBER, "measurements", eye)
-    return build_document(codes.REPORT_TITLE, content, [source, seg] if seg else [source], series)
+    evidence = [source, seg] if seg else [source]
+    return build_document(codes.REPORT_TITLE, content, evidence, series, list(replaces))
 
 
 def build_withdrawal(header: Dataset, reason: str) -> Dataset:

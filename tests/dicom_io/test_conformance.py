@@ -11,7 +11,7 @@ from pydicom import uid
 
 from ai.anatomy import Eye, Fluid, Layer
 from ai.comparison.inter_eye import compare_eyes
-from dicom_io.network import listener
+from dicom_io.network import callers
 from dicom_io.reading.acquisition import Reference
 from dicom_io.reading.decoder import MOST_DECODED_BYTES, SYNTAXES
 from dicom_io.reading.files import MOST_BYTES, read_header
@@ -21,6 +21,7 @@ from dicom_io.writing.capture import build_capture
 from dicom_io.writing.codes import SEGMENT_STYLES
 from dicom_io.writing.comparison import build_comparison
 from dicom_io.writing.pdf import build_pdf
+from dicom_io.writing.rejection import build_rejection
 from dicom_io.writing.seg import build_seg
 from dicom_io.writing.sr import build_sr
 from dicom_io.writing.tomogram import as_tomogram
@@ -61,11 +62,17 @@ def made(analysis):
         "pdf": build_pdf(scan, b"%PDF", Eye.RIGHT, both[1][1]),
         "comparison": build_comparison(scan, *both, "a"),
         "sc": build_capture(scan, [Image.new("RGB", (8, 8))] * 2, Eye.RIGHT),
+        "rejection": build_rejection([seg, build_pdf(scan, b"%PDF", Eye.RIGHT, None)]),
     }
 
 
 def test_statuses_limits_and_the_list_of_syntaxes():
-    statuses = listener.SUCCESS, listener.OUT_OF_RESOURCES, listener.CANNOT_UNDERSTAND
+    statuses = (
+        callers.SUCCESS,
+        callers.NOT_AUTHORIZED,
+        callers.OUT_OF_RESOURCES,
+        callers.CANNOT_UNDERSTAND,
+    )
     assert [row[0] for row in table("Statuses")] == [f"`0x{each:04X}`" for each in statuses]
     limits = [f"{MOST_BYTES >> 20} MB", f"{MOST_DECODED_BYTES >> 20} MB", str(MOST_FRAMES)]
     assert [row[1] for row in table("Limits")] == limits
@@ -105,7 +112,7 @@ def test_the_objects_that_are_created_and_the_validators_word_on_each(made, tmp_
     for kind, each in made.items():
         path = save(each, tmp_path / kind)
         assert validator_errors(path) == []
-        if each.Modality == "SR":
+        if each.Modality in ("SR", "KO"):
             dump = subprocess.run(
                 [program("dsrdump", "dcmtk"), path], capture_output=True, check=True
             )

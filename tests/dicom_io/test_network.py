@@ -1,55 +1,33 @@
+import resource
 import socket
 import subprocess
-import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack
 from io import BytesIO
 
 import numpy as np
 import pytest
 from pydicom import dcmread, uid
-from pynetdicom import AE, build_context
 from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
+from pynetdicom.pdu_primitives import P_DATA
 
 from ai.errors import UserError
-from dicom_io.network.listener import CannotKeepError, Listener
-from dicom_io.network.sender import Peer, RejectedError, SendError, echo, store
+from dicom_io.network.association import Peer
+from dicom_io.network.callers import CannotKeepError
+from dicom_io.network.errors import RejectedError, SendError
+from dicom_io.network.gate import MOST_STRANGERS
+from dicom_io.network.listener import MOST_ASSOCIATIONS
+from dicom_io.network.sender import echo, store
 from tests.support import peers
 from tests.support.builders import save, tiny_scan
+from tests.support.receiver import Receiver
 
 OPT = uid.OphthalmicTomographyImageStorage
 
 
-class Receiver:
-    def __init__(self, folder):
-        self.incoming, self.kept = folder / "incoming", []
-        self.peer = Peer("OCTOPACS", "127.0.0.1", peers.free_port())
-        self.incoming.mkdir()
-
-    def keep(self, path, header, caller):
-        self.kept.append((dcmread(path), caller))
-
-    @contextmanager
-    def listening(self, **options):
-        listener = Listener("OCTOPACS", self.incoming, **({"keep": self.keep} | options))
-        ae = listener.start("127.0.0.1", self.peer.port)
-        try:
-            yield ae
-        finally:
-            ae.shutdown()
-
-    def associate(self, syntaxes=uid.ExplicitVRLittleEndian):
-        contexts = [build_context(OPT, syntaxes)]
-        return AE("DEVICE").associate("127.0.0.1", self.peer.port, contexts, "OCTOPACS")
-
-    def leftovers(self):
-        return list(self.incoming.iterdir())
-
-
 @pytest.fixture
-def receiver(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", tempfile.tempdir)  # the listener moves it
+def receiver(tmp_path):
     return Receiver(tmp_path)
 
 
@@ -201,3 +179,43 @@ def test_a_refused_class_and_a_closed_port_are_told_apart(tmp_path):
         store(pacs, "OCTOPACS", private)
     with peers.storescp(tmp_path / "pacs", pacs.port), pytest.raises(SendError, match="not accept"):
         store(pacs, "OCTOPACS", private)
+
+
+def test_a_disk_that_fills_in_mid_transfer_is_answered_and_leaves_no_file(receiver, tmp_path):
+    large = save(tiny_scan(PixelData=bytes(1 << 20)), tmp_path / "large.dcm")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with receiver.listening():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 18, limits[1]))
+        try:
+            with pytest.raises(SendError, match="0xA700"):
+                store(receiver.peer, "DEVICE", large)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (receiver.kept, receiver.leftovers()) == ([], [])
+        assert store(receiver.peer, "DEVICE", large) == 0
+
+
+def test_strangers_that_hold_connections_open_take_no_devices_place(receiver):
+    address = "127.0.0.1", receiver.peer.port
+    with receiver.listening(knows=lambda at: at == "127.0.0.1"), ExitStack() as held:
+        for _ in range(MOST_ASSOCIATIONS + 8):
+            held.enter_context(socket.create_connection(address, source_address=("127.0.0.2", 0)))
+        turned_away = MOST_ASSOCIATIONS + 8 - MOST_STRANGERS
+        peers.wait_for(lambda: len(receiver.refusals) == turned_away, "the refusals", 30)
+        echo(receiver.peer, "DEVICE")
+    assert {caller.address for caller, *_ in receiver.refusals} == {"127.0.0.2"}
+
+
+def test_an_error_while_judging_a_caller_lets_nobody_in(receiver):
+    with receiver.listening(admit=lambda caller: 1 / 0), pytest.raises(RejectedError):
+        echo(receiver.peer, "DEVICE")
+
+
+def test_a_command_without_end_is_not_held_in_memory(receiver):
+    with receiver.listening():
+        association, data = receiver.associate(), P_DATA()
+        data.presentation_data_value_list = [[1, b"\x01" + bytes(100_000)]]
+        for _ in range(100):
+            association.dul.send_pdu(data)
+        peers.wait_for(lambda: not association.is_alive(), "the connection to end", 30)
+    assert "more than the limit" in receiver.refusals[0][1]

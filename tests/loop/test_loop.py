@@ -30,7 +30,7 @@ def urls(request):
         else:
             database, broker = (
                 request.getfixturevalue("postgres")(),
-                stack.enter_context(peers.redis()),
+                stack.enter_context(peers.Redis()).url,
             )
             yield f'database_url = "{database}"\nbroker_url = "{broker}"'
 
@@ -82,11 +82,9 @@ def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
     assert not any(path.stat().st_mode & 0o077 for path in service.data.rglob("*"))
 
 
-def test_a_scan_outlives_a_killed_worker_a_restart_and_a_pacs_that_is_down(
-    urls, small_cube, tmp_path
-):
+def test_a_scan_outlives_a_killed_worker_a_restart_and_a_pacs_that_is_down(small_cube, tmp_path):
     orthanc = peers.Orthanc(tmp_path / "orthanc")
-    service = Service(tmp_path, orthanc.port, urls, worker="lease_s = 4")
+    service = Service(tmp_path, orthanc.port, worker="lease_s = 4")
     with service.running():
         scan = save(as_tomogram(small_cube), tmp_path / "scan.dcm")
         assert peers.storescu(service.port, scan).returncode == 0

@@ -7,12 +7,12 @@ from pydicom import uid
 
 from ai.anatomy import Eye
 from ai.volume import Raster, Volume
-from dicom_io.network.listener import Caller
+from dicom_io.network.callers import Caller
 from dicom_io.reading.files import read_header
 from dicom_io.writing.filing import item
 from dicom_io.writing.tomogram import as_tomogram
-from worker.intake import Intake
-from worker.spool import Spool
+from worker.receiving.intake import Intake
+from worker.storage.spool import Spool
 
 
 def save(dataset, path):

@@ -11,8 +11,9 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import psycopg
 import pytest
@@ -69,43 +70,59 @@ def running(command, port, stop=signal.SIGTERM, **options):
         process.wait()
 
 
-@contextmanager
-def redis():
-    port = free_port()
-    server = program("redis-server", "redis-server")
-    with running([server, "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port):
-        yield f"redis://127.0.0.1:{port}/0"
+class Redis(ExitStack):
+    """It keeps nothing over a restart."""
+
+    def __init__(self, *options):
+        super().__init__()
+        self.port, self._options = free_port(), options
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def __enter__(self):
+        where = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = [program("redis-server", "redis-server"), *where, *self._options]
+        self.process = self.enter_context(running(command, self.port, signal.SIGKILL))
+        return self
 
 
-@contextmanager
-def postgres():
-    """Yields a function that makes an empty database and returns its URL."""
-    initdb, server = program("initdb", "postgresql"), program("postgres", "postgresql")
-    port, numbers = free_port(), itertools.count()
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"cwd": folder}
+class Postgres(ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.port, self._numbers, self._server = free_port(), itertools.count(), ExitStack()
+
+    def __enter__(self):
+        initdb = program("initdb", "postgresql")
+        self._options = {"cwd": self.enter_context(tempfile.TemporaryDirectory())}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            options["user"] = "nobody"
-            shutil.chown(folder, "nobody")
+            self._options["user"] = "nobody"
+            shutil.chown(self._options["cwd"], "nobody")
         create = [initdb, "-D", "db", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run([*create, "--locale=C"], check=True, capture_output=True, **options)
-        address = f"test@127.0.0.1:{port}"
+        subprocess.run([*create, "--locale=C"], check=True, capture_output=True, **self._options)
+        self.enter_context(self._server)
+        self.start()
+        return self
+
+    def start(self):
+        where = ["-D", "db", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+        command = [program("postgres", "postgresql"), *where]
+        self._server.enter_context(running(command, self.port, signal.SIGQUIT, **self._options))
+
+    def crash(self):
+        self._server.close()
+
+    def new_database(self):
+        name, address = f"test{next(self._numbers)}", f"test@127.0.0.1:{self.port}"
 
         def connect():
-            try:
+            with suppress(psycopg.OperationalError):
                 return psycopg.connect(f"postgresql://{address}/postgres", autocommit=True)
-            except psycopg.OperationalError:
-                return None
 
-        def new_database():
-            name = f"test{next(numbers)}"
-            with wait_for(connect, "PostgreSQL") as connection:
-                connection.execute(f"CREATE DATABASE {name}")
-            return f"postgresql+psycopg://{address}/{name}"
+        with wait_for(connect, "PostgreSQL") as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"postgresql+psycopg://{address}/{name}"
 
-        command = [server, "-D", "db", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        with running(command, port, signal.SIGINT, **options):
-            yield new_database
+
+DICOMWEB = "/usr/share/orthanc/plugins/libOrthancDicomWeb.so"
 
 
 class Orthanc(ExitStack):
@@ -114,8 +131,12 @@ class Orthanc(ExitStack):
     def __init__(self, folder, **settings):
         super().__init__()
         self.folder, self.port, self.http_port = folder, free_port(), free_port()
-        self._settings = settings
+        self._settings, self.caller_port = settings, free_port()  # where it calls octopacs back
+        self.headers = {}
         self._program = program("Orthanc", "orthanc")
+
+    def as_destination(self, **more):
+        return {"name": "pacs", "ae_title": "PACS", "host": "127.0.0.1", "port": self.port} | more
 
     def __enter__(self):
         self.folder.mkdir(exist_ok=True)
@@ -123,6 +144,7 @@ class Orthanc(ExitStack):
             "StorageDirectory": str(self.folder),
             "IndexDirectory": str(self.folder),
             "HttpPort": self.http_port,
+            "MaximumStorageCacheSize": 0,
             "RemoteAccessAllowed": False,
             "DicomPort": self.port,
             "DicomAet": "PACS",
@@ -130,21 +152,32 @@ class Orthanc(ExitStack):
             "DicomAlwaysAllowEcho": False,
             "DicomAlwaysAllowStore": False,
             "DicomCheckModalityHost": True,
-            "DicomModalities": {"octopacs": ["OCTOPACS", "127.0.0.1", 11112]},
+            "DicomModalities": {"octopacs": ["OCTOPACS", "127.0.0.1", self.caller_port]},
         }
         (self.folder / "orthanc.json").write_text(json.dumps(config | self._settings))
-        self.enter_context(running([self._program, self.folder / "orthanc.json"], self.http_port))
+        command = [self._program, self.folder / "orthanc.json"]
+        self.process = self.enter_context(running(command, self.http_port, signal.SIGKILL))
         return self
 
-    def get(self, path):
-        with build_opener(ProxyHandler({})).open(
-            f"http://127.0.0.1:{self.http_port}{path}"
-        ) as answer:
+    def get(self, path, posted=None):
+        url = f"http://127.0.0.1:{self.http_port}{path}"
+        with build_opener(ProxyHandler({})).open(Request(url, posted, self.headers)) as answer:
             return answer.read()
+
+    def ask(self, path, posted=None):
+        return json.loads(self.get(path, posted and json.dumps(posted).encode()))
+
+    def upload(self, dataset):
+        dataset.save_as(file := BytesIO(), enforce_file_format=True)
+        return json.loads(self.get("/instances", file.getvalue()))["ID"]
+
+    def uids(self):
+        held = self.ask("/instances?expand")
+        return sorted(each["MainDicomTags"]["SOPInstanceUID"] for each in held)
 
     def download_all(self, folder):
         folder.mkdir()
-        for name in json.loads(self.get("/instances")):
+        for name in self.ask("/instances"):
             (folder / f"{name}.dcm").write_bytes(self.get(f"/instances/{name}/file"))
         return sorted(folder.iterdir())
 
@@ -156,8 +189,8 @@ def storescp(folder, port, *options):
         yield
 
 
-def storescu(port, *files, calling="DEVICE"):
-    command = [program("storescu", "dcmtk"), "-R", "-aet", calling, "-aec", "OCTOPACS"]
+def storescu(port, *files, calling="DEVICE", options=()):
+    command = [program("storescu", "dcmtk"), "-R", *options, "-aet", calling, "-aec", "OCTOPACS"]
     return subprocess.run([*command, "127.0.0.1", str(port), *files], capture_output=True)
 
 

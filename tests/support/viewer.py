@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 from tests.support import peers
 
 _DIST = Path(sys.prefix) / "ohif/package/dist"
-_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+_PLUGIN = Path(peers.DICOMWEB)
 _SOURCE = {
     "name": "orthanc", "qidoRoot": "/dicom-web", "wadoRoot": "/dicom-web",
     "qidoSupportsIncludeField": True, "imageRendering": "wadors", "thumbnailRendering": "wadors",

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -155,6 +156,25 @@ except ValueError:
     log = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "ValueError" in log
     assert "Doe" not in log
+
+
+def test_nor_does_an_error_that_nobody_caught_or_a_warning():
+    script = """
+import threading, warnings, worker.logs
+worker.logs.set_up_logging()
+worker.logs.hide_stray_values()
+name = "Doe" + "^Jane"
+warnings.warn(name)
+(thread := threading.Thread(target=int, args=[name])).start()
+thread.join()
+raise KeyError(name)
+"""
+    log = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert re.findall("UserWarning|ValueError|KeyError$|Doe", log, re.M) == [
+        "UserWarning",
+        "ValueError",
+        "KeyError",
+    ]
 
 
 def test_the_wheel_holds_the_models_the_migrations_and_the_recipes(tmp_path):

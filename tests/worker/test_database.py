@@ -1,5 +1,5 @@
 from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from multiprocessing import get_context
 
 import pytest
@@ -7,15 +7,21 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import MetaData, make_url, text
+from pydicom import dcmread
+from sqlalchemy import MetaData, make_url, select, text
 from sqlalchemy.orm import sessionmaker
 
 from ai.errors import UserError
+from tests.support import peers
+from tests.support.builders import save, tiny_scan
 from tests.support.peers import free_port
 from worker.audit import queries
-from worker.db.engine import make_engine
+from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
-from worker.db.tables import Table
+from worker.db.tables import Result, Table
+from worker.delivery.courier import Courier
+from worker.jobs.claims import claim
+from worker.storage.spool import Spool
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(database):
@@ -42,22 +48,70 @@ def test_a_database_that_is_down_is_one_sentence_without_the_password():
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002"])
-def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
-    config, engine = Config(), make_engine(make_url(database_url))
+def fill(url, revision, rows):
+    """A database of that revision. Return its tables."""
+    config, engine, old = Config(), make_engine(url), MetaData()
     config.set_main_option("script_location", "migrations:.")
-    findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
+    filler = {str: "x", int: 1, bool: False, datetime: datetime.now(UTC)}
     with engine.begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, revision)
-        (old := MetaData()).reflect(connection)
-        for name, values in (("scans", {"patient_id": "P"}), ("results", {"findings": findings})):
-            filler = {str: "x", int: 1, bool: True, datetime: datetime.now(UTC)}
-            needed = (c for c in old.tables[name].c if not c.nullable and c.name not in values)
+        old.reflect(connection)
+        for table, values in ((old.tables[name], e) for name in rows for e in rows[name]):
+            needed = (c for c in table.c if not (c.nullable or c.name in ("id", *values)))
             row = {column.name: filler[column.type.python_type] for column in needed}
-            connection.execute(old.tables[name].insert().values(row | values))
+            connection.execute(table.insert().values(row | values))
+    engine.dispose()
+    return old
+
+
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003"])
+def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
+    findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
+    rows = {"scans": [{"patient_id": "P"}], "results": [{"findings": findings}]}
+    fill(make_url(database_url), revision, rows)
+    engine = make_engine(make_url(database_url))
     upgrade(make_url(database_url))
     (result,) = queries.results(sessionmaker(engine, expire_on_commit=False), queries.Filters("P"))
     engine.dispose()
     assert (result["ms"]["score"], result["fluid_nl"]) == (0.5, {"IRF": 1.5})
     assert (result["change"], result["inter_eye"]) == (None, None)
+
+
+@pytest.mark.parametrize("revision", ["0002", "0003"])
+def test_work_in_hand_and_every_file_outlive_the_upgrade(service_settings, revision, tmp_path):
+    url, spool = service_settings.database, Spool(service_settings.data_dir)
+    save(scan := tiny_scan(), spool.root / "scans/a.dcm")
+    owed = {"destination": "pacs", "state": "pending", "tries": 2}
+    rows = {
+        "scans": [
+            {"path": "scans/a.dcm", "state": "analyzed"},
+            {"path": "scans/b.dcm", "state": "queued", "sha256": "b", "attempt": 2},
+        ],
+        "results": [{"findings": {}}, {"findings": {}, "scan_id": 2}],
+        "comparisons": [{"left_result_id": 2, "findings": {}, "report": {"instance_uid": "1.2"}}],
+        "deliveries": [
+            owed | {"kind": "source", "path": "scans/a.dcm"},
+            owed | {"kind": "sr", "path": "results/1.1.dcm", "result_id": 1, "state": "delivered"},
+        ],
+    }
+    before = fill(url, revision, rows)
+    upgrade(url)
+    database = connect(url)
+    with database.begin() as session:
+        for table in before.tables.values():
+            if table.name in rows:
+                found = session.execute(table.select().order_by("id")).mappings().all()
+                assert all(
+                    row.items() >= e.items() for row, e in zip(found, rows[table.name], strict=True)
+                )
+        assert [each.files for each in session.scalars(select(Result).order_by("id"))] == [
+            {"sr": "results/1.1.dcm"},
+            {"comparison": "results/1.2.dcm"},
+        ]
+        assert claim(session, 2, "new", timedelta(minutes=1)).analyze
+    (pacs,) = service_settings.destinations
+    with peers.storescp(tmp_path / "pacs", pacs.port):
+        assert Courier(pacs, service_settings, database).send_next()
+    database.kw["bind"].dispose()
+    assert dcmread(next((tmp_path / "pacs").iterdir())).PixelData == scan.PixelData

@@ -8,14 +8,14 @@ from worker.audit import queries
 from worker.db.tables import Delivery
 from worker.delivery.courier import Courier
 from worker.delivery.outbox import Parcel, owe, retry_undelivered
-from worker.settings import Destination
+from worker.settings import DicomDestination
 
 
 @pytest.fixture
 def courier(service_settings, database):
     def courier(**changes):
         to = service_settings.destinations[0].model_copy(update=changes)
-        return Courier(to, "OCTOPACS", database, service_settings.data_dir)
+        return Courier(to, service_settings, database)
 
     return courier
 
@@ -73,7 +73,10 @@ def test_the_source_is_not_owed_where_forwarding_is_off(service_settings, databa
 
 def test_each_destination_is_owed_the_objects_that_it_chose(service_settings, database):
     peer = {"ae_title": "PACS", "host": "127.0.0.1", "port": 104}
-    to = [Destination(name="usual", **peer), Destination(name="old", objects=["SC", "pdf"], **peer)]
+    to = [
+        DicomDestination(name="usual", **peer),
+        DicomDestination(name="old", objects=["SC", "pdf"], **peer),
+    ]
     parcels = [Parcel(kind, "1.2", kind) for kind in ("seg", "sr", "pdf", "sc", "comparison")]
     receive(service_settings, database, tiny_scan())
     with database.begin() as session:
@@ -91,3 +94,59 @@ def test_our_own_result_routed_back_is_kept_and_not_sent_round(service_settings,
     receive(service_settings, database, tiny_scan(Manufacturer="octopacs"))
     assert len(list(queries.scans(database, queries.Filters()))) == 1
     assert deliveries(database) == []
+
+
+def test_every_answer_is_recorded(service_settings, database, courier, tmp_path):
+    receive(service_settings, database, tiny_scan())
+    port = service_settings.destinations[0].port
+
+    def try_now():
+        with database.begin() as session:
+            retry_undelivered(session)
+        assert courier().send_next()
+
+    try_now()
+    with peers.storescp(tmp_path / "pacs", port, "--abort-after"):
+        try_now()
+    with peers.storescp(tmp_path / "pacs", port):
+        (tmp_path / "pacs").rmdir()
+        try_now()
+        (tmp_path / "pacs").mkdir()
+        try_now()
+    answers = deliveries(database)[0]["answers"]
+    assert [each["status"] for each in answers] == [None, None, "0xA700", "0x0000"]
+    assert ["reached" in answers[0]["error"], "broke off" in answers[1]["error"]] == [True, True]
+
+
+def test_a_pacs_that_is_down_is_tried_with_one_object_and_all_say_why(
+    service_settings, database, courier, monkeypatch
+):
+    monkeypatch.setattr("worker.delivery.courier.time.monotonic", lambda: 0.0)
+    for _ in range(3):
+        receive(service_settings, database, tiny_scan())
+    same = courier()
+    assert (same.send_next(), same.send_next()) == (True, False)
+    assert [each["tries"] for each in deliveries(database)] == [1, 0, 0]
+    assert all("cannot be reached" in each["error"] for each in deliveries(database))
+
+
+def test_shadow_mode_gets_the_source_and_no_result_even_if_one_was_owed(
+    service_settings, database, courier, tmp_path
+):
+    (pacs,) = service_settings.destinations
+    receive(service_settings, database, scan := tiny_scan())
+    with database.begin() as session:
+        owe(session, 1, None, [Parcel("sr", "1.2", "a")], [pacs])
+        owe(
+            session,
+            1,
+            None,
+            [Parcel("pdf", "1.3", "b")],
+            [pacs.model_copy(update={"shadow": True})],
+        )
+    with peers.storescp(tmp_path / "pacs", pacs.port):
+        while courier(shadow=True).send_next():
+            pass
+    assert [each["state"] for each in deliveries(database)] == ["delivered", "canceled"]
+    (held,) = map(dcmread, (tmp_path / "pacs").iterdir())
+    assert held.SOPInstanceUID == scan.SOPInstanceUID

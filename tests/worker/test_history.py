@@ -24,10 +24,9 @@ from tests.support.findings import measured
 from worker.audit import formats, queries
 from worker.cli.main import app
 from worker.db.tables import Scan
-from worker.history import pairing
 from worker.history.in_files import comparisons, oldest_first
 from worker.history.matching import History, Measured
-from worker.jobs import runner
+from worker.jobs import recording, runner
 from worker.pipeline import Processed
 
 VISIT = {
@@ -236,15 +235,15 @@ def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
 
 
 def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, monkeypatch):
-    together, wait = Barrier(2), pairing.wait_for_patient
+    together, wait = Barrier(2), recording.wait_for
 
-    def meet(session, patient):
-        # Both results are written, and neither is committed. SQLite never lets it come to that.
+    def meet(session, *turn):
+        # Both are about to record their result. SQLite never lets it come to that.
         if session.get_bind().dialect.name == "postgresql":
             together.wait(30)
-        wait(session, patient)
+        wait(session, *turn)
 
-    monkeypatch.setattr(pairing, "wait_for_patient", meet)
+    monkeypatch.setattr(recording, "wait_for", meet)
     for patient in "ABC":
         scans = [clinic.receive(eye, measured(eye), PatientID=patient) for eye in "RL"]
         with ThreadPoolExecutor(2) as pool:

@@ -1,15 +1,20 @@
 import os
+import subprocess
 
 import pytest
+from pydicom import dcmread, uid
 from sqlalchemy import event, text
+from sqlalchemy.exc import DBAPIError
 
 from ai.errors import UserError
-from dicom_io.network.listener import Caller, CannotKeepError
-from tests.support.builders import receive, tiny_scan
+from dicom_io.network.callers import Caller, CannotKeepError
+from tests.support.builders import receive, save, tiny_scan
+from tests.support.peers import program
 from worker.audit import queries
-from worker.intake import Intake
+from worker.receiving.admission import Admission
+from worker.receiving.refusals import Refusals
 from worker.settings import ListenerSettings, Sender, Settings
-from worker.spool import Spool
+from worker.storage.spool import Spool
 
 
 def scans(database):
@@ -66,9 +71,10 @@ def test_a_full_disk_or_a_broken_database_refuses(service_settings, database):
     with pytest.raises(CannotKeepError, match="disk"):
         receive(full, database, tiny_scan())
     with database.begin() as session:
-        session.execute(text("DROP TABLE deliveries"))
+        session.execute(text("ALTER TABLE deliveries RENAME TO gone"))
     with pytest.raises(CannotKeepError, match="database"):
         receive(service_settings, database, tiny_scan())
+    assert list((service_settings.data_dir / "scans").iterdir()) == []
 
 
 def test_a_second_listener_leaves_the_transfers_of_the_first_alone(tmp_path):
@@ -84,7 +90,55 @@ def test_a_second_listener_leaves_the_transfers_of_the_first_alone(tmp_path):
 
 def test_a_sender_needs_both_its_title_and_its_address():
     settings = Settings(senders=[Sender(ae_title="DEVICE", host="localhost")])
-    admit = Intake(settings, None, None).admit
+    admit = Admission(settings).admit
     assert admit(Caller("DEVICE", "127.0.0.1"))
     assert not admit(Caller("DEVICE", "127.0.0.2"))
     assert not admit(Caller("OTHER", "127.0.0.1"))
+
+
+@pytest.mark.parametrize(
+    "recoding", ["dcmconv +ti", "dcmconv +te -e +g", "dcmcjpeg", "dcmconv +td"]
+)
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_resend_in_another_encoding_is_a_resend(service_settings, database, recoding, tmp_path):
+    scan, (tool, *options) = tiny_scan(), recoding.split()
+    scan.private_block(0x0011, "MAKER", create=True).add_new(1, "LO", "one")
+    receive(service_settings, database, scan)
+    for private, count in (("one", 1), ("two", 2)):
+        scan[0x00111001].value = private
+        path = save(scan, tmp_path / "scan.dcm")
+        subprocess.run([program(tool, "dcmtk"), *options, path, path], check=True)
+        recoded = dcmread(path)
+        for keyword in ("DerivationDescription", "DerivationCodeSequence"):  # dcmcjpeg's own
+            recoded.pop(keyword, None)
+        receive(service_settings, database, recoded)
+        assert len(scans(database)) == count
+
+
+def test_one_other_pixel_is_other_content(service_settings, database):
+    scan = tiny_scan()
+    receive(service_settings, database, scan)
+    scan.PixelData = scan.PixelData[:-1] + b"\xff"
+    scan.compress(uid.RLELossless, generate_instance_uid=False)
+    receive(service_settings, database, scan)
+    assert [each["state"] for each in scans(database)] == ["queued", "failed"]
+
+
+def test_refusals_are_recorded_once_the_database_is_back_and_a_flood_stays_small(database):
+    refusals = Refusals(database)
+    for k in range(500):
+        refusals.note(Caller("DEVICE", "192.0.2.1"), "The disk is nearly full.", 0xA700)
+        refusals.note(Caller(f"STRANGER{k}", "192.0.2.2"), "Unknown.", None)
+        if k == 250:
+            with database.begin() as session:
+                session.execute(text("ALTER TABLE refusals RENAME TO away"))
+            with pytest.raises(DBAPIError):
+                refusals.record()
+            with database.begin() as session:
+                session.execute(text("ALTER TABLE away RENAME TO refusals"))
+        elif k % 100 == 99:
+            refusals.record()
+    first, *others = queries.refusals(database)
+    assert (first["ae_title"], first["count"], first["status"]) == ("DEVICE", 500, "0xA700")
+    assert sum(each["count"] for each in others) == 500
+    assert len(others) <= 101

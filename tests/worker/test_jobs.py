@@ -3,7 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import func, select, update
+from pydicom import Dataset
+from sqlalchemy import func, select, text, update
+from sqlalchemy.exc import DBAPIError
 
 from ai.findings import Findings
 from tests.support.builders import photograph, receive, tiny_scan
@@ -12,10 +14,12 @@ from worker.db.tables import Attempt, Delivery, Result, Scan
 from worker.delivery.outbox import Parcel
 from worker.jobs import claims, runner
 from worker.jobs.dispatcher import dispatch
-from worker.settings import Destination
+from worker.jobs.sweeper import Sweeper
+from worker.jobs.watchdog import Watchdog
+from worker.settings import DicomDestination
 
 LEASE, EXPIRED = timedelta(minutes=5), timedelta(seconds=-1)
-PACS = Destination(name="pacs", ae_title="PACS", host="127.0.0.1", port=104)
+PACS = DicomDestination(name="pacs", ae_title="PACS", host="127.0.0.1", port=104)
 DONE = Findings(outcome="analyzed", fluid_nl={"IRF": 1.5})
 
 
@@ -92,11 +96,11 @@ def test_any_order_of_events_gives_at_most_one_result(do, service_settings, data
 
 def test_a_lost_message_is_published_again_but_not_at_once(do, database):
     published = []
-    dispatch(database, published.append)
-    dispatch(database, published.append)
+    dispatch(database, published.append, LEASE)
+    dispatch(database, published.append, LEASE)
     assert published == [1]
     do(lambda session: session.execute(update(Scan).values(next_hint_at=now(session))))
-    dispatch(database, published.append)
+    dispatch(database, published.append, LEASE)
     assert published == [1, 1]
 
 
@@ -105,8 +109,8 @@ def test_a_backlog_does_not_flood_the_broker(do, database, service_settings, mon
     for _ in range(3):
         receive(service_settings, database, tiny_scan())
     published = []
-    dispatch(database, published.append)
-    dispatch(database, published.append)
+    dispatch(database, published.append, LEASE)
+    dispatch(database, published.append, LEASE)
     assert published == [1, 2]
 
 
@@ -125,3 +129,47 @@ def test_a_crash_is_recorded_without_its_message_and_the_next_scan_runs(
     assert (do(scan).state, do(scan, 2).state) == ("queued", "skipped")
     assert "MemoryError" in do(scan).reason
     assert "Doe" not in do(scan).reason
+
+
+def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, exam, monkeypatch):
+    full, save_as = [True] * 2, Dataset.save_as
+
+    def to_a_full_disk(dataset, path, **options):
+        save_as(dataset, "/dev/full" if full and full.pop() else path, **options)
+
+    small_site.receive(exam())
+    monkeypatch.setattr(Dataset, "save_as", to_a_full_disk)
+    monkeypatch.setattr(runner.time, "sleep", lambda _: None)
+    small_site.work()
+    (done,) = small_site.rows(Scan)
+    assert (done.state, done.attempt, len(small_site.volumes), full) == ("analyzed", 1, 1, [])
+    assert len(small_site.files()) == 5
+
+
+def test_after_an_outage_workers_may_renew_before_their_scans_are_taken(do, database, monkeypatch):
+    do(claims.claim, 1, "a", EXPIRED)
+    sweeper, clock = Sweeper(database, LEASE), [0.0]
+    monkeypatch.setattr("worker.jobs.sweeper.time.monotonic", lambda: clock[0])
+    with monkeypatch.context() as patch:
+        patch.setattr("worker.jobs.sweeper.expire_leases", lambda s: s.execute(text("down")))
+        with pytest.raises(DBAPIError):
+            sweeper.sweep()
+    sweeper.sweep()
+    assert do(scan).state == "running"
+    clock[0] += LEASE.total_seconds()
+    sweeper.sweep()
+    assert do(scan).state == "queued"
+
+
+def test_a_worker_that_takes_no_message_is_restarted_but_not_a_busy_one(do, database, monkeypatch):
+    monkeypatch.setattr("worker.jobs.watchdog.PATIENCE_S", -1)
+    restarts = []
+    watchdog = Watchdog(database, lambda: restarts.append(1))
+    watchdog.look()
+    dispatch(database, lambda _: None, LEASE)
+    with monkeypatch.context() as patch:
+        patch.setattr("celery.worker.state.active_requests", {"a scan"})
+        watchdog.look()
+    assert restarts == []
+    watchdog.look()
+    assert restarts == [1]

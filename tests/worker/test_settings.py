@@ -1,9 +1,12 @@
 import re
+import ssl
 from importlib.resources import files
 
 import pytest
+from kombu.utils.url import parse_url
 
 from ai.errors import UserError
+from worker.jobs.broker import make_app
 from worker.settings import load_settings
 
 
@@ -47,6 +50,16 @@ def test_every_line_of_the_example_is_a_real_setting(load):
         ("[listener]\nhost = '127.0.0.010'", "leading zeros"),
         ("data_dir = '~no-such-user/data'", "leads nowhere"),
         ("port 104", "as TOML"),
+        ("senders = [{ae_title = 'A', host = 'a', tls = true}]", r"needs a certificate"),
+        ("destinations = [{name = 'a', url = 'https://me:hunter2@pacs/'}]", "no password"),
+        ("destinations = [{name = 'a', url = 'pacs/dicom-web'}]", "must be like https"),
+        ("destinations = [{name = 'a', url = 'http://pacs', token_file = 't'}]", "needs an https"),
+        ("destinations = [{name = 'a', url = 'https://a', password = 'hunter2'}]", "not a known"),
+        ("routes = [{name = 'a', destinations = ['pacs']}]", "names no destination 'pacs'"),
+        ("routes = [{name = 'a', match = {StudyDescripton = '*'}}]", "not the keyword"),
+        ("routes = [{name = 'a', match = {PixelData = '*'}}]", "not the keyword"),
+        ("routes = [{name = 'a', analyses = ['ms']}]", 'needs "retina"'),
+        ("[retention]\nkeep_days = 0", "'retention.keep_days'"),
     ],
 )
 def test_a_wrong_setting_is_one_sentence(load, text, message):
@@ -60,3 +73,18 @@ def test_a_misspelt_variable_is_an_error(load, monkeypatch):
     monkeypatch.setenv("OCTOPACS_DATABSE_URL", "x")
     with pytest.raises(UserError, match="OCTOPACS_DATABSE_URL"):
         load("")
+
+
+def test_a_password_comes_from_its_file_whatever_it_holds(load, tmp_path):
+    (tmp_path / "secret").write_bytes(b"\xef\xbb\xbfp@ss/w:rd%\r\n")
+    settings = load("""database_url = "postgresql://me@db/x"
+        broker_url = "redis://cache:6379/1"
+        database_password_file = "../secret"
+        broker_password_file = "../secret" """)
+    assert settings.database.password == parse_url(settings.broker)["password"] == "p@ss/w:rd%"
+    assert "ss/w" not in repr(settings)
+
+
+def test_redis_over_tls_checks_the_certificate(load):
+    connection = make_app(load('broker_url = "rediss://cache/0"')).connection_for_write()
+    assert connection.ssl["ssl_cert_reqs"] == ssl.CERT_REQUIRED

@@ -4,8 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from pydicom import dcmread
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from ai.anatomy import Eye
 from dicom_io.writing.tomogram import as_tomogram
@@ -13,66 +12,21 @@ from tests.support import reports
 from tests.support.builders import (
     measures,
     on_localizer,
-    receive,
     split,
     tiny_scan,
     with_localizer,
     without_patient_geometry,
 )
 from tests.support.peers import validator_errors
+from tests.support.site import Site
 from worker.audit import queries
-from worker.db.tables import Delivery, Scan
+from worker.db.tables import Delivery
 from worker.delivery.outbox import retry_undelivered
 from worker.jobs import runner
 
 
-class Site:
-    def __init__(self, settings, database, analysis):
-        self.settings, self.database, self._analysis = settings, database, analysis
-        self.volumes, self.meanwhile = [], []
-        self.worker = runner.Runner(settings)
-        self.worker._analyzer = self
-
-    def analyze(self, volume):
-        self.volumes.append(volume)
-        while self.meanwhile:
-            self.meanwhile.pop()()
-        findings = self._analysis.findings.model_copy(update={"eye": volume.eye})
-        return replace(self._analysis, findings=findings)
-
-    def receive(self, scan):
-        receive(self.settings, self.database, scan)
-
-    def send(self, *objects):
-        """Each is worked off before the next comes."""
-        for each in objects:
-            self.receive(each)
-            while queued := self.rows(Scan, state="queued"):
-                self.worker.run(queued[0].id)
-                assert "Unexpected" not in (self.rows(Scan, id=queued[0].id)[0].reason or "")
-
-    def rows(self, table, **wanted):
-        with self.database.begin() as session:
-            return session.scalars(select(table).filter_by(**wanted).order_by(table.id)).all()
-
-    def results(self, scan):
-        found = queries.results(self.database, queries.Filters())
-        return [each for each in found if each["sop_instance_uid"] == scan.SOPInstanceUID]
-
-    def owed(self, kind):
-        rows = self.rows(Delivery, kind=kind, state="pending")
-        return [dcmread(self.settings.data_dir / each.path) for each in rows]
-
-
 @pytest.fixture
-def site(service_settings, database, analysis, monkeypatch):
-    # Drawing is the slow part, and has its own tests.
-    monkeypatch.setattr(
-        "worker.history.reporting.render_page",
-        lambda _, eyes, *__, **___: (
-            " ".join(each.eye for each in eyes if each.pictures).ljust(4).encode()
-        ),
-    )
+def site(service_settings, database, analysis, plain_pages):
     return Site(service_settings, database, analysis)
 
 
@@ -118,6 +72,7 @@ def test_a_result_that_a_late_localizer_overturns_is_replaced_and_says_so(site, 
     assert len(site.results(cube)) == 1
     assert [each.state for each in site.rows(Delivery, kind="pdf")] == ["canceled", "pending"]
     assert "Disregard the earlier results" in reports.texts(site.owed("sr")[0])
+    assert site.rejected() == [site.rows(Delivery, kind="sr")[0].sop_instance_uid]
 
 
 def test_a_part_that_passed_for_a_cube_is_taken_back_with_its_comparison(site, phantom):
@@ -132,7 +87,7 @@ def test_a_part_that_passed_for_a_cube_is_taken_back_with_its_comparison(site, p
         (result,) = site.results(part)
         assert (result["outcome"], result["thickness_um"]) == ("skipped", None)
         assert "split over several" in result["reason"]
-    assert (site.owed("comparison"), len(site.owed("sr")), pages(site)) == ([], 1, [b"L"])
+    assert (site.owed("comparison"), len(site.owed("sr")), site.pages()) == ([], 1, [b"L"])
     assert [
         each["superseded"] for each in queries.comparisons(site.database, queries.Filters())
     ] == [True]
@@ -141,12 +96,12 @@ def test_a_part_that_passed_for_a_cube_is_taken_back_with_its_comparison(site, p
 def test_an_overturned_eye_is_withdrawn_and_taken_off_the_other_eyes_page(site, cube, phantom):
     photo = with_localizer(cube, ImageLaterality="L")
     site.send(cube, as_tomogram(replace(phantom.volume, eye=Eye.LEFT)))
-    assert pages(site) == [b"R", b"R L"]
+    assert site.pages() == [b"R", b"R L"]
     with site.database.begin() as session:
         sent = update(Delivery).filter_by(scan_id=1)
         session.execute(sent.values(state="delivered", tries=1))
     site.send(photo)
-    assert (pages(site), site.owed("comparison")) == ([b"L"], [])
+    assert (site.pages(), site.owed("comparison")) == ([b"L"], [])
     withdrawal, _ = site.owed("sr")
     assert re.search("different eyes.*Disregard the earlier", reports.texts(withdrawal))
     assert validator_errors(withdrawal.filename) == []
@@ -163,13 +118,9 @@ def test_a_sibling_with_a_broken_header_fails_alone(site, cube):
     assert site.results(cube)[0]["outcome"] == "analyzed"
 
 
-def pages(site):
-    return [each.EncapsulatedDocument.strip() for each in site.owed("pdf")]
-
-
 def test_the_second_eyes_page_shows_both(site, phantom):
     site.send(*(as_tomogram(replace(phantom.volume, eye=eye)) for eye in (Eye.LEFT, Eye.RIGHT)))
-    assert pages(site) == [b"L", b"R L"]
+    assert site.pages() == [b"L", b"R L"]
     both = site.owed("pdf")[1]
     assert (both.ImageLaterality, len(both.SourceInstanceSequence)) == ("B", 2)
 
@@ -185,4 +136,4 @@ def test_two_eyes_that_finish_together_still_get_a_page_of_both(site, phantom, m
 
     monkeypatch.setattr(runner, "process", overtaken)
     site.send(right)
-    assert pages(site) == [b"L", b"R L"]
+    assert site.pages() == [b"L", b"R L"]

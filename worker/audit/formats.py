@@ -52,6 +52,9 @@ COMPARISON_COLUMNS = {
     "superseded": "superseded",
     "delivery": "delivery.state",
 }
+REFUSAL_COLUMNS = {
+    key: key for key in ("first_at", "last_at", "count", "ae_title", "address", "status")
+}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -107,7 +110,7 @@ def _at(record: Record, keys: str) -> Any:
 
 def _notes(record: Record) -> str:
     """Why there is no result, what holds up delivery, and what this row's numbers are worth."""
-    errors = [each["error"] for each in record["delivery"]["objects"]]
+    errors = [each["error"] for each in record.get("delivery", {}).get("objects", [])]
     accuracy, notice = record.get("ms", {}).get("accuracy"), record.get("notice")
     said = record.get("reason"), record.get("text")
     notes = [*said, *errors, *record.get("cautions", []), accuracy, notice]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Select, select
@@ -9,12 +10,13 @@ from sqlalchemy.orm import selectinload
 
 from ai.findings import Findings
 from worker.db.engine import Database
-from worker.db.states import DeliveryState, ScanState
-from worker.db.tables import Comparison, Delivery, Result, Scan
+from worker.db.states import UNFINISHED, DeliveryState, Priority, ScanState
+from worker.db.tables import Comparison, Delivery, Refusal, Result, Scan
 
 Record = dict[str, Any]
-Row = TypeVar("Row", Scan, Result, Comparison)
+Row = TypeVar("Row", Scan, Result, Comparison, Refusal)
 _PAGE = 200
+_DELIVERIES = selectinload(Scan.deliveries).selectinload(Delivery.answers)
 
 
 @dataclass(frozen=True)
@@ -33,25 +35,28 @@ class Filters:
 
 
 def scans(database: Database, filters: Filters) -> Iterator[Record]:
-    query = select(Scan).where(*filters.conditions()).options(selectinload(Scan.deliveries))
+    query = select(Scan).where(*filters.conditions()).options(_DELIVERIES)
     for scan in _paged(database, Scan, query):
         yield {
             "scan": scan.id,
-            "received_at": scan.received_at.isoformat(timespec="seconds"),
+            "received_at": _time(scan.received_at),
             "sender": scan.sender_ae_title,
             "source": scan.path,
             "sop_class_uid": scan.sop_class_uid,
             "state": scan.state,
             "reason": scan.reason,
             "attempts": scan.attempt,
+            "route": scan.route,
+            "priority": Priority(scan.priority).name.lower(),
+            "deleted_at": _time(scan.deleted_at),
             **_filing(scan),
         }
 
 
-def results(database: Database, filters: Filters) -> Iterator[Record]:
-    query = select(Result).join(Result.scan).where(~Result.superseded, *filters.conditions())
-    query = query.options(
-        selectinload(Result.scan).selectinload(Scan.deliveries), selectinload(Result.comparisons)
+def results(database: Database, filters: Filters, *, superseded: bool = False) -> Iterator[Record]:
+    query = select(Result).filter_by(superseded=superseded).join(Result.scan)
+    query = query.where(*filters.conditions()).options(
+        selectinload(Result.scan).options(_DELIVERIES), selectinload(Result.comparisons)
     )
     for result in _paged(database, Result, query):
         current = (each.findings for each in result.comparisons if not each.superseded)
@@ -60,7 +65,8 @@ def results(database: Database, filters: Filters) -> Iterator[Record]:
             **Findings.model_validate(result.findings).model_dump(mode="json"),
             "inter_eye": next(current, None),
             "scan": result.scan_id,
-            "created_at": result.created_at.isoformat(timespec="seconds"),
+            "created_at": _time(result.created_at),
+            "superseded": result.superseded,
             "software_version": result.software_version,
             **_filing(result.scan),
         }
@@ -73,16 +79,14 @@ def comparisons(database: Database, filters: Filters) -> Iterator[Record]:
     query = (
         select(Comparison)
         .where(Comparison.of(wanted))
-        .options(
-            *(selectinload(e).selectinload(Result.scan).selectinload(Scan.deliveries) for e in eyes)
-        )
+        .options(*(selectinload(e).selectinload(Result.scan).options(_DELIVERIES) for e in eyes))
     )
     for each in _paged(database, Comparison, query):
         right, left, uid = each.right.scan, each.left.scan, each.report["instance_uid"]
         sent = [d for d in right.deliveries + left.deliveries if d.sop_instance_uid == uid]
         yield {
             "comparison": each.id,
-            "created_at": each.created_at.isoformat(timespec="seconds"),
+            "created_at": _time(each.created_at),
             "right_scan": right.id,
             "left_scan": left.id,
             "superseded": each.superseded,
@@ -90,6 +94,19 @@ def comparisons(database: Database, filters: Filters) -> Iterator[Record]:
             "sop_instance_uid": uid,
             **_patient_and_study(right),
             "delivery": _deliveries(sent),
+        }
+
+
+def refusals(database: Database) -> Iterator[Record]:
+    for each in _paged(database, Refusal, select(Refusal)):
+        yield {
+            "first_at": _time(each.first_at),
+            "last_at": _time(each.last_at),
+            "count": each.count,
+            "ae_title": each.ae_title,
+            "address": each.address,
+            "status": _status(each.status),
+            "reason": each.reason,
         }
 
 
@@ -112,9 +129,7 @@ def _filing(scan: Scan) -> Record:
         "sop_instance_uid": scan.sop_instance_uid,
         "sha256": scan.sha256,
         **_patient_and_study(scan),
-        "delivery": _deliveries(
-            scan.deliveries, owes_more=scan.state in (ScanState.QUEUED, ScanState.RUNNING)
-        ),
+        "delivery": _deliveries(scan.deliveries, owes_more=scan.state in UNFINISHED),
     }
 
 
@@ -136,7 +151,7 @@ def _patient_and_study(scan: Scan) -> Record:
 def _deliveries(deliveries: list[Delivery], *, owes_more: bool = False) -> Record:
     """The overall state is the worst of the objects'."""
     states = {each.state for each in deliveries}
-    if owes_more:
+    if owes_more or DeliveryState.UNCONFIRMED in states:
         states.add(DeliveryState.PENDING)
     worst_first = (DeliveryState.FAILED, DeliveryState.PENDING, DeliveryState.DELIVERED)
     return {
@@ -146,14 +161,32 @@ def _deliveries(deliveries: list[Delivery], *, owes_more: bool = False) -> Recor
 
 
 def _delivery(delivery: Delivery) -> Record:
-    at = delivery.delivered_at
     return {
         "destination": delivery.destination,
         "kind": delivery.kind,
         "sop_instance_uid": delivery.sop_instance_uid,
         "state": delivery.state,
         "tries": delivery.tries,
-        "status": None if delivery.status is None else f"0x{delivery.status:04X}",
+        "status": _status(delivery.status),
         "error": delivery.error,
-        "delivered_at": at and at.isoformat(timespec="seconds"),
+        "delivered_at": _time(delivery.delivered_at),
+        "rejected": delivery.rejected,
+        "answers": [
+            {
+                "to": "commitment" if each.transaction_uid else "store",
+                "asked_at": _time(each.asked_at),
+                "answered_at": _time(each.answered_at),
+                "status": _status(each.status),
+                "error": each.error,
+            }
+            for each in delivery.answers
+        ],
     }
+
+
+def _status(status: int | None) -> str | None:
+    return None if status is None else f"0x{status:04X}"
+
+
+def _time(moment: datetime | None) -> str | None:
+    return moment.isoformat(timespec="seconds") if moment else None

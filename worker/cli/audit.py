@@ -1,4 +1,4 @@
-"""`audit scans`, `audit results` and `audit comparisons`."""
+"""`audit scans`, `results`, `comparisons` and `refusals`."""
 
 from typing import Annotated
 
@@ -6,14 +6,12 @@ import typer
 
 from worker.audit import formats
 from worker.audit.formats import Format
-from worker.cli.options import Config, open_database
+from worker.cli.options import Accession, Config, Patient, open_database
 from worker.db.states import ScanState
 
 app = typer.Typer(help="Ask the database what happened.", no_args_is_help=True)
 
 Form = Annotated[Format, typer.Option("--format", help="JSON holds every field.")]
-Patient = Annotated[str | None, typer.Option(help="Only this patient ID.")]
-Accession = Annotated[str | None, typer.Option(help="Only this accession number.")]
 State = Annotated[ScanState | None, typer.Option(help="Only scans in this state.")]
 
 
@@ -38,12 +36,16 @@ def results(
     patient: Patient = None,
     accession: Accession = None,
     state: State = None,
+    superseded: Annotated[
+        bool, typer.Option("--superseded", help="Only those that were replaced or withdrawn.")
+    ] = False,
     config: Config = None,
 ) -> None:
     """The measurements of each scan, and the models that made them."""
     from worker.audit import queries
 
-    found = queries.results(open_database(config), queries.Filters(patient, accession, state))
+    filters = queries.Filters(patient, accession, state)
+    found = queries.results(open_database(config), filters, superseded=superseded)
     formats.write(found, formats.RESULT_COLUMNS, form)
 
 
@@ -59,3 +61,11 @@ def comparisons(
 
     found = queries.comparisons(open_database(config), queries.Filters(patient, accession))
     formats.write(found, formats.COMPARISON_COLUMNS, form)
+
+
+@app.command()
+def refusals(form: Form = Format.TABLE, config: Config = None) -> None:
+    """Each caller and each object that was turned away, and why."""
+    from worker.audit import queries
+
+    formats.write(queries.refusals(open_database(config)), formats.REFUSAL_COLUMNS, form)

@@ -3,9 +3,20 @@
 import sys
 
 import typer
+from sqlalchemy.exc import DBAPIError
 
 from ai.errors import UserError
-from worker.cli import audit, classifier, files, history, segmenter, service
+from worker.cli import (
+    audit,
+    backfill,
+    classifier,
+    corrections,
+    files,
+    history,
+    segmenter,
+    service,
+    storage,
+)
 from worker.cli.options import remember_config
 from worker.logs import set_up_logging
 
@@ -21,7 +32,13 @@ for command in (
     service.init,
     service.doctor,
     service.serve,
-    service.retry,
+    service.status,
+    corrections.retry,
+    corrections.resend,
+    corrections.reprocess,
+    corrections.withdraw,
+    corrections.cancel,
+    storage.verify,
     history.optic_neuritis,
     files.analyze,
     files.segment,
@@ -30,6 +47,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(audit.app, name="audit")
+app.add_typer(backfill.app, name="backfill")
 app.add_typer(classifier.app, name="ms")
 
 
@@ -39,5 +57,7 @@ def main() -> None:
         app()
     except UserError as error:
         sys.exit(str(error))
+    except DBAPIError as error:  # whose own text can quote stored values
+        sys.exit(f"The database failed ({type(error.orig).__name__}): run `octopacs doctor`.")
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")

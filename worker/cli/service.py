@@ -1,5 +1,6 @@
-"""`demo`, `init`, `doctor`, `serve` and `retry`."""
+"""`demo`, `init`, `doctor`, `serve` and `status`."""
 
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ai.errors import UserError
-from worker.cli.options import Config, open_database, settings_from
+from worker.cli.options import Config, open_service, service_settings
 from worker.service.names import Role
 
 
@@ -43,11 +44,11 @@ def init(
 
 
 def doctor(config: Config = None) -> None:
-    """Check the settings, disk, database, broker, models and each PACS."""
-    from worker.doctor import run_checks
+    """Check the settings, disk, database, broker, models, GPU, certificates and each peer."""
+    from worker.health.doctor import run_checks
 
     healthy = True
-    for check in run_checks(settings_from(config)):
+    for check in run_checks(service_settings(config)):
         print(f"{'ok  ' if check.passed else 'FAIL'}  {check.name}: {check.detail}", flush=True)
         healthy &= check.passed
     if not healthy:
@@ -61,14 +62,31 @@ def serve(
     """Receive, analyse and deliver scans until stopped."""
     from worker.service import serve as service
 
-    service.serve(settings_from(config), role)
+    service.serve(service_settings(config), role)
 
 
-def retry(config: Config = None) -> None:
-    """Try again now: every undelivered object, and every scan that ran out of attempts."""
-    from worker.delivery.outbox import retry_undelivered
-    from worker.jobs.claims import retry_failed
+def status(
+    role: Annotated[
+        Role | None, typer.Option(help="Only say whether this role is alive on this machine.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Count what was received, and list the alarms. It exits with 1 if there is one."""
+    from worker.health import heartbeats
 
-    with open_database(config).begin() as session:
-        scans, objects = retry_failed(session), retry_undelivered(session)
-    print(f"Queued again: {scans} to analyse, {objects} to deliver.")
+    settings, database = open_service(config)
+    with database.begin() as session:
+        alive = heartbeats.alive(session, here=role is not None)
+    if role:
+        print(f"The {role} is {'alive' if alive[role] else 'not running, or is frozen'}.")
+        raise typer.Exit(not alive[role])
+    from worker.health.alarms import alarms
+    from worker.health.ledger import read_ledger
+
+    with database.begin() as session:
+        ledger = read_ledger(session)
+        found = list(alarms(session, settings, ledger))
+    print("Scans:", ", ".join(f"{count} {name}" for name, count in asdict(ledger).items()))
+    print("Roles:", ", ".join(f"{alive[each]} {each}" for each in Role))
+    print(*[f"ALARM {each.name}: {each.text}" for each in found] or ["No alarm."], sep="\n")
+    raise typer.Exit(bool(found))

@@ -2,6 +2,7 @@
 
 import zlib
 from datetime import UTC, datetime
+from enum import IntEnum
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select
@@ -10,13 +11,22 @@ from sqlalchemy.orm import Session, sessionmaker
 
 Database = sessionmaker[Session]
 
+# A server that vanishes is given up within a minute.
+_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+
+
+class Turn(IntEnum):
+    """What transactions take turns on. One that needs several takes them in this order."""
+
+    ARRIVALS = 2
+    STUDY = 1
+    PATIENT = 0
+
 
 def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
     # Bound values are patient data, and would otherwise be quoted in every error.
     if url.get_backend_name() != "sqlite":
-        return create_engine(
-            url, hide_parameters=True, pool_pre_ping=True, connect_args={"connect_timeout": 10}
-        )
+        return _postgresql(url)
     engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
 
     @event.listens_for(engine, "connect")
@@ -34,6 +44,18 @@ def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
     return engine
 
 
+def _postgresql(url: URL) -> Engine:
+    engine = create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=_TIMEOUTS)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: object) -> None:
+        # Or a frozen process would hold its locks for ever.
+        connection.execute("SET idle_in_transaction_session_timeout = '2min'")
+        connection.commit()
+
+    return engine
+
+
 def connect(url: URL) -> Database:
     return sessionmaker(make_engine(url), expire_on_commit=False)
 
@@ -46,7 +68,7 @@ def now(session: Session) -> datetime:
     return moment
 
 
-def wait_for(session: Session, kind: int, name: str) -> None:
+def wait_for(session: Session, kind: Turn, name: str = "") -> None:
     """Take turns on a name until the transaction ends. SQLite has one writer at a time anyway."""
     if session.get_bind().dialect.name == "postgresql":
         session.execute(select(func.pg_advisory_xact_lock(kind << 32 | zlib.crc32(name.encode()))))

@@ -1,48 +1,77 @@
 """Send what is owed to one destination."""
 
 import logging
-from datetime import timedelta
-from pathlib import Path
+import time
 
-from dicom_io.network.sender import Peer, SendError, store
+from ai.errors import UserError
+from dicom_io.network.errors import NoAnswerError, SendError, UnreachableError
+from dicom_io.network.sender import store
+from dicom_io.network.stow import stow
 from worker.db.engine import Database
-from worker.db.tables import Delivery
-from worker.delivery import outbox
-from worker.settings import Destination
+from worker.db.states import DeliveryState
+from worker.delivery import tries
+from worker.logs import Complaints
+from worker.peers import dicom_peer, web_peer
+from worker.settings import Destination, DicomDestination, Settings, WebDestination
 
 logger = logging.getLogger(__name__)
 
 
 class Courier:
-    def __init__(self, to: Destination, calling: str, database: Database, root: Path) -> None:
-        self._to, self._calling, self._database, self._root = to, calling, database, root
-        self._last_complaint = ""
+    def __init__(self, to: Destination, settings: Settings, database: Database) -> None:
+        self._to, self._settings, self._database = to, settings, database
+        self._complaints = Complaints(logger)
+        self._times_unreachable, self._resting_until = 0, 0.0
 
     def send_next(self) -> bool:
         """Whether anything was due."""
-        with self._database.begin() as session:
-            delivery = outbox.take_next(session, self._to.name)
-        if delivery is None:
+        if time.monotonic() < self._resting_until:
             return False
-        peer = Peer(self._to.ae_title, self._to.host, self._to.port)
+        with self._database.begin() as session:
+            delivery = session.scalar(tries.due(session, self._to, DeliveryState.PENDING, 1))
+            if delivery is None:
+                return False
+            if not self._to.takes(delivery.kind):  # it has been put in shadow mode since, say
+                delivery.state, delivery.error = DeliveryState.CANCELED, None
+                return True
+            made = tries.begin(session, delivery, self._settings.worker.lease)
         try:
-            status = store(peer, self._calling, self._root / delivery.path)
+            status = self._send(delivery.path)
         except SendError as error:
-            self._not_delivered(delivery, str(error), error.status)
-        except Exception as error:  # one bad file must not hold back the others
-            message = f"The file {delivery.path} could not be sent ({type(error).__name__})."
-            self._not_delivered(delivery, message, None)
-        else:
-            with self._database.begin() as session:
-                outbox.mark_delivered(session, delivery, status)
-            logger.info("Scan %d: %s stored in %s.", delivery.scan_id, delivery.kind, self._to.name)
-            self._last_complaint = ""
+            self._not_stored(made, error)
+            return True
+        with self._database.begin() as session:
+            tries.stored(session, made, status, self._to)
+        logger.info("Scan %d: %s stored in %s.", delivery.scan_id, delivery.kind, self._to.name)
+        self._complaints.clear()
+        self._times_unreachable = 0
         return True
 
-    def _not_delivered(self, delivery: Delivery, error: str, status: int | None) -> None:
+    def _send(self, name: str) -> int:
+        to, settings, path = self._to, self._settings, self._settings.data_dir / name
+        try:
+            if isinstance(to, WebDestination):
+                return stow(web_peer(settings, to), path)
+            assert isinstance(to, DicomDestination)
+            return store(dicom_peer(settings, to), settings.listener.ae_title, path)
+        except SendError:
+            raise
+        except UserError as error:  # a certificate or a secret
+            raise UnreachableError(str(error)) from None
+        except FileNotFoundError:
+            raise SendError(f"The file {name} is missing: run `octopacs verify`.") from None
+        except Exception as error:  # one bad file must not hold back the others
+            message = f"The file {name} could not be sent ({type(error).__name__})."
+            raise NoAnswerError(message) from None
+
+    def _not_stored(self, made: tries.Try, error: SendError) -> None:
+        self._complaints.say(str(error))
+        self._times_unreachable = (
+            self._times_unreachable + 1 if isinstance(error, UnreachableError) else 0
+        )
         with self._database.begin() as session:
-            patience = timedelta(days=self._to.retry_days)
-            outbox.mark_not_delivered(session, delivery, error, status, patience)
-        if error != self._last_complaint:
-            logger.warning("%s", error)
-        self._last_complaint = error
+            tries.not_stored(session, made, error, self._to)
+            if self._times_unreachable:
+                tries.hold_up_all(session, error, self._to)
+                rest = min(tries.back_off(self._times_unreachable - 1), self._settings.worker.lease)
+                self._resting_until = time.monotonic() + rest.total_seconds()

@@ -1,17 +1,15 @@
 """What is owed to each destination. A retry sends the same bytes, so sending twice is harmless."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from datetime import timedelta
 
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from worker.db.engine import now
-from worker.db.states import DeliveryState
-from worker.db.tables import Delivery
+from worker.db.states import UNDELIVERED, DeliveryState
+from worker.db.tables import Delivery, Scan
 from worker.settings import Destination
-
-_LONGEST_WAIT_S = 300
 
 
 @dataclass(frozen=True)
@@ -26,75 +24,50 @@ def owe(
     scan_id: int,
     result_id: int | None,
     parcels: list[Parcel],
-    to: list[Destination],
+    to: Iterable[Destination],
+) -> None:
+    """To those of the destinations that the scan's route names, and that take each kind."""
+    routing = select(Scan.destinations, Scan.priority).filter_by(id=scan_id)
+    names, priority = session.execute(routing).one()
+    for destination in on_route(to, names):
+        for parcel in parcels:
+            if destination.takes(parcel.kind):
+                add(session, scan_id, result_id, parcel, destination.name, priority)
+
+
+def on_route(to: Iterable[Destination], names: list[str] | None) -> list[Destination]:
+    return [each for each in to if names is None or each.name in names]
+
+
+def add(
+    session: Session, scan_id: int, result_id: int | None, parcel: Parcel, to: str, priority: int
 ) -> None:
     moment = now(session)
-    session.add_all(
+    session.add(
         Delivery(
             **asdict(parcel),
             scan_id=scan_id,
             result_id=result_id,
-            destination=destination.name,
+            destination=to,
+            priority=priority,
             queued_at=moment,
             next_try_at=moment,
         )
-        for destination in to
-        for parcel in parcels
-        if destination.takes(parcel.kind)
     )
 
 
-def cancel(session: Session, which: ColumnElement[bool]) -> None:
-    undelivered = update(Delivery).where(which, Delivery.state != DeliveryState.DELIVERED)
-    session.execute(undelivered.values(state=DeliveryState.CANCELED))
+def cancel(session: Session, which: ColumnElement[bool]) -> int:
+    undelivered = update(Delivery).where(which, Delivery.state.in_(UNDELIVERED))
+    canceled = undelivered.values(state=DeliveryState.CANCELED, error=None)
+    return len(session.scalars(canceled.returning(Delivery.id)).all())
 
 
-def take_next(session: Session, destination: str) -> Delivery | None:
-    """The longest overdue. Its next try is booked now, in case we die while sending."""
+def send_again(session: Session, *which: ColumnElement[bool]) -> int:
     moment = now(session)
-    delivery = session.scalar(
-        select(Delivery)
-        .filter_by(destination=destination, state=DeliveryState.PENDING)
-        .where(Delivery.next_try_at <= moment)
-        .order_by(Delivery.next_try_at, Delivery.id)
-        .limit(1)
-        .with_for_update(skip_locked=True)
-    )
-    if delivery:
-        delivery.tries += 1
-        delivery.next_try_at = moment + timedelta(seconds=_LONGEST_WAIT_S)
-    return delivery
-
-
-def mark_delivered(session: Session, delivery: Delivery, status: int) -> None:
-    stored = {"status": status, "error": None, "delivered_at": now(session)}
-    row = update(Delivery).filter_by(id=delivery.id)
-    session.execute(row.values(state=DeliveryState.DELIVERED, **stored))
-
-
-def mark_not_delivered(
-    session: Session, delivery: Delivery, error: str, status: int | None, patience: timedelta
-) -> None:
-    moment = now(session)
-    too_late = moment - delivery.queued_at > patience
-    wait = timedelta(seconds=min(1 << min(delivery.tries, 16), _LONGEST_WAIT_S))
-    session.execute(
-        update(Delivery)
-        .filter_by(id=delivery.id, tries=delivery.tries, state=DeliveryState.PENDING)
-        .values(
-            state=DeliveryState.FAILED if too_late else DeliveryState.PENDING,
-            next_try_at=moment + wait,
-            status=status,
-            error=error,
-        )
-    )
-
-
-def retry_undelivered(session: Session) -> int:
-    moment = now(session)
-    again = (
-        update(Delivery)
-        .where(Delivery.state.in_([DeliveryState.PENDING, DeliveryState.FAILED]))
-        .values(state=DeliveryState.PENDING, queued_at=moment, next_try_at=moment)
-    )
+    again = update(Delivery).where(*which)
+    again = again.values(state=DeliveryState.PENDING, queued_at=moment, next_try_at=moment)
     return len(session.scalars(again.returning(Delivery.id)).all())
+
+
+def retry_undelivered(session: Session, *which: ColumnElement[bool]) -> int:
+    return send_again(session, Delivery.state.in_(UNDELIVERED), *which)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from dicom_io.network.listener import Caller, Listener
+from dicom_io.network.callers import Caller
+from dicom_io.network.listener import Listener
+from dicom_io.network.storing import Storing
 
 LOOPBACK = "127.0.0.1"
 
@@ -17,7 +19,7 @@ class Pacs:
         self.folder, self.port = folder, free_port()
         self.files: dict[str, Path] = {}
         folder.mkdir()
-        self.ae = Listener("PACS", folder, self._keep).start(LOOPBACK, self.port)
+        self.ae = Listener("PACS", Storing(folder, self._keep)).start(LOOPBACK, {self.port: None})
 
     def _keep(self, arrived: Path, header: Dataset, caller: Caller) -> None:
         modality = "".join(filter(str.isalnum, str(header.get("Modality"))))[:16]

@@ -13,7 +13,9 @@ from ai.errors import UserError
 from ai.findings import Findings
 from ai.phantom import make_phantom
 from dicom_io.errors import UnreadableError
-from dicom_io.network.sender import Peer, SendError, echo, store
+from dicom_io.network.association import Peer
+from dicom_io.network.errors import SendError
+from dicom_io.network.sender import echo, store
 from dicom_io.reading.files import read_header
 from dicom_io.report.overlay import save_overlay
 from dicom_io.writing.tomogram import as_tomogram, completed

@@ -5,16 +5,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_io.reading.acquisition import Reference
-from worker.db.engine import now, wait_for
+from worker.db.engine import now
 from worker.db.tables import Comparison, Result
 from worker.delivery.outbox import Parcel, owe
 from worker.history.matching import Measured
 from worker.history.reporting import compare
 from worker.history.stored import history_of
 from worker.settings import COMPARISON, Destination
-from worker.spool import Spool
-
-_PATIENT_LOCK = 0
+from worker.storage.spool import Drafts
 
 
 def pair(
@@ -22,15 +20,14 @@ def pair(
     result: Result,
     new: Measured,
     header: Dataset,
-    spool: Spool,
+    drafts: Drafts,
     to: list[Destination],
 ) -> Measured | None:
     """Record `new` in its patient's history. If that completes a pair, owe its comparison, and
-    return the other eye.
+    return the other eye. The caller has its turn on the patient.
     """
     result.scan.acquisition = new.acquisition.model_dump(mode="json")
-    wait_for_patient(session, result.scan.patient_id)
-    history = history_of(session, result.scan_id, spool.root)
+    history = history_of(session, result.scan_id, drafts.spool.root)
     if not (both := history.pair_of(new)):
         return None
     (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
@@ -52,11 +49,7 @@ def pair(
             report=Reference.to(report).model_dump(),
         )
     )
-    parcel = Parcel(COMPARISON, report.SOPInstanceUID, spool.keep_result(report))
+    parcel = Parcel(COMPARISON, report.SOPInstanceUID, drafts.keep_object(report))
+    result.files = (result.files or {}) | {COMPARISON: parcel.path}
     owe(session, result.scan_id, result.id, [parcel], to)
     return left if right.result_id == result.id else right
-
-
-def wait_for_patient(session: Session, patient_id: str) -> None:
-    """Or two workers would each miss the other's eye."""
-    wait_for(session, _PATIENT_LOCK, patient_id)

@@ -1,19 +1,26 @@
 """The Celery application. A message is only a hint, and carries only a scan's number."""
 
+import logging
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from celery import Celery, shared_task
+from celery import Celery, shared_task, signals
+from celery.exceptions import TimeLimitExceeded
 from kombu.transport import sqlalchemy as embedded
 from sqlalchemy import URL, text
+from sqlalchemy.exc import SQLAlchemyError
 
 from ai.errors import UserError
-from worker.db.engine import make_engine
-from worker.logs import set_up_logging
+from worker.db.engine import Database, make_engine
+from worker.jobs.claims import lose_task
+from worker.logs import hide_stray_values, set_up_logging
 from worker.settings import Settings
 
 if TYPE_CHECKING:
     from worker.jobs.runner import Runner
+
+logger = logging.getLogger(__name__)
 
 _QUEUE = "octopacs"
 _TASK = "octopacs.analyze"
@@ -39,12 +46,16 @@ def make_app(settings: Settings) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
     )
-    if settings.broker_url:
-        app.conf.broker_url = settings.broker_url.get_secret_value()
+    if url := settings.broker:
+        app.conf.broker_url = url
+        if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:  # kombu would check nothing
+            app.conf.broker_url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
         app.conf.broker_transport_options = {
             "socket_timeout": 2,
             "socket_connect_timeout": 2,
             "max_retries": 0,
+            # With it, one acknowledgement that times out holds the worker's only slot for ever.
+            "ack_emulation": False,
         }
     else:
         app.conf.broker_url = f"sqla+{_embedded_url(settings)}"
@@ -54,8 +65,9 @@ def make_app(settings: Settings) -> Celery:
 
 def declare_queue(settings: Settings) -> None:
     """Call this before starting any role: processes race to create the embedded broker's tables."""
+    app = make_app(settings)
     try:
-        with make_app(settings).connection_for_write() as connection:
+        with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
             connection.default_channel.queue_declare(_QUEUE, durable=True, auto_delete=False)
     except Exception as error:  # each transport has its own
@@ -84,7 +96,24 @@ def _embedded_url(settings: Settings) -> URL:
 
 @shared_task(name=_TASK, bind=True)  # type: ignore[untyped-decorator]
 def analyze(task: Any, scan_id: int) -> None:
-    _runner(task.app).run(scan_id)
+    try:
+        _runner(task.app).run(scan_id, task.request.id)
+    except Exception:  # Celery would log its text. The hint is repeated, or the lease runs out.
+        logger.exception("Scan %d could not be taken up, or given back.", scan_id)
+
+
+def report_lost_processes(settings: Settings, database: Database) -> None:
+    """From the worker's own process, which outlives those that analyse."""
+
+    def on_failure(task_id: str, exception: Exception, **_: object) -> None:
+        why = "The analysis crashed or was killed, as happens when memory runs out."
+        if isinstance(exception, TimeLimitExceeded):
+            why = f"The analysis ran past its time limit of {settings.worker.time_limit_s} s."
+        with suppress(SQLAlchemyError), database.begin() as session:  # else its lease runs out
+            for scan_id in lose_task(session, task_id, why):
+                logger.warning("Scan %d: %s", scan_id, why)
+
+    signals.task_failure.connect(on_failure, weak=False)
 
 
 @cache
@@ -93,4 +122,5 @@ def _runner(app: Celery) -> "Runner":
     from worker.jobs.runner import Runner
 
     set_up_logging()
+    hide_stray_values()
     return Runner(app.conf.octopacs)

@@ -1,10 +1,11 @@
 """Every change of a scan's state. Each is one conditional UPDATE, so races have one winner."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 
 from sqlalchemy import ColumnElement, case, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from ai.findings import Findings
 from dicom_io.product import VERSION
@@ -12,10 +13,11 @@ from worker.db.engine import now
 from worker.db.states import ScanState
 from worker.db.tables import Attempt, Measurement, Result, Scan
 from worker.delivery.outbox import Parcel, owe
+from worker.jobs.superseding import supersede
 from worker.settings import Destination
 
 MOST_ATTEMPTS = 3
-_WORKER_LOST = "The worker was stopped, crashed or ran past its time limit."
+_WORKER_LOST = "The worker was stopped or frozen, or lost the database."
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Claim:
     path: str
     report_ms: bool
     sender: str
+    analyze: bool
 
     @property
     def held(self) -> ColumnElement[bool]:
@@ -35,10 +38,32 @@ class Claim:
         )
 
 
-_CLAIM_COLUMNS = (Scan.id, Scan.attempt, Scan.path, Scan.report_ms, Scan.sender_ae_title)
+_CLAIM_COLUMNS = (
+    Scan.id,
+    Scan.attempt,
+    Scan.path,
+    Scan.report_ms,
+    Scan.sender_ae_title,
+    Scan.analyze,
+)
 
 
-def claim(session: Session, scan_id: int, worker: str, lease: timedelta) -> Claim | None:
+def first_in_line(session: Session, hinted: int) -> int:
+    """The broker knows no priorities, so a more urgent scan takes the turn of the hinted one."""
+    moment, queued = now(session), select(Scan).filter_by(state=ScanState.QUEUED)
+    if (own := session.scalar(queued.filter_by(id=hinted))) is None:
+        return hinted
+    is_ready = (Scan.hints > 0) | (Scan.next_hint_at <= moment)
+    ahead = queued.where(Scan.priority < own.priority, is_ready).order_by(Scan.priority, Scan.id)
+    if (first := session.scalar(ahead.limit(1).with_for_update(skip_locked=True))) is None:
+        return hinted
+    own.hints, own.next_hint_at = 0, moment
+    return first.id
+
+
+def claim(
+    session: Session, scan_id: int, worker: str, lease: timedelta, task: str | None = None
+) -> Claim | None:
     """The attempt is counted now, because a killed process records nothing later."""
     started = now(session)
     row = session.execute(
@@ -54,7 +79,9 @@ def claim(session: Session, scan_id: int, worker: str, lease: timedelta) -> Clai
     ).first()
     if row is None:
         return None
-    session.add(Attempt(scan_id=scan_id, number=row.attempt, worker=worker, started_at=started))
+    session.add(
+        Attempt(scan_id=scan_id, number=row.attempt, worker=worker, task=task, started_at=started)
+    )
     return Claim(*row)
 
 
@@ -70,6 +97,9 @@ def finish(
     if not session.scalar(done.values(lease_until=None).returning(Scan.id)):
         return None
     _end_attempt(session, held, None)
+    standing = select(Result.id).filter_by(scan_id=held.scan_id, superseded=False)
+    if earlier := session.scalars(standing).all():
+        supersede(session, earlier)
     result = Result(
         scan_id=held.scan_id,
         attempt=held.attempt,
@@ -114,21 +144,61 @@ def expire_leases(session: Session) -> list[int]:
     expired = select(*_CLAIM_COLUMNS).where(
         Scan.state == ScanState.RUNNING, Scan.lease_until < now(session)
     )
-    lost = [Claim(*row) for row in session.execute(expired.with_for_update())]
+    lost = [Claim(*row) for row in session.execute(expired.with_for_update(skip_locked=True))]
     for held in lost:
         give_up(session, held, _WORKER_LOST, timedelta())
     return [held.scan_id for held in lost]
 
 
-def retry_failed(session: Session) -> int:
+def lose_task(session: Session, task: str, error: str) -> list[int]:
+    """A worker knows at once that one of its processes is gone, and why."""
+    its_attempt = (Attempt.scan_id == Scan.id) & (Attempt.number == Scan.attempt)
+    running = select(*_CLAIM_COLUMNS).join(Attempt, its_attempt)
+    rows = session.execute(running.where(Scan.state == ScanState.RUNNING, Attempt.task == task))
+    lost = [Claim(*row) for row in rows]
+    for held in lost:
+        give_up(session, held, error, timedelta())
+    return [held.scan_id for held in lost]
+
+
+def retry_failed(session: Session, *which: ColumnElement[bool]) -> int:
     """Queue again the scans that ran out of attempts. One that cannot be read stays failed."""
-    has_verdict = select(Result.id).where(Result.scan_id == Scan.id, ~Result.superseded).exists()
-    again = (
-        update(Scan)
-        .where(Scan.state == ScanState.FAILED, Scan.conflicts_with.is_(None), ~has_verdict)
-        .values(state=ScanState.QUEUED, attempts_left=MOST_ATTEMPTS, next_hint_at=now(session))
+    verdict = select(Result.id).where(Result.scan_id == Scan.id, Result.attempt == Scan.attempt)
+    ran_out = (Scan.state == ScanState.FAILED) & (Scan.attempt > 0) & ~verdict.exists()
+    return len(requeue(session, ran_out, *which))
+
+
+def requeue(session: Session, *which: ColumnElement[bool]) -> list[int]:
+    moment = now(session)
+    fresh = {"attempts_left": MOST_ATTEMPTS, "hints": 0, "next_hint_at": moment}
+    return _interrupt(
+        session, which, state=ScanState.QUEUED, reason=None, requeued_at=moment, **fresh
     )
-    return len(session.scalars(again.returning(Scan.id)).all())
+
+
+def withdraw(session: Session, scan_id: int, reason: str) -> None:
+    _interrupt(session, [Scan.id == scan_id], state=ScanState.WITHDRAWN, reason=reason)
+
+
+def is_whole() -> ColumnElement[bool]:
+    """Whether we still hold all of a scan's study. Without its localizer it could be misread."""
+    other = aliased(Scan)
+    gone = select(other.id).where(
+        other.study_instance_uid == Scan.study_instance_uid, other.deleted_at.is_not(None)
+    )
+    return ~gone.exists()
+
+
+def _interrupt(
+    session: Session, which: Iterable[ColumnElement[bool]], **values: object
+) -> list[int]:
+    """A worker that has one of them finds its fence closed."""
+    changed = update(Scan).where(*which).values(lease_until=None, **values)
+    scan_ids = list(session.scalars(changed.returning(Scan.id)))
+    for scan_id in scan_ids:
+        running = update(Attempt).filter_by(scan_id=scan_id, ended_at=None)
+        session.execute(running.values(ended_at=now(session), error="It was called off."))
+    return scan_ids
 
 
 def _end_attempt(session: Session, held: Claim, error: str | None) -> None:

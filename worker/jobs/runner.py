@@ -1,47 +1,49 @@
 """What a worker process does with one hint."""
 
+import errno
 import logging
 import os
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
-from datetime import timedelta
 from functools import cached_property, partial
+from pathlib import Path
 from threading import Event, Thread
+from typing import TypeVar
 
 import torch
 from pydicom import Dataset
-from sqlalchemy import update
-from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.orm import Session
+from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
 from ai.analyzer import Analyzer
+from ai.findings import Findings, Outcome
+from dicom_io.reading.identity import identity_of
 from dicom_io.reading.scan import reading_of
 from worker.db.engine import connect
-from worker.db.tables import Delivery, Result
-from worker.delivery.outbox import Parcel
+from worker.db.tables import Delivery
 from worker.history.matching import History
-from worker.history.pairing import pair
-from worker.history.reporting import page_of
-from worker.history.stored import PICTURES, Stored, history_of
+from worker.history.stored import Stored, history_of
 from worker.jobs import claims
-from worker.jobs.studies import reopen_outdated, study_of, was_reported
-from worker.logs import describe
-from worker.pipeline import Processed, process
+from worker.jobs.recording import Basis, Recorded, Recording
+from worker.jobs.studies import reopen_outdated, study_of
+from worker.logs import Complaints, describe
+from worker.pipeline import Earlier, Processed, process
 from worker.settings import Kind, Settings
-from worker.spool import Spool
+from worker.storage.settling import settle
+from worker.storage.spool import Drafts, Spool
 
 logger = logging.getLogger(__name__)
 
-_WAIT_AFTER_ERROR = timedelta(seconds=10)
+T = TypeVar("T")
+_NOT_WANTED = Findings(outcome=Outcome.SKIPPED, reason="Its route asks for no analysis.")
 
 
 class Runner:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._lease = settings, settings.worker.lease
         self._database, self._spool = connect(settings.database), Spool(settings.data_dir)
-        self._lease = timedelta(seconds=settings.worker.lease_s)
         # More threads than cores is many times slower.
         torch.set_num_threads(max(1, torch.get_num_threads() // settings.worker.concurrency))
 
@@ -49,84 +51,73 @@ class Runner:
     def _analyzer(self) -> Analyzer:
         return Analyzer(self._settings.models.segmenter, self._settings.models.classifier)
 
-    def run(self, scan_id: int) -> None:
-        with self._database.begin() as session:
-            worker = f"{socket.gethostname()}:{os.getpid()}"
-            held = claims.claim(session, scan_id, worker, self._lease)
-        if held is None:
+    def run(self, hinted: int, task: str | None = None) -> None:
+        if (held := _patiently(partial(self._claim, hinted, task))) is None:
             return
+        drafts = Drafts(self._spool, held.scan_id, held.attempt)
         try:
             with self._renewing(held):
-                self._analyze(held)
+                while self._analyze(held, drafts) == Recorded.OUTDATED:
+                    logger.info(
+                        "Scan %d is analysed again, beside what came meanwhile.", held.scan_id
+                    )
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
-            logger.exception("Scan %d: attempt %d went wrong.", scan_id, held.attempt)
+            logger.exception("Scan %d: attempt %d went wrong.", held.scan_id, held.attempt)
             with self._database.begin() as session:
-                claims.give_up(session, held, describe(error), _WAIT_AFTER_ERROR)
+                claims.give_up(session, held, describe(error), self._lease / 6)
+        with suppress(SQLAlchemyError):  # the listener's sweep will
+            settle(self._database, self._spool, drafts.marks, ours=True)
 
-    def _analyze(self, held: claims.Claim) -> None:
-        path, destinations = self._spool.root / held.path, self._settings.destinations
-        reopen_outdated(self._database, held, self._spool.root)
+    def _claim(self, hinted: int, task: str | None) -> claims.Claim | None:
         with self._database.begin() as session:
-            study = study_of(session, held.scan_id, self._spool.root)
-            replaces = was_reported(session, held.scan_id)
-        reading = reading_of(path, study)
-        done = process(
-            path,
-            self._analyzer,
-            partial(self._history, held.scan_id),
-            report_ms=held.report_ms,
-            sender=held.sender,
-            study=study,
-            replaces=replaces,
-            capture=any(each.takes(Kind.SC) for each in destinations),
-        )
-        parcels = [self._parcel(kind, dataset) for kind, dataset in done.objects.items()]
-        packed = done.measured.pictures if done.measured else None
-        kept = {PICTURES: self._spool.keep_pictures(packed)} if isinstance(packed, bytes) else {}
-        with self._database.begin() as session:
-            # The localizer, or another part of the cube, may have come meanwhile.
-            latest = study_of(session, held.scan_id, self._spool.root) if reading else study
-            outdated = latest != study and reading_of(path, latest) != reading
-            result = (
-                None
-                if outdated
-                else claims.finish(session, held, done.findings, parcels, destinations)
+            worker, first = (
+                f"{socket.gethostname()}:{os.getpid()}",
+                claims.first_in_line(session, hinted),
             )
-            if result:
-                result.reading, result.files = reading, (result.files or {}) | kept
-                self._pair(session, result, done, held)
-        if result:
-            logger.info("Scan %d %s. %s", held.scan_id, result.outcome, done.findings.reason or "")
-            return
-        for name in [*(parcel.path for parcel in parcels), *kept.values()]:
-            self._spool.discard(name)
-        if outdated:
-            self._analyze(held)
-        else:
-            logger.warning(
-                "Scan %d passed to another worker, so this result is dropped.", held.scan_id
-            )
+            return claims.claim(session, first, worker, self._lease, task)
 
-    def _pair(self, session: Session, result: Result, done: Processed, held: claims.Claim) -> None:
-        if not (done.measured and done.header):
-            return
+    def _analyze(self, held: claims.Claim, drafts: Drafts) -> Recorded:
         to = self._settings.destinations
-        fellow = pair(session, result, done.measured, done.header, self._spool, to)
-        # Another worker may have finished or superseded the other eye while the page was drawn.
-        if fellow != done.fellow and result.files and (drawn := result.files.get("pdf")):
-            page = self._parcel(
-                "pdf", page_of(done.measured, fellow, done.header, report_ms=held.report_ms)
+        basis, earlier = _patiently(partial(self._look_around, held))
+        done = Processed(_NOT_WANTED)
+        if held.analyze:
+            done = process(
+                self._spool.root / held.path,
+                self._analyzer,
+                partial(_patiently, partial(self._history, held.scan_id, basis)),
+                report_ms=held.report_ms,
+                sender=held.sender,
+                study=basis.study,
+                earlier=earlier,
+                capture=any(Kind.SC in each.objects for each in to),
             )
-            session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
-            result.files = result.files | {"pdf": page.path}
-            self._spool.discard(drawn)
+        recorded = _patiently(
+            partial(Recording(held, done, basis, drafts, to).record, self._database)
+        )
+        if recorded == Recorded.YES:
+            findings = done.findings
+            logger.info("Scan %d %s. %s", held.scan_id, findings.outcome, findings.reason or "")
+        elif recorded == Recorded.FENCED:
+            logger.warning("Scan %d is no longer this worker's, so it stops here.", held.scan_id)
+        return recorded
 
-    def _parcel(self, kind: str, dataset: Dataset) -> Parcel:
-        return Parcel(kind, dataset.SOPInstanceUID, self._spool.keep_result(dataset))
-
-    def _history(self, scan_id: int) -> History[Stored]:
+    def _look_around(self, held: claims.Claim) -> tuple[Basis, Earlier | None]:
+        reopen_outdated(self._database, held, self._spool)
+        root = self._spool.root
         with self._database.begin() as session:
-            return history_of(session, scan_id, self._spool.root)
+            study = study_of(session, held.scan_id, root)
+            sent = select(Delivery).filter_by(scan_id=held.scan_id).order_by(Delivery.id)
+            rows = session.scalars(
+                sent.where(Delivery.result_id.is_not(None), Delivery.may_be_held())
+            )
+            earlier = _earlier(list(rows), root)
+        return Basis(study, reading_of(root / held.path, study) if held.analyze else None), earlier
+
+    def _history(self, scan_id: int, basis: Basis) -> History[Stored]:
+        with self._database.begin() as session:
+            history = history_of(session, scan_id, self._spool.root)
+        basis.history = [each.result_id for each in history.scans]
+        return history
 
     @contextmanager
     def _renewing(self, held: claims.Claim) -> Iterator[None]:
@@ -142,3 +133,32 @@ class Runner:
             yield
         finally:
             done.set()
+
+
+def _earlier(sent: list[Delivery], root: Path) -> Earlier | None:
+    if not sent:
+        return None
+    reports = []
+    for row in [each for each in sent if each.kind == Kind.SR][-1:]:
+        with suppress(FileNotFoundError):
+            reports.append(Dataset.from_json(row.identity or identity_of(root / row.path)))
+    return Earlier(any(each.rejected for each in sent if each.kind in tuple(Kind)), reports)
+
+
+def _patiently(step: Callable[[], T]) -> T:
+    """A full disk or a database that is down is no fault of the scan, so it costs no attempt and
+    no second analysis. The time limit ends the wait.
+    """
+    complaints = Complaints(logger)
+    while True:
+        try:
+            return step()
+        except DBAPIError as error:
+            if not (isinstance(error, OperationalError) or error.connection_invalidated):
+                raise
+            complaints.say("A worker is waiting for the database.")
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            complaints.say("A worker is waiting for room on the disk.")
+        time.sleep(1)

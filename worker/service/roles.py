@@ -1,25 +1,33 @@
 """The four roles. Each runs in a process of its own until it gets SIGTERM or SIGINT."""
 
 import logging
+import os
 import signal
-from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from threading import Event, Thread
 
-from dicom_io.network.listener import Listener
-from worker.db.engine import connect
+from sqlalchemy.exc import SQLAlchemyError
+
+from ai.errors import UserError
+from worker.backfill.fetching import Fetcher
+from worker.db.engine import Database, connect
+from worker.delivery.committing import Committer
+from worker.delivery.confirming import Confirmer
 from worker.delivery.courier import Courier
-from worker.intake import Intake
+from worker.health import heartbeats
 from worker.jobs import broker
 from worker.jobs.dispatcher import dispatch
+from worker.jobs.sweeper import Sweeper
+from worker.jobs.watchdog import Watchdog
+from worker.receiving.reception import Reception
+from worker.service.loops import Loops, stop_on_signal
 from worker.service.names import Role
 from worker.settings import Settings
-from worker.spool import Spool
+from worker.storage.retention import Retention
+from worker.storage.settling import sweep_files
+from worker.storage.spool import Spool
 
 logger = logging.getLogger(__name__)
-
-_POLL_S = 0.25
-_AFTER_ERROR_S = 3
 
 
 def run_role(role: Role, settings: Settings) -> None:
@@ -29,36 +37,58 @@ def run_role(role: Role, settings: Settings) -> None:
         Role.WORKER: _worker,
         Role.DELIVERY: _delivery,
     }
-    run[role](settings)
+    database, loops = connect(settings.database), Loops(stop_on_signal())
+    loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.EVERY_S)
+    run[role](settings, database, loops)
+    has_ended = loops.finish()
+    with suppress(SQLAlchemyError):
+        heartbeats.leave(database)
+    if not has_ended:  # pynetdicom's thread would keep us for as long as its peer hangs
+        os._exit(0)
 
 
-def stop_on_signal() -> Event:
-    stop = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # From a thread: the handler may interrupt this very thread inside stop.wait().
-        signal.signal(number, lambda *_: Thread(target=stop.set).start())
-    return stop
-
-
-def _listener(settings: Settings) -> None:
-    stop, spool, own = stop_on_signal(), Spool(settings.data_dir), settings.listener
-    intake = Intake(settings, connect(settings.database), spool)
+def _listener(settings: Settings, database: Database, loops: Loops) -> None:
+    """It alone adds or removes the files of scans, so it fetches and deletes them too."""
+    spool, own, ports = Spool(settings.data_dir), settings.listener, settings.ports()
     spool.become_listener()
-    ae = Listener(own.ae_title, spool.incoming, intake.keep, intake.admit).start(own.host, own.port)
-    logger.info("Listening as %s on %s port %d.", own.ae_title, own.host, own.port)
-    stop.wait()
+    reception = Reception(settings, database, spool)
+    ae = reception.listener.start(own.host, ports)
+    for port, tls in ports.items():
+        logger.info(
+            "Listening as %s on %s port %d%s.",
+            own.ae_title,
+            own.host,
+            port,
+            " with TLS" if tls else "",
+        )
+    loops.repeat("Recording refusals", reception.refusals.record, 1)
+    loops.repeat(
+        "Sweeping files", partial(sweep_files, database, spool), settings.worker.lease_s / 6
+    )
+    loops.repeat(
+        "Retention", Retention(settings, database, spool).delete_next, settings.worker.lease_s
+    )
+    for pacs in settings.dicom_destinations:
+        fetcher = Fetcher(pacs, settings, database, reception.admission, reception.listener.storing)
+        loops.repeat(f"Back-fill from {pacs.name}", fetcher.work, 1)
+    loops.wait()
     ae.shutdown()
+    with suppress(SQLAlchemyError):
+        reception.refusals.record()
 
 
-def _dispatcher(settings: Settings) -> None:
-    stop, database = stop_on_signal(), connect(settings.database)
-    publish = partial(broker.publish, broker.make_app(settings))
-    tidy = partial(broker.forget_consumed, settings)
-    Thread(target=_repeat, args=("Tidying the broker", tidy, stop, 600), daemon=True).start()
-    _repeat("Dispatch", partial(dispatch, database, publish), stop)
+def _dispatcher(settings: Settings, database: Database, loops: Loops) -> None:
+    publish, lease = partial(broker.publish, broker.make_app(settings)), settings.worker.lease
+    loops.repeat("Dispatch", partial(dispatch, database, publish, lease))
+    loops.repeat("Sweeping leases", Sweeper(database, lease).sweep, 1)
+    loops.repeat("Tidying the broker", partial(broker.forget_consumed, settings), 600)
+    loops.wait()
 
 
-def _worker(settings: Settings) -> None:
+def _worker(settings: Settings, database: Database, loops: Loops) -> None:
+    broker.report_lost_processes(settings, database)
+    watchdog = Watchdog(database, partial(os.kill, os.getpid(), signal.SIGTERM))
+    loops.repeat("The watchdog", watchdog.look, 10)
     broker.make_app(settings).Worker(
         pool_cls="prefork",
         concurrency=settings.worker.concurrency,
@@ -67,40 +97,18 @@ def _worker(settings: Settings) -> None:
         without_heartbeat=True,
         quiet=True,
     ).start()
+    if watchdog.has_barked:
+        raise UserError("Scans were waiting and the worker took none, so it ends to be restarted.")
 
 
-def _delivery(settings: Settings) -> None:
-    """A thread for each destination, so that one dead PACS delays no other."""
-    stop, database = stop_on_signal(), connect(settings.database)
-    threads = []
+def _delivery(settings: Settings, database: Database, loops: Loops) -> None:
+    """Threads of its own for each peer, so that one that is dead delays no other."""
     for to in settings.destinations:
-        courier = Courier(to, settings.listener.ae_title, database, settings.data_dir)
-        threads.append(
-            Thread(target=_repeat, args=(f"Delivery to {to.name}", courier.send_next, stop))
-        )
-        threads[-1].start()
-    stop.wait()
-    for thread in threads:
-        thread.join()
-
-
-def _repeat(
-    name: str, step: Callable[[], bool | None], stop: Event, idle_s: float = _POLL_S
-) -> None:
-    """Run `step` again at once while it finds work. Outlive a database or broker that is down."""
-    failing = False
-    while not stop.is_set():
-        try:
-            busy = step()
-        except Exception as error:
-            if not failing:
-                kind = f"{type(error).__module__}.{type(error).__name__}"
-                logger.warning("%s is held up by %s: run `octopacs doctor`.", name, kind)
-            failing = True
-            stop.wait(_AFTER_ERROR_S)
-            continue
-        if failing:
-            logger.info("%s goes on.", name)
-        failing = False
-        if not busy:
-            stop.wait(idle_s)
+        loops.repeat(f"Delivery to {to.name}", Courier(to, settings, database).send_next)
+        confirmer = Confirmer(to, settings, database)
+        loops.repeat(f"Commitment by {to.name}", confirmer.ask_next, 1 if to.commits else 600)
+    for sender in settings.senders:
+        if sender.port:
+            committer = Committer(sender, settings, database)
+            loops.repeat(f"Commitment to {sender.ae_title}", committer.report_next, 1)
+    loops.wait()

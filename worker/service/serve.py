@@ -5,14 +5,15 @@ import os
 
 from ai.errors import UserError
 from ai.models.cards import ClassifierCard, SegmenterCard
-from dicom_io.network.listener import check_port
+from dicom_io.network.gate import check_port
 from worker.db.migrate import upgrade
 from worker.jobs.broker import declare_queue
+from worker.service.loops import stop_on_signal
 from worker.service.names import Role
-from worker.service.roles import run_role, stop_on_signal
+from worker.service.roles import run_role
 from worker.service.supervisor import Supervisor
 from worker.settings import Settings
-from worker.spool import ONE_LISTENER, Spool
+from worker.storage.spool import ONE_LISTENER, Spool
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +22,14 @@ def prepare(settings: Settings, roles: list[Role]) -> None:
     """Find what would stop these roles while it can still be said in one sentence."""
     os.umask(0o077)
     if Role.LISTENER in roles:
-        check_port(settings.listener.host, settings.listener.port)
+        for port in settings.ports():
+            check_port(settings.listener.host, port)
     spool = Spool(settings.data_dir)
     if Role.LISTENER in roles and spool.has_listener():
         raise UserError(ONE_LISTENER)
     upgrade(settings.database)
+    if Role.DELIVERY in roles:
+        settings.tls.credentials().as_client()
     if Role.WORKER in roles:
         SegmenterCard.read(settings.models.segmenter)
         ClassifierCard.read(settings.models.classifier)
@@ -37,6 +41,8 @@ def serve(settings: Settings, role: Role | None) -> None:
     prepare(settings, [role] if role else list(Role))
     if not settings.destinations:
         logger.warning("The settings name no destination, so results will reach no PACS.")
+    if os.geteuid() == 0:
+        logger.warning("The service is running as root. Give it a user of its own.")
     if role:
         run_role(role, settings)
         return

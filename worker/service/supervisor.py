@@ -6,13 +6,15 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from threading import Thread
 from typing import Self
 
 from ai.errors import UserError
-from worker.logs import set_up_logging
+from worker.logs import hide_stray_values, set_up_logging
 from worker.service.names import Role
 from worker.service.roles import run_role
 from worker.settings import Settings
@@ -20,12 +22,29 @@ from worker.settings import Settings
 logger = logging.getLogger(__name__)
 
 _GRACE_S = 60  # for a running scan to finish; after that its lease brings it back
+_SETTLED_S, _LONGEST_PAUSE_S = 5, 30  # a role that dies as it starts is started ever less often
+
+
+@dataclass
+class _Child:
+    process: BaseProcess
+    started: float
+    pause_s: float = 0  # between that start and the next, at the least
+    is_mourned: bool = False
+
+    def kill(self) -> None:
+        """With whatever it has started."""
+        self.process.kill()
+        if self.process.pid and not self.is_mourned:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.is_mourned = True
 
 
 class Supervisor:
     def __init__(self, settings: Settings, log: Path | None = None) -> None:
         self._settings, self._log = settings, log
-        self._children: dict[Role, BaseProcess] = {}
+        self._children: dict[Role, _Child] = {}
 
     def __enter__(self) -> Self:
         for role in Role:
@@ -34,24 +53,31 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         for child in self._children.values():
-            child.terminate()
+            child.process.terminate()
         deadline = time.monotonic() + _GRACE_S
         for child in self._children.values():
-            child.join(max(0, deadline - time.monotonic()))
+            child.process.join(max(0, deadline - time.monotonic()))
             child.kill()
 
     def restart_dead(self) -> None:
         for role, child in self._children.items():
-            if not child.is_alive():
-                logger.warning(
-                    "The %s ended with code %s; starting it again.", role, child.exitcode
-                )
-                self._start(role)
+            if child.process.is_alive():
+                continue
+            lived_s = time.monotonic() - child.started
+            if not child.is_mourned:
+                code = child.process.exitcode
+                logger.warning("The %s ended with code %s; starting it again.", role, code)
+                child.kill()
+                longer = min(2 * child.pause_s + 1, _LONGEST_PAUSE_S)
+                child.pause_s = longer if lived_s < _SETTLED_S else 0
+            if lived_s >= child.pause_s:
+                self._start(role, child.pause_s)
 
-    def _start(self, role: Role) -> None:
+    def _start(self, role: Role, pause_s: float = 0) -> None:
         spawn = multiprocessing.get_context("spawn")
-        self._children[role] = spawn.Process(target=_child, args=(role, self._settings, self._log))
-        self._children[role].start()
+        process = spawn.Process(target=_child, args=(role, self._settings, self._log))
+        process.start()
+        self._children[role] = _Child(process, time.monotonic(), pause_s)
 
 
 def _child(role: Role, settings: Settings, log: Path | None) -> None:
@@ -61,6 +87,7 @@ def _child(role: Role, settings: Settings, log: Path | None) -> None:
             os.dup2(file.fileno(), sys.stdout.fileno())
             os.dup2(file.fileno(), sys.stderr.fileno())
     set_up_logging()
+    hide_stray_values()
     Thread(target=_stop_with_parent, daemon=True).start()
     logger.info("The %s is process %d.", role, os.getpid())
     try:

@@ -1,0 +1,98 @@
+"""What happens to a connection before it is an association: the TLS handshake, and a queue of its
+own for strangers, so that they cannot take the places of devices.
+"""
+
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from threading import BoundedSemaphore, Thread
+
+from pynetdicom import AE, evt
+from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
+
+from ai.errors import UserError
+from dicom_io.network.callers import Caller, Refused, plain_address
+from dicom_io.network.tls import cause
+
+HANDSHAKE_S = 10
+MOST_STRANGERS = 4  # at once; they are heard out, so that the record has their AE titles
+
+
+@dataclass(frozen=True)
+class Gate:
+    knows: Callable[[str], bool]
+    refused: Refused
+    tls: ssl.SSLContext | None
+    strangers: BoundedSemaphore = field(default_factory=partial(BoundedSemaphore, MOST_STRANGERS))
+
+    def open(self, ae: AE, host: str, port: int, handlers: list[evt.EventHandlerType]) -> None:
+        """Serve in the background until the AE is shut down."""
+        try:
+            server = ae.make_server(
+                (host, port),
+                evt_handlers=handlers,
+                server_class=_Server,
+                request_handler=partial(_Connection, self),
+            )
+        except OSError as error:
+            raise _cannot_listen(host, port, error) from error
+        ae._servers.append(server)  # as start_server would, which takes no handler
+        Thread(target=server.serve_forever, daemon=True).start()
+
+
+class _Server(ThreadedAssociationServer):
+    request_queue_size, daemon_threads = 128, True
+
+
+class _Connection(RequestHandler):
+    """It runs in a thread of its own. pynetdicom shakes hands in the one that accepts."""
+
+    def __init__(self, gate: Gate, *arguments: object) -> None:
+        self._gate = gate
+        super().__init__(*arguments)  # type: ignore[arg-type]
+
+    def handle(self) -> None:
+        gate, caller = self._gate, Caller("", plain_address(self.client_address[0]))
+        if gate.knows(caller.address):
+            self._serve(caller)
+        elif gate.strangers.acquire(blocking=False):
+            try:
+                self._serve(caller)
+            finally:
+                gate.strangers.release()
+        else:
+            gate.refused(caller, "Its address is not in the settings.", None)
+            self.request.close()
+
+    def _serve(self, caller: Caller) -> None:
+        if tls := self._gate.tls:
+            self.request.settimeout(HANDSHAKE_S)
+            try:
+                self.request = tls.wrap_socket(self.request, server_side=True)
+            except OSError as error:
+                self._gate.refused(caller, f"The TLS handshake failed: {cause(error)}.", None)
+                return
+        association = self._create_association()
+        evt.trigger(association, evt.EVT_CONN_OPEN, {"address": self.client_address})
+        association.start()
+        association.join()
+
+
+def check_port(host: str, port: int) -> None:
+    try:
+        socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
+    except OSError as error:
+        raise _cannot_listen(host, port, error) from error
+
+
+def _cannot_listen(host: str, port: int, error: OSError) -> UserError:
+    why = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
+    return UserError(
+        f"Cannot listen on {host} port {port} ({why}): free the port, or change [listener] in "
+        "the settings."
+    )

@@ -1,0 +1,149 @@
+"""Find OCT studies in a PACS, and fetch their objects by C-MOVE or C-GET."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+from pydicom import Dataset, uid
+from pynetdicom import build_context, build_role
+from pynetdicom.association import Association
+from pynetdicom.status import code_to_category
+
+from dicom_io.network.association import Peer, associate, status_of
+from dicom_io.network.errors import SendError
+from dicom_io.network.storing import Storing
+from dicom_io.reading.decoder import SYNTAXES
+from dicom_io.reading.header import as_date, text
+from dicom_io.reading.pixels import MAYBE_LOSSY
+
+# Of the Study Root model.
+_FIND, _MOVE, _GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{k}") for k in (1, 2, 3))
+_MODALITIES = ("OP", "OPT")  # localizers first, so that no scan is analysed twice
+_CLASSES = (
+    uid.OphthalmicTomographyImageStorage,
+    uid.OphthalmicPhotography8BitImageStorage,
+    uid.OphthalmicPhotography16BitImageStorage,
+)
+_MOST_MATCHES = 50_000
+_FETCH_S = 1800  # an archive may have to recall a study from tape
+
+
+@dataclass(frozen=True)
+class Search:
+    since: date | None
+    until: date | None
+    patient_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Remote:
+    study_uid: str
+    series_uid: str
+    instance_uid: str
+
+
+def find_studies(peer: Peer, calling: str, search: Search) -> list[str]:
+    """Oldest first. The answers are checked, since a PACS may match loosely or ignore a key."""
+    days = [f"{day:%Y%m%d}" if day else "" for day in (search.since, search.until)]
+    keys = {
+        "StudyInstanceUID": "",
+        "StudyDate": "-".join(dict.fromkeys(days)),
+        "StudyTime": "",
+        "PatientID": search.patient_id or "",
+        "ModalitiesInStudy": "OPT",
+    }
+    with associate(peer, calling, [build_context(_FIND)]) as association:
+        found = [each for each in _find(peer, association, "STUDY", keys) if _fits(each, search)]
+    found.sort(key=lambda each: (text(each, "StudyDate"), text(each, "StudyTime")))
+    return list(dict.fromkeys(filter(None, (text(each, "StudyInstanceUID") for each in found))))
+
+
+def find_objects(peer: Peer, calling: str, study_uid: str) -> list[Remote]:
+    """A study's tomograms and photographs; nothing if it has no tomogram."""
+    study, objects = {"StudyInstanceUID": study_uid}, []
+    with associate(peer, calling, [build_context(_FIND)]) as association:
+        found = _find(
+            peer, association, "SERIES", study | {"SeriesInstanceUID": "", "Modality": ""}
+        )
+        series = [
+            (text(each, "Modality").upper(), text(each, "SeriesInstanceUID")) for each in found
+        ]
+        if all(modality != "OPT" for modality, _ in series):
+            return []
+        for series_uid in (
+            each for wanted in _MODALITIES for kind, each in series if kind == wanted
+        ):
+            keys = study | {
+                "SeriesInstanceUID": series_uid,
+                "SOPInstanceUID": "",
+                "SOPClassUID": "",
+            }
+            objects += [
+                Remote(study_uid, series_uid, instance_uid)
+                for each in _find(peer, association, "IMAGE", keys)
+                # Without its UID, a retrieval would match everything.
+                if (instance_uid := text(each, "SOPInstanceUID"))
+                and text(each, "SOPClassUID") in ("", *_CLASSES)
+            ]
+    return objects
+
+
+def move(peer: Peer, calling: str, wanted: Remote) -> None:
+    """The PACS sends it to the address that it has for `calling`."""
+    with associate(peer, calling, [build_context(_MOVE)], answer_s=_FETCH_S) as association:
+        *_, (last, _) = association.send_c_move(_naming(wanted), calling, _MOVE)
+    status_of(peer, last, "C-MOVE")
+
+
+def get(peer: Peer, calling: str, wanted: Remote, storing: Storing) -> None:
+    """No lossy syntax is offered, since a PACS might convert to it."""
+    syntaxes = [each for each in SYNTAXES if each not in MAYBE_LOSSY]
+    contexts = [build_context(_GET)]
+    contexts += [build_context(kind, syntax) for kind in _CLASSES for syntax in syntaxes]
+    roles = [build_role(kind, scp_role=True) for kind in _CLASSES]
+    with associate(
+        peer, calling, contexts, roles=roles, handlers=storing.handlers(), answer_s=_FETCH_S
+    ) as association:
+        if all(each.abstract_syntax != _GET for each in association.accepted_contexts):
+            raise SendError(f"{peer} does not accept {_GET.name}.")
+        *_, (last, _) = association.send_c_get(_naming(wanted), _GET)
+    status_of(peer, last, "C-GET")
+
+
+def _find(
+    peer: Peer, association: Association, level: str, keys: dict[str, str]
+) -> Iterator[Dataset]:
+    """A list that the PACS cut short ends in Cancel, and so raises."""
+    for count, (status, found) in enumerate(association.send_c_find(_query(level, keys), _FIND)):
+        if "Status" not in status or code_to_category(status.Status) != "Pending":
+            status_of(peer, status, "C-FIND, or cut its answer short,")
+        elif found is None or count >= _MOST_MATCHES:
+            association.abort()
+            raise SendError(f"{peer} gave an unreadable answer, or over {_MOST_MATCHES} of them.")
+        else:
+            yield found
+
+
+def _fits(study: Dataset, search: Search) -> bool:
+    day = as_date(text(study, "StudyDate"))
+    in_range = bool(day and (search.since or day) <= day <= (search.until or day))
+    undated = not (search.since or search.until)
+    return (undated or in_range) and search.patient_id in (None, text(study, "PatientID"))
+
+
+def _naming(wanted: Remote) -> Dataset:
+    keys = {
+        "StudyInstanceUID": wanted.study_uid,
+        "SeriesInstanceUID": wanted.series_uid,
+        "SOPInstanceUID": wanted.instance_uid,
+    }
+    return _query("IMAGE", keys)
+
+
+def _query(level: str, keys: dict[str, str]) -> Dataset:
+    query = Dataset()
+    if not all(value.isascii() for value in keys.values()):
+        query.SpecificCharacterSet = "ISO_IR 192"
+    for keyword, value in {"QueryRetrieveLevel": level, **keys}.items():
+        setattr(query, keyword, value)
+    return query

@@ -1,0 +1,68 @@
+"""Answer C-STORE, whether a sender opened the association or we did, for C-GET."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom import Dataset
+from pynetdicom import evt
+from pynetdicom.events import Event
+
+from dicom_io.errors import UnreadableError
+from dicom_io.network.association import SILENCE_S
+from dicom_io.network.callers import (
+    CANNOT_UNDERSTAND,
+    OUT_OF_RESOURCES,
+    SUCCESS,
+    Caller,
+    RefusalError,
+    Refused,
+    answer,
+    caller_of,
+    log_refusal,
+)
+from dicom_io.network.guards import arrival_of, bound_connection, receive_in_files
+from dicom_io.reading.files import MOST_BYTES, read_header
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Storing:
+    """`keep` must move the file away, and may return only once the object is durable."""
+
+    incoming: Path  # on the same file system as the place where `keep` puts files
+    keep: Callable[[Path, Dataset, Caller], None]
+    refused: Refused = log_refusal
+    most_bytes: int = MOST_BYTES
+    timeout_s: float = SILENCE_S
+
+    def handlers(self) -> list[evt.EventHandlerType]:
+        receive_in_files()
+        bounds = [self.incoming, self.most_bytes, self.timeout_s, self._on_too_large]
+        return [(evt.EVT_CONN_OPEN, bound_connection, bounds), (evt.EVT_C_STORE, self._on_store)]
+
+    def _on_too_large(self, event: Event) -> None:
+        self.refused(caller_of(event), "It sent more than the limit, and was cut off.", None)
+
+    def _on_store(self, event: Event) -> Dataset:
+        arrival, caller = arrival_of(event), caller_of(event)
+        try:
+            if arrival.error:
+                raise arrival.error
+            self.keep(arrival.path, read_header(arrival.path), caller)
+            return answer(SUCCESS)
+        except RefusalError as error:
+            status, reason = error.status, str(error)
+        except UnreadableError as error:
+            status, reason = CANNOT_UNDERSTAND, str(error)
+        except OSError as error:
+            status, reason = OUT_OF_RESOURCES, f"It cannot be written: {error.strerror}."
+        except Exception:
+            logger.exception("An object from %s met an unexpected error.", caller.ae_title)
+            status, reason = OUT_OF_RESOURCES, "Internal error."
+        finally:
+            arrival.discard()
+        self.refused(caller, reason, status)
+        return answer(status, reason)

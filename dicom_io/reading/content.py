@@ -1,0 +1,45 @@
+"""Whether two files hold the same object. A PACS that sends one back may have encoded it anew."""
+
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_dataset
+
+from dicom_io.reading.decoder import decompressed
+from dicom_io.reading.files import read_header
+
+_PADDING = 0xFFFCFFFC
+
+
+def same_content(one: Path, other: Path) -> bool:
+    """Every element, private ones too, and every pixel. Any doubt is a difference."""
+    try:
+        first, second = read_header(one), read_header(other)
+        if _described(first) != _described(second):
+            return False
+        if first.file_meta.TransferSyntaxUID != second.file_meta.TransferSyntaxUID:
+            first, second = _plain(one, first), _plain(other, second)
+        return bool(first.get("PixelData") == second.get("PixelData"))
+    except Exception:  # a file that is gone, or one that pydicom cannot encode
+        return False
+
+
+def _described(dataset: Dataset) -> bytes:
+    """All but the pixels, in one encoding."""
+    rest = Dataset()
+    rest.update({tag: dataset[tag] for tag in dataset.keys() - {0x7FE00010, _PADDING}})
+    for element in rest.iterall():
+        if element.VR == "SQ":
+            element.is_undefined_length = False
+            for item in element.value:
+                item.is_undefined_length_sequence_item = False
+    stream = DicomBytesIO()
+    stream.is_implicit_VR, stream.is_little_endian = True, True
+    write_dataset(stream, rest)  # which leaves out group lengths
+    return stream.getvalue()
+
+
+def _plain(path: Path, header: Dataset) -> Dataset:
+    is_packed = header.file_meta.TransferSyntaxUID.is_compressed and "PixelData" in header
+    return decompressed(path, header) if is_packed else header

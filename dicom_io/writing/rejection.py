@@ -1,0 +1,23 @@
+"""The rejection note of IHE's Imaging Object Change Management, which has a PACS hide objects."""
+
+from collections.abc import Sequence
+
+from highdicom import ko
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+
+from dicom_io.writing.filing import new_series
+
+_SERIES_NUMBER = 9006
+
+
+def build_rejection(rejected: Sequence[Dataset]) -> Dataset:
+    """Of our own objects in one study."""
+    # What is rejected for quality reasons, an archive may go on showing.
+    content = ko.KeyObjectSelection(codes.DCM.RejectedForPatientSafetyReasons, rejected)
+    series = new_series(_SERIES_NUMBER, "WITHDRAWAL of earlier results")
+    note = ko.KeyObjectSelectionDocument(rejected, content, **series)
+    note.copy_patient_and_study_information(rejected[0])
+    for element in note.ContentSequence:
+        del element.ConceptNameCodeSequence  # TID 2010 forbids a purpose of reference
+    return note

@@ -1,0 +1,39 @@
+"""A listener without a database behind it."""
+
+from contextlib import contextmanager
+
+from pydicom import dcmread, uid
+from pynetdicom import AE, build_context
+
+from dicom_io.network.association import Peer
+from dicom_io.network.listener import Listener
+from dicom_io.network.storing import Storing
+from tests.support import peers
+
+
+class Receiver:
+    def __init__(self, folder):
+        self.incoming, self.kept, self.refusals = folder / "incoming", [], []
+        self.peer = Peer("OCTOPACS", "127.0.0.1", peers.free_port())
+        self.incoming.mkdir()
+
+    def keep(self, path, header, caller):
+        self.kept.append((dcmread(path), caller))
+
+    @contextmanager
+    def listening(self, tls=None, **options):
+        who = {key: options.pop(key) for key in ("admit", "knows", "committing") if key in options}
+        defaults = {"keep": self.keep, "refused": lambda *said: self.refusals.append(said)}
+        listener = Listener("OCTOPACS", Storing(self.incoming, **defaults | options), **who)
+        ae = listener.start("127.0.0.1", {self.peer.port: tls})
+        try:
+            yield ae
+        finally:
+            ae.shutdown()
+
+    def associate(self, syntaxes=uid.ExplicitVRLittleEndian):
+        contexts = [build_context(uid.OphthalmicTomographyImageStorage, syntaxes)]
+        return AE("DEVICE").associate("127.0.0.1", self.peer.port, contexts, "OCTOPACS")
+
+    def leftovers(self):
+        return list(self.incoming.iterdir())

@@ -1,0 +1,81 @@
+"""The service's parts in one process. Only the network is left out."""
+
+from dataclasses import replace
+
+from pydicom import dcmread
+from sqlalchemy import select, update
+
+from tests.support.builders import receive
+from worker.audit import queries
+from worker.db.tables import Delivery, Scan
+from worker.delivery.courier import Courier
+from worker.jobs import runner
+
+
+class Site:
+    def __init__(self, settings, database, analysis):
+        self.settings, self.database, self.analysis = settings, database, analysis
+        self.volumes, self.meanwhile = [], []
+        self.worker = runner.Runner(settings)
+        self.worker._analyzer = self
+
+    def analyze(self, volume):
+        self.volumes.append(volume)
+        while self.meanwhile:
+            self.meanwhile.pop()()
+        findings = self.analysis.findings.model_copy(update={"eye": volume.eye})
+        return replace(self.analysis, findings=findings)
+
+    def receive(self, scan):
+        receive(self.settings, self.database, scan)
+
+    def send(self, *objects):
+        """Each is worked off before the next comes."""
+        for each in objects:
+            self.receive(each)
+            self.work()
+
+    def work(self):
+        while queued := self.rows(Scan, state="queued"):
+            self.worker.run(queued[0].id)
+            assert "Unexpected" not in (self.rows(Scan, id=queued[0].id)[0].reason or "")
+
+    def deliver(self):
+        for to in self.settings.destinations:
+            courier = Courier(to, self.settings, self.database)
+            while courier.send_next():
+                pass
+
+    def change(self, table, *which, **values):
+        with self.database.begin() as session:
+            session.execute(update(table).where(*which).values(**values))
+
+    def as_if_delivered(self):
+        self.change(Delivery, Delivery.state == "pending", state="delivered", tries=1)
+
+    def rows(self, table, **wanted):
+        with self.database.begin() as session:
+            return session.scalars(select(table).filter_by(**wanted).order_by(table.id)).all()
+
+    def results(self, scan):
+        found = queries.results(self.database, queries.Filters())
+        return [each for each in found if each["sop_instance_uid"] == scan.SOPInstanceUID]
+
+    def owed(self, kind):
+        rows = self.rows(Delivery, kind=kind, state="pending")
+        return [dcmread(self.settings.data_dir / each.path) for each in rows]
+
+    def pages(self):
+        return [each.EncapsulatedDocument.strip() for each in self.owed("pdf")]
+
+    def rejected(self):
+        """The UIDs that the notes on their way cite."""
+        return sorted(
+            item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+            for note in self.owed("rejection")
+            for item in note.ContentSequence
+        )
+
+    def files(self):
+        data = self.settings.data_dir
+        return sorted(str(each.relative_to(data)) for each in data.glob("*/*"))

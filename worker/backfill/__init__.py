@@ -1,0 +1,1 @@
+"""Fetch old scans from a PACS, behind the live ones."""

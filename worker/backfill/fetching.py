@@ -1,0 +1,187 @@
+"""Work off one PACS's back-fills, an object at a time, whenever no live scan is waiting."""
+
+import logging
+import time
+from collections import deque
+from dataclasses import dataclass
+from datetime import date
+
+from sqlalchemy import func, select, update
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session, joinedload
+
+from ai.errors import UserError
+from dicom_io.network import retrieve
+from dicom_io.network.errors import SendError, UnreachableError
+from dicom_io.network.storing import Storing
+from worker.backfill.planning import Step
+from worker.db.engine import Database, now
+from worker.db.states import DeliveryState, Priority, ScanState, StepState
+from worker.db.tables import Backfill, BackfillStep, Delivery, Scan
+from worker.delivery.tries import back_off
+from worker.logs import Complaints, describe
+from worker.peers import dicom_peer
+from worker.receiving.admission import Admission, Expected
+from worker.settings import DicomDestination, Settings
+from worker.storage.spool import Spool
+
+logger = logging.getLogger(__name__)
+
+MOST_TRIES = 8
+_MOST_QUEUED, _MOST_UNSENT = 4, 200
+
+
+@dataclass
+class _Study:
+    """How far we are. After a restart the PACS is asked again, and what we hold is passed over."""
+
+    step_id: int
+    found: int
+    left: deque[retrieve.Remote]
+    error: SendError | None = None
+
+
+class Fetcher:
+    def __init__(
+        self,
+        pacs: DicomDestination,
+        settings: Settings,
+        database: Database,
+        admission: Admission,
+        storing: Storing,
+    ) -> None:
+        self._pacs, self._settings, self._database = pacs, settings, database
+        self._admission, self._storing, self._spool = admission, storing, Spool(settings.data_dir)
+        self._calling, self._complaints = settings.listener.ae_title, Complaints(logger)
+        self._study: _Study | None = None
+        self._resting_until = 0.0
+
+    def work(self) -> bool:
+        """Whether there was anything to do."""
+        if time.monotonic() < self._resting_until:
+            return False
+        with self._database.begin() as session:
+            step = self._next_step(session)
+            if step is None or not self._has_room(session):
+                return False
+        try:
+            if step.kind == Step.STUDY:
+                self._fetch(step)
+            else:
+                self._search(step)
+            self._complaints.clear()
+        except Exception as error:  # one odd study must not hold back the others
+            self._put_off(step, error)
+        return True
+
+    def _next_step(self, session: Session) -> BackfillStep | None:
+        due = (
+            select(BackfillStep)
+            .join(Backfill)
+            .where(Backfill.pacs == self._pacs.name, BackfillStep.state == StepState.PENDING)
+            .where(BackfillStep.next_try_at <= now(session))
+            .options(joinedload(BackfillStep.backfill))
+            .order_by(BackfillStep.id)
+            .limit(1)
+        )
+        found = (session.scalar(due.where(BackfillStep.kind == kind)) for kind in Step)
+        return next(filter(None, found), None)
+
+    def _has_room(self, session: Session) -> bool:
+        """Live scans keep the workers, and as much disk again as their reserve."""
+        queued = select(Scan.priority).filter_by(state=ScanState.QUEUED).order_by(Scan.priority)
+        head = session.scalars(queued.limit(_MOST_QUEUED)).all()
+        unsent = select(Delivery.id).filter_by(
+            state=DeliveryState.PENDING, priority=Priority.BACKFILL
+        )
+        unsent = unsent.where(Delivery.destination.in_(e.name for e in self._settings.destinations))
+        count = select(func.count()).select_from(unsent.limit(_MOST_UNSENT).subquery())
+        return (
+            len(head) < _MOST_QUEUED
+            and all(each == Priority.BACKFILL for each in head)
+            and session.scalars(count).one() < _MOST_UNSENT
+            and self._spool.free_mb() >= 2 * self._settings.listener.min_free_mb
+        )
+
+    def _search(self, step: BackfillStep) -> None:
+        search = retrieve.Search(step.backfill.since, step.backfill.until, step.key)
+        if step.kind == Step.DAY:
+            search = retrieve.Search(date.fromisoformat(step.key), date.fromisoformat(step.key))
+        studies = retrieve.find_studies(
+            dicom_peer(self._settings, self._pacs), self._calling, search
+        )
+        with self._database.begin() as session:
+            session.get_one(Backfill, step.backfill_id, with_for_update=True)  # against a stop
+            if not _finish(session, step, len(studies)):
+                return
+            of_it = {"backfill_id": step.backfill_id, "kind": Step.STUDY}
+            for study_uid in studies:
+                if not session.scalar(select(BackfillStep.id).filter_by(**of_it, key=study_uid)):
+                    label = f"a study of {step.label}"
+                    session.add(
+                        BackfillStep(**of_it, key=study_uid, label=label, next_try_at=now(session))
+                    )
+
+    def _fetch(self, step: BackfillStep) -> None:
+        if self._study is None or self._study.step_id != step.id:
+            peer = dicom_peer(self._settings, self._pacs)
+            found = retrieve.find_objects(peer, self._calling, step.key)
+            self._study = _Study(step.id, len(found), deque(found))
+        study = self._study
+        if study.left:
+            try:
+                self._fetch_object(study.left.popleft(), step.backfill.method)
+            except UnreachableError:
+                raise
+            except SendError as error:
+                study.error = error
+            return
+        self._study = None
+        if study.error:
+            raise study.error
+        with self._database.begin() as session:
+            _finish(session, step, study.found)
+
+    def _fetch_object(self, wanted: retrieve.Remote, method: str) -> None:
+        if self._holds(wanted):
+            return
+        peer = dicom_peer(self._settings, self._pacs)
+        self._admission.expected[self._pacs.name] = Expected(self._pacs, wanted.instance_uid)
+        try:
+            if method == "get":
+                retrieve.get(peer, self._calling, wanted, self._storing)
+            else:
+                retrieve.move(peer, self._calling, wanted)
+        finally:
+            del self._admission.expected[self._pacs.name]
+        if not self._holds(wanted):  # whatever the PACS said
+            raise SendError(f"An object of {peer} did not arrive: see `octopacs audit refusals`.")
+
+    def _holds(self, wanted: retrieve.Remote) -> bool:
+        with self._database.begin() as session:
+            same = select(Scan.id).filter_by(sop_instance_uid=wanted.instance_uid)
+            return session.scalar(same.limit(1)) is not None
+
+    def _put_off(self, step: BackfillStep, error: Exception) -> None:
+        """A PACS that is down costs no try."""
+        self._study, is_down = None, isinstance(error, UnreachableError | UserError | DBAPIError)
+        why = str(error) if isinstance(error, SendError) else describe(error)
+        self._complaints.say(f"Back-fill {step.backfill_id}: {why}")
+        tries = step.tries + 1
+        with self._database.begin() as session:
+            row = update(BackfillStep).filter_by(id=step.id, state=StepState.PENDING)
+            if is_down:
+                self._resting_until = time.monotonic() + self._settings.worker.lease_s
+            else:
+                state = StepState.PENDING if tries < MOST_TRIES else StepState.FAILED
+                row = row.values(
+                    state=state, tries=tries, next_try_at=now(session) + back_off(tries)
+                )
+            session.execute(row.values(error=why))
+
+
+def _finish(session: Session, step: BackfillStep, found: int) -> bool:
+    """Unless it has been stopped."""
+    row = update(BackfillStep).filter_by(id=step.id, state=StepState.PENDING)
+    done = row.values(state=StepState.DONE, found=found, error=None)
+    return session.scalar(done.returning(BackfillStep.id)) is not None

@@ -1,0 +1,149 @@
+"""`retry`, `resend`, `reprocess`, `withdraw` and `cancel`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ai.errors import UserError
+from worker.audit.formats import printable
+from worker.cli.options import MOST_NUMBER, Accession, Config, Patient, open_service
+
+if TYPE_CHECKING:
+    from worker.corrections.selection import Selection
+
+Numbers = Annotated[
+    list[int] | None,
+    typer.Argument(metavar="[SCAN...]", min=1, max=MOST_NUMBER, help="As in `audit scans`."),
+]
+Everything = Annotated[bool, typer.Option("--all", help="Every scan.")]
+
+
+def retry(
+    scans: Numbers = None,
+    patient: Patient = None,
+    accession: Accession = None,
+    config: Config = None,
+) -> None:
+    """Try again now: undelivered objects, and scans that ran out of attempts. By default, all."""
+    from worker.delivery.outbox import retry_undelivered
+    from worker.jobs.claims import retry_failed
+
+    _, database = open_service(config)
+    chosen = _selection(scans, patient, accession, everything=True)
+    chosen.check(database)
+    with database.begin() as session:
+        queued = retry_failed(session, *chosen.conditions())
+        objects = retry_undelivered(session, chosen.deliveries())
+    print(f"Queued again: {queued} to analyse, {objects} to deliver.")
+
+
+def resend(
+    scans: Numbers = None,
+    patient: Patient = None,
+    accession: Accession = None,
+    everything: Everything = False,
+    to: Annotated[
+        str | None, typer.Option(help="This destination; by default, its route's.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Send scans and their current results again, with the same UIDs."""
+    from worker.corrections import resending
+
+    chosen = _selection(scans, patient, accession, everything=everything)
+    done = resending.resend(*open_service(config), chosen, to)
+    print(f"Queued to deliver: {done.objects}.")
+    _say_deleted(done.deleted)
+
+
+def reprocess(
+    scans: Numbers = None,
+    patient: Patient = None,
+    accession: Accession = None,
+    outdated: Annotated[
+        bool, typer.Option("--outdated", help="Those made by other models than in the settings.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Analyse scans again, behind live ones. The old results are superseded, and kept."""
+    from worker.corrections import reprocessing
+
+    chosen = _selection(scans, patient, accession, everything=outdated, every="--outdated")
+    done = reprocessing.reprocess(*open_service(config), chosen, outdated=outdated)
+    print(f"Queued to analyse: {done.scans}.")
+    _say_deleted(done.deleted)
+
+
+def withdraw(
+    scans: Annotated[
+        list[int],
+        typer.Argument(metavar="SCAN...", min=1, max=MOST_NUMBER, help="As in `audit scans`."),
+    ],
+    reason: Annotated[str, typer.Option(help="For the audit. It is not sent.")],
+    config: Config = None,
+) -> None:
+    """Take results back, with a rejection note to each PACS that may hold them."""
+    from worker.corrections import withdrawing
+    from worker.storage.spool import Spool
+
+    if not reason.strip():
+        raise UserError("Give a reason.")
+    settings, database = open_service(config)
+    _selection(scans, None, None, everything=False).check(database)
+    for number in dict.fromkeys(scans):
+        done = withdrawing.withdraw(database, Spool(settings.data_dir), number, printable(reason))
+        print(f"Scan {number} is withdrawn.")
+        for other in set(done.redone) - set(scans):
+            print(f"Scan {other} is analysed again, since its report showed scan {number}.")
+        for other in set(done.left) - set(scans):
+            print(
+                f"The report of scan {other} may show it too, and its files are "
+                "deleted: withdraw it, or send its study again and reprocess it."
+            )
+        if done.taken_back:
+            print("A rejection note is queued. If the PACS ignores it, delete these there:")
+        for each in done.taken_back:
+            print(f"  {each.destination}: {each.kind} {each.sop_instance_uid}")
+
+
+def cancel(
+    to: Annotated[str, typer.Option(help="The destination, even if the settings have lost it.")],
+    scans: Numbers = None,
+    patient: Patient = None,
+    accession: Accession = None,
+    everything: Everything = False,
+    config: Config = None,
+) -> None:
+    """Stop trying to deliver to a destination. The objects are kept, and `resend` undoes it."""
+    from worker.db.tables import Delivery
+    from worker.delivery import outbox
+
+    chosen = _selection(scans, patient, accession, everything=everything)
+    _, database = open_service(config)
+    chosen.check(database)
+    with database.begin() as session:
+        count = outbox.cancel(session, chosen.deliveries() & (Delivery.destination == to))
+    print(f"Canceled: {count}.")
+
+
+def _selection(
+    scans: list[int] | None,
+    patient: str | None,
+    accession: str | None,
+    *,
+    everything: bool,
+    every: str = "--all",
+) -> "Selection":
+    from worker.corrections.selection import Selection
+
+    if not (chosen := Selection(scans or (), patient, accession)) and not everything:
+        raise UserError(f"Name the scans: by number, with --patient or --accession, or {every}.")
+    return chosen
+
+
+def _say_deleted(count: int) -> None:
+    if count:
+        print(
+            f"Scans whose files retention has deleted: {count}. Send their studies to us "
+            "again, then reprocess them."
+        )

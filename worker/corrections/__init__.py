@@ -1,0 +1,1 @@
+"""What an administrator does to scans after the fact."""

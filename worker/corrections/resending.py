@@ -1,0 +1,68 @@
+"""Send scans and their current results again, or to a destination that never had them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicom_io.product import PRODUCT
+from worker.corrections.selection import Selection
+from worker.db.engine import Database
+from worker.db.states import Priority, ScanState
+from worker.db.tables import Delivery, Result, Scan
+from worker.delivery import outbox
+from worker.delivery.outbox import Parcel
+from worker.settings import COMPARISON, SOURCE, Destination, Kind, Settings
+
+
+@dataclass
+class Resent:
+    objects: int = 0
+    deleted: int = 0  # scans that lack some or all of their files
+
+
+def resend(settings: Settings, database: Database, chosen: Selection, to: str | None) -> Resent:
+    """A destination that is named gets them whatever their route was."""
+    named, done = [settings.destination(to)] if to else None, Resent()
+    which = [Scan.conflicts_with.is_(None), Scan.state != ScanState.WITHDRAWN]
+    for page in chosen.pages(database, *which):
+        with database.begin() as session:
+            scans = select(Scan).where(Scan.id.in_(page), *which).order_by(Scan.id)
+            for scan in session.scalars(scans.with_for_update()).all():
+                current = select(Result).filter_by(scan_id=scan.id, superseded=False)
+                result = session.scalar(current)
+                lost = result and result.segmenter_sha256 and not result.files
+                done.deleted += bool(scan.deleted_at or lost)
+                places = named or outbox.on_route(settings.destinations, scan.destinations)
+                for result_id, parcel in _parcels(scan, result):
+                    done.objects += sum(_owe(session, scan, result_id, parcel, e) for e in places)
+    return done
+
+
+def _parcels(scan: Scan, result: Result | None) -> Iterator[tuple[int | None, Parcel]]:
+    if not scan.deleted_at and scan.manufacturer != PRODUCT:
+        yield None, Parcel(SOURCE, scan.sop_instance_uid, scan.path)
+    if result is None:
+        return
+    standing = {each.report["instance_uid"] for each in result.comparisons if not each.superseded}
+    for kind in (*Kind, COMPARISON):
+        path = (result.files or {}).get(kind)
+        if path and (kind != COMPARISON or Path(path).stem in standing):
+            yield result.id, Parcel(kind, Path(path).stem, path)
+
+
+def _owe(
+    session: Session, scan: Scan, result_id: int | None, parcel: Parcel, to: Destination
+) -> bool:
+    if not to.takes(parcel.kind):
+        return False
+    priority = max(scan.priority, Priority.LOW)
+    same = select(Delivery).filter_by(path=parcel.path, destination=to.name)
+    if row := session.scalar(same):
+        row.priority = priority
+        outbox.send_again(session, Delivery.id == row.id)
+    else:
+        outbox.add(session, scan.id, result_id, parcel, to.name, priority)
+    return True

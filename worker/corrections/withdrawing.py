@@ -1,0 +1,20 @@
+"""Withdraw a scan's results, as when it was taken under the wrong patient or eye."""
+
+from worker.corrections.overturning import Overturned, overturn
+from worker.db.engine import Database
+from worker.db.states import ScanState
+from worker.db.tables import Scan
+from worker.jobs import claims
+from worker.storage.settling import settle
+from worker.storage.spool import Drafts, Spool
+
+
+def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Overturned:
+    """The source is the device's, so it is neither taken back nor held back."""
+    drafts = Drafts(spool, scan_id)
+    with database.begin() as session:
+        was_already = session.get_one(Scan, scan_id).state == ScanState.WITHDRAWN
+        done = Overturned([], [], []) if was_already else overturn(session, drafts)
+        claims.withdraw(session, scan_id, reason)
+    settle(database, spool, drafts.marks, ours=True)
+    return done

@@ -1,0 +1,108 @@
+"""Have a PACS commit to what it was sent. Until it does, nothing counts as delivered."""
+
+import logging
+from collections.abc import Collection
+from datetime import timedelta
+from functools import partial
+
+from pydicom import uid
+from pydicom.filereader import read_file_meta_info
+from sqlalchemy import select, update
+
+from dicom_io.network.callers import SUCCESS
+from dicom_io.network.commitment import Item, Report, Request, ask
+from dicom_io.network.errors import SendError
+from worker.db.engine import Database, now
+from worker.db.states import DeliveryState
+from worker.db.tables import Answer, Delivery
+from worker.delivery import tries
+from worker.logs import Complaints
+from worker.peers import dicom_peer
+from worker.settings import Destination, DicomDestination, Settings
+
+logger = logging.getLogger(__name__)
+
+_MOST_AT_ONCE = 100
+_UNANSWERED = "The PACS has not reported on commitment: check that it can call us back."
+
+
+class Confirmer:
+    def __init__(self, to: Destination, settings: Settings, database: Database) -> None:
+        self._to, self._settings, self._database = to, settings, database
+        self._complaints = Complaints(logger)
+
+    def ask_next(self) -> bool:
+        """Whether anything was due."""
+        to, transaction_uid = self._to, uid.generate_uid(prefix=None)
+        with self._database.begin() as session:
+            moment = now(session)
+            due = tries.due(session, to, DeliveryState.UNCONFIRMED, _MOST_AT_ONCE)
+            rows = session.scalars(due).all()
+            for row in rows:
+                if not to.commits:  # any longer
+                    row.state, row.error = DeliveryState.DELIVERED, None
+                    continue
+                # An archive may take a night over it, so it is asked ever less often.
+                waited = moment - (row.delivered_at or moment)
+                row.next_try_at = moment + max(waited, self._settings.worker.lease)
+                row.error = _UNANSWERED if waited > self._settings.worker.lease else None
+                if moment - row.queued_at > timedelta(days=to.retry_days):
+                    row.state, row.error = DeliveryState.FAILED, _UNANSWERED
+                session.add(
+                    Answer(delivery_id=row.id, transaction_uid=transaction_uid, asked_at=moment)
+                )
+        if rows and isinstance(to, DicomDestination) and to.commits:
+            self._ask(to, transaction_uid, rows)
+        return bool(rows)
+
+    def _ask(self, to: DicomDestination, transaction_uid: str, rows: Collection[Delivery]) -> None:
+        request = Request(transaction_uid, [item for row in rows if (item := self._item(row))])
+        reported = partial(take_report, self._database, [to])
+        try:
+            ask(dicom_peer(self._settings, to), self._settings.listener.ae_title, request, reported)
+            self._complaints.clear()
+        except SendError as error:
+            self._complaints.say(str(error))
+            with self._database.begin() as session:
+                asked = update(Answer).filter_by(transaction_uid=transaction_uid, answered_at=None)
+                session.execute(asked.values(status=error.status, error=str(error)))
+                waiting = update(Delivery).filter_by(state=DeliveryState.UNCONFIRMED)
+                waiting = waiting.where(Delivery.id.in_(row.id for row in rows))
+                session.execute(waiting.values(error=str(error)))
+
+    def _item(self, row: Delivery) -> Item | None:
+        try:
+            meta = read_file_meta_info(self._settings.data_dir / row.path)
+        except FileNotFoundError:  # it stays unconfirmed, and holds back no other
+            return None
+        return Item(meta.MediaStorageSOPClassUID, row.sop_instance_uid)
+
+
+def take_report(database: Database, sent_by: Collection[Destination], report: Report) -> None:
+    """What the PACS disowns is sent again. A report on any of our earlier requests counts too."""
+    by_name = {each.name: each for each in sent_by}
+    verdicts = {item.instance_uid: status for item, status in report.verdicts.items()}
+    with database.begin() as session:
+        asked = (
+            select(Answer, Delivery)
+            .join(Delivery)
+            .where(
+                Answer.transaction_uid == report.transaction_uid, Delivery.destination.in_(by_name)
+            )
+        )
+        moment = now(session)
+        for answer, row in session.execute(asked.order_by(Delivery.id)).all():
+            if (status := verdicts.get(row.sop_instance_uid)) is None:
+                continue
+            error = f"The PACS did not commit to it: reason 0x{status:04X}." if status else None
+            answer.answered_at, answer.status, answer.error = moment, status, error
+            state = tries.unless_too_late(DeliveryState.PENDING, moment, by_name[row.destination])
+            session.execute(
+                update(Delivery)
+                .filter_by(id=row.id, state=DeliveryState.UNCONFIRMED)
+                .values(
+                    state=DeliveryState.DELIVERED if status == SUCCESS else state,
+                    next_try_at=moment + tries.back_off(row.tries),
+                    error=error,
+                )
+            )

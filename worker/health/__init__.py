@@ -1,0 +1,1 @@
+"""Whether the service is set up well, and whether it is doing well."""

@@ -1,0 +1,88 @@
+"""What needs a person now. docs/operations.md says what to do about each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from ai.errors import UserError
+from worker.db.engine import now
+from worker.db.states import UNDELIVERED, DeliveryState, Priority, ScanState, StepState
+from worker.db.tables import BackfillStep, Commitment, Delivery, Refusal, Scan
+from worker.health import heartbeats
+from worker.health.certificates import check_certificates
+from worker.health.ledger import Ledger
+from worker.service.names import Role
+from worker.settings import Settings
+from worker.storage.spool import Spool
+
+_LATE, _RECENT = timedelta(minutes=30), timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Alarm:
+    name: str
+    text: str
+
+
+def alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Alarm]:
+    if not ledger.balances:
+        yield Alarm("ledger", "Some scans are in a state that should be impossible.")
+    alive = heartbeats.alive(session)
+    yield from (Alarm("role", f"No {role} is running.") for role in Role if not alive[role])
+    yield from _scans(session)
+    yield from _deliveries(session, settings)
+    yield from _callers(session)
+    if failed := session.scalar(select(func.count()).where(BackfillStep.state == StepState.FAILED)):
+        yield Alarm("backfill", f"Steps that failed: {failed}. See `octopacs backfill status`.")
+    if (free_mb := Spool(settings.data_dir).free_mb()) < 2 * settings.listener.min_free_mb:
+        floor = settings.listener.min_free_mb
+        yield Alarm("disk", f"Only {free_mb} MB is free. Below {floor} MB, scans are refused.")
+    try:
+        check_certificates(settings)
+    except UserError as error:
+        yield Alarm("certificate", str(error))
+
+
+def _scans(session: Session) -> Iterator[Alarm]:
+    late = select(func.count()).where(
+        Scan.state == ScanState.QUEUED,
+        Scan.priority <= Priority.ROUTINE,
+        func.coalesce(Scan.requeued_at, Scan.received_at) < now(session) - _LATE,
+    )
+    if count := session.scalar(late):
+        yield Alarm("queue", f"Scans that have waited over half an hour for a worker: {count}.")
+    if count := session.scalar(select(func.count()).where(Scan.state == ScanState.FAILED)):
+        yield Alarm("failed", f"Failed scans: {count}. See `octopacs audit scans --state failed`.")
+
+
+def _deliveries(session: Session, settings: Settings) -> Iterator[Alarm]:
+    is_stuck = (Delivery.state == DeliveryState.FAILED) | (
+        Delivery.error.is_not(None) & (Delivery.queued_at < now(session) - _LATE)
+    )
+    counts = func.count(), func.count().filter(is_stuck)
+    owed = select(Delivery.destination, *counts, func.max(Delivery.error))
+    owed = owed.where(Delivery.state.in_(UNDELIVERED))
+    for name, count, stuck, error in session.execute(owed.group_by(Delivery.destination)):
+        if name not in (each.name for each in settings.destinations):
+            yield Alarm("delivery", f"Objects owed to {name!r}, which the settings lack: {count}.")
+        elif stuck:
+            yield Alarm(
+                "delivery", f"Objects that are stuck on their way to {name}: {stuck}. {error}"
+            )
+
+
+def _callers(session: Session) -> Iterator[Alarm]:
+    moment = now(session)
+    recent = Refusal.first_at > moment - 2 * _RECENT, Refusal.last_at > moment - _RECENT
+    if count := session.scalar(select(func.sum(Refusal.count)).where(*recent)):
+        yield Alarm("refusals", f"Recent refusals: {count}. See `octopacs audit refusals`.")
+    untold = select(Commitment.sender_ae_title, func.max(Commitment.error)).where(
+        Commitment.state == StepState.PENDING,
+        Commitment.error.is_not(None),
+        Commitment.requested_at < moment - _LATE,
+    )
+    for sender, error in session.execute(untold.group_by(Commitment.sender_ae_title)):
+        yield Alarm("commitment", f"{sender} is waiting for our report. {error}")

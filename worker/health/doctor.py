@@ -1,0 +1,159 @@
+"""Check each part of the set-up, and say what to do about any that is wrong."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from sqlalchemy import text
+
+from ai.errors import UserError
+from dicom_io.network.commitment import check_offered
+from dicom_io.network.errors import SendError
+from dicom_io.network.gate import check_port
+from dicom_io.network.sender import echo
+from dicom_io.network.stow import probe
+from worker.db.engine import make_engine
+from worker.db.migrate import upgrade
+from worker.health.certificates import check_certificates
+from worker.jobs.broker import declare_queue
+from worker.peers import dicom_peer, web_peer
+from worker.receiving.admission import addresses
+from worker.settings import Destination, DicomDestination, Sender, Settings, WebDestination
+from worker.settings.values import is_loopback
+from worker.storage.spool import Spool
+
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+
+
+def run_checks(settings: Settings) -> Iterator[Check]:
+    checks: list[tuple[str, Callable[[Settings], str]]] = [
+        ("data folder", _data_folder),
+        ("database", _database),
+        ("broker", _broker),
+        ("models", _models),
+        ("GPU", _gpu),
+        ("certificates", check_certificates),
+        ("listener", _listener),
+        *((f"sender {each.ae_title}", partial(_sender, each)) for each in settings.senders),
+        *((f"destination {to.name}", partial(_destination, to)) for to in settings.destinations),
+    ]
+    for name, check in checks:
+        try:
+            yield Check(name, True, check(settings))
+        except (UserError, SendError, OSError) as error:
+            yield Check(name, False, str(error))
+    if not settings.destinations:
+        yield Check("destinations", True, "None: add [[destinations]] to send results to a PACS.")
+
+
+def _data_folder(settings: Settings) -> str:
+    folder, limits = settings.data_dir, settings.retention
+    try:
+        spool = Spool(folder)
+        TemporaryFile(dir=spool.incoming).close()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {folder} ({error.strerror}): give it to the service's user."
+        ) from None
+    free_mb = spool.free_mb()
+    if free_mb < settings.listener.min_free_mb:
+        raise UserError(
+            f"Only {free_mb} MB is free, so scans will be refused: make room, or set [retention]."
+        )
+    deleting = "" if limits.keep_days or limits.max_disk_percent else " Nothing is ever deleted."
+    return f"{folder}, with {free_mb / 1024:.1f} GB free.{deleting}"
+
+
+def _database(settings: Settings) -> str:
+    upgrade(settings.database)
+    if settings.database.get_backend_name() == "postgresql":
+        with make_engine(settings.database).connect() as connection:
+            for name in ("fsync", "synchronous_commit"):
+                if connection.scalar(text(f"SHOW {name}")) == "off":
+                    raise UserError(f"A power cut could lose scans: turn PostgreSQL's {name} on.")
+    return f"{settings.database.get_backend_name()}, at this release's schema."
+
+
+def _broker(settings: Settings) -> str:
+    declare_queue(settings)
+    return "Redis answers." if settings.broker_url else "Embedded."
+
+
+def _models(settings: Settings) -> str:
+    from ai.analyzer import Analyzer
+
+    models = Analyzer(settings.models.segmenter, settings.models.classifier).models
+    return (
+        f"Segmenter {models.segmenter_sha256[:12]} and classifier "
+        f"{models.classifier_sha256[:12]}, running on {models.runtime}."
+    )
+
+
+def _gpu(settings: Settings) -> str:
+    import torch
+
+    if not torch.cuda.is_available():
+        if not _NVIDIA_DRIVER.exists() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+            return "None, so scans are analysed on the CPU."
+        if torch.version.cuda is None:
+            raise UserError("There is one, but torch is a CPU build: install one for CUDA.")
+        raise UserError(
+            f"There is one, but torch cannot use it: the driver must support CUDA "
+            f"{torch.version.cuda}, and this user needs /dev/nvidia*."
+        )
+    try:
+        ones = torch.ones(1, 1, 3, 3, device="cuda")
+        torch.conv2d(ones, ones).item()
+    except RuntimeError as error:
+        first_line = str(error).partition("\n")[0]
+        raise UserError(
+            f"It fails ({first_line}): see nvidia-smi, and match torch to it."
+        ) from None
+    return f"{torch.cuda.get_device_name()}, with {torch.cuda.mem_get_info()[0] >> 20} MB free."
+
+
+def _listener(settings: Settings) -> str:
+    own = settings.listener
+    if Spool(settings.data_dir).has_listener():
+        return "It is running."
+    for port in (ports := settings.ports()):
+        check_port(own.host, port)
+    return f"Free for `octopacs serve` on {own.host}: port {' and '.join(map(str, ports))}."
+
+
+def _sender(sender: Sender, settings: Settings) -> str:
+    if not (found := addresses(sender.host)):
+        raise UserError(
+            f"The name {sender.host} does not resolve: correct it, or give the address."
+        )
+    _check_can_call_us(found, settings)
+    return f"May connect from {', '.join(sorted(found))}{', with TLS' if sender.tls else ''}."
+
+
+def _destination(to: Destination, settings: Settings) -> str:
+    shadow = " It is in shadow mode, and gets no results." if to.shadow else ""
+    if isinstance(to, WebDestination):
+        probe(web_peer(settings, to))
+        return f"{to.url} answers.{shadow}"
+    assert isinstance(to, DicomDestination)
+    peer = dicom_peer(settings, to)
+    echo(peer, settings.listener.ae_title)
+    if to.commitment:
+        check_offered(peer, settings.listener.ae_title)
+        _check_can_call_us(addresses(to.host), settings)
+    return f"{peer} answers C-ECHO{' over TLS' if to.tls else ''}.{shadow}"
+
+
+def _check_can_call_us(found: set[str], settings: Settings) -> None:
+    if is_loopback(settings.listener.host) and not any(map(is_loopback, found)):
+        raise UserError('It cannot call us on loopback: set the listener\'s host to "0.0.0.0".')

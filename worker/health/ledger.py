@@ -1,0 +1,53 @@
+"""Where every received object stands."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.orm import Session
+
+from worker.db.states import UNDER_WAY, DeliveryState, ScanState
+from worker.db.tables import Delivery, Result, Scan
+
+
+@dataclass(frozen=True)
+class Ledger:
+    received: int
+    delivered: int
+    failed: int
+    skipped: int
+    pending: int
+
+    @property
+    def balances(self) -> bool:
+        return self.received == self.delivered + self.failed + self.skipped + self.pending
+
+
+def read_ledger(session: Session) -> Ledger:
+    """In one statement. Each scan must show the rows that its state calls for, or it is counted
+    nowhere: a lease if it runs, one standing result if it was analysed, a reason if not.
+    """
+
+    def owes(*states: DeliveryState) -> ColumnElement[bool]:
+        owed = select(Delivery.id).where(Delivery.scan_id == Scan.id, Delivery.state.in_(states))
+        return owed.exists()
+
+    def count(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
+        return func.count().filter(*conditions)
+
+    standing = select(func.count()).where(Result.scan_id == Scan.id, ~Result.superseded)
+    is_explained = Scan.reason.is_not(None)
+    is_analyzed = (Scan.state == ScanState.ANALYZED) & (standing.scalar_subquery() == 1)
+    is_set_aside = Scan.state.in_([ScanState.SKIPPED, ScanState.WITHDRAWN]) & is_explained
+    is_failed = (Scan.state == ScanState.FAILED) & is_explained
+    is_judged = is_analyzed | is_set_aside | is_failed
+    is_waiting = (Scan.state == ScanState.QUEUED) & (Scan.attempts_left > 0)
+    is_running = (Scan.state == ScanState.RUNNING) & Scan.lease_until.is_not(None)
+    sending, unsent = owes(*UNDER_WAY), owes(DeliveryState.FAILED)
+    counts = select(
+        func.count(Scan.id),
+        count(is_analyzed, ~sending, ~unsent),
+        count(is_judged, ~sending, is_failed | unsent),
+        count(is_set_aside, ~sending, ~unsent),
+        count(is_waiting | is_running | (is_judged & sending)),
+    )
+    return Ledger(*session.execute(counts.select_from(Scan)).one())

@@ -1,0 +1,100 @@
+"""Record what a worker has found: its files first, and then one transaction."""
+
+from dataclasses import asdict, dataclass, field
+from enum import Enum, auto
+
+from pydicom import Dataset
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from dicom_io.reading.scan import reading_of
+from dicom_io.reading.study import Study
+from worker.db.engine import Database, Turn, wait_for
+from worker.db.tables import Delivery, Result, Scan
+from worker.delivery.outbox import Parcel
+from worker.history.pairing import pair
+from worker.history.reporting import page_of
+from worker.history.stored import PICTURES
+from worker.jobs import claims
+from worker.jobs.studies import study_of
+from worker.pipeline import Processed
+from worker.settings import Destination, Kind
+from worker.storage.spool import Drafts
+
+
+class Recorded(Enum):
+    YES = auto()
+    OUTDATED = auto()  # what it was made from has changed meanwhile
+    FENCED = auto()  # the scan is no longer this worker's
+
+
+@dataclass
+class Basis:
+    """What a result was made from, besides its scan."""
+
+    study: Study
+    reading: str | None
+    history: list[int] = field(default_factory=list)  # the patient's results
+
+
+@dataclass(frozen=True)
+class Recording:
+    held: claims.Claim
+    done: Processed
+    basis: Basis
+    drafts: Drafts
+    to: list[Destination]
+    files: dict[str, str] = field(default_factory=dict)
+
+    def record(self, database: Database) -> Recorded:
+        """It may be called again after an error, even one whose commit did land."""
+        parcels = self._write_files()
+        with database.begin() as session:
+            if self._is_outdated(session):
+                return Recorded.OUTDATED
+            result = claims.finish(session, self.held, self.done.findings, parcels, self.to)
+            if result is None:
+                return Recorded.FENCED
+            result.reading, result.files = self.basis.reading, dict(self.files)
+            self._pair(session, result)
+        return Recorded.YES
+
+    def _write_files(self) -> list[Parcel]:
+        objects, measured = self.done.objects, self.done.measured
+        for kind, dataset in objects.items():
+            if kind not in self.files:
+                self.files[kind] = self.drafts.keep_object(dataset)
+        if measured and isinstance(measured.pictures, bytes) and PICTURES not in self.files:
+            self.files[PICTURES] = self.drafts.keep_pictures(measured.pictures)
+        return [
+            Parcel(kind, each.SOPInstanceUID, self.files[kind]) for kind, each in objects.items()
+        ]
+
+    def _is_outdated(self, session: Session) -> bool:
+        """A localizer or more of the cube may have come, or an earlier visit been withdrawn."""
+        root, basis, scan_id = self.drafts.spool.root, self.basis, self.held.scan_id
+        latest = study_of(session, scan_id, root) if basis.reading else basis.study
+        # Or two workers would each miss the other's eye.
+        wait_for(session, Turn.PATIENT, session.get_one(Scan, scan_id).patient_id)
+        if self.done.findings.change:
+            used = set(session.scalars(select(Result.scan_id).where(Result.id.in_(basis.history))))
+            standing = select(Result.scan_id).where(Result.scan_id.in_(used), ~Result.superseded)
+            if used - set(session.scalars(standing)):
+                return True
+        return latest != basis.study and reading_of(root / self.held.path, latest) != basis.reading
+
+    def _pair(self, session: Session, result: Result) -> None:
+        done = self.done
+        if not (done.measured and done.header):
+            return
+        fellow = pair(session, result, done.measured, done.header, self.drafts, self.to)
+        # Another worker may have finished or superseded the other eye while the page was drawn.
+        if fellow != done.fellow and result.files and (drawn := result.files.get(Kind.PDF)):
+            page = self._parcel(
+                page_of(done.measured, fellow, done.header, report_ms=self.held.report_ms)
+            )
+            session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
+            result.files = result.files | {Kind.PDF: page.path}
+
+    def _parcel(self, page: Dataset) -> Parcel:
+        return Parcel(Kind.PDF, page.SOPInstanceUID, self.drafts.keep_object(page))

@@ -1,0 +1,25 @@
+"""What follows when a result is replaced, or turns out to be wrong. It is always kept."""
+
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
+
+from worker.db.tables import Comparison, Delivery, Result
+from worker.delivery.outbox import cancel
+
+
+def supersede(session: Session, result_ids: Collection[int]) -> ColumnElement[bool]:
+    """With their comparisons. Nothing more of them is sent. Return which deliveries are theirs."""
+    session.execute(update(Result).where(Result.id.in_(result_ids)).values(superseded=True))
+    outdated = update(Comparison).where(Comparison.of(result_ids)).values(superseded=True)
+    eyes = (Comparison.right_result_id, Comparison.left_result_id)
+    pairs = session.execute(outdated.returning(Comparison.report, *eyes)).all()
+    reports = [report["instance_uid"] for report, *_ in pairs]
+    involved = {*result_ids, *(each for _, *both in pairs for each in both)}
+    scans = select(Result.scan_id).where(Result.id.in_(involved))  # by which rows are found quickly
+    theirs = Delivery.scan_id.in_(scans) & (
+        Delivery.result_id.in_(result_ids) | Delivery.sop_instance_uid.in_(reports)
+    )
+    cancel(session, theirs)
+    return theirs

@@ -1,0 +1,1 @@
+"""What the listener does with a caller and its objects."""

@@ -1,0 +1,1 @@
+"""The files under data_dir: keeping, deleting and backing them up."""
