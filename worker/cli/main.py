@@ -38,6 +38,8 @@ for command in (
     corrections.reprocess,
     corrections.withdraw,
     corrections.cancel,
+    storage.backup,
+    storage.restore,
     storage.verify,
     history.optic_neuritis,
     files.analyze,
