@@ -1,0 +1,145 @@
+"""The service with its real peers, and something like systemd that starts it again."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from threading import Event, Thread
+
+from sqlalchemy import select
+
+import worker
+from tests.faults.relay import Relay
+from tests.support import peers
+from tests.support.command import OCTOPACS
+from worker.db.engine import connect
+from worker.db.tables import Heartbeat
+from worker.service.names import Role
+from worker.settings import load_settings
+
+DEVICES = [f"DEVICE{k}" for k in range(10)]
+_REFUSING = """
+function ReceivedInstanceFilter(dicom, origin, info)
+  local flag = io.open("%s")
+  if not flag then return true end
+  local how = flag:read("*a")
+  flag:close()
+  if how == "refuse" then error("Orthanc answers 0xA700") end
+  return false  -- it answers Success, and keeps nothing
+end
+"""
+# What each takes out of a copy of the source.
+_REMOVALS = {
+    "sweeper": ("service/roles.py", r'    loops.repeat\("Sweeping leases".*\n'),
+    "fencing": ("jobs/claims.py", r" +& \(Scan.attempt == self.attempt\)\n +& \(Scan.state.*\n"),
+}
+
+
+class Hospital(ExitStack):
+    """`serve` runs every role, and a second worker stands for another machine."""
+
+    def __init__(self, folder, options, *, own_disk):
+        super().__init__()
+        self.folder, self.lease_s, self.own_disk = folder, options.lease_s, own_disk
+        self.config, self.log, self.disk = folder / "site.toml", folder / "log", folder / "disk"
+        self.data, self.refusing = self.disk / "data", folder / "refusing"
+        self._options, self._stopping, self.units = options, Event(), {}
+        self.postgres = self.redis = None
+
+    def __enter__(self):
+        self.disk.mkdir()
+        if self.own_disk:
+            size = f"size={64 + 3 * self._options.scans}m"
+            subprocess.run(["mount", "-t", "tmpfs", "-o", size, "tmpfs", self.disk], check=True)
+            self.callback(subprocess.run, ["umount", "--lazy", self.disk], check=True)
+        (script := self.folder / "refusing.lua").write_text(_REFUSING % self.refusing)
+        self.pacs = self.enter_context(
+            peers.Orthanc(self.folder / "pacs", LuaScripts=[str(script)])
+        )
+        self.to_pacs = self.enter_context(Relay(self.pacs.port))
+        self.to_listener = self.enter_context(Relay(self.pacs.caller_port))
+        self._write_settings()
+        self._environment = os.environ | {"OMP_NUM_THREADS": "1"} | self._maimed()
+        self._start("serve")
+        self.callback(self.stop)
+        peers.wait_for(lambda: "Listening" in self.log.read_text(), "the listener")
+        self.database = connect(load_settings(self.config).database)
+        self._start("second worker")
+        self._keeper = Thread(target=self._keep_running, daemon=True)
+        self._keeper.start()
+        return self
+
+    def pid_of(self, role):
+        return int(re.findall(rf"The {role} is process (\d+)", self.log.read_text())[-1])
+
+    def is_up(self):
+        """Whether each unit has got as far as its first heartbeat."""
+        with self.database.begin() as session:
+            beating = set(session.scalars(select(Heartbeat.pid)))
+        wanted = {self.units["second worker"].pid, *map(self.pid_of, Role)}
+        return wanted <= beating and all(unit.poll() is None for unit in self.units.values())
+
+    def octopacs(self, *arguments):
+        command = [OCTOPACS, *arguments, "--config", self.config]
+        return subprocess.run(command, capture_output=True, text=True, env=self._environment)
+
+    def stop(self):
+        """Return the exit codes."""
+        self._stopping.set()
+        with suppress(AttributeError):
+            self._keeper.join()
+        for unit in self.units.values():
+            unit.send_signal(signal.SIGTERM)
+        return [unit.wait(90) for unit in self.units.values()]
+
+    def _write_settings(self):
+        urls = ""
+        if self._options.database == "postgresql":
+            self.postgres, self.redis = map(self.enter_context, (peers.Postgres(), peers.Redis()))
+            urls = f'database_url = "{self.postgres.new_database()}"\n'
+            urls += f'broker_url = "{self.redis.url}"'
+        senders = ", ".join(f'{{ae_title = "{each}", host = "127.0.0.1"}}' for each in DEVICES)
+        self.config.write_text(f"""{urls}
+data_dir = "{self.data}"
+listener = {{port = {self.pacs.caller_port}, min_free_mb = 0}}
+senders = [{senders}]
+worker = {{lease_s = {self.lease_s}}}
+
+[[destinations]]
+name = "pacs"
+ae_title = "PACS"
+host = "127.0.0.1"
+port = {self.to_pacs.port}
+commitment = true
+""")
+
+    def _maimed(self):
+        if not self._options.without:
+            return {}
+        copy = shutil.copytree(Path(worker.__file__).parent, self.folder / "maimed/worker")
+        name, pattern = _REMOVALS[self._options.without]
+        text, count = re.subn(pattern, "", (copy / name).read_text())
+        assert count == 1, f"The {self._options.without} is no longer where it was."
+        (copy / name).write_text(text)
+        return {"PYTHONPATH": os.pathsep.join([str(copy.parent), os.getenv("PYTHONPATH", "")])}
+
+    def _start(self, name):
+        role = [] if name == "serve" else ["--role", "worker"]
+        with self.log.open("a") as log:
+            self.units[name] = subprocess.Popen(
+                [OCTOPACS, "serve", *role, "--config", self.config],
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=self._environment,
+                start_new_session=True,
+            )
+
+    def _keep_running(self):
+        while not self._stopping.wait(1):
+            for name, unit in self.units.items():
+                if unit.poll() is not None:
+                    self._start(name)

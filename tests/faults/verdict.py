@@ -1,0 +1,97 @@
+"""What must hold all along, and at the end. What is expected comes from what the devices sent."""
+
+from collections import Counter
+from contextlib import suppress
+from io import BytesIO
+from threading import Event, Thread
+
+from pydicom import dcmread
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from tests.faults.devices import NAME
+from worker.db.tables import Result, Scan
+from worker.health.ledger import read_ledger
+
+_SEG, _SR, _PDF, _COMPARISON = 9001, 9002, 9003, 9004  # Series Numbers
+_MEASURED = [_SEG, _SR, _PDF]
+_OWED = {"right": _MEASURED, "left": _MEASURED, "noise": [_SR], "photograph": [], "unreadable": []}
+_STATES = {"photograph": "skipped", "unreadable": "failed"}
+_FIXTURES = {"octopacs.sqlite", "broker.sqlite", "listener.lock", "deleting.lock"}
+
+
+class Watch(Thread):
+    """Five times a second, whenever the database answers."""
+
+    def __init__(self, database, devices):
+        super().__init__(daemon=True)
+        self.looks, self.violations, self.ledger, self.queued = 0, {}, None, 0
+        self._database, self._devices, self.off = database, devices, Event()
+        self.start()
+
+    def run(self):
+        while not self.off.wait(0.2):
+            with suppress(SQLAlchemyError):
+                self.look()
+
+    def look(self):
+        acknowledged = {each.dataset.SOPInstanceUID for each in list(self._devices.acknowledged)}
+        with self._database.begin() as session:
+            ledger, known = (
+                read_ledger(session),
+                set(session.scalars(select(Scan.sop_instance_uid))),
+            )
+            self.queued = session.scalar(select(func.count()).where(Scan.state == "queued"))
+        self.looks, self.ledger = self.looks + 1, ledger
+        if not ledger.balances:
+            self.violations.setdefault("the ledger did not balance", str(ledger))
+        if lost := acknowledged - known:
+            self.violations.setdefault("acknowledged, and not on record", len(lost))
+
+
+def in_the_database(hospital, exams, conflicts):
+    with hospital.database.begin() as session:
+        scans, results = session.scalars(select(Scan)).all(), session.scalars(select(Result)).all()
+    held = {each.sop_instance_uid: each for each in scans if not each.conflicts_with}
+    made = Counter(each.scan_id for each in results)
+    rows = [(exam, held.get(exam.dataset.SOPInstanceUID)) for exam in exams]
+    kept = [dcmread(hospital.data / each.path) for each in scans if each.conflicts_with]
+    recorded = {each.path for each in scans} | {p for each in results for p in each.files.values()}
+    files = {str(each.relative_to(hospital.data)) for each in hospital.data.rglob("*.*")}
+    files |= {str(each.relative_to(hospital.data)) for each in hospital.data.glob("incoming/*")}
+    return {
+        "scans without a row": sum(scan is None for _, scan in rows),
+        "rows without a scan": len(held) - len(exams),
+        "scans in the wrong state": sum(
+            scan.state != _STATES.get(exam.kind, "analyzed") for exam, scan in rows if scan
+        ),
+        "scans without exactly one result": sum(made[scan.id] != 1 for _, scan in rows if scan),
+        "conflicts that were not kept once": sorted(each.get("ImageComments", "") for each in kept)
+        != sorted(each.dataset.ImageComments for each in conflicts),
+        "missing files": sorted(recorded - files),
+        "orphan files": sorted(files - recorded - _FIXTURES),
+        "a patient in the log": NAME.lower() in hospital.log.read_text().lower(),
+    }
+
+
+def in_the_pacs(pacs, exams):
+    """Return the number of its objects, and the violations."""
+    sources, found, expected = {}, Counter(), Counter()
+    for name in pacs.ask("/instances"):
+        each = dcmread(BytesIO(pacs.get(f"/instances/{name}/file")))
+        number = each.SeriesNumber if each.Manufacturer == "octopacs" else "source"
+        found[each.PatientID if number == _COMPARISON else each.StudyInstanceUID, number] += 1
+        if number == "source":
+            sources[each.SOPInstanceUID] = each.PixelData, "ImageComments" in each
+    for exam in exams:
+        expected.update((exam.dataset.StudyInstanceUID, k) for k in ["source", *_OWED[exam.kind]])
+        expected[exam.dataset.PatientID, _COMPARISON] += exam.kind == "left"
+    return found.total(), {
+        "missing from the PACS": (expected - found).total(),
+        "duplicates in the PACS": (found - expected).total(),
+        "altered in the PACS": sum(
+            sources.get(exam.dataset.SOPInstanceUID, own) != own
+            for exam in exams
+            for own in [(exam.dataset.PixelData, "ImageComments" in exam.dataset)]
+        ),
+    }

@@ -1,0 +1,28 @@
+"""The fault run in short: each kind of fault once."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.peers import program
+
+
+@pytest.mark.parametrize(("database", "faults"), [("sqlite", 18), ("postgresql", 21)])
+def test_no_scan_is_lost_or_doubled_whatever_breaks(database, faults, tmp_path):
+    for needed in [
+        ("Orthanc", "orthanc"),
+        ("storescu", "dcmtk"),
+        ("postgres", "postgresql"),
+        ("redis-server",) * 2,
+    ]:
+        program(*needed)
+    short = f"--database {database} --scans 16 --faults {faults} --lease-s 4"
+    command = [sys.executable, "-m", "tests.faults", *short.split(), "--keep", tmp_path / "run"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)
+    report = json.loads(done.stdout)
+    assert report["violations"] == {}
+    assert report["ledger"]["delivered"] == 14
+    assert report["faults"] > faults / 2  # one may find nothing to strike
