@@ -65,7 +65,7 @@ def fill(url, revision, rows):
     return old
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002", "0003"])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004"])
 def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
     findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
     rows = {"scans": [{"patient_id": "P"}], "results": [{"findings": findings}]}

@@ -96,6 +96,7 @@ class Scan(Table):
     priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
     from_archive: Mapped[bool] = mapped_column(server_default=false())  # which keeps its own copy
     deleted_at: Mapped[datetime | None]  # its files, by retention
+    fingerprint: Mapped[str | None]  # of its content, taken just before
     returned_at: Mapped[datetime | None]  # sent again after that
 
     state: Mapped[str]
