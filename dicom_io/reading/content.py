@@ -1,5 +1,6 @@
 """Whether two files hold the same object. A PACS that sends one back may have encoded it anew."""
 
+import hashlib
 from pathlib import Path
 
 from pydicom import Dataset
@@ -23,6 +24,17 @@ def same_content(one: Path, other: Path) -> bool:
         return bool(first.get("PixelData") == second.get("PixelData"))
     except Exception:  # a file that is gone, or one that pydicom cannot encode
         return False
+
+
+def fingerprint(path: Path) -> str | None:
+    """To know an object by once its file is gone. Unlike `same_content`, it decodes nothing."""
+    try:
+        dataset = read_header(path)
+        digest = hashlib.sha256(_described(dataset))
+        digest.update(dataset.get("PixelData") or b"")
+    except Exception:
+        return None
+    return digest.hexdigest()
 
 
 def _described(dataset: Dataset) -> bytes:

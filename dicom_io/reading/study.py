@@ -38,7 +38,12 @@ def may_bear_on_others(header: Dataset) -> bool:
 
 def find_localizer(header: Dataset, study: Study) -> Localizer:
     wanted = localizer_uid(header)
-    for photo in _headers(each for each in study if each.instance_uid == wanted):
+    found = [each for each in study if each.instance_uid == wanted]
+    if any(not each.path.exists() for each in found):
+        raise UnreadableError(
+            "Its localizer came earlier and has been deleted. Send the study again, and reprocess."
+        )
+    for photo in _headers(iter(found)):
         with suppress(UnreadableError):
             return Localizer.of(photo)
     return Localizer()

@@ -1,10 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 from sqlalchemy import make_url, select
 
 from ai.errors import UserError
-from tests.support.builders import photograph
+from tests.support.builders import photograph, tiny_scan
 from tests.support.site import Site
 from worker.db.engine import connect
 from worker.db.tables import Delivery, Scan, Table
@@ -106,3 +107,19 @@ def test_a_backup_of_format_1_restores(service_settings, database):
         "PHANTOM",
         scan.sop_instance_uid,
     )
+
+
+def test_adopted_scans_keep_their_order_and_go_nowhere_that_a_route_may_have_barred(
+    small_site, command, configure, tmp_path
+):
+    command("backup", "backup")
+    for k in range(6):
+        small_site.receive(tiny_scan(SOPInstanceUID="1.2.3", PatientID=str(k)))
+        os.utime(small_site.settings.data_dir / small_site.rows(Scan)[-1].path, (k, k))
+    routes = [{"name": "private", "senders": "DEVICE", "destinations": []}]
+    settings = configure(database_url=f"sqlite:///{tmp_path}/new.sqlite", routes=routes)
+    restore(settings, tmp_path / "backup")
+    rows = Site(settings, connect(settings.database), None).rows(Scan)
+    assert [(each.patient_id, each.destinations) for each in rows] == [
+        (str(k), []) for k in range(6)
+    ]

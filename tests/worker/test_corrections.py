@@ -163,3 +163,29 @@ def test_a_slip_changes_nothing(site, exam, command):
         with pytest.raises(UserError, match=message):
             command(*arguments)
     assert site.rows(Scan)[0].state == "analyzed"
+
+
+def test_a_withdrawal_finds_a_trend_in_a_report_that_reprocessing_replaced(site, exam, command):
+    site.send(exam(), exam(StudyDate="20260701"))
+    site.as_if_delivered()
+    shown, findings = sent(site), site.analysis.findings
+    models = findings.models.model_copy(update={"segmenter_sha256": "new"})
+    site.analysis = replace(site.analysis, findings=findings.model_copy(update={"models": models}))
+    command("reprocess", 2)
+    site.work()
+    command("withdraw", 1, "--reason", "Wrong patient")
+    assert site.rejected() == shown
+
+
+def test_a_damaged_file_stops_no_withdrawal_and_a_canceled_note_can_be_resent(site, exam, command):
+    site.send(exam())
+    site.as_if_delivered()
+    (damaged,) = site.rows(Delivery, kind="sr")
+    (site.settings.data_dir / damaged.path).write_bytes(b"rot")
+    assert f"{damaged.sop_instance_uid} (its file is lost" in command(
+        "withdraw", 1, "--reason", "x"
+    )
+    command("cancel", "--to", "pacs", "--all")
+    assert site.rejected() == []
+    assert "deliver: 1" in command("resend", 1)
+    assert len(site.rejected()) == 2

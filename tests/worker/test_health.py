@@ -41,6 +41,8 @@ def test_each_scan_counts_once_and_one_without_its_rows_counts_nowhere(small_sit
     small_site.change(Scan, Scan.id == 4, state="failed")
     assert ledger() == Ledger(received=6, delivered=1, failed=2, skipped=1, pending=2)
     assert ledger().balances
+    small_site.change(Delivery, Delivery.kind == "sr", state="canceled")
+    assert (ledger().delivered, ledger().skipped) == (0, 2)
     small_site.change(Result, superseded=True)
     assert not ledger().balances
 

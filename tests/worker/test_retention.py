@@ -1,9 +1,10 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from pydicom import uid
 
 from tests.support import peers
-from tests.support.builders import photograph, tiny_scan
+from tests.support.builders import on_localizer, photograph, tiny_scan, with_localizer
 from tests.support.site import Site
 from worker.db.tables import Delivery, Scan
 from worker.storage.retention import Retention
@@ -85,3 +86,37 @@ def test_numbers_follow_up_and_withdrawal_outlive_the_files(small_site, exam, pu
     assert "analyse: 1" in command("reprocess", 1)
     site.work()
     assert "Files that are in order" in command("verify")
+
+
+def test_a_withdrawal_takes_back_the_reports_that_can_no_longer_be_made_again(
+    small_site, exam, purge, command
+):
+    site = small_site
+    site.send(exam("R"), exam("L"), exam("R", StudyDate="20260701"))
+    site.as_if_delivered()
+    age(site, days=2)
+    assert purge(keep_days=1) == []
+    assert "scan 3 is taken back too" in command("withdraw", 1, "--reason", "Wrong patient")
+    rows = site.rows(Delivery, rejected=True)
+    assert [(each.scan_id, each.kind) for each in rows if each.scan_id > 1] == [
+        (2, "pdf"), (2, "comparison"), (3, "sr"), (3, "pdf"),
+    ]  # fmt: skip
+    assert site.rejected() == sorted(each.sop_instance_uid for each in rows)
+
+
+def test_a_deleted_localizer_is_missed_and_is_known_again_in_another_encoding(
+    small_site, exam, purge, command
+):
+    site, cube = small_site, on_localizer(exam())
+    site.send(photo := with_localizer(cube))
+    site.as_if_delivered()
+    age(site, days=2)
+    assert purge(keep_days=1) == []
+    site.send(cube)
+    assert "localizer came earlier" in site.results(cube)[0]["reason"]
+    photo.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    site.send(photo)
+    command("reprocess", 2)
+    site.work()
+    assert [each.state for each in site.rows(Scan)] == ["skipped", "analyzed"]
+    command("verify")

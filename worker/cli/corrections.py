@@ -97,13 +97,14 @@ def withdraw(
             print(f"Scan {other} is analysed again, since its report showed scan {number}.")
         for other in set(done.left) - set(scans):
             print(
-                f"The report of scan {other} may show it too, and its files are "
-                "deleted: withdraw it, or send its study again and reprocess it."
+                f"The report of scan {other} is taken back too. For a new one, send us its study "
+                "again, since retention has deleted files of it, and reprocess it."
             )
-        if done.taken_back:
+        if any(done.taken_back.values()):
             print("A rejection note is queued. If the PACS ignores it, delete these there:")
-        for each in done.taken_back:
-            print(f"  {each.destination}: {each.kind} {each.sop_instance_uid}")
+        for each, is_cited in done.taken_back.items():
+            lost = "" if is_cited else " (its file is lost, so no note cites it: delete it there)"
+            print(f"  {each.destination}: {each.kind} {each.sop_instance_uid}{lost}")
 
 
 def cancel(

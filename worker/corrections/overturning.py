@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from dicom_io.reading.acquisition import Acquisition
@@ -11,50 +11,57 @@ from worker.db.engine import Turn, wait_for
 from worker.db.states import ScanState
 from worker.db.tables import Comparison, Delivery, Result, Scan
 from worker.delivery.rejecting import reject
-from worker.history.stored import history_of
 from worker.jobs.claims import is_whole, requeue
 from worker.jobs.superseding import supersede
+from worker.settings import Kind
 from worker.storage.spool import Drafts
 
 
 @dataclass(frozen=True)
 class Overturned:
-    taken_back: list[Delivery]
+    taken_back: dict[Delivery, bool]  # whether a note cites it
     redone: list[int]  # other scans, whose reports showed this one
-    left: list[int]  # the same, but their files are deleted
+    left: list[int]  # the same, but retention has deleted some of their study
 
 
 def overturn(session: Session, drafts: Drafts) -> Overturned:
     """Of the drafts' scan, whose own state is the caller's to set."""
     scan = session.get_one(Scan, drafts.scan_id)
     wait_for(session, Turn.PATIENT, scan.patient_id)
-    showing = {scan.id, *_later_visits(session, scan, drafts)}
-    others = (showing | _fellows(session, showing)) - {scan.id}
+    later = _later_visits(session, scan)
+    others = (later | _fellows(session, {scan.id, *later})) - {scan.id}
     locked = select(Scan.id).where(Scan.id.in_({scan.id, *others})).order_by(Scan.id)
     session.execute(locked.with_for_update())
     standing = select(Scan.id).where(Scan.id.in_(others), Scan.state != ScanState.WITHDRAWN)
     redone = list(session.scalars(standing.where(is_whole()).order_by(Scan.id)))
-    left = sorted(set(session.scalars(standing)) - set(redone))
+    left = set(session.scalars(standing)) - set(redone)
     results = session.scalars(select(Result.id).where(Result.scan_id.in_([scan.id, *redone])))
-    theirs = supersede(session, results.all())
+    wrong = supersede(session, results.all()) | _of(left, Kind.PDF) | _of(left & later, Kind.SR)
     requeue(session, Scan.id.in_(redone))
-    return Overturned(reject(session, theirs, drafts), redone, left)
+    return Overturned(reject(session, wrong, drafts), redone, sorted(left))
 
 
-def _later_visits(session: Session, scan: Scan, drafts: Drafts) -> list[int]:
-    """Those whose trend may hold it."""
+def _of(scan_ids: Collection[int], kind: Kind) -> ColumnElement[bool]:
+    return Delivery.scan_id.in_(scan_ids) & (Delivery.kind == kind)
+
+
+def _later_visits(session: Session, scan: Scan) -> set[int]:
+    """Those whose trend may hold it. A result that reprocessing replaced is still in the PACS."""
     own = scan.acquisition and Acquisition.model_validate(scan.acquisition)
-    if not (own and own.day):
-        return []
-    later = [
-        each.result_id
-        for each in history_of(session, scan.id, drafts.spool.root).scans
-        if each.findings.change
-        and each.acquisition.eye == own.eye
-        and each.acquisition.is_comparable_with(own)
-        and (each.acquisition.day or own.day) > own.day
-    ]
-    return list(session.scalars(select(Result.scan_id).where(Result.id.in_(later))))
+    if not (own and own.day and scan.patient_id):
+        return set()
+    rows = select(Scan.id, Scan.acquisition, Result.findings).join(Result.scan)
+    rows = rows.where(Scan.patient_id == scan.patient_id, Result.eye == own.eye)
+    with_trend = {
+        scan_id: Acquisition.model_validate(acquisition)
+        for scan_id, acquisition, findings in session.execute(rows)
+        if findings.get("change")
+    }
+    return {
+        scan_id
+        for scan_id, other in with_trend.items()
+        if other.is_comparable_with(own) and (other.day or own.day) > own.day
+    }
 
 
 def _fellows(session: Session, scan_ids: Collection[int]) -> set[int]:

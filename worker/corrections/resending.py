@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from dicom_io.product import PRODUCT
 from worker.corrections.selection import Selection
 from worker.db.engine import Database
-from worker.db.states import Priority, ScanState
+from worker.db.states import DeliveryState, Priority, ScanState
 from worker.db.tables import Delivery, Result, Scan
 from worker.delivery import outbox
 from worker.delivery.outbox import Parcel
-from worker.settings import COMPARISON, SOURCE, Destination, Kind, Settings
+from worker.settings import COMPARISON, REJECTION, SOURCE, Destination, Kind, Settings
 
 
 @dataclass
@@ -27,6 +27,12 @@ def resend(settings: Settings, database: Database, chosen: Selection, to: str | 
     """A destination that is named gets them whatever their route was."""
     named, done = [settings.destination(to)] if to else None, Resent()
     which = [Scan.conflicts_with.is_(None), Scan.state != ScanState.WITHDRAWN]
+    chosen.check(database)
+    with database.begin() as session:
+        names = [each.name for each in named or settings.destinations]
+        done.objects = outbox.send_again(
+            session, chosen.deliveries(), Delivery.destination.in_(names), _canceled_corrections()
+        )
     for page in chosen.pages(database, *which):
         with database.begin() as session:
             scans = select(Scan).where(Scan.id.in_(page), *which).order_by(Scan.id)
@@ -41,15 +47,24 @@ def resend(settings: Settings, database: Database, chosen: Selection, to: str | 
     return done
 
 
+def _canceled_corrections() -> ColumnElement[bool]:
+    """Rejection notes, and the sources of withdrawn scans: no current result leads to these."""
+    withdrawn = select(Scan.id).filter_by(state=ScanState.WITHDRAWN, deleted_at=None)
+    is_note = (Delivery.kind == REJECTION) & Delivery.identity.is_(None)
+    is_source = (Delivery.kind == SOURCE) & Delivery.scan_id.in_(withdrawn)
+    return (Delivery.state == DeliveryState.CANCELED) & (is_note | is_source)
+
+
 def _parcels(scan: Scan, result: Result | None) -> Iterator[tuple[int | None, Parcel]]:
     if not scan.deleted_at and scan.manufacturer != PRODUCT:
         yield None, Parcel(SOURCE, scan.sop_instance_uid, scan.path)
     if result is None:
         return
     standing = {each.report["instance_uid"] for each in result.comparisons if not each.superseded}
+    rejected = {each.path for each in scan.deliveries if each.rejected}
     for kind in (*Kind, COMPARISON):
         path = (result.files or {}).get(kind)
-        if path and (kind != COMPARISON or Path(path).stem in standing):
+        if path and path not in rejected and (kind != COMPARISON or Path(path).stem in standing):
             yield result.id, Parcel(kind, Path(path).stem, path)
 
 

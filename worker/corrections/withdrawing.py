@@ -14,7 +14,7 @@ def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Ove
     drafts = Drafts(spool, scan_id)
     with database.begin() as session:
         was_already = session.get_one(Scan, scan_id).state == ScanState.WITHDRAWN
-        done = Overturned([], [], []) if was_already else overturn(session, drafts)
+        done = Overturned({}, [], []) if was_already else overturn(session, drafts)
         claims.withdraw(session, scan_id, reason)
     settle(database, spool, drafts.marks, ours=True)
     return done

@@ -219,7 +219,7 @@ class Delivery(Table):
     priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
     # Of one of our own objects, once its file is deleted: it can still be withdrawn.
     identity: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
-    rejected: Mapped[bool] = mapped_column(server_default=false())  # a rejection note cites it
+    rejected: Mapped[bool] = mapped_column(server_default=false())  # it was taken back
 
     state: Mapped[str] = mapped_column(default=DeliveryState.PENDING)
     queued_at: Mapped[datetime]

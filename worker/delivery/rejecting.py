@@ -1,40 +1,33 @@
 """Take our objects back from each PACS that may hold them."""
 
-from contextlib import suppress
-from pathlib import Path
-
 from pydicom import Dataset
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
-from dicom_io.reading.identity import identity_of
 from dicom_io.writing.rejection import build_rejection
 from worker.db.states import Priority
 from worker.db.tables import Delivery
 from worker.delivery import outbox
+from worker.delivery.identities import cited
 from worker.settings import REJECTION
 from worker.storage.spool import Drafts
 
 
-def reject(session: Session, which: ColumnElement[bool], drafts: Drafts) -> list[Delivery]:
-    """Owe a note for each destination and study, under the drafts' scan. Return what they cite."""
+def reject(session: Session, which: ColumnElement[bool], drafts: Drafts) -> dict[Delivery, bool]:
+    """Owe a note for each destination and study, under the drafts' scan.
+
+    Return what a PACS may hold, and whether a note cites it.
+    """
     outbox.cancel(session, which)
     held = select(Delivery).where(which, Delivery.may_be_held(), ~Delivery.rejected)
-    rows = list(session.scalars(held.order_by(Delivery.id)))
+    rows = {row: cited(row, drafts.spool.root) for row in session.scalars(held.order_by("id"))}
+    session.execute(update(Delivery).where(which).values(rejected=True))
     notes: dict[tuple[str, str], list[Dataset]] = {}
-    for row in rows:
-        if cited := _identity(row, drafts.spool.root):
-            notes.setdefault((row.destination, cited.StudyInstanceUID), []).append(cited)
-            row.rejected = True
+    for row, each in rows.items():
+        if each:
+            notes.setdefault((row.destination, each.StudyInstanceUID), []).append(each)
     for (destination, _), objects in notes.items():
         note = build_rejection(objects)
         parcel = outbox.Parcel(REJECTION, note.SOPInstanceUID, drafts.keep_object(note))
         outbox.add(session, drafts.scan_id, None, parcel, destination, Priority.URGENT)
-    return rows
-
-
-def _identity(row: Delivery, root: Path) -> Dataset | None:
-    """None if its file was lost."""
-    with suppress(FileNotFoundError):
-        return Dataset.from_json(row.identity or identity_of(root / row.path))
-    return None
+    return {row: bool(each) for row, each in rows.items()}

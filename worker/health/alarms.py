@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session
 
 from ai.errors import UserError
@@ -34,7 +34,7 @@ def alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Ala
     yield from (Alarm("role", f"No {role} is running.") for role in Role if not alive[role])
     yield from _scans(session)
     yield from _deliveries(session, settings)
-    yield from _callers(session)
+    yield from _callers(session, settings)
     if failed := session.scalar(select(func.count()).where(BackfillStep.state == StepState.FAILED)):
         yield Alarm("backfill", f"Steps that failed: {failed}. See `octopacs backfill status`.")
     if (free_mb := Spool(settings.data_dir).free_mb()) < 2 * settings.listener.min_free_mb:
@@ -74,14 +74,16 @@ def _deliveries(session: Session, settings: Settings) -> Iterator[Alarm]:
             )
 
 
-def _callers(session: Session) -> Iterator[Alarm]:
+def _callers(session: Session, settings: Settings) -> Iterator[Alarm]:
     moment = now(session)
     recent = Refusal.first_at > moment - 2 * _RECENT, Refusal.last_at > moment - _RECENT
     if count := session.scalar(select(func.sum(Refusal.count)).where(*recent)):
         yield Alarm("refusals", f"Recent refusals: {count}. See `octopacs audit refusals`.")
+    known = [(each.ae_title, each.host) for each in settings.senders if each.port]
     untold = select(Commitment.sender_ae_title, func.max(Commitment.error)).where(
         Commitment.state == StepState.PENDING,
         Commitment.error.is_not(None),
+        tuple_(Commitment.sender_ae_title, Commitment.sender_host).in_(known),
         Commitment.requested_at < moment - _LATE,
     )
     for sender, error in session.execute(untold.group_by(Commitment.sender_ae_title)):

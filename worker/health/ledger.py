@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
 from worker.db.states import UNDER_WAY, DeliveryState, ScanState
 from worker.db.tables import Delivery, Result, Scan
+from worker.settings import COMPARISON
+
+_ALWAYS = true()
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,9 @@ def read_ledger(session: Session) -> Ledger:
     nowhere: a lease if it runs, one standing result if it was analysed, a reason if not.
     """
 
-    def owes(*states: DeliveryState) -> ColumnElement[bool]:
+    def owes(*states: DeliveryState, also: ColumnElement[bool] = _ALWAYS) -> ColumnElement[bool]:
         owed = select(Delivery.id).where(Delivery.scan_id == Scan.id, Delivery.state.in_(states))
-        return owed.exists()
+        return owed.where(also).exists()
 
     def count(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
         return func.count().filter(*conditions)
@@ -43,11 +46,14 @@ def read_ledger(session: Session) -> Ledger:
     is_waiting = (Scan.state == ScanState.QUEUED) & (Scan.attempts_left > 0)
     is_running = (Scan.state == ScanState.RUNNING) & Scan.lease_until.is_not(None)
     sending, unsent = owes(*UNDER_WAY), owes(DeliveryState.FAILED)
+    its_result = select(Result.id).where(Result.id == Delivery.result_id, Result.superseded)
+    stands = (Delivery.kind != COMPARISON) & ~its_result.exists()
+    given_up = owes(DeliveryState.CANCELED, also=stands)
     counts = select(
         func.count(Scan.id),
-        count(is_analyzed, ~sending, ~unsent),
+        count(is_analyzed, ~sending, ~unsent, ~given_up),
         count(is_judged, ~sending, is_failed | unsent),
-        count(is_set_aside, ~sending, ~unsent),
+        count(is_set_aside | (is_analyzed & given_up), ~sending, ~unsent),
         count(is_waiting | is_running | (is_judged & sending)),
     )
     return Ledger(*session.execute(counts.select_from(Scan)).one())

@@ -13,16 +13,15 @@ from threading import Event, Thread
 from typing import TypeVar
 
 import torch
-from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
 from ai.analyzer import Analyzer
 from ai.findings import Findings, Outcome
-from dicom_io.reading.identity import identity_of
 from dicom_io.reading.scan import reading_of
 from worker.db.engine import connect
 from worker.db.tables import Delivery
+from worker.delivery.identities import cited
 from worker.history.matching import History
 from worker.history.stored import Stored, history_of
 from worker.jobs import claims
@@ -138,11 +137,10 @@ class Runner:
 def _earlier(sent: list[Delivery], root: Path) -> Earlier | None:
     if not sent:
         return None
-    reports = []
-    for row in [each for each in sent if each.kind == Kind.SR][-1:]:
-        with suppress(FileNotFoundError):
-            reports.append(Dataset.from_json(row.identity or identity_of(root / row.path)))
-    return Earlier(any(each.rejected for each in sent if each.kind in tuple(Kind)), reports)
+    last = [cited(each, root) for each in [e for e in sent if e.kind == Kind.SR][-1:]]
+    return Earlier(
+        any(each.rejected for each in sent if each.kind in tuple(Kind)), [*filter(None, last)]
+    )
 
 
 def _patiently(step: Callable[[], T]) -> T:

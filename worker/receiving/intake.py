@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pydicom import Dataset
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from ai.models.cards import file_sha256
 from dicom_io.network.callers import Caller, CannotKeepError, NotAllowedError
-from dicom_io.reading.content import same_content
+from dicom_io.reading.content import fingerprint, same_content
 from dicom_io.reading.header import text
 from dicom_io.reading.kinds import is_ours
 from worker.db.engine import Database, now
 from worker.db.states import Priority, ScanState
-from worker.db.tables import Scan
+from worker.db.tables import Delivery, Scan
 from worker.delivery.outbox import Parcel, owe
 from worker.jobs.claims import MOST_ATTEMPTS
 from worker.receiving.admission import Admission
@@ -61,11 +61,14 @@ class Intake:
             scan.priority, scan.from_archive = Priority.BACKFILL, True
             to = [each for each in to if each.name != origin.name]
         with refusing_without_database():
-            if twin := self._in_another_encoding(arrived, scan):
+            twin = self._in_another_encoding(arrived, scan)
+            if twin and not twin.deleted_at:
                 logger.info("From %s: scan %d was sent again.", caller.ae_title, twin.id)
                 return
             sync(arrived)
             with changing_scans(self._database, self._spool) as session:
+                if twin:
+                    _take_for(session, scan, twin.id)
                 note = record(session, scan)
                 if scan.state == ScanState.QUEUED:
                     source = Parcel(SOURCE, scan.sop_instance_uid, scan.path)
@@ -91,8 +94,12 @@ class Intake:
             earlier = _with_its_uid(session, scan)
         if any(each.sha256 == scan.sha256 for each in earlier):
             return None
-        compared = earlier[:_MOST_COMPARED]
-        return next((e for e in compared if same_content(arrived, self._spool.root / e.path)), None)
+        for each in earlier[:_MOST_COMPARED]:
+            if each.deleted_at and each.fingerprint and each.fingerprint == fingerprint(arrived):
+                return each
+            if not each.deleted_at and same_content(arrived, self._spool.root / each.path):
+                return each
+        return None
 
 
 @contextmanager
@@ -136,6 +143,14 @@ def record(session: Session, scan: Scan) -> str:
     session.add(scan)
     session.flush()
     return f"scan {scan.id} failed. {scan.reason}" if earlier else f"scan {scan.id} received."
+
+
+def _take_for(session: Session, scan: Scan, deleted_id: int) -> None:
+    """These bytes take the place of those that were deleted."""
+    row = update(Scan).where(Scan.id == deleted_id, Scan.deleted_at.is_not(None))
+    if session.scalar(row.values(sha256=scan.sha256, path=scan.path).returning(Scan.id)):
+        sources = update(Delivery).filter_by(scan_id=deleted_id, kind=SOURCE)
+        session.execute(sources.values(path=scan.path))
 
 
 def _with_its_uid(session: Session, scan: Scan) -> list[Scan]:

@@ -108,7 +108,8 @@ def restore(settings: Settings, backup: Path) -> Restored:
         for each in (SCANS, RESULTS):
             sync(spool.root / each)
         with _opened(draft) as database:
-            adopted = adopt_strays(database, spool)
+            was_routed = any(each.destinations is not None for each in settings.routes)
+            adopted = adopt_strays(database, spool, was_routed=was_routed)
         copy_rows(_url(draft), settings.database)
     return Restored(chosen, len(files), adopted)
 

@@ -21,7 +21,7 @@ from worker.storage.spool import RESULTS, SCANS, Mark, Spool
 
 _ADOPTED = (
     "It came after the backup that was restored, so its sender is unknown and a PACS may hold its "
-    "results. `octopacs resend` forwards it, and `octopacs reprocess` analyses it."
+    "results. `octopacs reprocess` analyses it, and `octopacs resend --to` sends it."
 )
 
 
@@ -56,15 +56,18 @@ def take_inventory(database: Database, spool: Spool) -> Inventory:
     return Inventory(sound, missing, damaged, strays)
 
 
-def adopt_strays(database: Database, spool: Spool) -> int:
+def adopt_strays(database: Database, spool: Spool, *, was_routed: bool) -> int:
     """Give a row to each scan that has none. It is left to a person, as failed."""
     adopted = 0
-    for path in _strays(database, spool, with_marked=True):
+    strays = _strays(database, spool, with_marked=True)
+    # In their order of arrival, since of two with one UID the first is the one in the PACS.
+    for path in sorted(strays, key=lambda each: (spool.root / each).stat().st_mtime_ns):
         file = spool.root / path
         with suppress(UnreadableError), database.begin() as session:
             if not re.fullmatch(rf"{SCANS}/\w{{64}}\.dcm", path):
                 continue
             scan = new_scan(file, read_header(file), Caller("", ""))
+            scan.destinations = [] if was_routed else None
             if scan.path == path:
                 record(session, scan)
                 if scan.state == ScanState.QUEUED:

@@ -1,12 +1,12 @@
 """Delete the files of finished studies. Their rows stay, so audit and follow-up go on."""
 
 import logging
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, aliased
 
+from dicom_io.reading.content import fingerprint
 from dicom_io.reading.identity import identity_of
 from worker.db.engine import Database, now
 from worker.db.states import UNDELIVERED, DeliveryState, ScanState
@@ -49,13 +49,17 @@ class Retention:
         return min(ages, default=None)
 
     def _delete_study_of(self, scan_id: int, before: datetime) -> None:
-        with changing_scans(self._database, self._spool) as session:
+        with self._database.begin() as session:
             study_uid = session.get_one(Scan, scan_id).study_instance_uid
             members = Scan.study_instance_uid == study_uid if study_uid else Scan.id == scan_id
+            paths = session.scalars(select(Scan.path).where(members, _may_go(before))).all()
+        prints = {path: fingerprint(self._spool.root / path) for path in paths}
+        with changing_scans(self._database, self._spool) as session:
             # Locked first and judged after: a command may be queuing one of them again.
             session.execute(select(Scan.id).where(members).order_by(Scan.id).with_for_update())
             going = session.scalars(select(Scan).where(members, _may_go(before))).all()
             for scan in going:
+                scan.fingerprint = prints.get(scan.path)
                 self._forget_files(session, scan)
         sweep_files(self._database, self._spool)
         for scan in going:
@@ -66,9 +70,7 @@ class Retention:
             self._spool.mark(Mark(path, scan.id))
         for each in scan.deliveries:
             if each.kind != SOURCE and each.identity is None:
-                each.identity = {}
-                with suppress(FileNotFoundError):
-                    each.identity = identity_of(self._spool.root / each.path)
+                each.identity = identity_of(self._spool.root / each.path)
         for result in session.scalars(select(Result).filter_by(scan_id=scan.id)):
             result.files = {}
         scan.deleted_at = now(session)
