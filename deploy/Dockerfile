@@ -13,7 +13,7 @@ RUN /opt/octopacs/bin/pip install --no-cache-dir --constraint /source/constraint
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin octopacs \
- && install --directory --owner octopacs --group octopacs --mode 700 /var/lib/octopacs
+ && install --directory --owner octopacs --group octopacs --mode 700 /var/lib/octopacs /var/backups/octopacs
 COPY --from=build /opt/octopacs /opt/octopacs
 ENV PATH=/opt/octopacs/bin:$PATH OCTOPACS_DATA_DIR=/var/lib/octopacs MPLCONFIGDIR=/tmp/matplotlib
 USER 10001:10001

@@ -17,8 +17,8 @@ x-role: &role
   networks: [inside]
   secrets: [database_password, broker_password]
   volumes:
-    - data:/var/lib/octopacs
-    - {type: bind, source: ./settings, target: /etc/octopacs, read_only: true, bind: {create_host_path: false}}
+    - &data data:/var/lib/octopacs
+    - &settings {type: bind, source: ./settings, target: /etc/octopacs, read_only: true, bind: {create_host_path: false}}
   environment:
     OCTOPACS_CONFIG: /etc/octopacs/octopacs.toml
     OCTOPACS_LISTENER__HOST: 0.0.0.0
@@ -38,6 +38,7 @@ services:
     command: [serve, --role, listener]
     healthcheck: {<<: *health, test: [CMD, octopacs, status, --role, listener]}
     networks: [inside, hospital]
+    volumes: [*data, *settings, "${BACKUP_DIR:-backups}:/var/backups/octopacs"]
     ports:
       - "${LISTEN_ON:-127.0.0.1}:11112:11112"
       - "${LISTEN_ON:-127.0.0.1}:2762:2762"
@@ -128,7 +129,7 @@ networks:
   inside: {internal: true}
   hospital: {}
 
-volumes: {data: {}, postgres: {}, redis: {}, orthanc: {}}
+volumes: {data: {}, backups: {}, postgres: {}, redis: {}, orthanc: {}}
 
 secrets:
   database_password: {file: secrets/database_password}

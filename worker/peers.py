@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 
+from ai.errors import UserError
 from dicom_io.network.association import Peer
 from dicom_io.network.stow import WebPeer
 from worker.settings import DicomDestination, Sender, Settings, WebDestination, read_secret
@@ -16,7 +17,9 @@ def dicom_peer(settings: Settings, node: Sender | DicomDestination) -> Peer:
 def web_peer(settings: Settings, to: WebDestination) -> WebPeer:
     headers = {}
     if to.token_file:
-        headers["Authorization"] = f"Bearer {read_secret(to.token_file)}"
+        if not (token := read_secret(to.token_file)).isascii():
+            raise UserError(f"{to.token_file} holds characters that no token has: save it again.")
+        headers["Authorization"] = f"Bearer {token}"
     if to.password_file:
         both = f"{to.username}:{read_secret(to.password_file)}"
         headers["Authorization"] = f"Basic {b64encode(both.encode()).decode()}"

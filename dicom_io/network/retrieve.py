@@ -107,16 +107,18 @@ def get(peer: Peer, calling: str, wanted: Remote, storing: Storing) -> None:
         if all(each.abstract_syntax != _GET for each in association.accepted_contexts):
             raise SendError(f"{peer} does not accept {_GET.name}.")
         *_, (last, _) = association.send_c_get(_naming(wanted), _GET)
-    status_of(peer, last, "C-GET")
+    status_of(peer, last, "C-GET (try --method move)")
 
 
 def _find(
     peer: Peer, association: Association, level: str, keys: dict[str, str]
 ) -> Iterator[Dataset]:
-    """A list that the PACS cut short ends in Cancel, and so raises."""
     for count, (status, found) in enumerate(association.send_c_find(_query(level, keys), _FIND)):
-        if "Status" not in status or code_to_category(status.Status) != "Pending":
-            status_of(peer, status, "C-FIND, or cut its answer short,")
+        category = "Status" in status and code_to_category(status.Status)
+        if category == "Cancel":
+            raise SendError(f"{peer} cut its answer short: raise its limit on C-FIND results.")
+        if category != "Pending":
+            status_of(peer, status, "C-FIND")
         elif found is None or count >= _MOST_MATCHES:
             association.abort()
             raise SendError(f"{peer} gave an unreadable answer, or over {_MOST_MATCHES} of them.")

@@ -10,7 +10,8 @@ from pydicom.filewriter import write_dataset
 from dicom_io.reading.decoder import decompressed
 from dicom_io.reading.files import read_header
 
-_PADDING = 0xFFFCFFFC
+# Pixel Data, trailing padding, and where a codec notes its work: the derivation's text and code.
+_NOT_DESCRIPTION = {0x7FE00010, 0xFFFCFFFC, 0x00082111, 0x00089215}
 
 
 def same_content(one: Path, other: Path) -> bool:
@@ -40,7 +41,7 @@ def fingerprint(path: Path) -> str | None:
 def _described(dataset: Dataset) -> bytes:
     """All but the pixels, in one encoding."""
     rest = Dataset()
-    rest.update({tag: dataset[tag] for tag in dataset.keys() - {0x7FE00010, _PADDING}})
+    rest.update({tag: dataset[tag] for tag in dataset.keys() - _NOT_DESCRIPTION})
     for element in rest.iterall():
         if element.VR == "SQ":
             element.is_undefined_length = False

@@ -102,9 +102,12 @@ def test_days_are_fetched_in_order_once_and_across_a_restart(archive, command, m
 
 def test_a_list_of_patients_waits_for_live_scans_and_can_be_stopped(archive, command, tmp_path):
     (tmp_path / "list.csv").write_text("MS clinic\n\nName;Patient ID\nDoe;A\nRoe;NOBODY\n")
+    mixed_up = tiny_scan(PatientID="B", StudyInstanceUID=archive.early.StudyInstanceUID)
+    archive.orthanc.upload(mixed_up)
     command("backfill", "start", "--from", "pacs", "--patients", "list.csv")
     receive(archive.settings, archive.database, live := tiny_scan())
     archive.fetch_all()
+    assert "It waits while scans are queued" in command("backfill", "status")
     with archive.database.begin() as session:
         session.execute(update(Scan).values(state="skipped"))
     command("backfill", "stop", 1)
@@ -115,6 +118,7 @@ def test_a_list_of_patients_waits_for_live_scans_and_can_be_stopped(archive, com
     assert archive.uids() == uids(live, archive.localizer, archive.early, archive.late)
     said = command("backfill", "status")
     assert ("found for line 5 of" in said, "NOBODY" in said) == (True, False)
+    assert "pacs: done." in said
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -82,7 +82,9 @@ def test_we_commit_to_a_scan_only_once_a_pacs_holds_it(configure, database, orth
     """Orthanc plays the device, and DCMTK the PACS."""
     settings = configure(
         listener={"port": orthanc.caller_port, "min_free_mb": 0},
-        senders=[{"ae_title": "PACS", "host": "127.0.0.1", "port": orthanc.port}],
+        senders=[
+            {"ae_title": "PACS", "host": "127.0.0.1", "port": orthanc.port, "is_archive": True}
+        ],
     )
     sound, reused, unknown = (tiny_scan() for _ in range(3))
     for each in (reused, sound, tiny_scan(SOPInstanceUID=reused.SOPInstanceUID)):
@@ -90,7 +92,8 @@ def test_we_commit_to_a_scan_only_once_a_pacs_holds_it(configure, database, orth
     wanted = [[each.SOPClassUID, each.SOPInstanceUID] for each in (sound, reused, unknown)]
     with reception(settings, database):
         asked = orthanc.ask("/modalities/octopacs/storage-commitment", {"DicomInstances": wanted})
-    committer = Committer(settings.senders[0], settings, database)  # as after a restart
+    moved = settings.senders[0].model_copy(update={"host": "localhost"})  # as after a restart
+    committer = Committer(moved, settings.model_copy(update={"senders": [moved]}), database)
     assert committer.report_next()
     assert orthanc.ask(asked["Path"])["Status"] == "Pending"
     with peers.storescp(tmp_path / "pacs", settings.destinations[0].port):
@@ -132,5 +135,9 @@ def test_each_caller_may_do_only_its_own_part(configure, database, orthanc, tmp_
         with pytest.raises(SendError, match="0x0124"):
             store(us, "PACS", save(tiny_scan(), tmp_path / "other.dcm"))
         tell(us, "PACS", Report("1.2.3", {item: 0}))
-    assert states(database) == ["unconfirmed"]
+        assert states(database) == ["unconfirmed"]
+        with database.begin() as session:
+            session.execute(update(Delivery).values(state="failed"))
+        tell(us, "PACS", Report(transaction, {item: 0}))  # better late
+    assert states(database) == ["delivered"]
     assert "has no port" in list(queries.refusals(database))[1]["reason"]

@@ -108,10 +108,7 @@ def test_a_resend_in_another_encoding_is_a_resend(service_settings, database, re
         scan[0x00111001].value = private
         path = save(scan, tmp_path / "scan.dcm")
         subprocess.run([program(tool, "dcmtk"), *options, path, path], check=True)
-        recoded = dcmread(path)
-        for keyword in ("DerivationDescription", "DerivationCodeSequence"):  # dcmcjpeg's own
-            recoded.pop(keyword, None)
-        receive(service_settings, database, recoded)
+        receive(service_settings, database, dcmread(path))
         assert len(scans(database)) == count
 
 

@@ -24,14 +24,16 @@ PLACES = [{"name": name, "ae_title": "PACS", "host": "127.0.0.1", "port": 104} f
         ({"match": {"StudyDescription": "MS [1]?"}}, True),
         ({"match": {"StudyDescription": "MS [01]*"}}, False),
         ({"match": {"StudyDescription": "*", "Modality": ["OP", "CT"]}}, False),
-        ({"match": {"ImageType": "primary", "Rows": 24}}, True),
+        ({"match": {"ImageType": "primary", "SeriesNumber": 0}}, True),
         ({"match": {"StationName": ""}}, True),
         ({"match": {"StationName": "?*"}}, False),
     ],
     ids=str,
 )
 def test_a_route_matches_when_all_of_its_conditions_hold(rule, matches):
-    header = tiny_scan(StudyDescription="MS [1]a", ImageType=["ORIGINAL", "PRIMARY"])
+    header = tiny_scan(
+        StudyDescription="MS [1]a", ImageType=["ORIGINAL", "PRIMARY"], SeriesNumber=0
+    )
     assert bool(route_for([Route(name="r", **rule)], "DEVICE", header)) == matches
 
 

@@ -5,19 +5,21 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, joinedload
 
 from ai.errors import UserError
 from dicom_io.network import retrieve
-from dicom_io.network.errors import SendError, UnreachableError
+from dicom_io.network.errors import RejectedError, SendError, UnreachableError
 from dicom_io.network.storing import Storing
-from worker.backfill.planning import Step
+from worker.backfill.planning import STUDY_OF, Step
+from worker.backfill.yielding import why_wait
 from worker.db.engine import Database, now
-from worker.db.states import DeliveryState, Priority, ScanState, StepState
-from worker.db.tables import Backfill, BackfillStep, Delivery, Scan
+from worker.db.states import StepState
+from worker.db.tables import Backfill, BackfillStep, Scan
 from worker.delivery.tries import back_off
 from worker.logs import Complaints, describe
 from worker.peers import dicom_peer
@@ -28,7 +30,6 @@ from worker.storage.spool import Spool
 logger = logging.getLogger(__name__)
 
 MOST_TRIES = 8
-_MOST_QUEUED, _MOST_UNSENT = 4, 200
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Fetcher:
             return False
         with self._database.begin() as session:
             step = self._next_step(session)
-            if step is None or not self._has_room(session):
+            if step is None or why_wait(session, self._settings, self._spool):
                 return False
         try:
             if step.kind == Step.STUDY:
@@ -87,22 +88,6 @@ class Fetcher:
         found = (session.scalar(due.where(BackfillStep.kind == kind)) for kind in Step)
         return next(filter(None, found), None)
 
-    def _has_room(self, session: Session) -> bool:
-        """Live scans keep the workers, and as much disk again as their reserve."""
-        queued = select(Scan.priority).filter_by(state=ScanState.QUEUED).order_by(Scan.priority)
-        head = session.scalars(queued.limit(_MOST_QUEUED)).all()
-        unsent = select(Delivery.id).filter_by(
-            state=DeliveryState.PENDING, priority=Priority.BACKFILL
-        )
-        unsent = unsent.where(Delivery.destination.in_(e.name for e in self._settings.destinations))
-        count = select(func.count()).select_from(unsent.limit(_MOST_UNSENT).subquery())
-        return (
-            len(head) < _MOST_QUEUED
-            and all(each == Priority.BACKFILL for each in head)
-            and session.scalars(count).one() < _MOST_UNSENT
-            and self._spool.free_mb() >= 2 * self._settings.listener.min_free_mb
-        )
-
     def _search(self, step: BackfillStep) -> None:
         search = retrieve.Search(step.backfill.since, step.backfill.until, step.key)
         if step.kind == Step.DAY:
@@ -117,7 +102,7 @@ class Fetcher:
             of_it = {"backfill_id": step.backfill_id, "kind": Step.STUDY}
             for study_uid in studies:
                 if not session.scalar(select(BackfillStep.id).filter_by(**of_it, key=study_uid)):
-                    label = f"a study of {step.label}"
+                    label = STUDY_OF + step.label
                     session.add(
                         BackfillStep(**of_it, key=study_uid, label=label, next_try_at=now(session))
                     )
@@ -130,7 +115,7 @@ class Fetcher:
         study = self._study
         if study.left:
             try:
-                self._fetch_object(study.left.popleft(), step.backfill.method)
+                self._fetch_object(study.left.popleft(), step.backfill)
             except UnreachableError:
                 raise
             except SendError as error:
@@ -142,20 +127,30 @@ class Fetcher:
         with self._database.begin() as session:
             _finish(session, step, study.found)
 
-    def _fetch_object(self, wanted: retrieve.Remote, method: str) -> None:
+    def _fetch_object(self, wanted: retrieve.Remote, backfill: Backfill) -> None:
         if self._holds(wanted):
             return
         peer = dicom_peer(self._settings, self._pacs)
-        self._admission.expected[self._pacs.name] = Expected(self._pacs, wanted.instance_uid)
+        expected = Expected(self._pacs, wanted.instance_uid, partial(self._wants, backfill.id))
+        self._admission.expected[self._pacs.name] = expected
         try:
-            if method == "get":
+            if backfill.method == "get":
                 retrieve.get(peer, self._calling, wanted, self._storing)
             else:
                 retrieve.move(peer, self._calling, wanted)
+        except SendError:
+            if not expected.was_unwanted:
+                raise
         finally:
             del self._admission.expected[self._pacs.name]
-        if not self._holds(wanted):  # whatever the PACS said
+        if not (expected.was_unwanted or self._holds(wanted)):  # whatever the PACS said
             raise SendError(f"An object of {peer} did not arrive: see `octopacs audit refusals`.")
+
+    def _wants(self, backfill_id: int, patient_id: str) -> bool:
+        listed = select(BackfillStep.id).filter_by(backfill_id=backfill_id, kind=Step.PATIENT)
+        with self._database.begin() as session:
+            is_listed = session.scalar(listed.filter_by(key=patient_id))
+            return bool(is_listed or not session.scalar(listed.limit(1)))
 
     def _holds(self, wanted: retrieve.Remote) -> bool:
         with self._database.begin() as session:
@@ -164,7 +159,8 @@ class Fetcher:
 
     def _put_off(self, step: BackfillStep, error: Exception) -> None:
         """A PACS that is down costs no try."""
-        self._study, is_down = None, isinstance(error, UnreachableError | UserError | DBAPIError)
+        is_down = isinstance(error, UnreachableError | UserError | DBAPIError)
+        self._study, is_down = None, is_down and not isinstance(error, RejectedError)
         why = str(error) if isinstance(error, SendError) else describe(error)
         self._complaints.say(f"Back-fill {step.backfill_id}: {why}")
         tries = step.tries + 1

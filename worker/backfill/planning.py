@@ -17,6 +17,7 @@ from worker.db.tables import Backfill, BackfillStep
 
 MOST_PATIENTS, _MOST_LIST_BYTES = 100_000, 1 << 25
 FIRST_DAY = date(1990, 1, 1)  # before there was OCT
+STUDY_OF = "a study of "  # and then the label of the search that found it
 _LONGEST_ID = 64
 
 

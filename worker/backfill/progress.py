@@ -4,21 +4,24 @@ from collections import Counter
 from collections.abc import Iterator
 
 from sqlalchemy import ColumnElement, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
-from worker.backfill.planning import Step
+from worker.backfill.planning import STUDY_OF, Step
+from worker.backfill.yielding import why_wait
 from worker.db.states import StepState
 from worker.db.tables import Backfill, BackfillStep
+from worker.settings import Settings
+from worker.storage.spool import Spool
 
 _MOST_LISTED = 20
 _PLURALS = {
     Step.DAY: "days searched",
     Step.PATIENT: "patients searched",
-    Step.STUDY: "studies fetched",
+    Step.STUDY: "studies done",
 }
 
 
-def describe_all(session: Session) -> Iterator[str]:
+def describe_all(session: Session, settings: Settings) -> Iterator[str]:
     for backfill in session.scalars(select(Backfill).order_by(Backfill.id)).all():
         its = BackfillStep.backfill_id == backfill.id
         columns = BackfillStep.kind, BackfillStep.state
@@ -32,12 +35,26 @@ def describe_all(session: Session) -> Iterator[str]:
         worst = (StepState.PENDING, StepState.STOPPED, StepState.FAILED, StepState.DONE)
         state = next(each for each in worst if each in states)
         yield f"Back-fill {backfill.id} from {backfill.pacs}: {state}. {', '.join(parts)}."
+        if state == StepState.PENDING:
+            if backfill.pacs not in (each.name for each in settings.dicom_destinations):
+                yield "  It waits, since the settings no longer have that destination."
+            elif why := why_wait(session, settings, Spool(settings.data_dir)):
+                yield f"  It waits while {why}."
         errors = select(BackfillStep.error).where(its, BackfillStep.error.is_not(None)).distinct()
         for error in session.scalars(errors.limit(_MOST_LISTED)).all():
             yield f"  At {_listed(session, its & (BackfillStep.error == error))}: {error}"
-        nothing = its & (BackfillStep.kind == Step.PATIENT) & (BackfillStep.found == 0)
-        if listed := _listed(session, nothing):
+        if listed := _listed(session, its & _found_no_oct(backfill.id)):
             yield f"  No OCT study was found for {listed} of the list."
+
+
+def _found_no_oct(backfill_id: int) -> ColumnElement[bool]:
+    """A PACS may list a patient's other studies too."""
+    study = aliased(BackfillStep)
+    may_have_oct = select(study.label).where(
+        study.backfill_id == backfill_id, study.kind == Step.STUDY, study.found.is_distinct_from(0)
+    )
+    is_searched = (BackfillStep.kind == Step.PATIENT) & (BackfillStep.state == StepState.DONE)
+    return is_searched & (STUDY_OF + BackfillStep.label).not_in(may_have_oct)
 
 
 def _listed(session: Session, which: ColumnElement[bool]) -> str:

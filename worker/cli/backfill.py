@@ -69,8 +69,9 @@ def status(config: Config = None) -> None:
     """How far each has come, and what holds it up."""
     from worker.backfill.progress import describe_all
 
-    with open_database(config).begin() as session:
-        lines = list(describe_all(session))
+    settings, database = open_service(config)
+    with database.begin() as session:
+        lines = list(describe_all(session, settings))
     print(*lines or ["There has been no back-fill."], sep="\n")
 
 

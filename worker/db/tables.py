@@ -11,15 +11,18 @@ from sqlalchemy import (
     DateTime,
     Dialect,
     Double,
+    Exists,
     ForeignKey,
     Index,
     Integer,
     MetaData,
     Select,
+    SQLColumnExpression,
     Text,
     TypeDecorator,
     UniqueConstraint,
     false,
+    select,
     text,
     true,
 )
@@ -231,6 +234,12 @@ class Delivery(Table):
     error: Mapped[str | None]
 
     answers: Mapped[list["Answer"]] = relationship(order_by="Answer.id")
+
+    @classmethod
+    def of_source(cls, scan_id: SQLColumnExpression[int], *states: DeliveryState) -> Exists:
+        """Whether a delivery of that scan's source is in one of these states."""
+        is_source = (cls.scan_id == scan_id) & (cls.kind == "source")
+        return select(cls.id).where(is_source, cls.state.in_(states)).exists()
 
     @classmethod
     def may_be_held(cls) -> ColumnElement[bool]:

@@ -19,13 +19,12 @@ from dicom_io.network.commitment import (
 )
 from dicom_io.network.errors import SendError
 from worker.db.engine import Database, now
-from worker.db.states import UNDER_WAY, StepState
+from worker.db.states import UNDER_WAY, DeliveryState, StepState
 from worker.db.tables import Commitment, Delivery, Scan
 from worker.delivery.tries import LONGEST_WAIT
 from worker.logs import Complaints
 from worker.peers import dicom_peer
-from worker.settings import SOURCE, Sender, Settings
-from worker.storage.retention import is_archived
+from worker.settings import Sender, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ class Committer:
             if (asked := self._take_next(session)) is None:
                 return False
             items = [Item(*each) for each in asked.items]
-            verdicts = _verdicts(session, items)
+            verdicts = _verdicts(session, items, self._sender)
         if verdicts is None:
             return True
         report = Report(asked.transaction_uid, dict(zip(items, verdicts, strict=True)))
@@ -82,9 +81,12 @@ class Committer:
 
     def _take_next(self, session: Session) -> Commitment | None:
         moment, sender = now(session), self._sender
+        namesakes = {e.host for e in self._settings.senders if e.ae_title == sender.ae_title}
+        namesakes.remove(sender.host)
         asked = session.scalar(
             select(Commitment)
-            .filter_by(sender_ae_title=sender.ae_title, sender_host=sender.host)
+            .filter_by(sender_ae_title=sender.ae_title)
+            .where(Commitment.sender_host.not_in(namesakes))  # its own may have been corrected
             .where(Commitment.state == StepState.PENDING, Commitment.next_try_at <= moment)
             .order_by(Commitment.next_try_at)
             .limit(1)
@@ -96,14 +98,14 @@ class Committer:
         return asked
 
 
-def _verdicts(session: Session, items: Sequence[Item]) -> list[int] | None:
+def _verdicts(session: Session, items: Sequence[Item], asker: Sender) -> list[int] | None:
     """None while a PACS may yet come to hold one of them."""
-    on_its_way = select(Delivery.id).where(
-        Delivery.scan_id == Scan.id, Delivery.kind == SOURCE, Delivery.state.in_(UNDER_WAY)
-    )
+    delivered = Delivery.of_source(Scan.id, DeliveryState.DELIVERED)
+    # An archive asks so that it can delete its copy, so that copy does not count.
+    held = delivered if asker.is_archive else delivered | Scan.from_archive
     rows = session.execute(
         select(Scan.sop_instance_uid, Scan.sop_class_uid, Scan.conflicts_with)
-        .add_columns(is_archived(Scan), on_its_way.exists())
+        .add_columns(held, Delivery.of_source(Scan.id, *UNDER_WAY))
         .where(Scan.sop_instance_uid.in_(each.instance_uid for each in items))
         .order_by(Scan.id)
     )

@@ -22,7 +22,7 @@ from worker.settings import Destination, DicomDestination, Settings
 
 logger = logging.getLogger(__name__)
 
-_MOST_AT_ONCE = 100
+_MOST_AT_ONCE, _LONGEST_WAIT = 100, timedelta(hours=1)
 _UNANSWERED = "The PACS has not reported on commitment: check that it can call us back."
 
 
@@ -44,7 +44,9 @@ class Confirmer:
                     continue
                 # An archive may take a night over it, so it is asked ever less often.
                 waited = moment - (row.delivered_at or moment)
-                row.next_try_at = moment + max(waited, self._settings.worker.lease)
+                row.next_try_at = moment + max(
+                    min(waited, _LONGEST_WAIT), self._settings.worker.lease
+                )
                 row.error = _UNANSWERED if waited > self._settings.worker.lease else None
                 if moment - row.queued_at > timedelta(days=to.retry_days):
                     row.state, row.error = DeliveryState.FAILED, _UNANSWERED
@@ -96,10 +98,11 @@ def take_report(database: Database, sent_by: Collection[Destination], report: Re
                 continue
             error = f"The PACS did not commit to it: reason 0x{status:04X}." if status else None
             answer.answered_at, answer.status, answer.error = moment, status, error
+            awaiting = [DeliveryState.UNCONFIRMED, *([] if status else [DeliveryState.FAILED])]
             state = tries.unless_too_late(DeliveryState.PENDING, moment, by_name[row.destination])
             session.execute(
                 update(Delivery)
-                .filter_by(id=row.id, state=DeliveryState.UNCONFIRMED)
+                .where(Delivery.id == row.id, Delivery.state.in_(awaiting))
                 .values(
                     state=DeliveryState.DELIVERED if status == SUCCESS else state,
                     next_try_at=moment + tries.back_off(row.tries),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import func, select, tuple_
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from ai.errors import UserError
@@ -79,11 +79,11 @@ def _callers(session: Session, settings: Settings) -> Iterator[Alarm]:
     recent = Refusal.first_at > moment - 2 * _RECENT, Refusal.last_at > moment - _RECENT
     if count := session.scalar(select(func.sum(Refusal.count)).where(*recent)):
         yield Alarm("refusals", f"Recent refusals: {count}. See `octopacs audit refusals`.")
-    known = [(each.ae_title, each.host) for each in settings.senders if each.port]
+    known = [each.ae_title for each in settings.senders if each.port]
     untold = select(Commitment.sender_ae_title, func.max(Commitment.error)).where(
         Commitment.state == StepState.PENDING,
         Commitment.error.is_not(None),
-        tuple_(Commitment.sender_ae_title, Commitment.sender_host).in_(known),
+        Commitment.sender_ae_title.in_(known),
         Commitment.requested_at < moment - _LATE,
     )
     for sender, error in session.execute(untold.group_by(Commitment.sender_ae_title)):

@@ -136,8 +136,16 @@ def _sender(sender: Sender, settings: Settings) -> str:
         raise UserError(
             f"The name {sender.host} does not resolve: correct it, or give the address."
         )
+    if found & {"0.0.0.0", "::"}:
+        raise UserError("No caller has that address: give the device's own.")
     _check_can_call_us(found, settings)
-    return f"May connect from {', '.join(sorted(found))}{', with TLS' if sender.tls else ''}."
+    said = f"May connect from {', '.join(sorted(found))}{', with TLS' if sender.tls else ''}."
+    try:
+        if sender.port:
+            echo(dicom_peer(settings, sender), settings.listener.ae_title)
+    except SendError as error:  # no fault: many devices are off at night, or answer no C-ECHO
+        return f"{said} For reports on commitment: {error}"
+    return said
 
 
 def _destination(to: Destination, settings: Settings) -> str:

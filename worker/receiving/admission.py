@@ -1,22 +1,27 @@
 """Who may connect, and as what."""
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from dicom_io.network.callers import Caller
+from pydicom import Dataset
+
+from dicom_io.network.callers import Caller, NotAllowedError
+from dicom_io.reading.header import text
 from worker.settings import DicomDestination, Sender, Settings
 
 Known = TypeVar("Known", Sender, DicomDestination)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Expected:
     """An object that a back-fill is fetching."""
 
     pacs: DicomDestination
     instance_uid: str
+    wants_patient: Callable[[str], bool]  # a study can hold another's objects, after a mix-up
+    was_unwanted: bool = False
 
 
 class Admission:
@@ -47,9 +52,14 @@ class Admission:
     def destinations(self, caller: Caller) -> list[DicomDestination]:
         return _matching(self._settings.dicom_destinations, caller)
 
-    def fetched_from(self, instance_uid: str) -> DicomDestination | None:
-        asked = list(self.expected.values())
-        return next((each.pacs for each in asked if each.instance_uid == instance_uid), None)
+    def fetched_from(self, header: Dataset) -> DicomDestination | None:
+        for each in list(self.expected.values()):
+            if each.instance_uid == text(header, "SOPInstanceUID"):
+                if not each.wants_patient(text(header, "PatientID")):
+                    each.was_unwanted = True
+                    raise NotAllowedError("Its patient is not on the back-fill's list.")
+                return each.pacs
+        return None
 
 
 def _matching(nodes: Iterable[Known], caller: Caller) -> list[Known]:

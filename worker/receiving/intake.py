@@ -50,7 +50,7 @@ class Intake:
         self.admission = Admission(settings)
 
     def keep(self, arrived: Path, header: Dataset, caller: Caller) -> None:
-        origin = self.admission.fetched_from(text(header, "SOPInstanceUID"))
+        origin = self.admission.fetched_from(header)
         if not (origin or self.admission.may_store(caller)):
             raise NotAllowedError("It is a destination, and not among the senders.")
         if self._spool.free_mb() < self._settings.listener.min_free_mb:

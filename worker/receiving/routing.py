@@ -22,7 +22,8 @@ def route_for(routes: Sequence[Route], ae_title: str, header: Dataset) -> Route 
 
 def _holds(header: Dataset, keyword: str, patterns: Sequence[str]) -> bool:
     """Only * and ? are wild, as in C-FIND. An absent value is an empty one."""
-    whole = text(header, keyword)[:_LONGEST_VALUE].casefold()
+    is_zero = header.get(keyword) == 0  # which `text` takes for empty
+    whole = ("0" if is_zero else text(header, keyword))[:_LONGEST_VALUE].casefold()
     return any(
         fnmatchcase(value.strip(), pattern.strip().casefold().replace("[", "[[]"))
         for value in {whole, *whole.split("\\")}

@@ -15,6 +15,7 @@ from worker.settings.values import (
     AnyCase,
     Host,
     Kind,
+    OneOrMore,
     Port,
     Section,
     is_loopback,
@@ -27,6 +28,12 @@ class Node(Section, frozen=True):
     tls: bool = False
     tls_name: Host | None = None
 
+    @model_validator(mode="after")
+    def _means_tls(self) -> Self:
+        if self.tls_name and not self.tls:
+            raise ValueError("tls_name needs tls = true beside it")
+        return self
+
 
 class Sender(Node, frozen=True):
     port: Port | None = None  # where it takes reports on storage commitment
@@ -37,7 +44,7 @@ class Sender(Node, frozen=True):
 class Destination(Section, frozen=True):
     name: str = Field(min_length=1, max_length=64)
     forward_source: bool = True
-    objects: tuple[Annotated[Kind, AnyCase], ...] = USUAL_KINDS
+    objects: Annotated[tuple[Annotated[Kind, AnyCase], ...], OneOrMore] = USUAL_KINDS
     shadow: bool = False
     retry_days: PositiveFloat = Field(7, le=3650)
 

@@ -55,6 +55,10 @@ class Route(Section, frozen=True, coerce_numbers_to_str=True):
                 raise ValueError(f"{given!r} is not the keyword of a DICOM text or number")
             if keyword in known or not patterns:
                 raise ValueError(f"give {keyword} once, with one pattern or a list of them")
+            if dictionary_VR(keyword) == "DA" and any("-" in each for each in patterns):
+                raise ValueError(
+                    f'write {keyword} as in "20240131" or "2024*": there are no ranges'
+                )
             known[keyword] = patterns
         return known
 

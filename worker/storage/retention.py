@@ -76,16 +76,6 @@ class Retention:
         scan.deleted_at = now(session)
 
 
-def is_archived(scan: type[Scan]) -> ColumnElement[bool]:
-    """Whether a PACS holds the source."""
-    stored = select(Delivery.id).where(
-        Delivery.scan_id == scan.id,
-        Delivery.kind == SOURCE,
-        Delivery.state == DeliveryState.DELIVERED,
-    )
-    return scan.from_archive | stored.exists()
-
-
 def _may_go(before: datetime) -> ColumnElement[bool]:
     """A study goes whole, since a scan is read beside its localizer."""
     other = aliased(Scan)
@@ -102,4 +92,5 @@ def _may_go(before: datetime) -> ColumnElement[bool]:
 def _is_done_with(scan: type[Scan], before: datetime) -> ColumnElement[bool]:
     owed = select(Delivery.id).where(Delivery.scan_id == scan.id, Delivery.state.in_(UNDELIVERED))
     is_old = func.coalesce(scan.returned_at, scan.received_at) < before
-    return is_old & scan.state.in_(_FINISHED) & is_archived(scan) & ~owed.exists()
+    is_archived = scan.from_archive | Delivery.of_source(scan.id, DeliveryState.DELIVERED)
+    return is_old & scan.state.in_(_FINISHED) & is_archived & ~owed.exists()
