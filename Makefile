@@ -7,8 +7,12 @@ BIN := $(VENV)/bin
 demo: env
 	@$(BIN)/octopacs demo $(if $(SCAN),"$(patsubst ~/%,$(HOME)/%,$(SCAN))")
 
+# One thread for each process, and glibc keeps the network's large buffers in place of mapping new ones.
+test: export OMP_NUM_THREADS = 1
+test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
+test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: env
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ def test_another_make_is_measured_with_a_caution_and_not_scored(analyzer, phanto
 
 def blink(bscans):
     bscans = bscans.copy()
-    bscans[14:17] = np.random.default_rng(0).rayleigh(12, bscans[14:17].shape)
+    bscans[8:11] = np.random.default_rng(0).rayleigh(12, bscans[8:11].shape)
     return bscans
 
 
@@ -82,12 +82,12 @@ def blink(bscans):
         (lambda b: b[:, ::-1], "upside down"),
         (blink, "could not be read"),
         (lambda b: b[:, 100:], "frame"),
-        (lambda b: np.repeat(b[2:3], len(b), 0), "No fovea"),
+        (lambda b: np.repeat(b[:1], len(b), 0), "No fovea"),
     ],
     ids=["closed eye", "blank", "upside down", "blink", "cut off at the top", "no fovea"],
 )
-def test_a_poor_scan_gets_a_reason_and_no_number(analyzer, phantom, spoil, cause):
-    volume = replace(phantom.volume, bscans=spoil(phantom.volume.bscans))
+def test_a_poor_scan_gets_a_reason_and_no_number(analyzer, small_cube, spoil, cause):
+    volume = replace(small_cube, bscans=spoil(small_cube.bscans))
     findings = analyzer.analyze(volume).findings
     assert not findings.quality.passed
     assert cause in findings.quality.problems[0]
@@ -114,15 +114,16 @@ def test_the_classifier_keeps_its_own_segmenter(analysis, phantom, tmp_path):
     assert findings.ms == shipped.ms
 
 
-def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(phantom, tmp_path):
+def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(small_cube, tmp_path):
     network, _ = load_network(SHIPPED_SEGMENTER)
     with torch.no_grad():
         for side in network.side.values():
             side.bias[REGIONS + 1] += 30  # IRF everywhere
     save_network(tmp_path, network, [])
-    findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
+    findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(small_cube).findings
     assert findings.fluid_nl["IRF"] > 5
     assert findings.ms.score is None
+    assert "fluid" in findings.ms.reason
 
 
 def test_float32_and_bfloat16_agree(segmenter, phantom, monkeypatch):

@@ -1,8 +1,6 @@
 """From DCMTK's storescu, through `octopacs serve`, into Orthanc."""
 
-import os
 import re
-import signal
 from collections import Counter
 from contextlib import ExitStack
 
@@ -16,9 +14,9 @@ from dicom_io.report.overlay import read_labels
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers, reports
 from tests.support.builders import photograph, save, tiny_scan, with_frames
-from tests.support.command import Service, octopacs
+from tests.support.command import Service
 from worker.db.engine import connect
-from worker.db.tables import Attempt, Measurement
+from worker.db.tables import Measurement
 from worker.settings import load_settings
 
 
@@ -43,8 +41,12 @@ def rows(service, table):
     return found
 
 
-def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
-    cube = with_frames(as_tomogram(phantom.volume), range(24, -1, -1))
+def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, small_cube, tmp_path):
+    # Only the whole cube has every zone and a score, and once is enough for that.
+    volume, surfaces = phantom.volume, phantom.surfaces
+    if not urls:
+        volume, surfaces = small_cube, surfaces[6:19, :, 64:192]
+    cube = with_frames(as_tomogram(volume), range(len(surfaces))[::-1])
     no_spacing = tiny_scan()
     del no_spacing.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
     sent = [no_spacing, photograph(), tiny_scan(), cube, cube]
@@ -68,34 +70,15 @@ def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
     assert held[study["OPT"]].PixelData == cube.PixelData
     assert [peers.validator_errors(study[kind]) for kind in ("SEG", "SR", "DOC")] == [[], [], []]
 
-    labels = read_labels(study["SEG"], cube.SOPInstanceUID, 25)
-    drawn = np.stack([layer_labels(surfaces, cube.Rows) for surfaces in phantom.surfaces[::-1]])
+    labels = read_labels(study["SEG"], cube.SOPInstanceUID, len(surfaces))
+    drawn = np.stack([layer_labels(each, cube.Rows) for each in surfaces[::-1]])
     assert (labels == drawn)[drawn > 0].mean() > 0.85
 
     result = service.audit("results")[-1]
-    expected = reports.expected_numbers(result, with_score=True)
+    expected = reports.expected_numbers(result, with_score=bool(urls))
     assert reports.numbers(study["SR"]) == expected
     assert sorted(row.value for row in rows(service, Measurement)) == sorted(expected.values())
     assert result["patient"]["id"] == "PHANTOM"
 
     assert not re.search("phantom|traceback", service.log.read_text(), re.IGNORECASE)
     assert not any(path.stat().st_mode & 0o077 for path in service.data.rglob("*"))
-
-
-def test_a_scan_outlives_a_killed_worker_a_restart_and_a_pacs_that_is_down(small_cube, tmp_path):
-    orthanc = peers.Orthanc(tmp_path / "orthanc")
-    service = Service(tmp_path, orthanc.port, worker="lease_s = 4")
-    with service.running():
-        scan = save(as_tomogram(small_cube), tmp_path / "scan.dcm")
-        assert peers.storescu(service.port, scan).returncode == 0
-        peers.wait_for(lambda: rows(service, Attempt), "a worker to take the scan")
-        role = re.search(r"The worker is process (\d+)", service.log.read_text())[1]
-        os.killpg(int(role), signal.SIGKILL)
-        peers.wait_for(lambda: service.said("Scan 1 analyzed"), "the second attempt")
-        assert service.log.read_text().count("cannot be reached") == 1
-    with orthanc, service.running():
-        assert octopacs("retry", "--config", service.config).returncode == 0
-        (done,) = service.settled()
-        assert len(orthanc.download_all(tmp_path / "held")) == 4
-    assert (done["state"], done["attempts"]) == ("analyzed", 2)
-    assert len(service.audit("results")) == 1

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from pydicom import dcmread
 from sqlalchemy import select
@@ -119,15 +121,19 @@ def test_every_answer_is_recorded(service_settings, database, courier, tmp_path)
 
 
 def test_a_pacs_that_is_down_is_tried_with_one_object_and_all_say_why(
-    service_settings, database, courier, monkeypatch
+    service_settings, database, courier, monkeypatch, caplog
 ):
-    monkeypatch.setattr("worker.delivery.courier.time.monotonic", lambda: 0.0)
+    clock = SimpleNamespace(monotonic=lambda: 0.0)
+    monkeypatch.setattr("worker.delivery.courier.time", clock)
     for _ in range(3):
         receive(service_settings, database, tiny_scan())
     same = courier()
     assert (same.send_next(), same.send_next()) == (True, False)
     assert [each["tries"] for each in deliveries(database)] == [1, 0, 0]
     assert all("cannot be reached" in each["error"] for each in deliveries(database))
+    clock.monotonic = lambda: 60.0
+    assert same.send_next()
+    assert caplog.text.count("cannot be reached") == 1
 
 
 def test_shadow_mode_gets_the_source_and_no_result_even_if_one_was_owed(

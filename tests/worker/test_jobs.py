@@ -1,6 +1,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from pydicom import Dataset
@@ -139,7 +140,7 @@ def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, 
 
     small_site.receive(exam())
     monkeypatch.setattr(Dataset, "save_as", to_a_full_disk)
-    monkeypatch.setattr(runner.time, "sleep", lambda _: None)
+    monkeypatch.setattr(runner, "time", SimpleNamespace(sleep=lambda _: None))
     small_site.work()
     (done,) = small_site.rows(Scan)
     assert (done.state, done.attempt, len(small_site.volumes), full) == ("analyzed", 1, 1, [])
@@ -149,7 +150,7 @@ def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, 
 def test_after_an_outage_workers_may_renew_before_their_scans_are_taken(do, database, monkeypatch):
     do(claims.claim, 1, "a", EXPIRED)
     sweeper, clock = Sweeper(database, LEASE), [0.0]
-    monkeypatch.setattr("worker.jobs.sweeper.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("worker.jobs.sweeper.time", SimpleNamespace(monotonic=lambda: clock[0]))
     with monkeypatch.context() as patch:
         patch.setattr("worker.jobs.sweeper.expire_leases", lambda s: s.execute(text("down")))
         with pytest.raises(DBAPIError):
