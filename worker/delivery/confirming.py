@@ -75,9 +75,9 @@ class Confirmer:
     def _item(self, row: Delivery) -> Item | None:
         try:
             meta = read_file_meta_info(self._settings.data_dir / row.path)
-        except FileNotFoundError:  # it stays unconfirmed, and holds back no other
+            return Item(meta.MediaStorageSOPClassUID, row.sop_instance_uid)
+        except Exception:  # lost or damaged: it stays unconfirmed, and holds back no other
             return None
-        return Item(meta.MediaStorageSOPClassUID, row.sop_instance_uid)
 
 
 def take_report(database: Database, sent_by: Collection[Destination], report: Report) -> None:

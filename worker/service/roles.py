@@ -54,20 +54,12 @@ def _listener(settings: Settings, database: Database, loops: Loops) -> None:
     reception = Reception(settings, database, spool)
     ae = reception.listener.start(own.host, ports)
     for port, tls in ports.items():
-        logger.info(
-            "Listening as %s on %s port %d%s.",
-            own.ae_title,
-            own.host,
-            port,
-            " with TLS" if tls else "",
-        )
+        how = " with TLS" if tls else ""
+        logger.info("Listening as %s on %s port %d%s.", own.ae_title, own.host, port, how)
+    lease_s = settings.worker.lease_s
     loops.repeat("Recording refusals", reception.refusals.record, 1)
-    loops.repeat(
-        "Sweeping files", partial(sweep_files, database, spool), settings.worker.lease_s / 6
-    )
-    loops.repeat(
-        "Retention", Retention(settings, database, spool).delete_next, settings.worker.lease_s
-    )
+    loops.repeat("Sweeping files", partial(sweep_files, database, spool), lease_s / 6)
+    loops.repeat("Retention", Retention(settings, database, spool).delete_next, lease_s)
     for pacs in settings.dicom_destinations:
         fetcher = Fetcher(pacs, settings, database, reception.admission, reception.listener.storing)
         loops.repeat(f"Back-fill from {pacs.name}", fetcher.work, 1)
@@ -86,6 +78,7 @@ def _dispatcher(settings: Settings, database: Database, loops: Loops) -> None:
 
 
 def _worker(settings: Settings, database: Database, loops: Loops) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or a stop would be lost while Celery starts
     broker.report_lost_processes(settings, database)
     watchdog = Watchdog(database, partial(os.kill, os.getpid(), signal.SIGTERM))
     loops.repeat("The watchdog", watchdog.look, 10)
