@@ -33,7 +33,6 @@ def set_up_logging(level: int = logging.INFO) -> None:
     # highdicom raises this one on behalf of its caller.
     warnings.filterwarnings("ignore", "The string .* is unlikely to represent")
     warnings.filterwarnings("ignore", "You're running the worker with superuser")  # `serve` says it
-    warnings.filterwarnings("ignore", category=PendingDeprecationWarning, module="celery")
 
 
 def hide_stray_values() -> None:

@@ -1,12 +1,13 @@
 """Each fault waits for a moment at which it hurts, does its harm, and undoes it."""
 
 import os
+import re
+import shutil
 import signal
 import time
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import partial
-from threading import Timer
 
 import redis
 from sqlalchemy import select
@@ -118,17 +119,28 @@ class Faults:
         return True
 
     def fill_disk(self, rng):
-        """To the last byte, since this run leaves the listener no reserve."""
-        ballast, until = self.hospital.disk / "ballast", time.monotonic() + rng.uniform(3, 6)
-        Timer(1.5, self._send_again, [rng]).start()
+        """To the last byte, since this run leaves the listener no reserve. It counts only if the
+        service has run into it.
+        """
+        ballast, before = self.hospital.disk / "ballast", self._times_full()
         with ballast.open("wb", buffering=0) as file:
-            while time.monotonic() < until:
+
+            def keep_full(then=lambda: False):
                 with suppress(OSError):
-                    while True:
-                        file.write(bytes(1 << 20))
-                time.sleep(0.1)
+                    os.posix_fallocate(
+                        file.fileno(), file.seek(0, os.SEEK_END), shutil.disk_usage(ballast).free
+                    )
+                return then()
+
+            keep_full()
+            self._send_again(rng)
+            struck = self._provoke(partial(keep_full, lambda: self._times_full() > before))
+            _aim(keep_full, rng.uniform(2, 5))
         ballast.unlink()
-        return True
+        return struck
+
+    def _times_full(self):
+        return len(re.findall("No space left|waiting for room", self.hospital.log.read_text()))
 
     def restart_postgres(self, rng):
         self.hospital.postgres.crash()

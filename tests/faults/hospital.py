@@ -79,8 +79,16 @@ class Hospital(ExitStack):
         """Whether each unit has got as far as its first heartbeat."""
         with self.database.begin() as session:
             beating = set(session.scalars(select(Heartbeat.pid)))
-        wanted = {self.units["second worker"].pid, *map(self.pid_of, Role)}
-        return wanted <= beating and all(unit.poll() is None for unit in self.units.values())
+        roles, serve = set(map(self.pid_of, Role)), self.units["serve"].pid
+        with suppress(ProcessLookupError):
+            beating &= {
+                self.units["second worker"].pid,
+                *(e for e in roles if os.getsid(e) == serve),
+            }
+            return len(beating) == len(roles) + 1 and all(
+                unit.poll() is None for unit in self.units.values()
+            )
+        return False
 
     def octopacs(self, *arguments):
         command = [OCTOPACS, *arguments, "--config", self.config]

@@ -121,8 +121,10 @@ def finish(
     return result
 
 
-def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> None:
-    """Queue the scan again after `wait`, or fail it if that was its last attempt."""
+def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> bool:
+    """Queue the scan again after `wait`, or fail it if that was its last attempt. False if it had
+    passed to another worker.
+    """
     has_more = Scan.attempts_left > 0
     released = session.scalar(
         update(Scan)
@@ -138,6 +140,7 @@ def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> None:
     )
     if released:
         _end_attempt(session, held, error)
+    return bool(released)
 
 
 def expire_leases(session: Session) -> list[int]:

@@ -36,6 +36,7 @@ from worker.storage.spool import Drafts, Spool
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_FENCED = "Scan %d is no longer this worker's, so it stops here."
 _NOT_WANTED = Findings(outcome=Outcome.SKIPPED, reason="Its route asks for no analysis.")
 
 
@@ -61,9 +62,10 @@ class Runner:
                         "Scan %d is analysed again, beside what came meanwhile.", held.scan_id
                     )
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
-            logger.exception("Scan %d: attempt %d went wrong.", held.scan_id, held.attempt)
-            with self._database.begin() as session:
-                claims.give_up(session, held, describe(error), self._lease / 6)
+            if _patiently(partial(self._give_up, held, describe(error))):
+                logger.exception("Scan %d: attempt %d went wrong.", held.scan_id, held.attempt)
+            else:  # the sweep takes a stale worker's files from under it
+                logger.warning(_FENCED, held.scan_id)
         with suppress(SQLAlchemyError):  # the listener's sweep will
             settle(self._database, self._spool, drafts.marks, ours=True)
 
@@ -74,6 +76,10 @@ class Runner:
                 claims.first_in_line(session, hinted),
             )
             return claims.claim(session, first, worker, self._lease, task)
+
+    def _give_up(self, held: claims.Claim, why: str) -> bool:
+        with self._database.begin() as session:
+            return claims.give_up(session, held, why, self._lease / 6)
 
     def _analyze(self, held: claims.Claim, drafts: Drafts) -> Recorded:
         to = self._settings.destinations
@@ -97,7 +103,7 @@ class Runner:
             findings = done.findings
             logger.info("Scan %d %s. %s", held.scan_id, findings.outcome, findings.reason or "")
         elif recorded == Recorded.FENCED:
-            logger.warning("Scan %d is no longer this worker's, so it stops here.", held.scan_id)
+            logger.warning(_FENCED, held.scan_id)
         return recorded
 
     def _look_around(self, held: claims.Claim) -> tuple[Basis, Earlier | None]:

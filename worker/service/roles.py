@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 from contextlib import suppress
 from functools import partial
 
@@ -78,7 +79,7 @@ def _dispatcher(settings: Settings, database: Database, loops: Loops) -> None:
 
 
 def _worker(settings: Settings, database: Database, loops: Loops) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or a stop would be lost while Celery starts
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until Celery has its own handler
     broker.report_lost_processes(settings, database)
     watchdog = Watchdog(database, partial(os.kill, os.getpid(), signal.SIGTERM))
     loops.repeat("The watchdog", watchdog.look, 10)
