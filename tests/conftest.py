@@ -26,6 +26,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest first, or one process is left to finish them alone."""
+    longest = ("tests/loop/", "tests/worker/test_commands.py")
+    items.sort(key=lambda item: not item.nodeid.startswith(longest))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

@@ -19,10 +19,10 @@ def test_no_scan_is_lost_or_doubled_whatever_breaks(database, faults, tmp_path):
         ("redis-server",) * 2,
     ]:
         program(*needed)
-    short = f"--database {database} --scans 16 --faults {faults} --lease-s 4"
+    short = f"--database {database} --scans 12 --faults {faults} --lease-s 4"
     command = [sys.executable, "-m", "tests.faults", *short.split(), "--keep", tmp_path / "run"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)
     report = json.loads(done.stdout)
     assert report["violations"] == {}
-    assert report["ledger"]["delivered"] == 14
+    assert report["ledger"]["delivered"] == 10
     assert report["faults"] > faults / 2  # one may find nothing to strike

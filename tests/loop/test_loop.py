@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -20,17 +19,11 @@ from worker.db.tables import Measurement
 from worker.settings import load_settings
 
 
-@pytest.fixture(params=["embedded", "postgresql and redis"])
-def urls(request):
-    with ExitStack() as stack:
-        if request.param == "embedded":
-            yield ""
-        else:
-            database, broker = (
-                request.getfixturevalue("postgres")(),
-                stack.enter_context(peers.Redis()).url,
-            )
-            yield f'database_url = "{database}"\nbroker_url = "{broker}"'
+@pytest.fixture
+def urls(postgres):
+    """The demo, the viewer's test and the fault run go through SQLite and the embedded broker."""
+    with peers.Redis() as redis:
+        yield f'database_url = "{postgres()}"\nbroker_url = "{redis.url}"'
 
 
 def rows(service, table):
@@ -41,12 +34,8 @@ def rows(service, table):
     return found
 
 
-def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, small_cube, tmp_path):
-    # Only the whole cube has every zone and a score, and once is enough for that.
-    volume, surfaces = phantom.volume, phantom.surfaces
-    if not urls:
-        volume, surfaces = small_cube, surfaces[6:19, :, 64:192]
-    cube = with_frames(as_tomogram(volume), range(len(surfaces))[::-1])
+def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
+    cube = with_frames(as_tomogram(phantom.volume), range(24, -1, -1))
     no_spacing = tiny_scan()
     del no_spacing.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
     sent = [no_spacing, photograph(), tiny_scan(), cube, cube]
@@ -70,12 +59,12 @@ def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, small_cube, tm
     assert held[study["OPT"]].PixelData == cube.PixelData
     assert [peers.validator_errors(study[kind]) for kind in ("SEG", "SR", "DOC")] == [[], [], []]
 
-    labels = read_labels(study["SEG"], cube.SOPInstanceUID, len(surfaces))
-    drawn = np.stack([layer_labels(each, cube.Rows) for each in surfaces[::-1]])
+    labels = read_labels(study["SEG"], cube.SOPInstanceUID, 25)
+    drawn = np.stack([layer_labels(each, cube.Rows) for each in phantom.surfaces[::-1]])
     assert (labels == drawn)[drawn > 0].mean() > 0.85
 
     result = service.audit("results")[-1]
-    expected = reports.expected_numbers(result, with_score=bool(urls))
+    expected = reports.expected_numbers(result, with_score=True)
     assert reports.numbers(study["SR"]) == expected
     assert sorted(row.value for row in rows(service, Measurement)) == sorted(expected.values())
     assert result["patient"]["id"] == "PHANTOM"
