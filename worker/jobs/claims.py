@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, case, select, update
+from sqlalchemy import ColumnElement, Executable, case, select, update
 from sqlalchemy.orm import Session, aliased
 
 from ai.findings import Findings
@@ -147,18 +147,19 @@ def expire_leases(session: Session) -> list[int]:
     expired = select(*_CLAIM_COLUMNS).where(
         Scan.state == ScanState.RUNNING, Scan.lease_until < now(session)
     )
-    lost = [Claim(*row) for row in session.execute(expired.with_for_update(skip_locked=True))]
-    for held in lost:
-        give_up(session, held, _WORKER_LOST, timedelta())
-    return [held.scan_id for held in lost]
+    return _take_back(session, expired.with_for_update(skip_locked=True), _WORKER_LOST)
 
 
 def lose_task(session: Session, task: str, error: str) -> list[int]:
     """A worker knows at once that one of its processes is gone, and why."""
     its_attempt = (Attempt.scan_id == Scan.id) & (Attempt.number == Scan.attempt)
     running = select(*_CLAIM_COLUMNS).join(Attempt, its_attempt)
-    rows = session.execute(running.where(Scan.state == ScanState.RUNNING, Attempt.task == task))
-    lost = [Claim(*row) for row in rows]
+    its_own = running.where(Scan.state == ScanState.RUNNING, Attempt.task == task)
+    return _take_back(session, its_own, error)
+
+
+def _take_back(session: Session, claims: Executable, error: str) -> list[int]:
+    lost = [Claim(*row) for row in session.execute(claims)]
     for held in lost:
         give_up(session, held, error, timedelta())
     return [held.scan_id for held in lost]

@@ -62,10 +62,10 @@ def adopt_strays(database: Database, spool: Spool, *, was_routed: bool) -> int:
     strays = _strays(database, spool, with_marked=True)
     # In their order of arrival, since of two with one UID the first is the one in the PACS.
     for path in sorted(strays, key=lambda each: (spool.root / each).stat().st_mtime_ns):
+        if not re.fullmatch(rf"{SCANS}/\w{{64}}\.dcm", path):
+            continue
         file = spool.root / path
         with suppress(UnreadableError), database.begin() as session:
-            if not re.fullmatch(rf"{SCANS}/\w{{64}}\.dcm", path):
-                continue
             scan = new_scan(file, read_header(file), Caller("", ""))
             scan.destinations = [] if was_routed else None
             if scan.path == path:
