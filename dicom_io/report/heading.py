@@ -1,13 +1,13 @@
 """Whose eye it is, and when and on what it was scanned."""
 
 import re
-import unicodedata
 from typing import Any
 
 from pydicom import Dataset
 
 from dicom_io.reading.acquisition import time_taken
 from dicom_io.reading.header import as_date, text
+from dicom_io.reading.names import spelled
 from dicom_io.report.fonts import families_for
 from dicom_io.report.layout import FAINT, Box
 
@@ -21,25 +21,13 @@ def draw_heading(box: Box, header: Dataset, title: str) -> None:
     top.write(title, 15, weight="bold")
     device = " ".join(text(header, key) for key in ("Manufacturer", "ManufacturerModelName"))
     _fit(top.inset(left=4.7, top=0.06), [device], 8.5, ha="right", color=FAINT)
-    # A Japanese or a Korean name comes in up to three scripts.
-    forms = [_spelled(group) for group in text(header, "PatientName").split("=")[:3]]
-    _fit(name, list(filter(None, forms)) or ["No name given"], 12)
+    _fit(name, spelled(text(header, "PatientName")) or ["No name given"], 12)
     born, taken = as_date(text(header, "PatientBirthDate")), time_taken(header)
     days = {"Born": born, "Scanned": taken and taken.date()}
     details.write(
         "     ".join(f"{k}: {day or 'not given'}" for k, day in days.items()), 9, ha="right"
     )
     _fit(details.inset(right=4.2), [f"ID: {text(header, 'PatientID') or 'not given'}"], 9)
-
-
-def _spelled(group: str) -> str:
-    family, *others = (part.strip() for part in group.split("^"))
-    comma = " " if family and _takes_no_comma(family[0]) else ", "
-    return comma.join(filter(None, [family, " ".join(filter(None, others))]))
-
-
-def _takes_no_comma(letter: str) -> bool:
-    return unicodedata.east_asian_width(letter) in "WH" or unicodedata.bidirectional(letter) == "AL"
 
 
 def _fit(box: Box, forms: list[str], size: float, **style: Any) -> None:

@@ -30,7 +30,9 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from worker.db.states import DeliveryState, Priority, StepState
 
+MOST_NUMBER = (1 << 63) - 1  # of a row
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
+_BY_CODE_POINT = Text().with_variant(Text(collation="C"), "postgresql")  # so a prefix is a range
 
 
 class UtcDateTime(TypeDecorator[datetime]):
@@ -74,7 +76,7 @@ class Scan(Table):
         Index(None, "deleted_at", "id"),
     )
 
-    received_at: Mapped[datetime]
+    received_at: Mapped[datetime] = mapped_column(index=True)
     sender_ae_title: Mapped[str]
     sender_address: Mapped[str]
     report_ms: Mapped[bool]
@@ -83,11 +85,13 @@ class Scan(Table):
     sop_class_uid: Mapped[str]
     sop_instance_uid: Mapped[str]
     study_instance_uid: Mapped[str] = mapped_column(index=True)
-    study_date: Mapped[str]
+    study_date: Mapped[str]  # as it was written
+    study_day: Mapped[date | None]
     accession_number: Mapped[str] = mapped_column(index=True)
     patient_id: Mapped[str] = mapped_column(index=True)
     patient_id_issuer: Mapped[str]
     patient_name: Mapped[str]
+    name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
     manufacturer: Mapped[str]
     model_name: Mapped[str]
     conflicts_with: Mapped[int | None] = mapped_column(ForeignKey("scans.id"))
@@ -112,6 +116,7 @@ class Scan(Table):
     next_hint_at: Mapped[datetime]
 
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id")
+    results: Mapped[list["Result"]] = relationship(order_by="Result.id", viewonly=True)
 
 
 class Attempt(Table):
@@ -141,6 +146,10 @@ class Result(Table):
     segmenter_sha256: Mapped[str | None]
     classifier_sha256: Mapped[str | None]
     software_version: Mapped[str]
+    # These three are None in a result from before revision 0006, unless its input is certain.
+    input_sha256: Mapped[str | None]
+    settings: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    particulars: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
     files: Mapped[dict[str, str] | None] = mapped_column(JSON)  # in the spool, by kind
     reading: Mapped[str | None]  # of the scan, as far as the rest of its study can change it
@@ -211,6 +220,7 @@ class Delivery(Table):
     __table_args__ = (
         UniqueConstraint("path", "destination"),
         Index(None, "destination", "state", "priority", "next_try_at", "id"),
+        Index(None, "state", "scan_id"),
     )
 
     scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"), index=True)
@@ -333,3 +343,62 @@ class Heartbeat(Table):
     host: Mapped[str]
     pid: Mapped[int]
     seen_at: Mapped[datetime]
+
+
+class Event(Table):
+    """A link of the trail. Its number is the one before it, plus one. Triggers refuse changes."""
+
+    __tablename__ = "events"
+
+    at: Mapped[datetime] = mapped_column(index=True)
+    actor: Mapped[str]
+    via: Mapped[str]
+    place: Mapped[str]
+    action: Mapped[str]
+    detail: Mapped[str]  # JSON, as the very text that was hashed
+    hash: Mapped[str]
+
+    subjects: Mapped[list["Subject"]] = relationship(order_by="Subject.first_scan")
+
+    @property
+    def runs(self) -> list[tuple[int, int]]:
+        return [(each.first_scan, each.last_scan) for each in self.subjects]
+
+
+class Subject(Table):
+    """Consecutive scans that an event is about. A foreign key would wait for their row locks."""
+
+    __tablename__ = "subjects"
+
+    event_id: Mapped[int] = mapped_column(ForeignKey("events.id"), index=True)
+    first_scan: Mapped[int] = mapped_column(index=True)
+    last_scan: Mapped[int]
+
+
+class SiteKey(Table):
+    __tablename__ = "site_keys"
+
+    purpose: Mapped[str] = mapped_column(unique=True)
+    value: Mapped[str]
+
+
+class Token(Table):
+    __tablename__ = "tokens"
+
+    holder: Mapped[str]
+    role: Mapped[str]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    issued_at: Mapped[datetime]
+    expires_at: Mapped[datetime]
+    revoked_at: Mapped[datetime | None]
+
+
+class Login(Table):
+    """A browser's session."""
+
+    __tablename__ = "logins"
+
+    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    sha256: Mapped[str] = mapped_column(unique=True)
+    started_at: Mapped[datetime]
+    used_at: Mapped[datetime]
