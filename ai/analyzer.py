@@ -1,11 +1,14 @@
 """A volume in, findings out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from ai.findings import MAY_BE_WET, Findings, MsFinding, Outcome, Provenance, Quality
+from ai.comparison.change import CLEAR_UM
+from ai.comparison.inter_eye import THRESHOLD_UM
+from ai.comparison.noise import RETEST_UM
+from ai.findings import MAY_BE_WET, WET_NL, Findings, MsFinding, Outcome, Provenance, Quality
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
 from ai.fshape.thinning import Thinning
@@ -14,9 +17,12 @@ from ai.measure.fluid import fluid_in_circles, fluid_volumes, is_wet_where_unrea
 from ai.measure.locate import find_retina
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness, zone_volumes
+from ai.measure.zones import LEAST_COVERAGE
 from ai.models.cards import SEGMENTER_INSIDE
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
+from ai.quality.ascans import LEAST_SIGNAL_DB
+from ai.quality.placement import MOST_TILT_DEG
 from ai.quality.problems import DiscScanError, PoorScanError
 from ai.segmentation.signal import NO_NOISE_DB
 from ai.volume import Volume
@@ -29,6 +35,7 @@ class Analysis:
     findings: Findings
     retina: Retina | None = None  # of a scan that passed quality
     thinning: Thinning | None = None  # of one that was scored
+    thresholds: dict[str, float | None] = field(default_factory=dict)
 
 
 class Analyzer:
@@ -43,6 +50,18 @@ class Analyzer:
             classifier_sha256=self._card.sha256,
             runtime=self._segmenter.runtime,
         )
+        # Those that a reader meets in a report. The rest go with the software's version.
+        self._thresholds = {
+            "least_signal_db": LEAST_SIGNAL_DB,
+            "most_tilt_deg": MOST_TILT_DEG,
+            "least_coverage": LEAST_COVERAGE,
+            "wet_nl": WET_NL,
+            "inter_eye_um": THRESHOLD_UM,
+            "retest_um": RETEST_UM,
+            "clear_change_um": CLEAR_UM,
+            "ms_present_above": self._card.accuracy.present_above,
+            "ms_not_found_below": self._card.accuracy.not_found_below,
+        }
 
     def analyze(self, volume: Volume) -> Analysis:
         if reason := volume.why_not_a_cube():
@@ -60,7 +79,8 @@ class Analyzer:
                     quality=Quality(problems=problem.problems),
                     ms=MsFinding(reason="The scan failed quality."),
                     models=self.models,
-                )
+                ),
+                thresholds=self._thresholds,
             )
         ms, thinning = self._assess_ms(volume, retina)
         findings = Findings(
@@ -75,7 +95,7 @@ class Analyzer:
             cautions=_cautions(volume, retina, self._validated_makes),
             models=self.models,
         )
-        return Analysis(findings, retina, thinning)
+        return Analysis(findings, retina, thinning, self._thresholds)
 
     def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, Thinning | None]:
         try:

@@ -18,6 +18,6 @@ COPY --from=build /opt/octopacs /opt/octopacs
 ENV PATH=/opt/octopacs/bin:$PATH OCTOPACS_DATA_DIR=/var/lib/octopacs MPLCONFIGDIR=/tmp/matplotlib
 USER 10001:10001
 VOLUME /var/lib/octopacs
-EXPOSE 11112 2762
+EXPOSE 11112 2762 8112
 ENTRYPOINT ["octopacs"]
 CMD ["serve"]

@@ -19,7 +19,7 @@ x-role: &role
   volumes:
     - &data data:/var/lib/octopacs
     - &settings {type: bind, source: ./settings, target: /etc/octopacs, read_only: true, bind: {create_host_path: false}}
-  environment:
+  environment: &environment
     OCTOPACS_CONFIG: /etc/octopacs/octopacs.toml
     OCTOPACS_LISTENER__HOST: 0.0.0.0
     OCTOPACS_DATABASE_URL: postgresql+psycopg://octopacs@postgres/octopacs
@@ -55,6 +55,21 @@ services:
     command: [serve, --role, delivery]
     healthcheck: {<<: *health, test: [CMD, octopacs, status, --role, delivery]}
     networks: [inside, hospital]
+
+  console:
+    <<: *role
+    command: [serve, --role, console]
+    healthcheck: {<<: *health, test: [CMD, octopacs, status, --role, console]}
+    networks: [inside, hospital]
+    secrets: [database_password, broker_password, console.pem, console.key]
+    environment:
+      <<: *environment
+      OCTOPACS_CONSOLE__HOST: 0.0.0.0
+      OCTOPACS_CONSOLE__CERTIFICATE: /run/secrets/console.pem
+      OCTOPACS_CONSOLE__KEY: /run/secrets/console.key
+    ports: ["${CONSOLE_ON:-127.0.0.1}:8112:8112"]
+    depends_on:
+      postgres: {condition: service_healthy}
 
   worker: &worker
     <<: *role
@@ -134,4 +149,6 @@ volumes: {data: {}, backups: {}, postgres: {}, redis: {}, orthanc: {}}
 secrets:
   database_password: {file: secrets/database_password}
   broker_password: {file: secrets/broker_password}
+  console.pem: {file: secrets/console.pem}
+  console.key: {file: secrets/console.key}
   trial_users.json: {file: secrets/trial_users.json}

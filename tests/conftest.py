@@ -1,9 +1,11 @@
 import hashlib
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
 from hypothesis import settings
+from sqlalchemy import make_url
 from typer.testing import CliRunner
 
 from ai.analyzer import Analyzer
@@ -181,11 +183,29 @@ def orthanc(tmp_path):
         yield server
 
 
+@pytest.fixture(scope="session")
+def migrated():
+    """A database of each kind, as it is made. Copying one is far quicker than migrating."""
+    return {}
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database_url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/test.sqlite"
-    return request.getfixturevalue("postgres")()
+def database_url(request, migrated, tmp_path, tmp_path_factory):
+    """Empty, unless the test uses `database`."""
+
+    def new(folder, like=None):
+        if request.param == "postgresql":
+            return request.getfixturevalue("postgres")(like)
+        if like:
+            shutil.copyfile(make_url(like).database, folder / "test.sqlite")
+        return f"sqlite:///{folder}/test.sqlite"
+
+    if "database" not in request.fixturenames:
+        return new(tmp_path)
+    if request.param not in migrated:
+        migrated[request.param] = new(tmp_path_factory.mktemp("migrated"))
+        upgrade(make_url(migrated[request.param]))
+    return new(tmp_path, migrated[request.param])
 
 
 @pytest.fixture
@@ -196,12 +216,12 @@ def service_settings(database_url, tmp_path):
         database_url=database_url,
         destinations=[pacs],
         listener={"min_free_mb": 0},
+        console={"port": peers.free_port()},
     )
 
 
 @pytest.fixture
 def database(service_settings):
-    upgrade(service_settings.database)
     sessions = connect(service_settings.database)
     yield sessions
     sessions.kw["bind"].dispose()

@@ -45,11 +45,12 @@ def test_compose_runs_each_role_locked_down_with_settings_that_load(deploy, monk
         assert {port["host_ip"] for port in each.get("ports", [])} <= {"127.0.0.1"}
     for name, role in [*zip(Role, Role, strict=True), ("gpu-worker", Role.WORKER)]:
         assert services[name]["command"][-1] == services[name]["healthcheck"]["test"][-1] == role
-    for name, value in services["listener"]["environment"].items():
+    for name, value in services["console"]["environment"].items():
         monkeypatch.setenv(name, value.replace("/run/secrets", str(deploy / "secrets")))
     settings = load_settings(deploy / "settings/octopacs.toml")
     assert settings.database.password == secrets["database_password"]
     assert secrets["broker_password"] in settings.broker
+    assert (settings.listener.host, bool(settings.console.tls())) == ("0.0.0.0", True)
 
 
 def test_the_units_are_valid_and_hardened(deploy):

@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
 
-from ai.analyzer import Analyzer
+from ai.analyzer import Analysis, Analyzer
 from ai.findings import Findings, Outcome
 from ai.makes import device_cautions
 from ai.models.cards import SegmenterCard
 from ai.quality.ascans import check_bscans, fluid_readable
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.acquisition import Acquisition, read_acquisition
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing, stated_eyes, text
 from dicom_io.reading.pixels import read_frames
-from dicom_io.reading.scan import read_scan, read_tomogram_header
+from dicom_io.reading.scan import Scan, read_scan, read_tomogram_header
 from dicom_io.reading.study import Study
 from dicom_io.report.frames import overlaid_frames
 from dicom_io.report.pictures import Pictures
@@ -27,6 +28,7 @@ from dicom_io.writing.seg import build_seg
 from dicom_io.writing.sr import build_sr, build_withdrawal
 from worker.history.matching import History, Measured
 from worker.history.reporting import page_of
+from worker.provenance import Particulars
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Processed:
     measured: Measured | None = None
     header: Dataset | None = None
     fellow: Measured | None = None  # the other eye, if its page shows it
+    particulars: Particulars | None = None
+    thresholds: dict[str, float | None] = field(default_factory=dict)
 
 
 def process(
@@ -76,10 +80,13 @@ def process(
     models, replaces = findings.models, earlier.reports if earlier else ()
     if earlier:
         findings = findings.model_copy(update={"cautions": [earlier.caution, *findings.cautions]})
+    acquisition = read_acquisition(scan.header, scan.volume.raster, sender)
+    particulars = _particulars(scan, analysis, acquisition)
+    traced = partial(Processed, particulars=particulars, thresholds=analysis.thresholds)
     if retina is None:
         report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
-        return Processed(findings, {"sr": report})
-    acquisition, past = read_acquisition(scan.header, scan.volume.raster, sender), history()
+        return traced(findings, {"sr": report})
+    past = history()
     change = past.change_in(Measured(acquisition, findings))
     findings = findings.model_copy(update={"change": change})
     labels = retina.labels()
@@ -95,7 +102,26 @@ def process(
     if capture:
         frames = overlaid_frames(scan, labels, findings.cautions)
         objects["sc"] = build_capture(scan.header, frames, eye)
-    return Processed(findings, objects, measured, scan.header, fellow)
+    return traced(findings, objects, measured, scan.header, fellow)
+
+
+def _particulars(scan: Scan, analysis: Analysis, acquisition: Acquisition) -> Particulars:
+    placement, signal_db, frame, column = scan.placement, None, None, None
+    if retina := analysis.retina:
+        signal_db = round(float(np.median(retina.segmentation.signal_db)), 1)
+        frame, column = int(placement.order[round(retina.frame.bscan)]), round(retina.frame.column)
+        frame, column = (
+            frame + 1,
+            scan.header.Columns - column if placement.mirrored else column + 1,
+        )
+    return Particulars(
+        acquisition=acquisition,
+        device_software=text(scan.header, "SoftwareVersions")[:256],
+        mirrored=placement.mirrored,
+        signal_db=signal_db,
+        fovea_frame=frame,
+        fovea_column=column,
+    )
 
 
 def refused(reason: NotAnalyzableError | UnreadableError) -> Findings:

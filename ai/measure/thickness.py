@@ -10,7 +10,7 @@ from ai.measure.maps import FovealFrame, Map
 from ai.measure.retina import Retina
 
 _SPANS = {TOTAL: (ILM, BM)} | {layer.value: (k, k + 1) for k, layer in enumerate(Layer)}
-_VOLUME_CIRCLES = ("within_3mm", "within_6mm")
+VOLUME_CIRCLES = ("within_3mm", "within_6mm")
 
 
 def zone_thickness(retina: Retina) -> dict[str, dict[str, float | None]]:
@@ -33,7 +33,7 @@ def zone_volumes(retina: Retina) -> dict[str, dict[str, float | None]]:
         for name, span in _SPANS.items()
     }
     return {
-        name: {circle: mm3(um, zones.CIRCLES[circle]) for circle in _VOLUME_CIRCLES}
+        name: {circle: mm3(um, zones.CIRCLES[circle]) for circle in VOLUME_CIRCLES}
         for name, um in maps.items()
     }
 

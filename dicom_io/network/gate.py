@@ -81,18 +81,22 @@ class _Connection(RequestHandler):
         association.join()
 
 
-def check_port(host: str, port: int) -> None:
+def listen(host: str, port: int, section: str) -> socket.socket:
+    """`section` is that of the settings which names the port."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ).close()
+        return socket.create_server((host, port), family=family)
     except OSError as error:
-        raise _cannot_listen(host, port, error) from error
+        raise _cannot_listen(host, port, error, section) from error
 
 
-def _cannot_listen(host: str, port: int, error: OSError) -> UserError:
+def check_port(host: str, port: int, section: str = "listener") -> None:
+    listen(host, port, section).close()
+
+
+def _cannot_listen(host: str, port: int, error: OSError, section: str = "listener") -> UserError:
     why = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
     return UserError(
-        f"Cannot listen on {host} port {port} ({why}): free the port, or change [listener] in "
+        f"Cannot listen on {host} port {port} ({why}): free the port, or change [{section}] in "
         "the settings."
     )

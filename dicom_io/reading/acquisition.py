@@ -74,17 +74,19 @@ class Acquisition(BaseModel, frozen=True):
     def day(self) -> date | None:
         return self.taken and self.taken.date()
 
-    def is_comparable_with(self, other: "Acquisition") -> bool:
-        """Of the same patient, on the same device and with the same protocol."""
+    def is_of_patient_of(self, other: "Acquisition") -> bool:
         births, sexes = {self.birth_date, other.birth_date}, {self.sex, other.sex}
         return (
             bool(self.patient_id)
             and (self.patient_id, self.issuer) == (other.patient_id, other.issuer)
             and len(births - {None}) < 2  # a stand-in ID is often shared
             and not sexes >= {"M", "F"}
-            and self.device == other.device
-            and self.protocol.matches(other.protocol)
         )
+
+    def is_comparable_with(self, other: "Acquisition") -> bool:
+        """Of the same patient, on the same device and with the same protocol."""
+        alike = self.device == other.device and self.protocol.matches(other.protocol)
+        return alike and self.is_of_patient_of(other)
 
     def is_at_visit_of(self, other: "Acquisition") -> bool:
         """Some devices make a study for each eye, so a visit is a day. Without one, a study."""

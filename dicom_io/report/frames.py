@@ -15,7 +15,7 @@ from dicom_io.report.overlay import STRETCH, end_names, grey_levels, retina_rows
 from dicom_io.writing.codes import SEGMENT_STYLES
 
 _WIDTH, _TALLEST, _LINE, _EDGE = 1024, 1024, 22, 10
-_RGBA = np.array(
+RGBA = np.array(
     [(0, 0, 0, 0)]
     + [(*SEGMENT_STYLES[each].rgb, 80 if isinstance(each, Layer) else 170) for each in SEGMENTS],
     np.uint8,
@@ -29,10 +29,7 @@ def overlaid_frames(
     volume, raster = scan.volume, scan.volume.raster
     rows = retina_rows(labels, raster.axial_mm)
     greys = grey_levels(scan.placement.to_source(volume.bscans[:, rows]))
-    tall = (
-        STRETCH * _WIDTH * greys.shape[1] * raster.axial_mm / (greys.shape[2] * raster.lateral_mm)
-    )
-    size = _WIDTH, min(round(tall), _TALLEST)
+    size = shown_size(greys.shape, raster.axial_mm / raster.lateral_mm)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
     ends = end_names(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
     words = [line for text in (*cautions, NOTICE) for line in textwrap.wrap(text, 120)]
@@ -40,11 +37,17 @@ def overlaid_frames(
     for number, (grey, label) in enumerate(zip(greys, labels[:, rows], strict=True), 1):
         frame = blank.copy()
         frame.paste(Image.fromarray(grey).resize(size, Image.Resampling.BICUBIC), (0, _LINE + 6))
-        colors = Image.fromarray(_RGBA[label]).resize(size, Image.Resampling.NEAREST)
+        colors = Image.fromarray(RGBA[label]).resize(size, Image.Resampling.NEAREST)
         frame.paste(colors, (0, _LINE + 6), colors)
         title = f"{volume.eye.name.capitalize()} eye, frame {number} of {len(greys)}"
         ImageDraw.Draw(frame).text((_WIDTH / 2, 5), title, font=font, anchor="ma")
         yield frame
+
+
+def shown_size(shape: tuple[int, ...], pixel_aspect: float) -> tuple[int, int]:
+    """Width and height on a screen, for frames of that shape."""
+    tall = STRETCH * _WIDTH * pixel_aspect * shape[1] / shape[2]
+    return _WIDTH, max(1, min(round(tall), _TALLEST))
 
 
 def _surround(

@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from tests.faults.devices import Exam
 from tests.support.builders import save
 from worker.db.tables import Answer, Attempt, Scan
-from worker.service.names import Role
+from worker.service.names import ESSENTIAL
 
 _AIM_S = 12
 
@@ -66,7 +66,7 @@ class Faults:
 
     def kill_serve(self, rng):
         pid = _aim(lambda: self._if_alive(self.hospital.units["serve"].pid))
-        self._killed.update(self.hospital.pid_of(role) for role in Role)  # they stop with it
+        self._killed.update(self.hospital.pid_of(role) for role in ESSENTIAL)  # they stop with it
         return self._kill(os.kill, pid)
 
     def hit_worker(self, kill, moment, rng):

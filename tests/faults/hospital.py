@@ -17,7 +17,7 @@ from tests.support import peers
 from tests.support.command import OCTOPACS
 from worker.db.engine import connect
 from worker.db.tables import Heartbeat
-from worker.service.names import Role
+from worker.service.names import ESSENTIAL
 from worker.settings import load_settings
 
 DEVICES = [f"DEVICE{k}" for k in range(10)]
@@ -79,7 +79,7 @@ class Hospital(ExitStack):
         """Whether each unit has got as far as its first heartbeat."""
         with self.database.begin() as session:
             beating = set(session.scalars(select(Heartbeat.pid)))
-        roles, serve = set(map(self.pid_of, Role)), self.units["serve"].pid
+        roles, serve = set(map(self.pid_of, ESSENTIAL)), self.units["serve"].pid
         with suppress(ProcessLookupError):
             beating &= {
                 self.units["second worker"].pid,
@@ -114,6 +114,7 @@ class Hospital(ExitStack):
 data_dir = "{self.data}"
 listener = {{port = {self.pacs.caller_port}, min_free_mb = 0}}
 senders = [{senders}]
+console = {{enabled = false}}
 worker = {{lease_s = {self.lease_s}}}
 
 [[destinations]]

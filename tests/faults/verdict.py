@@ -10,8 +10,10 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from tests.faults.devices import NAME
-from worker.db.tables import Result, Scan
+from tests.support.queries import audit
+from worker.db.tables import Attempt, Result, Scan
 from worker.health.ledger import read_ledger
+from worker.trail.verifying import verify
 
 _SEG, _SR, _PDF, _COMPARISON = 9001, 9002, 9003, 9004  # Series Numbers
 _MEASURED = [_SEG, _SR, _PDF]
@@ -52,9 +54,17 @@ class Watch(Thread):
 def in_the_database(hospital, exams, conflicts):
     with hospital.database.begin() as session:
         scans, results = session.scalars(select(Scan)).all(), session.scalars(select(Result)).all()
+        attempts = session.scalar(select(func.count(Attempt.id)))
     held = {each.sop_instance_uid: each for each in scans if not each.conflicts_with}
     made = Counter(each.scan_id for each in results)
     rows = [(exam, held.get(exam.dataset.SOPInstanceUID)) for exam in exams]
+    done = {"attempt": attempts, "result": len(results), "receipt": len(scans)}
+    events = (
+        e
+        for e in audit(hospital.database, "trail", action=list(done))
+        if "again" not in e["detail"]
+    )
+    noted = Counter(each["action"] for each in events)
     kept = [dcmread(hospital.data / each.path) for each in scans if each.conflicts_with]
     recorded = {each.path for each in scans} | {p for each in results for p in each.files.values()}
     files = {str(each.relative_to(hospital.data)) for each in hospital.data.rglob("*.*")}
@@ -68,6 +78,8 @@ def in_the_database(hospital, exams, conflicts):
         "scans without exactly one result": sum(made[scan.id] != 1 for _, scan in rows if scan),
         "conflicts that were not kept once": sorted(each.get("ImageComments", "") for each in kept)
         != sorted(each.dataset.ImageComments for each in conflicts),
+        "faults in the trail": verify(hospital.database).faults,
+        "deeds that the trail lacks or doubles": noted != done,
         "missing files": sorted(recorded - files),
         "orphan files": sorted(files - recorded - _FIXTURES),
         "a patient in the log": NAME.lower() in hospital.log.read_text().lower(),

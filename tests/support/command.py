@@ -16,7 +16,9 @@ def octopacs(*arguments):
 
 
 class Service:
-    def __init__(self, folder, pacs_port, top="", worker="", objects=None):
+    def __init__(
+        self, folder, pacs_port, top="", worker="", objects=None, console="enabled = false"
+    ):
         self.port, self.config, self.log = free_port(), folder / "service.toml", folder / "log"
         self.data = folder / "data"
         chosen = f", objects = {objects}" if objects else ""
@@ -28,6 +30,7 @@ destinations = [
     {{name = "pacs", ae_title = "PACS", host = "127.0.0.1", port = {pacs_port}{chosen}}},
 ]
 worker = {{{worker}}}
+console = {{{console}}}
 """)
 
     @contextmanager

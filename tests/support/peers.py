@@ -110,7 +110,8 @@ class Postgres(ExitStack):
     def crash(self):
         self._server.close()
 
-    def new_database(self):
+    def new_database(self, like=None):
+        """Empty, or a copy of the one at that URL."""
         name, address = f"test{next(self._numbers)}", f"test@127.0.0.1:{self.port}"
 
         def connect():
@@ -118,7 +119,8 @@ class Postgres(ExitStack):
                 return psycopg.connect(f"postgresql://{address}/postgres", autocommit=True)
 
         with wait_for(connect, "PostgreSQL") as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            template = like.rpartition("/")[2] if like else "DEFAULT"
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"postgresql+psycopg://{address}/{name}"
 
 
@@ -186,6 +188,16 @@ class Orthanc(ExitStack):
 def storescp(folder, port, *options):
     folder.mkdir(exist_ok=True)
     with running([program("storescp", "dcmtk"), *options, "-od", folder, str(port)], port):
+        yield
+
+
+@contextmanager
+def nginx(folder, servers, port):
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    paths = "".join(f"{each}_temp_path {each};" for each in kinds)
+    whole = f"daemon off; master_process off; pid pid; events {{}} http {{ {paths}\n{servers}\n}}"
+    (folder / "nginx.conf").write_text(whole)
+    with running([program("nginx", "nginx-light"), "-p", folder, "-c", "nginx.conf"], port):
         yield
 
 

@@ -6,7 +6,7 @@ from pydicom import dcmread
 from sqlalchemy import select, update
 
 from tests.support.builders import receive
-from worker.audit import queries
+from tests.support.queries import audit
 from worker.db.tables import Delivery, Scan
 from worker.delivery.courier import Courier
 from worker.jobs import runner
@@ -15,7 +15,7 @@ from worker.jobs import runner
 class Site:
     def __init__(self, settings, database, analysis):
         self.settings, self.database, self.analysis = settings, database, analysis
-        self.volumes, self.meanwhile = [], []
+        self.volumes, self.meanwhile, self._found = [], [], None
         self.worker = runner.Runner(settings)
         self.worker._analyzer = self
 
@@ -23,11 +23,18 @@ class Site:
         self.volumes.append(volume)
         while self.meanwhile:
             self.meanwhile.pop()()
-        findings = self.analysis.findings.model_copy(update={"eye": volume.eye})
-        return replace(self.analysis, findings=findings)
+        findings = (self._found or self.analysis.findings).model_copy(update={"eye": volume.eye})
+        retina = self.analysis.retina if findings.quality.passed else None
+        return replace(self.analysis, findings=findings, retina=retina)
 
-    def receive(self, scan):
-        receive(self.settings, self.database, scan)
+    def finds(self, gcipl=None, irf=0.0, instead=None):
+        """In the scans to come."""
+        self._found = instead or self.analysis.findings.model_copy(deep=True)
+        if not instead:
+            self._found.thickness_um["GCIPL"]["annulus"], self._found.fluid_nl["IRF"] = gcipl, irf
+
+    def receive(self, scan, **caller):
+        receive(self.settings, self.database, scan, **caller)
 
     def send(self, *objects):
         """Each is worked off before the next comes."""
@@ -58,7 +65,7 @@ class Site:
             return session.scalars(select(table).filter_by(**wanted).order_by(table.id)).all()
 
     def results(self, scan):
-        found = queries.results(self.database, queries.Filters())
+        found = audit(self.database, "results")
         return [each for each in found if each["sop_instance_uid"] == scan.SOPInstanceUID]
 
     def owed(self, kind):

@@ -10,6 +10,7 @@ from tests.support.site import Site
 from worker.db.engine import connect
 from worker.db.tables import Delivery, Scan, Table
 from worker.storage.backup import restore
+from worker.trail.verifying import verify
 
 
 def everything(settings):
@@ -28,12 +29,19 @@ def test_a_backup_restores_whole_into_either_database_and_work_goes_on(
     assert "Files: 5, of which new: 5" in command("backup", "backup")
     small_site.send(exam("L"))
     small_site.receive(photograph())
+    command("token", "issue", "alice")
+    command("audit", "research")  # whose key must outlive it
     assert "Files: 12, of which new: 7" in command("backup", "backup")
     assert not any(each.stat().st_mode & 0o077 for each in (tmp_path / "backup").rglob("*"))
     for k, url in enumerate([None, postgres()]):
         settings = configure(data_dir=tmp_path / f"new{k}", database_url=url)
         restore(settings, tmp_path / "backup")
-        assert everything(settings) == everything(small_site.settings)
+        (rows, files), before = everything(settings), everything(small_site.settings)
+        assert (rows["events"].pop().action, verify(connect(settings.database)).faults) == (
+            "restore",
+            [],
+        )
+        assert (rows, files) == (before[0] | {"tokens": []}, before[1])
         site = Site(settings, connect(settings.database), small_site.analysis)
         site.send(later := exam("R", StudyDate="20260701"))
         assert site.results(later)[0]["change"]

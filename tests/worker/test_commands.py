@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from pydicom import dcmread
@@ -104,6 +106,14 @@ def test_the_demo_runs_the_loop_and_ignores_a_real_installation(phantom, tmp_pat
     assert {dcmread(f).Modality for f in (run / "pacs").iterdir()} == {"OPT", "SEG", "SR", "DOC"}
     assert (run / "overlay-1.png").read_bytes().startswith(b"\x89PNG")
     assert not (tmp_path / "real").exists()
+    start, address, token = re.findall(r"^  (?:Start|Open|Sign in)  +(.+)", done.stdout, re.M)
+    monkeypatch.delenv("OCTOPACS_DATA_DIR")
+    with peers.running([*shlex.split(start), "--role", "console"], httpx.URL(address).port):
+        signed = {"Authorization": f"Bearer {token}"}
+        assert (
+            "Key numbers"
+            in httpx.get(f"{address}scans/1", headers=signed, trust_env=False, timeout=60).text
+        )
 
 
 def test_init_then_doctor_and_init_never_overwrites(tmp_path):
@@ -114,6 +124,7 @@ def test_init_then_doctor_and_init_never_overwrites(tmp_path):
         file.write(f'[[destinations]]\nname="a"\nae_title="PACS"\nhost="127.0.0.1"\nport={port}')
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OCTOPACS_LISTENER__PORT", str(peers.free_port()))
+        patch.setenv("OCTOPACS_CONSOLE__PORT", str(peers.free_port()))
         patch.setenv("OCTOPACS_LISTENER__MIN_FREE_MB", "0")
         down = octopacs("doctor")
         with peers.storescp(tmp_path / "pacs", port):
@@ -137,7 +148,7 @@ def test_serve_names_a_fault_in_one_sentence(tmp_path, fault):
 
 
 def test_help_audit_and_the_service_roles_never_import_torch():
-    modules = "worker.cli.main, worker.audit.queries, worker.service.serve"
+    modules = "worker.cli.main, worker.service.serve, worker.console.serving"
     check = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
@@ -186,5 +197,7 @@ def test_the_wheel_holds_the_models_the_migrations_and_the_recipes(tmp_path):
             "ai/models/shipped/segmenter/weights.safetensors",
             "ai/training/recipes/base.toml",
             "migrations/versions/0001_first_tables.py",
+            "worker/console/static/console.js",
+            "worker/console/templates/scan.html",
             "worker/octopacs.example.toml",
         }

@@ -13,7 +13,7 @@ from tests.support import peers
 from tests.support.builders import receive, save, tiny_scan
 from tests.support.certificates import as_settings, for_orthanc
 from tests.support.front import reception
-from worker.audit import queries
+from tests.support.queries import audit
 from worker.db.engine import now
 from worker.db.tables import Answer, Commitment, Delivery
 from worker.delivery.committing import Committer
@@ -60,7 +60,7 @@ def test_an_object_is_delivered_only_once_the_pacs_commits(
         while courier.send_next():
             pass
         assert states(database) == ["unconfirmed"] * 2
-        second = list(queries.scans(database, queries.Filters()))[1]["sop_instance_uid"]
+        second = audit(database, "scans")[1]["sop_instance_uid"]
         (found,) = orthanc.ask(
             "/tools/find", {"Level": "Instance", "Query": {"SOPInstanceUID": second}}
         )
@@ -71,7 +71,7 @@ def test_an_object_is_delivered_only_once_the_pacs_commits(
         assert (courier.send_next(), confirmer.ask_next()) == (True, True)
         peers.wait_for(lambda: states(database) == ["delivered"] * 2, "the second report", 30)
         assert len(orthanc.uids()) == 2
-    (lost,) = list(queries.scans(database, queries.Filters()))[1]["delivery"]["objects"]
+    (lost,) = audit(database, "scans")[1]["delivery"]["objects"]
     assert [(each["to"], each["status"]) for each in lost["answers"]] == [
         ("store", "0x0000"), ("commitment", "0x0112"),
         ("store", "0x0000"), ("commitment", "0x0000"),
@@ -140,4 +140,4 @@ def test_each_caller_may_do_only_its_own_part(configure, database, orthanc, tmp_
             session.execute(update(Delivery).values(state="failed"))
         tell(us, "PACS", Report(transaction, {item: 0}))  # better late
     assert states(database) == ["delivered"]
-    assert "has no port" in list(queries.refusals(database))[1]["reason"]
+    assert "has no port" in audit(database, "refusals")[1]["reason"]

@@ -8,7 +8,7 @@ from pydicom import dcmread
 
 from ai.errors import UserError
 from tests.support import peers, reports
-from worker.audit import queries
+from tests.support.queries import audit
 from worker.db.tables import Delivery, Result, Scan
 from worker.jobs import runner
 
@@ -113,7 +113,7 @@ def test_reprocessing_makes_new_uids_cites_the_old_report_and_keeps_it(site, exa
     assert "replace the earlier" in reports.texts(report)
     assert peers.validator_errors(report.filename) == []
     assert set(before) < set(site.files())
-    pairs = queries.comparisons(site.database, queries.Filters())
+    pairs = audit(site.database, "comparisons")
     assert [each["superseded"] for each in pairs] == [True, False]
     assert "analyse: 0" in command("reprocess", "--outdated")
 

@@ -1,5 +1,5 @@
 from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from multiprocessing import get_context
 
 import pytest
@@ -15,10 +15,10 @@ from ai.errors import UserError
 from tests.support import peers
 from tests.support.builders import save, tiny_scan
 from tests.support.peers import free_port
-from worker.audit import queries
+from tests.support.queries import audit
 from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
-from worker.db.tables import Result, Table
+from worker.db.tables import Result, Scan, Table
 from worker.delivery.courier import Courier
 from worker.jobs.claims import claim
 from worker.storage.spool import Spool
@@ -65,17 +65,33 @@ def fill(url, revision, rows):
     return old
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004"])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004", "0005"])
 def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
     findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
     rows = {"scans": [{"patient_id": "P"}], "results": [{"findings": findings}]}
     fill(make_url(database_url), revision, rows)
     engine = make_engine(make_url(database_url))
     upgrade(make_url(database_url))
-    (result,) = queries.results(sessionmaker(engine, expire_on_commit=False), queries.Filters("P"))
+    (result,) = audit(sessionmaker(engine, expire_on_commit=False), "results", patient="P")
     engine.dispose()
     assert (result["ms"]["score"], result["fluid_nl"]) == (0.5, {"IRF": 1.5})
     assert (result["change"], result["inter_eye"]) == (None, None)
+
+
+def test_earlier_scans_can_be_searched_for_and_only_a_certain_input_is_named(database_url):
+    url, later = make_url(database_url), datetime.now(UTC) + timedelta(days=1)
+    scan = {"patient_name": "Müller^Anna", "study_date": "2026.01.05", "sha256": "a"}
+    rows = {
+        "scans": [scan, {"sha256": "b", "returned_at": later}],
+        "results": [{"findings": {}}, {"findings": {}, "scan_id": 2}],
+    }
+    fill(url, "0005", rows)
+    upgrade(url)
+    with (database := connect(url)).begin() as session:
+        derived = session.execute(select(Scan.name_key, Scan.study_day).order_by("id")).all()
+    assert derived == [("mulleranna", date(2026, 1, 5)), ("x", None)]
+    assert [each["input_sha256"] for each in audit(database, "provenance")] == ["a", None]
+    database.kw["bind"].dispose()
 
 
 @pytest.mark.parametrize("revision", ["0002", "0003"])

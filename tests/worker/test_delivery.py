@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from tests.support import peers
 from tests.support.builders import receive, tiny_scan
-from worker.audit import queries
+from tests.support.queries import audit
 from worker.db.tables import Delivery
 from worker.delivery.courier import Courier
 from worker.delivery.outbox import Parcel, owe, retry_undelivered
@@ -23,7 +23,7 @@ def courier(service_settings, database):
 
 
 def deliveries(database):
-    scans = queries.scans(database, queries.Filters())
+    scans = audit(database, "scans")
     return [each for scan in scans for each in scan["delivery"]["objects"]]
 
 
@@ -58,9 +58,7 @@ def test_a_refused_or_missing_object_holds_back_no_other(
 ):
     for scan in (tiny_scan(SOPClassUID="1.2.3.4"), tiny_scan(), tiny_scan()):
         receive(service_settings, database, scan)
-    (
-        service_settings.data_dir / list(queries.scans(database, queries.Filters()))[1]["source"]
-    ).unlink()
+    (service_settings.data_dir / audit(database, "scans")[1]["source"]).unlink()
     with peers.storescp(tmp_path / "pacs", service_settings.destinations[0].port):
         for _ in range(3):
             courier().send_next()
@@ -94,7 +92,7 @@ def test_each_destination_is_owed_the_objects_that_it_chose(service_settings, da
 
 def test_our_own_result_routed_back_is_kept_and_not_sent_round(service_settings, database):
     receive(service_settings, database, tiny_scan(Manufacturer="octopacs"))
-    assert len(list(queries.scans(database, queries.Filters()))) == 1
+    assert len(audit(database, "scans")) == 1
     assert deliveries(database) == []
 
 

@@ -11,7 +11,7 @@ from dicom_io.network.errors import SendError
 from dicom_io.network.stow import probe, stow
 from tests.support import peers
 from tests.support.builders import receive, save, tiny_scan
-from worker.audit import queries
+from tests.support.queries import audit
 from worker.delivery.courier import Courier
 from worker.peers import web_peer
 from worker.settings import Settings
@@ -45,7 +45,7 @@ def test_an_object_arrives_as_it_is_with_the_password_from_its_file(configure, d
         del homeless.StudyInstanceUID
         with pytest.raises(SendError, match=r"refused|did not confirm"):
             stow(peer_of(settings), save(homeless, tmp_path / "homeless.dcm"))
-    (scan,) = queries.scans(database, queries.Filters())
+    (scan,) = audit(database, "scans")
     (source,) = scan["delivery"]["objects"]
     assert (source["state"], source["status"]) == ("delivered", "0x0000")
     assert held.read_bytes() == (settings.data_dir / scan["source"]).read_bytes()

@@ -78,6 +78,7 @@ def test_status_raises_each_alarm_and_is_silent_without_one(small_site, command)
 def test_the_manual_says_what_to_do_about_each_alarm():
     raised = set(re.findall(r'Alarm\(\s*"(\w+)"', Path(alarms.__file__).read_text()))
     manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    assert raised == set(alarms.NAMES)
     assert (
         set(re.findall(r"^\| `(\w+)` \|", manual.split("## Alarms")[1].split("\n## ")[0], re.M))
         == raised

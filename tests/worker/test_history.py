@@ -21,7 +21,9 @@ from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers, reports
 from tests.support.builders import noise_volume, receive
 from tests.support.findings import measured
-from worker.audit import formats, queries
+from tests.support.queries import audit
+from worker.audit.formats import Format, render
+from worker.audit.results import Pair
 from worker.cli.main import app
 from worker.db.tables import Scan
 from worker.history.in_files import comparisons, oldest_first
@@ -78,7 +80,7 @@ class Clinic:
         self.worker.run(self.receive(eye, measured(eye, gcipl, irf=irf), **attributes))
 
     def ask(self, question):
-        return list(question(self.database, queries.Filters()))
+        return audit(self.database, question)
 
     def report(self, comparison):
         return self.settings.data_dir / "results" / f"{comparison['sop_instance_uid']}.dcm"
@@ -170,18 +172,18 @@ def test_a_trend_keeps_to_one_eye_device_and_model_and_each_days_last_scan():
 
 
 @pytest.mark.parametrize("order", ["RL", "LR"])
-def test_the_second_eye_owes_one_comparison(clinic, order, capsys):
+def test_the_second_eye_owes_one_comparison(clinic, order):
     for eye in order:
-        assert clinic.ask(queries.comparisons) == []
+        assert clinic.ask("comparisons") == []
         clinic.send(eye, {"R": 80.0, "L": 72.0}[eye])
-    (found,) = clinic.ask(queries.comparisons)
+    (found,) = clinic.ask("comparisons")
     assert (found["verdict"], found["difference_um"], found["thinner_eye"]) == (
         "above_threshold",
         8,
         "L",
     )
     assert [each["kind"] for each in found["delivery"]["objects"]] == ["comparison"]
-    assert [each["inter_eye"]["difference_um"] for each in clinic.ask(queries.results)] == [8, 8]
+    assert [each["inter_eye"]["difference_um"] for each in clinic.ask("results")] == [8, 8]
     path = clinic.report(found)
     assert peers.validator_errors(path) == []
     values = {
@@ -194,8 +196,7 @@ def test_the_second_eye_owes_one_comparison(clinic, order, capsys):
     report = dcmread(path)
     assert len(report.PertinentOtherEvidenceSequence) == 1  # the first eye, in a study of its own
     assert "thinner in the left eye" in reports.texts(report)
-    formats.write([found], formats.COMPARISON_COLUMNS, formats.Format.TABLE)
-    assert "above_threshold" in capsys.readouterr().out
+    assert "above_threshold" in "".join(render(Pair, [Pair(**found)], Format.TABLE))
 
 
 def test_each_eyes_latest_passing_scan_is_the_one_compared(clinic):
@@ -203,14 +204,14 @@ def test_each_eyes_latest_passing_scan_is_the_one_compared(clinic):
     clinic.send("L", 79.0, StudyTime="0935")
     clinic.send("L", 60.0, StudyTime="0915")  # taken before, and sent late
     clinic.worker.run(clinic.receive("L", Findings(outcome="analyzed"), StudyTime="0940"))
-    assert len(clinic.ask(queries.comparisons)) == 1
+    assert len(clinic.ask("comparisons")) == 1
     clinic.send("R", 78.5, StudyTime="0950")
-    old, new = clinic.ask(queries.comparisons)
+    old, new = clinic.ask("comparisons")
     assert [(each["difference_um"], each["superseded"]) for each in (old, new)] == [
         (1, True),
         (0.5, False),
     ]
-    assert [bool(each["inter_eye"]) for each in clinic.ask(queries.results)] == [0, 1, 0, 0, 1]
+    assert [bool(each["inter_eye"]) for each in clinic.ask("results")] == [0, 1, 0, 0, 1]
     (earlier,) = dcmread(clinic.report(new)).PredecessorDocumentsSequence
     cited = earlier.ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
     assert cited.ReferencedSOPInstanceUID == old["sop_instance_uid"]
@@ -221,7 +222,7 @@ def test_an_empty_id_never_pairs_nor_do_two_devices_without_serial_numbers(clini
     for eye in "RL":
         clinic.send(eye, PatientID="")
         clinic.send(eye, calling=f"DEVICE{eye}")
-    assert clinic.ask(queries.comparisons) == []
+    assert clinic.ask("comparisons") == []
     both = [seen(eye, PatientID="") for eye in "RL"]
     assert History(both).pair_of(both[1]) is None
 
@@ -229,7 +230,7 @@ def test_an_empty_id_never_pairs_nor_do_two_devices_without_serial_numbers(clini
 def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
     clinic.send("R", 60.0)
     clinic.send("L", irf=30.0)
-    (found,) = clinic.ask(queries.comparisons)
+    (found,) = clinic.ask("comparisons")
     assert "In the left eye, there is fluid" in reports.texts(dcmread(clinic.report(found)))
     assert reports.numbers(clinic.report(found)) == {}
 
@@ -248,7 +249,7 @@ def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, m
         scans = [clinic.receive(eye, measured(eye), PatientID=patient) for eye in "RL"]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(clinic.worker.run, scans))
-    assert [each["patient"]["id"] for each in clinic.ask(queries.comparisons)] == list("ABC")
+    assert [each["patient"]["id"] for each in clinic.ask("comparisons")] == list("ABC")
 
 
 def test_a_result_of_the_earlier_quality_checks_is_not_compared(clinic):
@@ -256,7 +257,7 @@ def test_a_result_of_the_earlier_quality_checks_is_not_compared(clinic):
     with clinic.database.begin() as session:
         session.execute(update(Scan).values(acquisition=null()))
     clinic.send("L")
-    assert clinic.ask(queries.comparisons) == []
+    assert clinic.ask("comparisons") == []
 
 
 def test_recorded_optic_neuritis_restarts_that_eyes_baseline(clinic, database_url, monkeypatch):
@@ -266,7 +267,7 @@ def test_recorded_optic_neuritis_restarts_that_eyes_baseline(clinic, database_ur
 
     def baseline(day):
         clinic.send("R", StudyDate=day)
-        return clinic.ask(queries.results)[-1]["change"]["gcipl"][-1]["since"]
+        return clinic.ask("results")[-1]["change"]["gcipl"][-1]["since"]
 
     monkeypatch.setenv("OCTOPACS_DATABASE_URL", database_url)
     clinic.send("R", StudyDate="20240105")

@@ -10,7 +10,7 @@ from ai.errors import UserError
 from dicom_io.network.callers import Caller, CannotKeepError
 from tests.support.builders import receive, save, tiny_scan
 from tests.support.peers import program
-from worker.audit import queries
+from tests.support.queries import audit
 from worker.receiving.admission import Admission
 from worker.receiving.refusals import Refusals
 from worker.settings import ListenerSettings, Sender, Settings
@@ -18,7 +18,7 @@ from worker.storage.spool import Spool
 
 
 def scans(database):
-    return list(queries.scans(database, queries.Filters()))
+    return audit(database, "scans")
 
 
 def test_the_file_and_its_folder_are_synced_before_the_row_is_committed(
@@ -135,7 +135,7 @@ def test_refusals_are_recorded_once_the_database_is_back_and_a_flood_stays_small
                 session.execute(text("ALTER TABLE away RENAME TO refusals"))
         elif k % 100 == 99:
             refusals.record()
-    first, *others = queries.refusals(database)
+    first, *others = audit(database, "refusals")
     assert (first["ae_title"], first["count"], first["status"]) == ("DEVICE", 500, "0xA700")
     assert sum(each["count"] for each in others) == 500
     assert len(others) <= 101

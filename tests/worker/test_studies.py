@@ -18,8 +18,8 @@ from tests.support.builders import (
     without_patient_geometry,
 )
 from tests.support.peers import validator_errors
+from tests.support.queries import audit
 from tests.support.site import Site
-from worker.audit import queries
 from worker.db.tables import Delivery
 from worker.delivery.outbox import retry_undelivered
 from worker.jobs import runner
@@ -88,9 +88,7 @@ def test_a_part_that_passed_for_a_cube_is_taken_back_with_its_comparison(site, p
         assert (result["outcome"], result["thickness_um"]) == ("skipped", None)
         assert "split over several" in result["reason"]
     assert (site.owed("comparison"), len(site.owed("sr")), site.pages()) == ([], 1, [b"L"])
-    assert [
-        each["superseded"] for each in queries.comparisons(site.database, queries.Filters())
-    ] == [True]
+    assert [each["superseded"] for each in audit(site.database, "comparisons")] == [True]
 
 
 def test_an_overturned_eye_is_withdrawn_and_taken_off_the_other_eyes_page(site, cube, phantom):

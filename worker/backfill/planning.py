@@ -14,6 +14,8 @@ from ai.tables import read_rows
 from worker.db.engine import now
 from worker.db.states import StepState
 from worker.db.tables import Backfill, BackfillStep
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 MOST_PATIENTS, _MOST_LIST_BYTES = 100_000, 1 << 25
 FIRST_DAY = date(1990, 1, 1)  # before there was OCT
@@ -55,6 +57,7 @@ def plan(session: Session, backfill: Backfill, patients: dict[str, str] | None) 
     shared = {"backfill_id": backfill.id, "kind": kind, "next_try_at": backfill.created_at}
     rows = [shared | {"key": key, "label": label} for key, label in labels.items()]
     session.execute(insert(BackfillStep), rows)
+    note(session, Action.BACKFILL, number=backfill.id, pacs=backfill.pacs, searches=len(rows))
     return len(rows)
 
 
@@ -72,6 +75,7 @@ def _move(session: Session, number: int, states: list[StepState], to: StepState)
         raise UserError(f"There is no back-fill {number}: see `octopacs backfill status`.")
     steps = update(BackfillStep).filter_by(backfill_id=number).where(BackfillStep.state.in_(states))
     moved = steps.values(state=to, tries=0, next_try_at=now(session))
+    note(session, Action.BACKFILL, number=number, now=to)
     return len(session.scalars(moved.returning(BackfillStep.id)).all())
 
 

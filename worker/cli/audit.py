@@ -1,71 +1,69 @@
-"""`audit scans`, `results`, `comparisons` and `refusals`."""
+"""`audit`: each question, and `rerun`, `verify` and `head`."""
 
-from typing import Annotated
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from worker.audit import formats
-from worker.audit.formats import Format
-from worker.cli.options import Accession, Config, Patient, open_database
-from worker.db.states import ScanState
+from ai.errors import UserError
+from worker.audit.formats import Format, render
+from worker.audit.questions import QUESTIONS
+from worker.audit.results import ResultFilters
+from worker.cli.options import Config, open_database, open_service
+from worker.cli.questions import as_command, read_options, with_options
+from worker.trail import verifying
+from worker.trail.chain import Head, read_head
 
 app = typer.Typer(help="Ask the database what happened.", no_args_is_help=True)
+for question in QUESTIONS:
+    app.command(question.name)(as_command(question))
 
-Form = Annotated[Format, typer.Option("--format", help="JSON holds every field.")]
-State = Annotated[ScanState | None, typer.Option(help="Only scans in this state.")]
+
+def rerun(form: Format, config: Path | None, **given: Any) -> None:
+    """Compute results again, and say whether they agree. It exits with 1 unless all do."""
+    from worker.jobs.rerunning import Rerun, rerun_all
+
+    filters, agreeing = read_options(ResultFilters, given), Counter[bool]()
+    if not filters.on_results():
+        raise UserError("Name the results: with --scan, --patient or any other filter.")
+
+    def counted(found: Iterator[Rerun]) -> Iterator[Rerun]:
+        for each in found:
+            agreeing[each.agrees] += 1
+            yield each
+
+    sys.stdout.writelines(render(Rerun, counted(rerun_all(*open_service(config), filters)), form))
+    if not agreeing:
+        raise UserError("No result matches: see `octopacs audit provenance`.")
+    raise typer.Exit(bool(agreeing[False]))
+
+
+app.command()(with_options(ResultFilters, rerun))
 
 
 @app.command()
-def scans(
-    form: Form = Format.TABLE,
-    patient: Patient = None,
-    accession: Accession = None,
-    state: State = None,
+def verify(
+    kept: Annotated[
+        list[str] | None, typer.Option("--head", help="As `audit head` once printed. May repeat.")
+    ] = None,
     config: Config = None,
 ) -> None:
-    """Every object received: from whom, what became of it, and what each PACS answered."""
-    from worker.audit import queries
-
-    found = queries.scans(open_database(config), queries.Filters(patient, accession, state))
-    formats.write(found, formats.SCAN_COLUMNS, form)
-
-
-@app.command()
-def results(
-    form: Form = Format.TABLE,
-    patient: Patient = None,
-    accession: Accession = None,
-    state: State = None,
-    superseded: Annotated[
-        bool, typer.Option("--superseded", help="Only those that were replaced or withdrawn.")
-    ] = False,
-    config: Config = None,
-) -> None:
-    """The measurements of each scan, and the models that made them."""
-    from worker.audit import queries
-
-    filters = queries.Filters(patient, accession, state)
-    found = queries.results(open_database(config), filters, superseded=superseded)
-    formats.write(found, formats.RESULT_COLUMNS, form)
+    """Find events of the trail that were altered or removed. It exits with 1 if there is one."""
+    heads = [Head.parse(each) for each in kept or []]
+    found = verifying.verify(open_database(config), heads)
+    if found.faults:
+        print(*found.faults, sep="\n")
+        raise typer.Exit(1)
+    print(f"The trail is intact. Events: {found.head.number}. Its head is {found.head}")
+    if not heads:
+        print("Only --head, with one that was kept elsewhere, shows that no end was cut off.")
 
 
 @app.command()
-def comparisons(
-    form: Form = Format.TABLE,
-    patient: Patient = None,
-    accession: Accession = None,
-    config: Config = None,
-) -> None:
-    """Each comparison of a visit's two eyes, and whether a later scan has superseded it."""
-    from worker.audit import queries
-
-    found = queries.comparisons(open_database(config), queries.Filters(patient, accession))
-    formats.write(found, formats.COMPARISON_COLUMNS, form)
-
-
-@app.command()
-def refusals(form: Form = Format.TABLE, config: Config = None) -> None:
-    """Each caller and each object that was turned away, and why."""
-    from worker.audit import queries
-
-    formats.write(queries.refusals(open_database(config)), formats.REFUSAL_COLUMNS, form)
+def head(config: Config = None) -> None:
+    """Print the trail's last number and hash, to be kept where this machine cannot change it."""
+    with open_database(config).begin() as session:
+        print(read_head(session))

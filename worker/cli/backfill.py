@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from ai.errors import UserError
-from worker.cli.options import MOST_NUMBER, Config, open_database, open_service
+from worker.cli.options import Config, open_database, open_service
+from worker.db.tables import MOST_NUMBER, Backfill
 from worker.settings import DicomDestination
 
 app = typer.Typer(help="Fetch old scans from a PACS, behind the live ones.", no_args_is_help=True)
@@ -40,7 +41,6 @@ def start(
 ) -> None:
     """Plan a back-fill. The service works it off, and takes it up again after a restart."""
     from worker.backfill import planning
-    from worker.db.tables import Backfill
 
     if not (since or patients):
         raise UserError("Give --since, or --patients, or both.")

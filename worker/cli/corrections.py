@@ -1,4 +1,4 @@
-"""`retry`, `resend`, `reprocess`, `withdraw` and `cancel`."""
+"""`retry`, `resend`, `reprocess`, `withdraw`, `cancel` and `erase`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,7 +6,8 @@ import typer
 
 from ai.errors import UserError
 from worker.audit.formats import printable
-from worker.cli.options import MOST_NUMBER, Accession, Config, Patient, open_service
+from worker.cli.options import Accession, Config, Patient, open_service
+from worker.db.tables import MOST_NUMBER
 
 if TYPE_CHECKING:
     from worker.corrections.selection import Selection
@@ -25,16 +26,11 @@ def retry(
     config: Config = None,
 ) -> None:
     """Try again now: undelivered objects, and scans that ran out of attempts. By default, all."""
-    from worker.delivery.outbox import retry_undelivered
-    from worker.jobs.claims import retry_failed
+    from worker.corrections import retrying
 
-    _, database = open_service(config)
     chosen = _selection(scans, patient, accession, everything=True)
-    chosen.check(database)
-    with database.begin() as session:
-        queued = retry_failed(session, *chosen.conditions())
-        objects = retry_undelivered(session, chosen.deliveries())
-    print(f"Queued again: {queued} to analyse, {objects} to deliver.")
+    done = retrying.retry(open_service(config)[1], chosen)
+    print(f"Queued again: {done.scans} to analyse, {done.objects} to deliver.")
 
 
 def resend(
@@ -116,15 +112,33 @@ def cancel(
     config: Config = None,
 ) -> None:
     """Stop trying to deliver to a destination. The objects are kept, and `resend` undoes it."""
-    from worker.db.tables import Delivery
-    from worker.delivery import outbox
+    from worker.corrections import canceling
 
     chosen = _selection(scans, patient, accession, everything=everything)
-    _, database = open_service(config)
-    chosen.check(database)
-    with database.begin() as session:
-        count = outbox.cancel(session, chosen.deliveries() & (Delivery.destination == to))
-    print(f"Canceled: {count}.")
+    print(f"Canceled: {canceling.cancel(open_service(config)[1], chosen, to)}.")
+
+
+def erase(
+    patient: Annotated[str, typer.Option(help="The patient's ID.")],
+    issuer: Annotated[str | None, typer.Option(help="Of the ID, if it has several.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    config: Config = None,
+) -> None:
+    """Delete a patient's scans, results and names here, for good. The trail stays whole."""
+    from worker.corrections import erasing
+    from worker.storage.spool import Spool
+
+    settings, database = open_service(config)
+    found = erasing.preview(database, patient.strip(), issuer)
+    print(f"Scans: {len(found.scans)}. Of these, no PACS is known to hold: {found.only_here}.")
+    if not yes:
+        typer.confirm("Erase them, with their results? It cannot be undone.", abort=True)
+    done = erasing.erase(database, Spool(settings.data_dir), patient.strip(), issuer)
+    print(
+        f"Erased: scans {', '.join(map(str, done.scans))}. Each PACS and backup keeps its copies."
+    )
+    if done.files_wait:
+        print("The listener deletes their source files at its next sweep.")
 
 
 def _selection(

@@ -1,5 +1,6 @@
 """`analyze` and `segment`: files in, files out, without the service."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Annotated
 import typer
 
 from ai.errors import UserError
-from worker.audit.formats import write_json
 from worker.cli.options import Config, settings_from
 from worker.settings import USUAL_KINDS, Kind
 
@@ -55,7 +55,7 @@ def analyze(
             print_comparison(" and ".join(map(str, both)), compared)
             _print_written(files)
     if as_json:
-        write_json(records[path] for path in inputs)
+        print(json.dumps([records[path] for path in inputs], indent=1))
     if any(record["outcome"] == "failed" for record in records.values()):
         raise typer.Exit(1)
 

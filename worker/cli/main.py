@@ -16,6 +16,7 @@ from worker.cli import (
     segmenter,
     service,
     storage,
+    tokens,
 )
 from worker.cli.options import remember_config
 from worker.logs import set_up_logging
@@ -38,6 +39,7 @@ for command in (
     corrections.reprocess,
     corrections.withdraw,
     corrections.cancel,
+    corrections.erase,
     storage.backup,
     storage.restore,
     storage.verify,
@@ -51,6 +53,7 @@ for command in (
 app.add_typer(audit.app, name="audit")
 app.add_typer(backfill.app, name="backfill")
 app.add_typer(classifier.app, name="ms")
+app.add_typer(tokens.app, name="token")
 
 
 def main() -> None:

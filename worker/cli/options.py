@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from worker.settings import Settings
 
 CONFIG_VARIABLE = "OCTOPACS_CONFIG"
-MOST_NUMBER = (1 << 63) - 1  # of a row
 
 Config = Annotated[
     Path | None,
@@ -61,6 +60,8 @@ def open_database(config: Path | None) -> "Database":
 def _opened(settings: "Settings") -> "Database":
     from worker.db.engine import connect
     from worker.db.migrate import upgrade
+    from worker.trail.actions import at_the_terminal
+    from worker.trail.writing import acting_as
 
     url = settings.database
     # An empty answer from a database made just now would look like "nothing was received".
@@ -69,4 +70,4 @@ def _opened(settings: "Settings") -> "Database":
             f"There is no database at {url.database}: name the service's settings with --config."
         )
     upgrade(url)
-    return connect(url)
+    return acting_as(connect(url), at_the_terminal())

@@ -18,7 +18,7 @@ def backup(
     """Back up the database and every file. The service may be running."""
     from worker.storage.backup import back_up
 
-    done = back_up(open_service(config)[0], folder, check=check)
+    done = back_up(*open_service(config), folder, check=check)
     print(f"Wrote {done.database}. Files: {done.files}, of which new: {done.copied}.")
     _list("Missing or damaged, and so left out", done.faulty)
     if done.faulty:

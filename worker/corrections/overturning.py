@@ -15,6 +15,8 @@ from worker.jobs.claims import is_whole, requeue
 from worker.jobs.superseding import supersede
 from worker.settings import Kind
 from worker.storage.spool import Drafts
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ def overturn(session: Session, drafts: Drafts) -> Overturned:
     results = session.scalars(select(Result.id).where(Result.scan_id.in_([scan.id, *redone])))
     wrong = supersede(session, results.all()) | _of(left, Kind.PDF) | _of(left & later, Kind.SR)
     requeue(session, Scan.id.in_(redone))
+    if redone or left:
+        note(session, Action.WITHDRAWAL, [*redone, *left], for_showing=scan.id)
     return Overturned(reject(session, wrong, drafts), redone, sorted(left))
 
 

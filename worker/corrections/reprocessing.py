@@ -11,6 +11,8 @@ from worker.db.states import UNFINISHED, Priority, ScanState
 from worker.db.tables import Result, Scan
 from worker.jobs.claims import is_whole, requeue
 from worker.settings import Settings
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 
 @dataclass
@@ -38,6 +40,8 @@ def reprocess(
             queued = requeue(session, Scan.id.in_(still) & is_whole())
             again = update(Scan).where(Scan.id.in_(queued))
             session.execute(again.values(analyze=True, priority=behind))
+            if queued:
+                note(session, Action.REPROCESS, queued)
         done.scans, done.deleted = done.scans + len(queued), done.deleted + len(still) - len(queued)
     return done
 

@@ -15,6 +15,8 @@ from worker.db.tables import Delivery, Result, Scan
 from worker.delivery import outbox
 from worker.delivery.outbox import Parcel
 from worker.settings import COMPARISON, REJECTION, SOURCE, Destination, Kind, Settings
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 
 @dataclass
@@ -30,9 +32,12 @@ def resend(settings: Settings, database: Database, chosen: Selection, to: str | 
     chosen.check(database)
     with database.begin() as session:
         names = [each.name for each in named or settings.destinations]
-        done.objects = outbox.send_again(
+        revived = outbox.send_again(
             session, chosen.deliveries(), Delivery.destination.in_(names), _canceled_corrections()
         )
+        if revived:
+            note(session, Action.RESEND, revived, to=to, objects=len(revived))
+        done.objects = len(revived)
     for page in chosen.pages(database, *which):
         with database.begin() as session:
             scans = select(Scan).where(Scan.id.in_(page), *which).order_by(Scan.id)
@@ -42,8 +47,14 @@ def resend(settings: Settings, database: Database, chosen: Selection, to: str | 
                 lost = result and result.segmenter_sha256 and not result.files
                 done.deleted += bool(scan.deleted_at or lost)
                 places = named or outbox.on_route(settings.destinations, scan.destinations)
-                for result_id, parcel in _parcels(scan, result):
-                    done.objects += sum(_owe(session, scan, result_id, parcel, e) for e in places)
+                owed = sum(
+                    _owe(session, scan, result_id, parcel, place)
+                    for result_id, parcel in _parcels(scan, result)
+                    for place in places
+                )
+                if owed:
+                    note(session, Action.RESEND, [scan.id], to=to, objects=owed)
+                done.objects += owed
     return done
 
 

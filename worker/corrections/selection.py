@@ -7,9 +7,8 @@ from sqlalchemy import ColumnElement, select
 
 from ai.errors import UserError
 from worker.db.engine import Database
+from worker.db.paging import pages
 from worker.db.tables import Delivery, Scan
-
-_PAGE = 100
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,7 @@ class Selection:
             if self and session.scalar(found.limit(1)) is None:
                 raise UserError("No scan matches: see `octopacs audit scans`.")
 
-    def pages(self, database: Database, *also: ColumnElement[bool]) -> Iterator[list[int]]:
+    def pages(self, database: Database, *also: ColumnElement[bool]) -> Iterator[Sequence[int]]:
         """Each is for one short transaction, so that a command never holds up a C-STORE."""
         self.check(database)
-        found, after = select(Scan.id).where(*self.conditions(), *also).order_by(Scan.id), 0
-        while True:
-            with database.begin() as session:
-                page = list(session.scalars(found.where(Scan.id > after).limit(_PAGE)))
-            if not page:
-                return
-            yield page
-            after = page[-1]
+        return pages(database, select(Scan.id).where(*self.conditions(), *also), Scan.id)

@@ -7,6 +7,8 @@ from worker.db.tables import Scan
 from worker.jobs import claims
 from worker.storage.settling import settle
 from worker.storage.spool import Drafts, Spool
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 
 def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Overturned:
@@ -16,5 +18,6 @@ def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Ove
         was_already = session.get_one(Scan, scan_id).state == ScanState.WITHDRAWN
         done = Overturned({}, [], []) if was_already else overturn(session, drafts)
         claims.withdraw(session, scan_id, reason)
+        note(session, Action.WITHDRAWAL, [scan_id])
     settle(database, spool, drafts.marks, ours=True)
     return done

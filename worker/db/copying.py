@@ -7,10 +7,12 @@ from sqlalchemy import URL, Connection, func, select
 
 from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
-from worker.db.tables import Heartbeat, Table
+from worker.db.tables import Heartbeat, Login, Table, Token
 
 _PAGE = 1000
-_TABLES = [each for each in Table.metadata.sorted_tables if each.name != Heartbeat.__tablename__]
+# A token that was revoked since a backup must not come back with it.
+_PASSING = {each.__tablename__ for each in (Heartbeat, Token, Login)}
+_TABLES = [each for each in Table.metadata.sorted_tables if each.name not in _PASSING]
 
 
 def snapshot(source: URL, target: URL) -> None:

@@ -21,6 +21,8 @@ class Turn(IntEnum):
     ARRIVALS = 2
     STUDY = 1
     PATIENT = 0
+    KEYS = 3
+    TRAIL = 4
 
 
 def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
@@ -34,6 +36,7 @@ def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
         connection.isolation_level = None
         # The rollback journal is kept: WAL can lose commits in SQLite up to 3.51.2.
         connection.execute("PRAGMA synchronous = EXTRA")
+        connection.execute("PRAGMA secure_delete = ON")  # or an erased name stays in a free page
         connection.execute(f"PRAGMA foreign_keys = {int(foreign_keys)}")
 
     @event.listens_for(engine, "begin")

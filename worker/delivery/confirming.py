@@ -19,6 +19,8 @@ from worker.delivery import tries
 from worker.logs import Complaints
 from worker.peers import dicom_peer
 from worker.settings import Destination, DicomDestination, Settings
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 logger = logging.getLogger(__name__)
 
@@ -98,6 +100,14 @@ def take_report(database: Database, sent_by: Collection[Destination], report: Re
                 continue
             error = f"The PACS did not commit to it: reason 0x{status:04X}." if status else None
             answer.answered_at, answer.status, answer.error = moment, status, error
+            note(
+                session,
+                Action.COMMITMENT,
+                [row.scan_id],
+                pacs=row.destination,
+                kind=row.kind,
+                status=status,
+            )
             awaiting = [DeliveryState.UNCONFIRMED, *([] if status else [DeliveryState.FAILED])]
             state = tries.unless_too_late(DeliveryState.PENDING, moment, by_name[row.destination])
             session.execute(

@@ -10,6 +10,8 @@ from worker.db.engine import now
 from worker.db.states import UNDELIVERED, DeliveryState
 from worker.db.tables import Delivery, Scan
 from worker.settings import Destination
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 
 @dataclass(frozen=True)
@@ -56,18 +58,22 @@ def add(
     )
 
 
-def cancel(session: Session, which: ColumnElement[bool]) -> int:
+def cancel(session: Session, which: ColumnElement[bool]) -> list[int]:
+    """Return the scan of each."""
     undelivered = update(Delivery).where(which, Delivery.state.in_(UNDELIVERED))
     canceled = undelivered.values(state=DeliveryState.CANCELED, error=None)
-    return len(session.scalars(canceled.returning(Delivery.id)).all())
+    return list(session.scalars(canceled.returning(Delivery.scan_id)))
 
 
-def send_again(session: Session, *which: ColumnElement[bool]) -> int:
+def send_again(session: Session, *which: ColumnElement[bool]) -> list[int]:
+    """Return the scan of each."""
     moment = now(session)
     again = update(Delivery).where(*which)
     again = again.values(state=DeliveryState.PENDING, queued_at=moment, next_try_at=moment)
-    return len(session.scalars(again.returning(Delivery.id)).all())
+    return list(session.scalars(again.returning(Delivery.scan_id)))
 
 
 def retry_undelivered(session: Session, *which: ColumnElement[bool]) -> int:
-    return send_again(session, Delivery.state.in_(UNDELIVERED), *which)
+    if scans := send_again(session, Delivery.state.in_(UNDELIVERED), *which):
+        note(session, Action.RETRY, scans, of="delivery")
+    return len(scans)

@@ -11,6 +11,8 @@ from worker.db.engine import now
 from worker.db.states import DeliveryState
 from worker.db.tables import Answer, Delivery
 from worker.settings import Destination
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 LONGEST_WAIT = timedelta(minutes=5)
 
@@ -94,4 +96,14 @@ def _answered(session: Session, made: Try, status: int | None, error: str | None
     moment = now(session)
     answer = update(Answer).filter_by(id=made.answer_id)
     session.execute(answer.values(answered_at=moment, status=status, error=error))
+    row = made.delivery
+    note(
+        session,
+        Action.DELIVERY,
+        [row.scan_id],
+        to=row.destination,
+        kind=row.kind,
+        stored=error is None,
+        status=status,
+    )
     return moment

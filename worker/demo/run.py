@@ -1,16 +1,17 @@
 """Start the service and a small PACS, send scans through both, and show what came of it."""
 
 import os
+import shlex
+import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 from tempfile import mkdtemp
 
 from pydicom import dcmread
 from rich.console import Console
 
-from ai.comparison.inter_eye import InterEye
 from ai.errors import UserError
-from ai.findings import Findings
 from ai.phantom import make_phantom
 from dicom_io.errors import UnreadableError
 from dicom_io.network.association import Peer
@@ -19,10 +20,14 @@ from dicom_io.network.sender import echo, store
 from dicom_io.reading.files import read_header
 from dicom_io.report.overlay import save_overlay
 from dicom_io.writing.tomogram import as_tomogram, completed
-from worker.audit import formats, queries
+from worker.access import tokens
+from worker.access.rights import Rights
+from worker.audit import results, scans
+from worker.audit.filters import Filters
+from worker.audit.formats import Format, render
 from worker.db.engine import Database, connect
 from worker.demo.pacs import LOOPBACK, Pacs, free_port
-from worker.service.names import Role
+from worker.service.names import ESSENTIAL
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
 from worker.settings import PREFIX, Settings, load_settings
@@ -36,6 +41,9 @@ data_dir = "data"
 [listener]
 port = {port}
 min_free_mb = 100
+
+[console]
+port = {console_port}
 
 [[senders]]
 ae_title = "{device}"
@@ -71,9 +79,9 @@ def run_demo(files: list[Path], parent: Path) -> bool:
     pacs = Pacs(folder / "pacs")
     try:
         settings = _write_settings(folder, pacs.port)
-        prepare(settings, list(Role))
+        prepare(settings, ESSENTIAL)
         database = connect(settings.database)
-        with Supervisor(settings, folder / "service.log") as supervisor:
+        with Supervisor(settings, ESSENTIAL, folder / "service.log") as supervisor:
             _send(files, settings, console)
             _follow(database, supervisor, console)
     finally:
@@ -81,6 +89,7 @@ def run_demo(files: list[Path], parent: Path) -> bool:
     succeeded = _show(database, pacs, folder)
     if synthetic:
         print("\nThis eye is synthetic: its numbers show that the loop works, and nothing else.")
+    _invite(settings, database, folder)
     return succeeded
 
 
@@ -98,7 +107,13 @@ def _write_settings(folder: Path, pacs_port: int) -> Settings:
         del os.environ[name]
     path = folder / "octopacs.toml"
     path.write_text(
-        _SETTINGS.format(port=free_port(), pacs_port=pacs_port, host=LOOPBACK, device=_DEVICE)
+        _SETTINGS.format(
+            port=free_port(),
+            console_port=free_port(),
+            pacs_port=pacs_port,
+            host=LOOPBACK,
+            device=_DEVICE,
+        )
     )
     return load_settings(path)
 
@@ -135,41 +150,51 @@ def _follow(database: Database, supervisor: Supervisor, console: Console) -> Non
     with console.status("Working"):
         while True:
             supervisor.restart_dead()
-            scans = list(queries.scans(database, queries.Filters()))
-            for scan in scans:
-                steps = [scan["state"]]
-                for each in scan["delivery"]["objects"]:
-                    if each["error"]:
-                        raise UserError(each["error"])
-                    if each["delivered_at"]:
-                        steps.append(f"{each['kind']} is in the PACS")
-                for line in (f"scan {scan['scan']}: {step}" for step in steps):
+            received = list(scans.scans(database, Filters()))
+            for scan in received:
+                steps = [scan.state]
+                for each in scan.delivery.objects:
+                    if each.error:
+                        raise UserError(each.error)
+                    if each.delivered_at:
+                        steps.append(f"{each.kind} is in the PACS")
+                for line in (f"scan {scan.scan}: {step}" for step in steps):
                     if line not in said:
                         said.add(line)
                         print(f"{time.monotonic() - started:6.1f} s  {line}", flush=True)
-            if all(scan["delivery"]["state"] != "pending" for scan in scans):
+            if all(scan.delivery.state != "pending" for scan in received):
                 return
             time.sleep(0.2)
 
 
 def _show(database: Database, pacs: Pacs, folder: Path) -> bool:
     pictures = []
-    for result in queries.results(database, queries.Filters()):
-        print_findings(f"Scan {result['scan']}", Findings.model_validate(result))
-        sent = {o["kind"]: pacs.files[o["sop_instance_uid"]] for o in result["delivery"]["objects"]}
+    for result in results.results(database, results.ResultFilters()):
+        print_findings(f"Scan {result.scan}", result)
+        sent = {each.kind: pacs.files[each.sop_instance_uid] for each in result.delivery.objects}
         if "seg" in sent:
-            overlay, report = (
-                folder / f"overlay-{result['scan']}.png",
-                folder / f"report-{result['scan']}.pdf",
-            )
+            overlay = folder / f"overlay-{result.scan}.png"
+            report = folder / f"report-{result.scan}.pdf"
             save_overlay(sent["source"], sent["seg"], overlay)
             report.write_bytes(dcmread(sent["pdf"]).EncapsulatedDocument)
             pictures += [f"Overlay picture:  {overlay}", f"One-page report:  {report}"]
-    for each in queries.comparisons(database, queries.Filters()):
-        title = f"Scans {each['right_scan']} and {each['left_scan']}"
-        print_comparison(title, InterEye.model_validate(each))
+    for pair in results.comparisons(database, Filters()):
+        print_comparison(f"Scans {pair.right_scan} and {pair.left_scan}", pair)
     print(f"\n$ octopacs audit scans --config {folder / 'octopacs.toml'}")
-    scans = list(queries.scans(database, queries.Filters()))
-    formats.write(scans, formats.SCAN_COLUMNS, formats.Format.TABLE)
+    received = list(scans.scans(database, Filters()))
+    sys.stdout.writelines(render(scans.Received, received, Format.TABLE))
     print(f"\nThe PACS's files: {pacs.folder}", *pictures, sep="\n")
-    return all(scan["state"] != "failed" for scan in scans)
+    return all(scan.state != "failed" for scan in received)
+
+
+def _invite(settings: Settings, database: Database, folder: Path) -> None:
+    with database.begin() as session:
+        _, token = tokens.issue(session, "demo", Rights.ADMINISTRATOR, timedelta(days=7))
+    command = shlex.join([sys.argv[0], "serve", "--config", str(folder / "octopacs.toml")])
+    print(
+        "\nTo see this run in the web console (its PACS has stopped, so a resend will wait):",
+        f"  Start    {command}",
+        f"  Open     {settings.console.url}",
+        f"  Sign in  {token}",
+        sep="\n",
+    )

@@ -14,11 +14,15 @@ from worker.db.tables import BackfillStep, Commitment, Delivery, Refusal, Scan
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.health.ledger import Ledger
-from worker.service.names import Role
+from worker.service.names import ESSENTIAL
 from worker.settings import Settings
 from worker.storage.spool import Spool
 
-_LATE, _RECENT = timedelta(minutes=30), timedelta(hours=1)
+NAMES = (
+    "ledger", "role", "queue", "failed", "delivery", "refusals", "commitment", "backfill", "disk",
+    "certificate",
+)  # fmt: skip
+LATE, _RECENT = timedelta(minutes=30), timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ def alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Ala
     if not ledger.balances:
         yield Alarm("ledger", "Some scans are in a state that should be impossible.")
     alive = heartbeats.alive(session)
-    yield from (Alarm("role", f"No {role} is running.") for role in Role if not alive[role])
+    yield from (Alarm("role", f"No {role} is running.") for role in ESSENTIAL if not alive[role])
     yield from _scans(session)
     yield from _deliveries(session, settings)
     yield from _callers(session, settings)
@@ -50,7 +54,7 @@ def _scans(session: Session) -> Iterator[Alarm]:
     late = select(func.count()).where(
         Scan.state == ScanState.QUEUED,
         Scan.priority <= Priority.ROUTINE,
-        func.coalesce(Scan.requeued_at, Scan.received_at) < now(session) - _LATE,
+        func.coalesce(Scan.requeued_at, Scan.received_at) < now(session) - LATE,
     )
     if count := session.scalar(late):
         yield Alarm("queue", f"Scans that have waited over half an hour for a worker: {count}.")
@@ -60,7 +64,7 @@ def _scans(session: Session) -> Iterator[Alarm]:
 
 def _deliveries(session: Session, settings: Settings) -> Iterator[Alarm]:
     is_stuck = (Delivery.state == DeliveryState.FAILED) | (
-        Delivery.error.is_not(None) & (Delivery.queued_at < now(session) - _LATE)
+        Delivery.error.is_not(None) & (Delivery.queued_at < now(session) - LATE)
     )
     counts = func.count(), func.count().filter(is_stuck)
     owed = select(Delivery.destination, *counts, func.max(Delivery.error))
@@ -84,7 +88,7 @@ def _callers(session: Session, settings: Settings) -> Iterator[Alarm]:
         Commitment.state == StepState.PENDING,
         Commitment.error.is_not(None),
         Commitment.sender_ae_title.in_(known),
-        Commitment.requested_at < moment - _LATE,
+        Commitment.requested_at < moment - LATE,
     )
     for sender, error in session.execute(untold.group_by(Commitment.sender_ae_title)):
         yield Alarm("commitment", f"{sender} is waiting for our report. {error}")

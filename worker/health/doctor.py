@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from sqlalchemy import text
+from sqlalchemy.exc import SQLAlchemyError
 
 from ai.errors import UserError
 from dicom_io.network.commitment import check_offered
@@ -15,12 +16,14 @@ from dicom_io.network.errors import SendError
 from dicom_io.network.gate import check_port
 from dicom_io.network.sender import echo
 from dicom_io.network.stow import probe
-from worker.db.engine import make_engine
+from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
+from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.jobs.broker import declare_queue
 from worker.peers import dicom_peer, web_peer
 from worker.receiving.admission import addresses
+from worker.service.names import Role
 from worker.settings import Destination, DicomDestination, Sender, Settings, WebDestination
 from worker.settings.values import is_loopback
 from worker.storage.spool import Spool
@@ -44,6 +47,7 @@ def run_checks(settings: Settings) -> Iterator[Check]:
         ("GPU", _gpu),
         ("certificates", check_certificates),
         ("listener", _listener),
+        ("console", _console),
         *((f"sender {each.ae_title}", partial(_sender, each)) for each in settings.senders),
         *((f"destination {to.name}", partial(_destination, to)) for to in settings.destinations),
     ]
@@ -52,6 +56,8 @@ def run_checks(settings: Settings) -> Iterator[Check]:
             yield Check(name, True, check(settings))
         except (UserError, SendError, OSError) as error:
             yield Check(name, False, str(error))
+        except SQLAlchemyError:  # whose text can quote stored values
+            yield Check(name, False, "It cannot be checked without the database.")
     if not settings.destinations:
         yield Check("destinations", True, "None: add [[destinations]] to send results to a PACS.")
 
@@ -129,6 +135,19 @@ def _listener(settings: Settings) -> str:
     for port in (ports := settings.ports()):
         check_port(own.host, port)
     return f"Free for `octopacs serve` on {own.host}: port {' and '.join(map(str, ports))}."
+
+
+def _console(settings: Settings) -> str:
+    if not (own := settings.console).enabled:
+        return "It is turned off."
+    own.check()
+    try:
+        check_port(own.host, own.port, "console")
+    except UserError:
+        with connect(settings.database).begin() as session:
+            if not heartbeats.alive(session, here=True)[Role.CONSOLE]:
+                raise
+    return f"{own.url}{', only through its proxy' if own.only_through_proxy else ''}"
 
 
 def _sender(sender: Sender, settings: Settings) -> str:

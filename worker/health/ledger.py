@@ -1,6 +1,8 @@
 """Where every received object stands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
@@ -25,17 +27,21 @@ class Ledger:
         return self.received == self.delivered + self.failed + self.skipped + self.pending
 
 
-def read_ledger(session: Session) -> Ledger:
-    """In one statement. Each scan must show the rows that its state calls for, or it is counted
-    nowhere: a lease if it runs, one standing result if it was analysed, a reason if not.
+def read_ledger(session: Session, *which: ColumnElement[bool]) -> Ledger:
+    """In one statement."""
+    counts = (func.count().filter(condition) for condition in standings().values())
+    found: Sequence[Any] = session.execute(select(func.count(Scan.id), *counts).where(*which)).one()
+    return Ledger(*found)
+
+
+def standings() -> dict[str, ColumnElement[bool]]:
+    """Each scan must show the rows that its state calls for, or it is counted nowhere: a lease if
+    it runs, one standing result if it was analysed, a reason if not.
     """
 
     def owes(*states: DeliveryState, also: ColumnElement[bool] = _ALWAYS) -> ColumnElement[bool]:
         owed = select(Delivery.id).where(Delivery.scan_id == Scan.id, Delivery.state.in_(states))
         return owed.where(also).exists()
-
-    def count(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
-        return func.count().filter(*conditions)
 
     standing = select(func.count()).where(Result.scan_id == Scan.id, ~Result.superseded)
     is_explained = Scan.reason.is_not(None)
@@ -49,11 +55,9 @@ def read_ledger(session: Session) -> Ledger:
     its_result = select(Result.id).where(Result.id == Delivery.result_id, Result.superseded)
     stands = (Delivery.kind != COMPARISON) & ~its_result.exists()
     given_up = owes(DeliveryState.CANCELED, also=stands)
-    counts = select(
-        func.count(Scan.id),
-        count(is_analyzed, ~sending, ~unsent, ~given_up),
-        count(is_judged, ~sending, is_failed | unsent),
-        count(is_set_aside | (is_analyzed & given_up), ~sending, ~unsent),
-        count(is_waiting | is_running | (is_judged & sending)),
-    )
-    return Ledger(*session.execute(counts.select_from(Scan)).one())
+    return {
+        "delivered": is_analyzed & ~sending & ~unsent & ~given_up,
+        "failed": is_judged & ~sending & (is_failed | unsent),
+        "skipped": (is_set_aside | (is_analyzed & given_up)) & ~sending & ~unsent,
+        "pending": is_waiting | is_running | (is_judged & sending),
+    }

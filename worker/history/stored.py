@@ -14,6 +14,8 @@ from dicom_io.reading.acquisition import Acquisition
 from worker.db.engine import now
 from worker.db.tables import Neuritis, Result, Scan
 from worker.history.matching import History, Measured
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 PICTURES = "pictures"  # among a result's files
 
@@ -51,19 +53,26 @@ def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
     )
 
 
-def set_neuritis(
-    session: Session, patient: str, issuer: str | None, eye: Eye, onset: date, *, happened: bool
-) -> None:
+def issuer_of(session: Session, patient: str, issuer: str | None) -> str:
     """Without an issuer, the patient's ID must have just one."""
     issuers = select(Scan.patient_id_issuer).filter_by(patient_id=patient).distinct()
     found = [each for each in session.scalars(issuers) if issuer in (None, each)]
-    if not found:
+    if not (patient and found):
         raise UserError("No scan has come for that patient: check the ID and the issuer.")
     if len(found) > 1:
         raise UserError("That ID has several issuers: name one with --issuer.")
-    row = {"patient_id": patient, "patient_id_issuer": found[0], "eye": eye, "onset": onset}
+    return found[0]
+
+
+def set_neuritis(
+    session: Session, patient: str, issuer: str | None, eye: Eye, onset: date, *, happened: bool
+) -> None:
+    whose = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
+    row = whose | {"eye": eye, "onset": onset}
     was_there = session.scalar(delete(Neuritis).filter_by(**row).returning(Neuritis.id))
     if happened:
         session.add(Neuritis(**row, recorded_at=now(session)))
     elif not was_there:
         raise UserError("No optic neuritis is on record for that eye and day.")
+    theirs = session.scalars(select(Scan.id).filter_by(**whose))
+    note(session, Action.NEURITIS, theirs, removed=not happened)

@@ -15,6 +15,8 @@ from worker.db.tables import Attempt, Measurement, Result, Scan
 from worker.delivery.outbox import Parcel, owe
 from worker.jobs.superseding import supersede
 from worker.settings import Destination
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 MOST_ATTEMPTS = 3
 _WORKER_LOST = "The worker was stopped or frozen, or lost the database."
@@ -82,6 +84,7 @@ def claim(
     session.add(
         Attempt(scan_id=scan_id, number=row.attempt, worker=worker, task=task, started_at=started)
     )
+    note(session, Action.ATTEMPT, [scan_id], attempt=row.attempt, worker=worker)
     return Claim(*row)
 
 
@@ -94,7 +97,7 @@ def finish(
 ) -> Result | None:
     """Record the result and what is owed. None if the scan has passed to another worker."""
     done = update(Scan).where(held.held).values(state=findings.outcome, reason=findings.reason)
-    if not session.scalar(done.values(lease_until=None).returning(Scan.id)):
+    if not (sha256 := session.scalar(done.values(lease_until=None).returning(Scan.sha256))):
         return None
     _end_attempt(session, held, None)
     standing = select(Result.id).filter_by(scan_id=held.scan_id, superseded=False)
@@ -111,6 +114,7 @@ def finish(
         segmenter_sha256=findings.models and findings.models.segmenter_sha256,
         classifier_sha256=findings.models and findings.models.classifier_sha256,
         software_version=VERSION,
+        input_sha256=sha256,
         findings=findings.model_dump(mode="json"),
         files={parcel.kind: parcel.path for parcel in parcels},
         measurements=[Measurement(**asdict(each)) for each in findings.measurements()],
@@ -118,6 +122,16 @@ def finish(
     session.add(result)
     session.flush()
     owe(session, held.scan_id, result.id, parcels, to)
+    note(
+        session,
+        Action.RESULT,
+        [held.scan_id],
+        attempt=held.attempt,
+        outcome=findings.outcome,
+        segmenter=result.segmenter_sha256,
+        classifier=result.classifier_sha256,
+        version=VERSION,
+    )
     return result
 
 
@@ -140,6 +154,7 @@ def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> bool:
     )
     if released:
         _end_attempt(session, held, error)
+        note(session, Action.ATTEMPT_FAILED, [held.scan_id], attempt=held.attempt)
     return bool(released)
 
 
@@ -169,7 +184,9 @@ def retry_failed(session: Session, *which: ColumnElement[bool]) -> int:
     """Queue again the scans that ran out of attempts. One that cannot be read stays failed."""
     verdict = select(Result.id).where(Result.scan_id == Scan.id, Result.attempt == Scan.attempt)
     ran_out = (Scan.state == ScanState.FAILED) & (Scan.attempt > 0) & ~verdict.exists()
-    return len(requeue(session, ran_out, *which))
+    if queued := requeue(session, ran_out, *which):
+        note(session, Action.RETRY, queued, of="analysis")
+    return len(queued)
 
 
 def requeue(session: Session, *which: ColumnElement[bool]) -> list[int]:

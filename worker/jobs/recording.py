@@ -18,6 +18,7 @@ from worker.history.stored import PICTURES
 from worker.jobs import claims
 from worker.jobs.studies import study_of
 from worker.pipeline import Processed
+from worker.provenance import UsedSettings
 from worker.settings import Destination, Kind
 from worker.storage.spool import Drafts
 
@@ -56,6 +57,7 @@ class Recording:
             if result is None:
                 return Recorded.FENCED
             result.reading, result.files = self.basis.reading, dict(self.files)
+            self._trace(result)
             self._pair(session, result)
         return Recorded.YES
 
@@ -82,6 +84,17 @@ class Recording:
             if used - set(session.scalars(standing)):
                 return True
         return latest != basis.study and reading_of(root / self.held.path, latest) != basis.reading
+
+    def _trace(self, result: Result) -> None:
+        held, particulars = self.held, self.done.particulars
+        result.particulars = particulars.model_dump(mode="json") if particulars else None
+        result.settings = UsedSettings(
+            route=result.scan.route,
+            analyze=held.analyze,
+            report_ms=held.report_ms,
+            study_objects=len(self.basis.study),
+            thresholds=self.done.thresholds,
+        ).model_dump(mode="json")
 
     def _pair(self, session: Session, result: Result) -> None:
         done = self.done

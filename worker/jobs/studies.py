@@ -16,6 +16,8 @@ from worker.db.tables import Result, Scan
 from worker.jobs.claims import Claim, is_whole, requeue
 from worker.storage.settling import settle
 from worker.storage.spool import Drafts, Spool
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +61,7 @@ def _reopen(database: Database, spool: Spool, result_id: int, by: int) -> None:
         drafts = Drafts(spool, result.scan_id)
         redone = overturn(session, drafts).redone
         requeue(session, Scan.id == result.scan_id)
+        note(session, Action.WITHDRAWAL, [result.scan_id], outdated_by=by)
     settle(database, spool, drafts.marks, ours=True)
     for scan_id in (result.scan_id, *redone):
         logger.warning("Scan %d: its result is superseded, now that scan %d has come.", scan_id, by)

@@ -13,8 +13,9 @@ from sqlalchemy.orm import Session
 from ai.models.cards import file_sha256
 from dicom_io.network.callers import Caller, CannotKeepError, NotAllowedError
 from dicom_io.reading.content import fingerprint, same_content
-from dicom_io.reading.header import text
+from dicom_io.reading.header import as_date, text
 from dicom_io.reading.kinds import is_ours
+from dicom_io.reading.names import search_key
 from worker.db.engine import Database, now
 from worker.db.states import Priority, ScanState
 from worker.db.tables import Delivery, Scan
@@ -25,6 +26,8 @@ from worker.receiving.routing import route_for
 from worker.settings import SOURCE, Analysis, Settings
 from worker.storage.settling import changing_scans
 from worker.storage.spool import SCANS, Mark, Spool, sync
+from worker.trail.actions import Action, Actor, Via
+from worker.trail.writing import note
 
 logger = logging.getLogger(__name__)
 
@@ -63,20 +66,22 @@ class Intake:
         with refusing_without_database():
             twin = self._in_another_encoding(arrived, scan)
             if twin and not twin.deleted_at:
+                with self._database.begin() as session:
+                    note(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
                 logger.info("From %s: scan %d was sent again.", caller.ae_title, twin.id)
                 return
             sync(arrived)
             with changing_scans(self._database, self._spool) as session:
                 if twin:
                     _take_for(session, scan, twin.id)
-                note = record(session, scan)
+                said = record(session, scan)
                 if scan.state == ScanState.QUEUED:
                     source = Parcel(SOURCE, scan.sop_instance_uid, scan.path)
                     owe(session, scan.id, None, [source], to)
                 session.flush()
                 self._spool.place_scan(arrived, Mark(scan.path))
         self._spool.unmark(Mark(scan.path), keep=True)
-        logger.info("From %s: %s", caller.ae_title, note)
+        logger.info("From %s: %s", caller.ae_title, said)
 
     def _routed(self, scan: Scan, header: Dataset, caller: Caller) -> Scan:
         if sender := self.admission.sender(caller):
@@ -115,6 +120,8 @@ def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
     sha256 = file_sha256(file)
     return Scan(
         **{name: text(header, key)[:_LONGEST_VALUE] for name, key in _COLUMNS.items()},
+        study_day=as_date(text(header, "StudyDate")),
+        name_key=search_key(text(header, "PatientName")[:_LONGEST_VALUE]),
         sender_ae_title=caller.ae_title,
         sender_address=caller.address,
         report_ms=False,
@@ -130,6 +137,7 @@ def record(session: Session, scan: Scan) -> str:
     if twin := next((each for each in earlier if each.sha256 == scan.sha256), None):
         if twin.deleted_at:
             twin.deleted_at, twin.returned_at = None, now(session)
+        note(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
         return f"scan {twin.id} was sent again."
     scan.received_at = scan.next_hint_at = now(session)
     scan.state = ScanState.QUEUED
@@ -142,7 +150,14 @@ def record(session: Session, scan: Scan) -> str:
         )
     session.add(scan)
     session.flush()
+    note(
+        session, Action.RECEIPT, [scan.id], by=_sender_of(scan), conflicts_with=scan.conflicts_with
+    )
     return f"scan {scan.id} failed. {scan.reason}" if earlier else f"scan {scan.id} received."
+
+
+def _sender_of(scan: Scan) -> Actor:
+    return Actor(scan.sender_ae_title, Via.DICOM, scan.sender_address)
 
 
 def _take_for(session: Session, scan: Scan, deleted_id: int) -> None:

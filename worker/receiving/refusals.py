@@ -1,5 +1,6 @@
 """Record refusals. They wait in memory, so that neither a flood nor a dead database slows us."""
 
+import time
 from collections import Counter
 from dataclasses import asdict, dataclass
 from datetime import timedelta
@@ -10,6 +11,8 @@ from sqlalchemy import select
 from dicom_io.network.callers import Caller, log_refusal
 from worker.db.engine import Database, now
 from worker.db.tables import Refusal
+from worker.trail.actions import Action, Actor, Via
+from worker.trail.writing import note
 
 _MOST_KINDS = 100  # in an hour; any more are only counted
 _HOUR = timedelta(hours=1)
@@ -29,6 +32,7 @@ _OTHERS = _Kind("", "", "More callers or reasons than are listed one by one.", N
 class Refusals:
     def __init__(self, database: Database) -> None:
         self._database, self._lock, self._waiting = database, Lock(), Counter[_Kind]()
+        self._not_before = 0.0
 
     def note(self, caller: Caller, reason: str, status: int | None) -> None:
         kind = _Kind(caller.ae_title, caller.address, reason, status)
@@ -38,6 +42,11 @@ class Refusals:
             if kind not in self._waiting:
                 log_refusal(caller, reason, status)
             self._waiting[kind] += 1
+
+    def record_when_due(self) -> None:
+        """The trail is kept for good, so a flood may add only an event a second to it."""
+        if time.monotonic() >= self._not_before:
+            self.record()
 
     def record(self) -> None:
         with self._lock:
@@ -54,5 +63,8 @@ class Refusals:
                     rows[kind] = Refusal(**asdict(kind), first_at=moment, count=0)
                     session.add(rows[kind])
                 rows[kind].last_at, rows[kind].count = moment, rows[kind].count + count
+                caller = Actor(given.ae_title, Via.DICOM, given.address)
+                note(session, Action.REFUSAL, by=caller, count=count, status=given.status)
+        self._not_before = time.monotonic() + len(taken)
         with self._lock:
             self._waiting -= taken

@@ -8,3 +8,7 @@ class Role(StrEnum):
     DISPATCHER = "dispatcher"
     WORKER = "worker"
     DELIVERY = "delivery"
+    CONSOLE = "console"
+
+
+ESSENTIAL = (Role.LISTENER, Role.DISPATCHER, Role.WORKER, Role.DELIVERY)  # to a scan

@@ -1,4 +1,4 @@
-"""The four roles. Each runs in a process of its own until it gets SIGTERM or SIGINT."""
+"""The roles. Each runs in a process of its own until it gets SIGTERM or SIGINT."""
 
 import logging
 import os
@@ -37,13 +37,16 @@ def run_role(role: Role, settings: Settings) -> None:
         Role.DISPATCHER: _dispatcher,
         Role.WORKER: _worker,
         Role.DELIVERY: _delivery,
+        Role.CONSOLE: _console,
     }
     database, loops = connect(settings.database), Loops(stop_on_signal())
     loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.EVERY_S)
-    run[role](settings, database, loops)
-    has_ended = loops.finish()
-    with suppress(SQLAlchemyError):
-        heartbeats.leave(database)
+    try:
+        run[role](settings, database, loops)
+    finally:
+        has_ended = loops.finish()
+        with suppress(SQLAlchemyError):
+            heartbeats.leave(database)
     if not has_ended:  # pynetdicom's thread would keep us for as long as its peer hangs
         os._exit(0)
 
@@ -58,7 +61,7 @@ def _listener(settings: Settings, database: Database, loops: Loops) -> None:
         how = " with TLS" if tls else ""
         logger.info("Listening as %s on %s port %d%s.", own.ae_title, own.host, port, how)
     lease_s = settings.worker.lease_s
-    loops.repeat("Recording refusals", reception.refusals.record, 1)
+    loops.repeat("Recording refusals", reception.refusals.record_when_due, 1)
     loops.repeat("Sweeping files", partial(sweep_files, database, spool), lease_s / 6)
     loops.repeat("Retention", Retention(settings, database, spool).delete_next, lease_s)
     for pacs in settings.dicom_destinations:
@@ -106,3 +109,11 @@ def _delivery(settings: Settings, database: Database, loops: Loops) -> None:
             committer = Committer(sender, settings, database)
             loops.repeat(f"Commitment to {sender.ae_title}", committer.report_next, 1)
     loops.wait()
+
+
+def _console(settings: Settings, database: Database, loops: Loops) -> None:
+    from worker.console.serving import serving  # no other role pays for loading it
+
+    with serving(settings, database):
+        logger.info("The console is at %s", settings.console.url)
+        loops.wait()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 
 from ai.errors import UserError
 from ai.models.cards import ClassifierCard, SegmenterCard
@@ -9,7 +10,7 @@ from dicom_io.network.gate import check_port
 from worker.db.migrate import upgrade
 from worker.jobs.broker import declare_queue
 from worker.service.loops import stop_on_signal
-from worker.service.names import Role
+from worker.service.names import ESSENTIAL, Role
 from worker.service.roles import run_role
 from worker.service.supervisor import Supervisor
 from worker.settings import Settings
@@ -18,7 +19,7 @@ from worker.storage.spool import ONE_LISTENER, Spool
 logger = logging.getLogger(__name__)
 
 
-def prepare(settings: Settings, roles: list[Role]) -> None:
+def prepare(settings: Settings, roles: Sequence[Role]) -> None:
     """Find what would stop these roles while it can still be said in one sentence."""
     os.umask(0o077)
     if Role.LISTENER in roles:
@@ -30,6 +31,8 @@ def prepare(settings: Settings, roles: list[Role]) -> None:
     upgrade(settings.database)
     if Role.DELIVERY in roles:
         settings.tls.credentials().as_client()
+    if Role.CONSOLE in roles:  # but not its port, which is no reason to turn scans away
+        settings.console.check()
     if Role.WORKER in roles:
         SegmenterCard.read(settings.models.segmenter)
         ClassifierCard.read(settings.models.classifier)
@@ -38,7 +41,10 @@ def prepare(settings: Settings, roles: list[Role]) -> None:
 
 
 def serve(settings: Settings, role: Role | None) -> None:
-    prepare(settings, [role] if role else list(Role))
+    if role == Role.CONSOLE and not settings.console.enabled:
+        raise UserError("The settings have turned the console off.")
+    roles = [role] if role else list(Role) if settings.console.enabled else list(ESSENTIAL)
+    prepare(settings, roles)
     if not settings.destinations:
         logger.warning("The settings name no destination, so results will reach no PACS.")
     if os.geteuid() == 0:
@@ -47,6 +53,6 @@ def serve(settings: Settings, role: Role | None) -> None:
         run_role(role, settings)
         return
     stop = stop_on_signal()
-    with Supervisor(settings) as supervisor:
+    with Supervisor(settings, roles) as supervisor:
         while not stop.wait(1):
             supervisor.restart_dead()

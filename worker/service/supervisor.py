@@ -1,4 +1,4 @@
-"""Run every role as a child process, and start again any that dies."""
+"""Run each role as a child process, and start again any that dies."""
 
 import logging
 import multiprocessing
@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
@@ -42,12 +43,12 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, log: Path | None = None) -> None:
-        self._settings, self._log = settings, log
+    def __init__(self, settings: Settings, roles: Sequence[Role], log: Path | None = None) -> None:
+        self._settings, self._roles, self._log = settings, roles, log
         self._children: dict[Role, _Child] = {}
 
     def __enter__(self) -> Self:
-        for role in Role:
+        for role in self._roles:
             self._start(role)
         return self
 

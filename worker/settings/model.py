@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError
 from ai.errors import UserError
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from dicom_io.network.tls import Credentials
+from worker.settings.console import ConsoleSettings
 from worker.settings.peers import AnyDestination, Destination, DicomDestination, Node, Sender
 from worker.settings.routes import Route
 from worker.settings.values import AeTitle, Host, Port, Section, is_loopback, read_secret
@@ -69,6 +70,7 @@ class Settings(
     broker_url: SecretStr | None = None
     broker_password_file: Path | None = None
     listener: ListenerSettings = ListenerSettings()
+    console: ConsoleSettings = ConsoleSettings()
     tls: TlsSettings = TlsSettings()
     senders: list[Sender] = []
     destinations: list[AnyDestination] = []

@@ -24,6 +24,8 @@ from worker.db.migrate import upgrade
 from worker.settings import Settings
 from worker.storage.inventory import adopt_strays, recorded_files
 from worker.storage.spool import RESULTS, SCANS, Spool, sync
+from worker.trail.actions import Action, at_the_terminal
+from worker.trail.writing import note
 
 _FILES = Table(
     "backup_files", MetaData(), Column("path", Text, primary_key=True), Column("sha256", Text)
@@ -45,7 +47,7 @@ class Restored:
     adopted: int  # scans that came after the backup
 
 
-def back_up(settings: Settings, folder: Path, *, check: bool = False) -> BackedUp:
+def back_up(settings: Settings, live: Database, folder: Path, *, check: bool = False) -> BackedUp:
     """With `check`, the copies from earlier runs are read too, and made again if need be."""
     spool = Spool(settings.data_dir)
     if folder.resolve().is_relative_to(spool.root.resolve()):
@@ -57,6 +59,8 @@ def back_up(settings: Settings, folder: Path, *, check: bool = False) -> BackedU
     hashes, copied, faulty = {}, 0, []
     with TemporaryDirectory(prefix="unfinished-", dir=folder) as work, spool.without_retention():
         draft, part = Path(work, "database"), Path(work, "file")
+        with live.begin() as session:
+            note(session, Action.BACKUP)
         snapshot(settings.database, _url(draft))
         with _opened(draft) as database:
             for path, recorded in recorded_files(database):
@@ -110,6 +114,8 @@ def restore(settings: Settings, backup: Path) -> Restored:
         with _opened(draft) as database:
             was_routed = any(each.destinations is not None for each in settings.routes)
             adopted = adopt_strays(database, spool, was_routed=was_routed)
+            with database.begin() as session:
+                note(session, Action.RESTORE, by=at_the_terminal(), adopted=adopted)
         copy_rows(_url(draft), settings.database)
     return Restored(chosen, len(files), adopted)
 

@@ -14,6 +14,8 @@ from worker.db.tables import Delivery, Result, Scan
 from worker.settings import SOURCE, Settings
 from worker.storage.settling import changing_scans, files_of, sweep_files
 from worker.storage.spool import Mark, Spool
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +76,7 @@ class Retention:
         for result in session.scalars(select(Result).filter_by(scan_id=scan.id)):
             result.files = {}
         scan.deleted_at = now(session)
+        note(session, Action.DELETION, [scan.id])
 
 
 def _may_go(before: datetime) -> ColumnElement[bool]:

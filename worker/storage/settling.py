@@ -1,6 +1,6 @@
 """Ask the database whether a marked file should exist."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import select
@@ -16,7 +16,7 @@ from worker.storage.spool import SCANS, Mark, Spool
 _LONGEST_WAIT_S = 30
 
 
-def files_of(session: Session, scan_ids: list[int]) -> set[str]:
+def files_of(session: Session, scan_ids: Collection[int]) -> set[str]:
     sources = select(Scan.path).where(Scan.id.in_(scan_ids), Scan.deleted_at.is_(None))
     made = select(Result.files).where(Result.scan_id.in_(scan_ids))
     owed = select(Delivery.path).where(

@@ -1,0 +1,144 @@
+"""Fill a database with the rows of a synthetic site. It has no files, and its trail no chain."""
+
+import json
+
+from sqlalchemy import URL, text
+
+from ai.comparison.inter_eye import compare_eyes
+from ai.findings import Findings, Provenance, Quality
+from worker.audit.drift import TOMOGRAM
+from worker.audit.values import measured_paths
+from worker.db.engine import make_engine
+from worker.db.migrate import upgrade
+
+_KINDS = ("source", "seg", "sr", "pdf")
+_ACTIONS = ("receipt", "attempt", "result", *["delivery"] * len(_KINDS))
+_HEADLINES = [
+    ("thickness", "total", "center", "um"),
+    ("thickness", "GCIPL", "annulus", "um"),
+    *(("volume", fluid, "scan", "nL") for fluid in ("IRF", "SRF", "PED")),
+]
+_APART_S = 150  # so a million scans take five years
+
+
+def patient_of(scan: int, count: int) -> str:
+    """Each has both eyes scanned at two visits, half the archive apart."""
+    return f"P{(scan - 1) // 2 % (count // 4)}"
+
+
+def accession_of(scan: int) -> str:
+    return f"A{(scan - 1) // 2}"
+
+
+def fill(url: URL, count: int) -> None:
+    upgrade(url)
+    engine, is_sqlite = make_engine(url, foreign_keys=False), url.get_backend_name() == "sqlite"
+    numbers = f"WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count})"
+    with engine.begin() as connection:
+        if not is_sqlite:
+            connection.exec_driver_sql("SET LOCAL session_replication_role = replica")  # as above
+        for table, source, columns in _tables(count, is_sqlite):
+            names, values = ", ".join(f'"{name}"' for name in columns), ", ".join(columns.values())
+            statement = f"INSERT INTO {table} ({names}) {numbers} SELECT {values} FROM s {source}"
+            connection.execute(text(statement.replace(":", r"\:")))
+            if not is_sqlite:
+                last = f"(SELECT max(id) FROM {table})"
+                connection.execute(text(f"SELECT setval('{table}_id_seq', {last})"))
+    if not is_sqlite:  # as autovacuum would have. SQLite gets no statistics, as in service.
+        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")
+    engine.dispose()
+
+
+def _findings() -> Findings:
+    """With every value of a real one."""
+    groups: dict[str, dict] = {}
+    for k, path in enumerate(measured_paths()):
+        group, structure, *zone = path.split(".")
+        if zone:
+            groups.setdefault(group, {}).setdefault(structure, {})[zone[0]] = round(
+                30 + 2.37 * k, 1
+            )
+    return Findings(
+        outcome="analyzed",
+        eye="R",
+        quality=Quality(passed=True),
+        fluid_nl={"IRF": 0, "SRF": 0, "PED": 0},
+        models=Provenance(segmenter_sha256="a" * 64, classifier_sha256="b" * 64, runtime="none"),
+        **groups,
+    )
+
+
+def _among(rows: list[tuple[object, ...]]) -> str:
+    """Each scan with each of those rows, which are numbered as column1."""
+    listed = ", ".join(repr((k, *row)) for k, row in enumerate(rows, 1))
+    return f"CROSS JOIN (VALUES {listed}) AS each"
+
+
+def _tables(count: int, is_sqlite: bool) -> list[tuple[str, str, dict[str, str]]]:
+    def at(later_s: int = 0) -> str:
+        seconds = f"((n - {count + 1}) * {_APART_S} + {later_s})"
+        if is_sqlite:
+            return f"datetime('now', {seconds} || ' seconds') || '.000000'"
+        return f"now() + {seconds} * interval '1 second'"
+
+    def quoted(value: object) -> str:
+        return "'" + json.dumps(value).replace("'", "''") + "'"
+
+    visit, found = "((n - 1) / 2)", _findings()
+    patient, uid = f"({visit} % {count // 4})", "'1.2.826.0.1.3680043.8.498.1234567890123456789.'"
+    pair = compare_eyes(found, found).model_dump(mode="json")
+    return [
+        ("scans", "", {
+            "id": "n", "received_at": at(), "sender_ae_title": "'DEVICE' || (n % 5)",
+            "sender_address": "'192.0.2.1'", "report_ms": "false", "path": "'scans/' || n",
+            "sha256": f"'{'c' * 57}' || n", "sop_class_uid": f"'{TOMOGRAM}'",
+            "sop_instance_uid": f"{uid} || n", "study_instance_uid": f"{uid} || {visit}",
+            "study_date": "''", "study_day": f"date({at()})", "accession_number": f"'A' || {visit}",
+            "patient_id": f"'P' || {patient}", "patient_id_issuer": "''",
+            "patient_name": f"'Family' || {patient} || '^Given'",
+            "name_key": f"'family' || {patient} || 'given'", "manufacturer": "'Maker'",
+            "model_name": "'Model'", "state": "'analyzed'", "attempt": "1", "attempts_left": "2",
+            "hints": "1", "next_hint_at": at(),
+        }),
+        ("attempts", "", {
+            "id": "n", "scan_id": "n", "number": "1", "worker": "'worker'", "started_at": at(1),
+            "ended_at": at(60),
+        }),
+        ("results", "", {
+            "id": "n", "scan_id": "n", "attempt": "1", "created_at": at(60),
+            "outcome": "'analyzed'", "eye": "substr('LR', n % 2 + 1, 1)", "quality_passed": "true",
+            "ms_outcome": "'not_assessable'", "segmenter_sha256": f"'{'a' * 64}'",
+            "classifier_sha256": f"'{'b' * 64}'", "software_version": "'0.1.0'",
+            "findings": quoted(found.model_dump(mode="json")),
+        }),
+        ("measurements", _among(_HEADLINES), {
+            "id": f"(n - 1) * {len(_HEADLINES)} + column1", "result_id": "n", "quantity": "column2",
+            "structure": "column3", "zone": "column4", "unit": "column5", "value": "n % 3",
+        }),
+        ("comparisons", "WHERE n % 2 = 0", {
+            "id": "n / 2", "right_result_id": "n - 1", "left_result_id": "n", "created_at": at(60),
+            "superseded": "false", "verdict": "'below_threshold'", "difference_um": "0",
+            "findings": quoted(pair), "report": quoted({"instance_uid": "1.2"}),
+        }),
+        ("deliveries", _among([(each,) for each in _KINDS]), {
+            "id": f"(n - 1) * {len(_KINDS)} + column1", "scan_id": "n", "destination": "'pacs'",
+            "result_id": "CASE WHEN column1 > 1 THEN n END", "kind": "column2",
+            "sop_instance_uid": f"{uid} || n", "path": "n || column2", "state": "'delivered'",
+            "queued_at": at(60), "tries": "1", "next_try_at": at(62), "delivered_at": at(62),
+            "status": "0",
+        }),
+        ("answers", _among([(each,) for each in _KINDS]), {
+            **dict.fromkeys(("id", "delivery_id"), f"(n - 1) * {len(_KINDS)} + column1"),
+            "asked_at": at(61), "answered_at": at(62), "status": "0",
+        }),
+        ("events", _among([(each,) for each in _ACTIONS]), {
+            "id": f"(n - 1) * {len(_ACTIONS)} + column1", "at": at(), "actor": "'octopacs'",
+            "via": "'service'", "place": "'host'", "action": "column2", "detail": "'{}'",
+            "hash": f"'{'d' * 64}'",
+        }),
+        ("subjects", _among([(each,) for each in _ACTIONS]), {
+            **dict.fromkeys(("id", "event_id"), f"(n - 1) * {len(_ACTIONS)} + column1"),
+            "first_scan": "n", "last_scan": "n",
+        }),
+    ]  # fmt: skip

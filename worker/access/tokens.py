@@ -1,0 +1,56 @@
+"""Tokens, which the command line issues. They are too long to guess, so a plain hash will do."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from ai.errors import UserError
+from worker.access.rights import LONGEST_NAME, Rights, is_a_name
+from worker.db.engine import now
+from worker.db.tables import Token
+from worker.trail.actions import Action
+from worker.trail.writing import note
+
+
+def hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def issue(session: Session, holder: str, rights: Rights, valid: timedelta) -> tuple[Token, str]:
+    if not is_a_name(holder := holder.strip()):
+        raise UserError(f"A name is 1 to {LONGEST_NAME} characters that can be printed.")
+    secret, moment = f"octopacs_{secrets.token_hex(24)}", now(session)
+    token = Token(
+        holder=holder,
+        role=rights,
+        sha256=hashed(secret),
+        issued_at=moment,
+        expires_at=moment + valid,
+    )
+    session.add(token)
+    session.flush()
+    note(session, Action.TOKEN, issued=token.id, holder=holder, role=rights)
+    return token, secret
+
+
+def revoke(session: Session, which: ColumnElement[bool]) -> Sequence[Token]:
+    """Their sessions end with them."""
+    tokens = session.scalars(select(Token).where(which, is_valid(session))).all()
+    for each in tokens:
+        each.revoked_at = now(session)
+        note(session, Action.TOKEN, revoked=each.id, holder=each.holder)
+    return tokens
+
+
+def find(session: Session, secret: str) -> Token | None:
+    return session.scalar(
+        select(Token).filter_by(sha256=hashed(secret.strip())).where(is_valid(session))
+    )
+
+
+def is_valid(session: Session) -> ColumnElement[bool]:
+    return Token.revoked_at.is_(None) & (Token.expires_at > now(session))

@@ -1,0 +1,155 @@
+"""What narrows a question. Each field is an option of its command, and a parameter of the API."""
+
+import re
+from datetime import UTC, date, datetime, time
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from sqlalchemy import ColumnElement, SQLColumnExpression, select
+
+from ai.anatomy import Eye
+from ai.findings import MsOutcome
+from worker.audit.values import Limit, is_wet
+from worker.db.states import ScanState
+from worker.db.tables import MOST_NUMBER, Result, Scan
+
+Conditions = list[ColumnElement[bool]]
+
+
+class Outcome(StrEnum):
+    QUEUED = ScanState.QUEUED
+    RUNNING = ScanState.RUNNING
+    ANALYZED = ScanState.ANALYZED
+    SKIPPED = ScanState.SKIPPED
+    FAILED = ScanState.FAILED
+    WITHDRAWN = ScanState.WITHDRAWN
+    POOR_QUALITY = "poor_quality"
+    WET = "wet"
+    PATTERN_PRESENT = MsOutcome.PATTERN_PRESENT
+    PATTERN_NOT_FOUND = MsOutcome.PATTERN_NOT_FOUND
+    INDETERMINATE = MsOutcome.INDETERMINATE
+    NOT_ASSESSABLE = MsOutcome.NOT_ASSESSABLE
+
+
+def _year_first(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)", value.strip())
+    if not found:
+        raise ValueError("write the day as YYYY-MM-DD")
+    return date(*map(int, filter(None, found.groups())))
+
+
+def _a_limit(text: str) -> str:
+    Limit.parse(text)
+    return text
+
+
+def _a_model(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{6,64}|v?[0-9]+\.[0-9a-z.+]+", text := text.lower()):
+        raise ValueError("give six or more digits of a model's hash, or a version such as 0.1.0")
+    return text.removeprefix("v")
+
+
+Day = Annotated[date, BeforeValidator(_year_first)]
+Text = Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")]
+Number = Annotated[int, Field(ge=1, le=MOST_NUMBER)]
+
+
+class Options(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True):
+    pass
+
+
+class Period(Options, frozen=True):
+    since: Day | None = Field(None, description="From this day, in UTC. A scan's is its arrival.")
+    until: Day | None = Field(None, description="Up to and with this day.")
+
+    def during(
+        self, start: SQLColumnExpression[datetime], end: SQLColumnExpression[datetime] | None = None
+    ) -> Conditions:
+        found = [start <= datetime.combine(self.until, time.max, UTC)] if self.until else []
+        if self.since:
+            found.append(
+                (start if end is None else end) >= datetime.combine(self.since, time.min, UTC)
+            )
+        return found
+
+
+class Whose(Options, frozen=True):
+    scan: list[Number] = Field([], max_length=1000, description="This scan's number. May repeat.")
+    patient: Text | None = Field(None, description="This patient ID.")
+    issuer: Text | None = Field(None, description="This issuer of the patient ID.")
+    accession: Text | None = Field(None, description="This accession number.")
+    study: Text | None = Field(None, description="This Study Instance UID.")
+
+    def named(self) -> Conditions:
+        wanted = {
+            Scan.patient_id: self.patient,
+            Scan.patient_id_issuer: self.issuer,
+            Scan.accession_number: self.accession,
+            Scan.study_instance_uid: self.study,
+        }
+        found = [column == value for column, value in wanted.items() if value is not None]
+        return [*found, Scan.id.in_(self.scan)] if self.scan else found
+
+
+class Callers(Period, frozen=True):
+    sender: Text | None = Field(None, description="This AE title.")
+
+
+class Filters(Callers, Whose, frozen=True):
+    studied_since: Day | None = Field(None, description="From this Study Date.")
+    studied_until: Day | None = Field(None, description="Up to and with this Study Date.")
+    outcome: Outcome | None = Field(None, description="The scan's state, or what was found.")
+    eye: Eye | None = Field(None, description="This eye.")
+    model: Annotated[Text, AfterValidator(_a_model)] | None = Field(
+        None, description="The start of a model's hash, or a software version."
+    )
+    where: list[Annotated[Text, AfterValidator(_a_limit)]] = Field(
+        [], max_length=20, description="A measured value, as in 'gcipl_um<70'. May repeat."
+    )
+
+    @property
+    def limits(self) -> list[Limit]:
+        return list(map(Limit.parse, self.where))
+
+    def on_scans(self) -> Conditions:
+        """What asks about a result, asks about the one that stands."""
+        if not (of_result := self._of_result()):
+            return self._of_scan()
+        standing = select(Result.id).where(Result.scan_id == Scan.id, ~Result.superseded)
+        return [*self._of_scan(), standing.where(*of_result).correlate(Scan).exists()]
+
+    def on_results(self) -> Conditions:
+        """For results that are joined to their scans."""
+        return self._of_scan() + self._of_result()
+
+    def _of_scan(self) -> Conditions:
+        found = self.named() + self.during(Scan.received_at)
+        if self.sender is not None:
+            found.append(Scan.sender_ae_title == self.sender)
+        if self.studied_since:
+            found.append(Scan.study_day >= self.studied_since)
+        if self.studied_until:
+            found.append(Scan.study_day <= self.studied_until)
+        if self.outcome in list[object](ScanState):
+            found.append(Scan.state == self.outcome)
+        return found
+
+    def _of_result(self) -> Conditions:
+        found = [each.on_result() for each in self.limits]
+        if self.eye:
+            found.append(Result.eye == self.eye)
+        if self.model and "." in self.model:
+            found.append(Result.software_version == self.model)
+        elif self.model:
+            hashes = (Result.segmenter_sha256, Result.classifier_sha256)
+            found.append(hashes[0].startswith(self.model) | hashes[1].startswith(self.model))
+        if self.outcome == Outcome.POOR_QUALITY:
+            found.append((Result.outcome == ScanState.ANALYZED) & ~Result.quality_passed)
+        elif self.outcome == Outcome.WET:
+            found.append(is_wet())
+        elif self.outcome in list[object](MsOutcome):
+            found.append(Result.ms_outcome == self.outcome)
+        return found

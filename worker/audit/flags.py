@@ -1,0 +1,137 @@
+"""Eyes that a clinician may want to look at again."""
+
+from collections.abc import Iterator
+from datetime import date
+from enum import StrEnum
+
+from pydantic import Field
+from sqlalchemy import or_
+from sqlalchemy.orm import contains_eager, selectinload
+
+from ai.comparison.change import CLEAR_UM
+from ai.comparison.inter_eye import THRESHOLD_UM, InterEye
+from ai.findings import MAY_BE_WET, Findings
+from worker.audit.filters import Filters
+from worker.audit.records import Record, joined
+from worker.audit.results import acquisition_of, in_time, pairs, scanned_on, standing
+from worker.audit.values import is_wet
+from worker.db.engine import Database
+from worker.db.paging import rows
+from worker.db.tables import Comparison, Result, Scan
+
+
+class Flag(StrEnum):
+    INTER_EYE = "inter_eye"
+    THINNING = "thinning"
+    NEW_FLUID = "new_fluid"
+    FIRST_FLUID = "first_fluid"
+
+
+class FlagFilters(Filters, frozen=True):
+    flag: list[Flag] = Field([], max_length=len(Flag), description="Only this flag. May repeat.")
+
+    def wants(self, flag: Flag) -> bool:
+        return not self.flag or flag in self.flag
+
+
+class Flagged(Record, frozen=True):
+    flag: Flag
+    patient_id: str
+    issuer: str
+    scanned_on: date | None
+    eye: str | None
+    value: float
+    unit: str
+    scan: int
+    against_scan: int | None
+    notes: str
+
+    def about(self) -> list[int]:
+        return [self.scan, *filter(None, [self.against_scan])]
+
+    @classmethod
+    def of(
+        cls, flag: Flag, result: Result, value: float, against: Result | None, *notes: str
+    ) -> "Flagged":
+        return cls(
+            flag=flag,
+            patient_id=result.scan.patient_id,
+            issuer=result.scan.patient_id_issuer,
+            scanned_on=scanned_on(result),
+            eye=result.eye,
+            value=value,
+            unit="um" if flag in (Flag.INTER_EYE, Flag.THINNING) else "nL",
+            scan=result.scan_id,
+            against_scan=against.scan_id if against else None,
+            notes=joined(*notes),
+        )
+
+
+def flags(database: Database, filters: FlagFilters) -> Iterator[Flagged]:
+    """Eyes with an inter-eye difference of 4 um or more, GCIPL thinning, or new fluid."""
+    if filters.wants(Flag.INTER_EYE):
+        yield from _unequal(database, filters)
+    if filters.wants(Flag.THINNING):
+        yield from _thinned(database, filters)
+    if filters.wants(Flag.NEW_FLUID) or filters.wants(Flag.FIRST_FLUID):
+        yield from (each for each in _newly_wet(database, filters) if filters.wants(each.flag))
+
+
+def _unequal(database: Database, filters: Filters) -> Iterator[Flagged]:
+    """The thinner eye is the one that is flagged."""
+    query = pairs(filters).where(~Comparison.superseded, Comparison.difference_um >= THRESHOLD_UM)
+    eyes = (selectinload(e).selectinload(Result.scan) for e in (Comparison.right, Comparison.left))
+    for each in rows(database, query.options(*eyes), Comparison.id):
+        found = InterEye.model_validate(each.findings)
+        thinner, other = sorted((each.right, each.left), key=lambda e: e.eye != found.thinner_eye)
+        assert found.difference_um is not None
+        if filters.eye in (None, thinner.eye):
+            notes = (found.text, *found.cautions, found.notice)
+            yield Flagged.of(Flag.INTER_EYE, thinner, found.difference_um, other, *notes)
+
+
+def _thinned(database: Database, filters: Filters) -> Iterator[Flagged]:
+    """As the result's own report has it: since the eye's last value, or since its baseline."""
+    losses = (Result.findings["change", "gcipl", k, "um"].as_float() <= -CLEAR_UM for k in (0, 1))
+    query = standing(filters).where(or_(*losses)).options(contains_eager(Result.scan))
+    for each in rows(database, query, Result.id):
+        found = Findings.model_validate(each.findings)
+        assert found.change is not None
+        most = min(difference.um for difference in found.change.gcipl)
+        notes = (found.change.text(), *found.cautions, found.notice)
+        yield Flagged.of(Flag.THINNING, each, most, None, *notes)
+
+
+def _newly_wet(database: Database, filters: Filters) -> Iterator[Flagged]:
+    query = standing(filters).where(is_wet()).options(contains_eager(Result.scan))
+    for each in rows(database, query, Result.id):
+        found, last = Findings.model_validate(each.findings), _last_visit(database, each)
+        assert found.fluid_nl is not None
+        nl, notes = (
+            round(found.fluid_nl["IRF"] + found.fluid_nl["SRF"], 1),
+            [*found.cautions, found.notice],
+        )
+        if last is None:
+            said = "No earlier visit of this eye passed quality, or is on record."
+            yield Flagged.of(Flag.FIRST_FLUID, each, nl, None, said, *notes)
+        elif not (before := Findings.model_validate(last.findings)).wet:
+            doubt = ", but part of that scan was unreadable" * (MAY_BE_WET in before.cautions)
+            said = f"The eye was dry on {scanned_on(last)}{doubt}."
+            yield Flagged.of(Flag.NEW_FLUID, each, nl, last, said, *notes)
+
+
+def _last_visit(database: Database, result: Result) -> Result | None:
+    """On any device and by any model, unlike a change in thickness: wet is wet."""
+    own, day = acquisition_of(result), scanned_on(result)
+    if not (own and day and own.patient_id):
+        return None
+    query = standing(Filters()).where(
+        Scan.patient_id == result.scan.patient_id, Result.eye == result.eye, Result.quality_passed
+    )
+    earlier = (
+        each
+        for each in rows(database, query.options(contains_eager(Result.scan)), Result.id)
+        if (other := acquisition_of(each)) and other.is_of_patient_of(own)
+        if (scanned_on(each) or day) < day
+    )
+    return max(earlier, key=in_time, default=None)

@@ -1,0 +1,73 @@
+"""What made each result, and where it went."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from sqlalchemy import select
+from sqlalchemy.orm import selectinload
+
+from worker.audit.filters import Filters
+from worker.audit.records import AboutScan, Patient, Study, Time
+from worker.audit.scans import WITH_DELIVERIES, Delivery
+from worker.db.engine import Database
+from worker.db.paging import rows
+from worker.db.tables import Result
+from worker.provenance import UsedSettings
+
+
+class Made(AboutScan, frozen=True):
+    result: int
+    created_at: Time
+    outcome: str
+    superseded: bool
+    input_sha256: str | None
+    segmenter_sha256: str | None
+    classifier_sha256: str | None
+    software_version: str
+    runtime: str | None
+    settings: UsedSettings | None
+    reading: str | None
+    patient: Patient
+    study: Study
+    delivery: Delivery
+
+    COLUMNS: ClassVar = {
+        "result": "result",
+        "scan": "scan",
+        "patient_id": "patient.id",
+        "created_at": "created_at",
+        "superseded": "superseded",
+        "sent_to": "delivery.answers",
+        "software_version": "software_version",
+        "runtime": "runtime",
+        **{f"{name}_sha256": f"{name}_sha256" for name in ("input", "segmenter", "classifier")},
+        "settings": "settings",
+    }
+
+    @classmethod
+    def of(cls, result: Result) -> "Made":
+        scan = result.scan
+        return cls(
+            result=result.id,
+            scan=scan.id,
+            created_at=result.created_at,
+            outcome=result.outcome,
+            superseded=result.superseded,
+            input_sha256=result.input_sha256,
+            segmenter_sha256=result.segmenter_sha256,
+            classifier_sha256=result.classifier_sha256,
+            software_version=result.software_version,
+            runtime=(result.findings.get("models") or {}).get("runtime"),
+            settings=UsedSettings.model_validate(result.settings) if result.settings else None,
+            reading=result.reading,
+            patient=Patient.of(scan),
+            study=Study.of(scan),
+            delivery=Delivery.of([e for e in scan.deliveries if e.result_id == result.id]),
+        )
+
+
+def provenance(database: Database, filters: Filters) -> Iterator[Made]:
+    """The input, models and settings of each result, superseded ones too, and where it went."""
+    query = select(Result).join(Result.scan).where(*filters.on_results())
+    query = query.options(selectinload(Result.scan).options(WITH_DELIVERIES))
+    return map(Made.of, rows(database, query, Result.id))

@@ -1,0 +1,94 @@
+"""Every question. Each is a command of `audit`, and a route of the API."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, get_args, get_type_hints
+
+from pydantic import JsonValue
+
+from worker.audit.drift import drift
+from worker.audit.filters import Options
+from worker.audit.flags import flags
+from worker.audit.privacy import held, trail
+from worker.audit.problems import ledger, problems
+from worker.audit.provenance import provenance
+from worker.audit.records import Record
+from worker.audit.research import research
+from worker.audit.results import comparisons, history, results
+from worker.audit.scans import refusals, scans
+from worker.audit.senders import senders
+from worker.audit.turnaround import turnaround
+from worker.db.engine import Database
+from worker.db.paging import PAGE
+from worker.trail.actions import Action
+from worker.trail.writing import note
+
+
+@dataclass(frozen=True)
+class Question:
+    """Its name, its help, its filters and its record are those of its function."""
+
+    ask: Callable[[Database, Any], Iterator[Record]]
+    is_confidential: bool = False  # through the API, for administrators alone
+
+    @property
+    def name(self) -> str:
+        return self.ask.__name__
+
+    @property
+    def options(self) -> type[Options]:
+        kind: type[Options] = get_type_hints(self.ask)["filters"]
+        return kind
+
+    @property
+    def record(self) -> type[Record]:
+        kind: type[Record] = get_args(get_type_hints(self.ask)["return"])[0]
+        return kind
+
+    def answer(
+        self, database: Database, filters: Options, action: Action, limit: int | None = None
+    ) -> Iterator[Record]:
+        """No record is handed out before the trail says that it was.
+
+        Asking is noted at once, whatever comes of it. Filters can hold a patient's ID, so only
+        their names are.
+        """
+        given: list[JsonValue] = [*filters.model_dump(exclude_defaults=True)]
+        records = islice(self.ask(database, filters), limit)
+        first = list(islice(records, PAGE))
+        _note(database, action, first, of=self.name, filters=given)
+        return self._go_on(database, action, first, records)
+
+    def _go_on(
+        self, database: Database, action: Action, batch: list[Record], rest: Iterator[Record]
+    ) -> Iterator[Record]:
+        while batch:
+            yield from batch
+            batch = list(islice(rest, PAGE))
+            if any(each.about() for each in batch):
+                _note(database, action, batch, of=self.name, continued=True)
+
+
+def _note(database: Database, action: Action, batch: list[Record], **detail: Any) -> None:
+    with database.begin() as session:
+        note(session, action, (scan for each in batch for scan in each.about()), **detail)
+
+
+QUESTIONS = [
+    Question(scans),
+    Question(problems),
+    Question(refusals),
+    Question(ledger),
+    Question(turnaround),
+    Question(senders),
+    Question(results),
+    Question(history),
+    Question(comparisons),
+    Question(flags),
+    Question(provenance),
+    Question(drift),
+    Question(held),
+    Question(trail, is_confidential=True),
+    Question(research, is_confidential=True),
+]

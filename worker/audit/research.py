@@ -1,0 +1,113 @@
+"""One row for each eye and visit, under pseudonyms, with what APOSTEL 2.0 asks a paper to state."""
+
+import hmac
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from itertools import combinations
+
+from pydantic import Field
+from sqlalchemy import Select, select
+from sqlalchemy.orm import contains_eager, selectinload
+
+from worker.audit.drift import TOMOGRAM
+from worker.audit.filters import Filters, Text
+from worker.audit.research_rows import EyeVisit, Standing
+from worker.audit.results import acquisition_of, in_time, scanned_on
+from worker.db.engine import Database
+from worker.db.keys import site_key
+from worker.db.paging import pages
+from worker.db.states import ScanState
+from worker.db.tables import Result, Scan
+
+_SHARED = "The patient ID stands for several birth dates or sexes, so it may be several people's."
+
+
+class ResearchFilters(Filters, frozen=True):
+    project: Text = Field("", description="Each project's name gives pseudonyms of its own.")
+
+
+@dataclass(frozen=True)
+class _Pseudonyms:
+    key: bytes
+    project: str
+
+    def of(self, *identity: object) -> str:
+        """With a letter first, or a spreadsheet could take one for a number."""
+        message = json.dumps([self.project.casefold(), *identity]).encode()
+        return f"P{hmac.digest(self.key, message, 'sha256').hex()[:20]}"
+
+    def of_patient(self, scan: Scan) -> str:
+        return (
+            self.of(scan.patient_id_issuer, scan.patient_id)
+            if scan.patient_id
+            else self.of(scan.id)
+        )
+
+
+def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]:
+    """A pseudonymised table: one row for each eye and visit, with APOSTEL fields and exclusions."""
+    names = _Pseudonyms(site_key(database, "research"), filters.project)
+    for subject, scan_id in _subjects(database, filters, names):
+        with database.begin() as session:
+            one = session.get_one(Scan, scan_id)
+            same = (Scan.patient_id == one.patient_id) & (
+                Scan.patient_id_issuer == one.patient_id_issuer
+            )
+            theirs = _candidates().where(same if one.patient_id else Scan.id == scan_id)
+            loads = contains_eager(Result.scan), selectinload(Result.comparisons)
+            results = session.scalars(theirs.options(*loads)).all()
+            wanted = set(
+                session.scalars(theirs.with_only_columns(Result.id).where(*filters.on_results()))
+            )
+        for result, standing in _visits(sorted(results, key=in_time)):
+            if result.id in wanted:
+                acquisition = acquisition_of(result)
+                device = names.of("device", acquisition.device) if acquisition else None
+                yield EyeVisit.of(result, subject, device, standing)
+
+
+def _candidates() -> Select[Result]:
+    """The last word on each tomogram that was taken for a cube, even if it was withdrawn."""
+    is_last = ~Result.superseded | (
+        (Scan.state == ScanState.WITHDRAWN) & (Result.attempt == Scan.attempt)
+    )
+    cubes = Scan.sop_class_uid == TOMOGRAM, Result.outcome != ScanState.SKIPPED
+    return select(Result).join(Result.scan).where(is_last, *cubes)
+
+
+def _subjects(
+    database: Database, filters: Filters, names: _Pseudonyms
+) -> Iterator[tuple[str, int]]:
+    """Each with one of its scans, by pseudonym: any other order would help to name them.
+
+    They are sorted in a temporary database, so that memory stays flat.
+    """
+    chosen = _candidates().where(*filters.on_results()).with_only_columns(Scan)
+    with closing(sqlite3.connect("", check_same_thread=False)) as sorter:
+        sorter.execute("CREATE TABLE subjects (name TEXT PRIMARY KEY, scan INTEGER) WITHOUT ROWID")
+        for page in pages(database, chosen, Result.id):
+            named = [(names.of_patient(scan), scan.id) for scan in page]
+            sorter.executemany("INSERT OR IGNORE INTO subjects VALUES (?, ?)", named)
+        yield from sorter.execute("SELECT name, scan FROM subjects ORDER BY name")
+
+
+def _visits(results: list[Result]) -> Iterator[tuple[Result, Standing]]:
+    """Of one patient, in time. An eye's latest scan that passed stands for its visit."""
+    kept = [each for each in results if not each.superseded]
+    people = {(a.birth_date, a.sex): a for each in kept if (a := acquisition_of(each))}
+    is_shared = not all(a.is_of_patient_of(b) for a, b in combinations(people.values(), 2))
+    visits: dict[tuple[date | str, str | None], list[Result]] = defaultdict(list)
+    for each in results:
+        visits[scanned_on(each) or each.scan.study_instance_uid, each.eye].append(each)
+    first_day = min(filter(None, map(scanned_on, kept or results)), default=None)
+    for scans in visits.values():
+        best = max(reversed(scans), key=lambda each: (not each.superseded, each.quality_passed))
+        day = scanned_on(best)
+        excluded = "It was withdrawn." if best.superseded else _SHARED if is_shared else None
+        days = (day - first_day).days if day and first_day else None
+        yield best, Standing(days, len(scans) - 1, excluded)

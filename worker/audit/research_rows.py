@@ -1,0 +1,136 @@
+"""What a row of the research table holds: no name, ID, date, UID or serial number."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+
+from pydantic import Field
+
+from ai.anatomy import SURFACES, Layer
+from ai.comparison.inter_eye import InterEye
+from ai.findings import NOTICE, ByZone, Findings, MsFinding
+from dicom_io.reading.acquisition import Acquisition, Protocol
+from worker.audit.records import AboutScan, joined
+from worker.audit.results import acquisition_of, scanned_on
+from worker.audit.values import measured_paths
+from worker.db.tables import Result
+from worker.provenance import Particulars
+
+_OLDEST = 90  # above which an age can name a person
+_METHOD = {
+    "grid": "ETDRS 1, 3 and 6 mm; GCIPL annulus between 4.8 x 4.0 and 1.2 x 1.0 mm; about the "
+    "fovea as found automatically; axial length uncorrected",
+    "boundaries": ", ".join(
+        [f"total: {SURFACES[0]} to {SURFACES[-1]}"]
+        + [f"{layer}: {SURFACES[k]} to {SURFACES[k + 1]}" for k, layer in enumerate(Layer)]
+    ),
+    "quality_control": "automated checks modelled on OSCAR-IB",
+    "manual_correction": "none",
+}
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of a result, among its patient's others."""
+
+    day: int | None
+    other_scans: int
+    excluded: str | None
+
+
+class EyeVisit(AboutScan, frozen=True):
+    scan: int = Field(exclude=True)  # for the trail
+    subject: str
+    eye: str | None
+    day: int | None
+    age: int | None
+    sex: str | None
+    included: bool
+    exclusion: str | None
+    other_scans: int
+    manufacturer: str
+    device_model: str
+    device_software: str | None
+    device: str | None
+    protocol: Protocol | None
+    signal_db: float | None
+    fovea_frame: int | None
+    fovea_column: int | None
+    method: dict[str, str]
+    software_version: str
+    segmenter_sha256: str | None
+    classifier_sha256: str | None
+    thickness_um: ByZone | None
+    volume_mm3: ByZone | None
+    fluid_nl: dict[str, float] | None
+    fluid_zones_nl: ByZone | None
+    wet: bool | None
+    inter_eye_um: float | None
+    ms: MsFinding | None
+    notes: str
+
+    @classmethod
+    @cache
+    def columns(cls) -> dict[str, str]:
+        inside = {
+            "protocol": list(Protocol.model_fields),
+            "method": list(_METHOD),
+            "ms": ["outcome", "score", "accuracy"],
+        }
+        paths: list[str] = []
+        for name in super().columns():
+            nested = [f"{name}.{each}" for each in inside.get(name, [])]
+            paths += nested or [e for e in measured_paths() if e.startswith(f"{name}.")] or [name]
+        return {path.replace(".", "_").replace("-", "_"): path for path in paths}
+
+    @classmethod
+    def of(cls, result: Result, subject: str, device: str | None, standing: Standing) -> "EyeVisit":
+        found, acquisition = Findings.model_validate(result.findings), acquisition_of(result)
+        kept = Particulars.model_validate(result.particulars) if result.particulars else None
+        exclusion = standing.excluded or _why_not(found)
+        shown = Findings(outcome=found.outcome) if exclusion else found
+        pairs = [InterEye(**each.findings) for each in result.comparisons if not each.superseded]
+        return cls(
+            scan=result.scan_id,
+            subject=subject,
+            eye=found.eye,
+            day=standing.day,
+            age=_age(acquisition, scanned_on(result)),
+            sex=acquisition.sex if acquisition and acquisition.sex in ("F", "M", "O") else None,
+            included=not exclusion,
+            exclusion=exclusion,
+            other_scans=standing.other_scans,
+            manufacturer=result.scan.manufacturer,
+            device_model=result.scan.model_name,
+            device_software=kept.device_software if kept else None,
+            device=device,
+            protocol=acquisition.protocol if acquisition else None,
+            signal_db=kept.signal_db if kept else None,
+            fovea_frame=kept.fovea_frame if kept else None,
+            fovea_column=kept.fovea_column if kept else None,
+            method=_METHOD,
+            software_version=result.software_version,
+            segmenter_sha256=result.segmenter_sha256,
+            classifier_sha256=result.classifier_sha256,
+            thickness_um=shown.thickness_um,
+            volume_mm3=shown.volume_mm3,
+            fluid_nl=shown.fluid_nl,
+            fluid_zones_nl=shown.fluid_zones_nl,
+            wet=None if exclusion else found.wet,
+            inter_eye_um=pairs[0].difference_um if pairs and not exclusion else None,
+            ms=None if exclusion else found.ms,
+            notes=joined(*shown.cautions, NOTICE),
+        )
+
+
+def _why_not(found: Findings) -> str | None:
+    """The reason of a scan that could not be read may quote its header."""
+    if found.quality.passed:
+        return None
+    return found.reason if found.models else "The scan could not be read."
+
+
+def _age(acquisition: Acquisition | None, day: date | None) -> int | None:
+    if not (acquisition and (born := acquisition.birth_date) and day and born <= day):
+        return None
+    return min(_OLDEST, day.year - born.year - ((day.month, day.day) < (born.month, born.day)))

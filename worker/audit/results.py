@@ -1,0 +1,210 @@
+"""What was found in each scan, and between a visit's eyes."""
+
+from collections.abc import Iterator
+from datetime import date
+from typing import ClassVar
+
+from pydantic import Field
+from sqlalchemy import Select, select
+from sqlalchemy.orm import selectinload
+
+from ai.comparison.inter_eye import InterEye
+from ai.findings import Findings
+from dicom_io.reading.acquisition import Acquisition
+from worker.audit.filters import Filters, Text
+from worker.audit.records import AboutScan, Patient, Record, Study, Time, joined
+from worker.audit.scans import WITH_DELIVERIES, Delivery
+from worker.audit.values import DIFFERENCE, HEADLINES
+from worker.db.engine import Database
+from worker.db.paging import rows
+from worker.db.tables import Comparison, Result, Scan
+
+WITH_FILING = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
+
+
+class ResultFilters(Filters, frozen=True):
+    superseded: bool = Field(False, description="Only those that were replaced or withdrawn.")
+
+
+class OnePatient(Filters, frozen=True):
+    patient: Text = Field(min_length=1, description="The patient's ID.")
+
+
+class Found(Findings, AboutScan, frozen=True):
+    source: str
+    inter_eye: InterEye | None
+    scanned_on: date | None
+    created_at: Time
+    superseded: bool
+    software_version: str
+    sop_instance_uid: str
+    sha256: str
+    patient: Patient
+    study: Study
+    delivery: Delivery
+
+    COLUMNS: ClassVar = {
+        "scan": "scan",
+        "patient_id": "patient.id",
+        "study_date": "study.date",
+        "eye": "eye",
+        "outcome": "outcome",
+        **HEADLINES,
+        "ms": "ms.outcome",
+        "ms_score": "ms.score",
+        "delivery": "delivery.state",
+        "notes": "notes",
+    }
+
+    @property
+    def notes(self) -> str:
+        """Why there is no result, what holds up delivery, and what its numbers are worth."""
+        said = (self.reason, *self.delivery.errors, *self.cautions, self.ms.accuracy, self.notice)
+        return joined(*said)
+
+    @classmethod
+    def of(cls, result: Result) -> "Found":
+        scan, pairs = result.scan, (e.findings for e in result.comparisons if not e.superseded)
+        return cls(
+            **result.findings,
+            source=scan.path,
+            inter_eye=next(map(InterEye.model_validate, pairs), None),
+            scan=scan.id,
+            scanned_on=scanned_on(result),
+            created_at=result.created_at,
+            superseded=result.superseded,
+            software_version=result.software_version,
+            sop_instance_uid=scan.sop_instance_uid,
+            sha256=scan.sha256,
+            patient=Patient.of(scan),
+            study=Study.of(scan),
+            delivery=Delivery.of_scan(scan),
+        )
+
+
+class Visit(Found, frozen=True):
+    COLUMNS: ClassVar = {
+        "issuer": "patient.issuer",
+        "eye": "eye",
+        "scanned_on": "scanned_on",
+        "scan": "scan",
+        **HEADLINES,
+        DIFFERENCE: "inter_eye.difference_um",
+        "device": "device",
+        "segmenter": "segmenter",
+        "notes": "notes",
+    }
+
+    device: str = ""
+
+    @property
+    def segmenter(self) -> str | None:
+        return self.models.segmenter_sha256[:12] if self.models else None
+
+    @property
+    def notes(self) -> str:
+        change = self.change.text() if self.change else None
+        return joined(self.reason, change, *self.cautions, self.notice)
+
+
+class Pair(InterEye, Record, frozen=True):
+    comparison: int
+    created_at: Time
+    right_scan: int
+    left_scan: int
+    superseded: bool
+    sop_instance_uid: str
+    patient: Patient
+    study: Study
+    delivery: Delivery
+
+    COLUMNS: ClassVar = {
+        "comparison": "comparison",
+        "patient_id": "patient.id",
+        "study_date": "study.date",
+        **{name: name for name in ("right_scan", "left_scan", "right_um", "left_um", DIFFERENCE)},
+        "verdict": "verdict",
+        "superseded": "superseded",
+        "delivery": "delivery.state",
+        "notes": "notes",
+    }
+
+    @property
+    def notes(self) -> str:
+        return joined(self.text, *self.delivery.errors, *self.cautions, self.notice)
+
+    def about(self) -> list[int]:
+        return [self.right_scan, self.left_scan]
+
+
+def standing(filters: Filters) -> Select[Result]:
+    return select(Result).join(Result.scan).where(~Result.superseded, *filters.on_results())
+
+
+def acquisition_of(result: Result) -> Acquisition | None:
+    """Before revision 0006, only a scan that passed quality had one."""
+    kept = (result.particulars or {}).get("acquisition") or result.scan.acquisition
+    return Acquisition.model_validate(kept) if kept else None
+
+
+def scanned_on(result: Result) -> date | None:
+    acquisition = acquisition_of(result)
+    return (acquisition.day if acquisition else None) or result.scan.study_day
+
+
+def in_time(result: Result) -> tuple[date, str, int]:
+    """To sort by. A back-fill brings old scans after new ones."""
+    acquisition = acquisition_of(result)
+    taken = str(acquisition.taken or "") if acquisition else ""
+    return scanned_on(result) or date.min, taken, result.scan_id
+
+
+def device_of(scan: Scan) -> str:
+    return f"{scan.manufacturer} {scan.model_name}".strip()
+
+
+def results(database: Database, filters: ResultFilters) -> Iterator[Found]:
+    """The measurements of each scan."""
+    query = select(Result).filter_by(superseded=filters.superseded).join(Result.scan)
+    query = query.where(*filters.on_results()).options(*WITH_FILING)
+    return map(Found.of, rows(database, query, Result.id))
+
+
+def history(database: Database, filters: OnePatient) -> Iterator[Visit]:
+    """One patient's results, eye by eye, in the order in which they were scanned."""
+    query = standing(filters).where(Result.segmenter_sha256.is_not(None)).options(*WITH_FILING)
+    found = sorted(rows(database, query, Result.id), key=in_time)
+    for each in sorted(found, key=lambda each: (each.scan.patient_id_issuer, each.eye != "R")):
+        yield Visit(**dict(Found.of(each)), device=device_of(each.scan))
+
+
+def pairs(filters: Filters) -> Select[Comparison]:
+    """A filter may match either eye's scan."""
+    own = [each.on_pair() for each in filters.limits if each.name == DIFFERENCE]
+    others = [t for t, e in zip(filters.where, filters.limits, strict=True) if e.name != DIFFERENCE]
+    if conditions := filters.model_copy(update={"where": others}).on_results():
+        own.append(Comparison.of(select(Result.id).join(Result.scan).where(*conditions)))
+    return select(Comparison).where(*own)
+
+
+def comparisons(database: Database, filters: Filters) -> Iterator[Pair]:
+    """Each comparison of a visit's two eyes, and whether a later scan has superseded it."""
+    eyes = (selectinload(each) for each in (Comparison.right, Comparison.left))
+    query = pairs(filters).options(
+        *(e.selectinload(Result.scan).options(WITH_DELIVERIES) for e in eyes)
+    )
+    for each in rows(database, query, Comparison.id):
+        right, left, uid = each.right.scan, each.left.scan, each.report["instance_uid"]
+        sent = [d for d in right.deliveries + left.deliveries if d.sop_instance_uid == uid]
+        yield Pair(
+            **each.findings,
+            comparison=each.id,
+            created_at=each.created_at,
+            right_scan=right.id,
+            left_scan=left.id,
+            superseded=each.superseded,
+            sop_instance_uid=uid,
+            patient=Patient.of(right),
+            study=Study.of(right),
+            delivery=Delivery.of(sent),
+        )

@@ -1,0 +1,191 @@
+"""What was received or refused, and what each PACS answered."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from pydantic import BaseModel
+from sqlalchemy import select
+from sqlalchemy.orm import selectinload
+
+from worker.audit.filters import Callers, Filters
+from worker.audit.records import AboutScan, Patient, Record, Study, Time, as_hex, joined
+from worker.db import tables
+from worker.db.engine import Database
+from worker.db.paging import rows
+from worker.db.states import UNFINISHED, DeliveryState, Priority
+from worker.db.tables import Refusal, Scan
+
+WITH_DELIVERIES = selectinload(Scan.deliveries).selectinload(tables.Delivery.answers)
+
+
+class Answer(BaseModel, frozen=True):
+    to: str
+    asked_at: Time
+    answered_at: Time | None
+    status: str | None
+    error: str | None
+
+
+class Sent(BaseModel, frozen=True):
+    destination: str
+    kind: str
+    sop_instance_uid: str
+    state: str
+    tries: int
+    status: str | None
+    error: str | None
+    delivered_at: Time | None
+    rejected: bool
+    answers: list[Answer]
+
+    @classmethod
+    def of(cls, row: tables.Delivery) -> "Sent":
+        return cls(
+            destination=row.destination,
+            kind=row.kind,
+            sop_instance_uid=row.sop_instance_uid,
+            state=row.state,
+            tries=row.tries,
+            status=as_hex(row.status),
+            error=row.error,
+            delivered_at=row.delivered_at,
+            rejected=row.rejected,
+            answers=[
+                Answer(
+                    to="commitment" if each.transaction_uid else "store",
+                    asked_at=each.asked_at,
+                    answered_at=each.answered_at,
+                    status=as_hex(each.status),
+                    error=each.error,
+                )
+                for each in row.answers
+            ],
+        )
+
+
+class Delivery(BaseModel, frozen=True):
+    state: str
+    objects: list[Sent]
+
+    @classmethod
+    def of(cls, owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> "Delivery":
+        return cls(state=overall(owed, owes_more=owes_more), objects=list(map(Sent.of, owed)))
+
+    @classmethod
+    def of_scan(cls, scan: Scan) -> "Delivery":
+        return cls.of(scan.deliveries, owes_more=scan.state in UNFINISHED)
+
+    @property
+    def errors(self) -> list[str | None]:
+        return [each.error for each in self.objects]
+
+    @property
+    def answers(self) -> str:
+        counts = Counter((each.destination, each.state, each.status) for each in self.objects)
+        return ", ".join(
+            f"{to}: {count} {state}{f' ({status})' if status else ''}"
+            for (to, state, status), count in counts.items()
+        )
+
+
+def overall(owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> str:
+    """The worst of the objects' states."""
+    states = {each.state for each in owed}
+    if owes_more or DeliveryState.UNCONFIRMED in states:
+        states.add(DeliveryState.PENDING)
+    worst_first = (DeliveryState.FAILED, DeliveryState.PENDING, DeliveryState.DELIVERED)
+    return next((state for state in worst_first if state in states), "none")
+
+
+class Received(AboutScan, frozen=True):
+    received_at: Time
+    sender: str
+    source: str
+    sop_class_uid: str
+    state: str
+    reason: str | None
+    attempts: int
+    route: str | None
+    priority: str
+    deleted_at: Time | None
+    sop_instance_uid: str
+    sha256: str
+    patient: Patient
+    study: Study
+    delivery: Delivery
+
+    COLUMNS: ClassVar = {
+        "scan": "scan",
+        "received_at": "received_at",
+        "sender": "sender",
+        "patient_id": "patient.id",
+        "accession": "study.accession",
+        "state": "state",
+        "delivery": "delivery.state",
+        "answers": "delivery.answers",
+        "notes": "notes",
+    }
+
+    @property
+    def notes(self) -> str:
+        return joined(self.reason, *self.delivery.errors)
+
+    @classmethod
+    def of(cls, scan: Scan) -> "Received":
+        return cls(
+            scan=scan.id,
+            received_at=scan.received_at,
+            sender=scan.sender_ae_title,
+            source=scan.path,
+            sop_class_uid=scan.sop_class_uid,
+            state=scan.state,
+            reason=scan.reason,
+            attempts=scan.attempt,
+            route=scan.route,
+            priority=Priority(scan.priority).name.lower(),
+            deleted_at=scan.deleted_at,
+            sop_instance_uid=scan.sop_instance_uid,
+            sha256=scan.sha256,
+            patient=Patient.of(scan),
+            study=Study.of(scan),
+            delivery=Delivery.of_scan(scan),
+        )
+
+
+class Refused(Record, frozen=True):
+    first_at: Time
+    last_at: Time
+    count: int
+    ae_title: str
+    address: str
+    status: str | None
+    reason: str
+
+    COLUMNS: ClassVar = {
+        **{key: key for key in ("first_at", "last_at", "count", "ae_title", "address", "status")},
+        "notes": "reason",
+    }
+
+
+def scans(database: Database, filters: Filters) -> Iterator[Received]:
+    """Every object received: from whom, what became of it, and what each PACS answered."""
+    query = select(Scan).where(*filters.on_scans()).options(WITH_DELIVERIES)
+    return map(Received.of, rows(database, query, Scan.id))
+
+
+def refusals(database: Database, filters: Callers) -> Iterator[Refused]:
+    """Each caller and each object that was turned away, and why."""
+    query = select(Refusal).where(*filters.during(Refusal.first_at, Refusal.last_at))
+    if filters.sender is not None:
+        query = query.filter_by(ae_title=filters.sender)
+    for each in rows(database, query, Refusal.id):
+        yield Refused(
+            first_at=each.first_at,
+            last_at=each.last_at,
+            count=each.count,
+            ae_title=each.ae_title,
+            address=each.address,
+            status=as_hex(each.status),
+            reason=each.reason,
+        )

@@ -1,0 +1,52 @@
+"""When each scanner was last heard from."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+from sqlalchemy import func, select
+
+from worker.audit.filters import Filters
+from worker.audit.records import Record, Time
+from worker.db.engine import Database, now
+from worker.db.states import Priority
+from worker.db.tables import Scan
+
+_HABIT, _LEAST_SILENCE, _HOUR = timedelta(weeks=8), timedelta(days=1), timedelta(hours=1)
+
+
+class Heard(Record, frozen=True):
+    sender: str
+    device: str
+    objects: int
+    last_at: Time
+    silent_h: float
+    longest_pause_h: float
+    quiet: bool
+
+
+def senders(database: Database, filters: Filters) -> Iterator[Heard]:
+    """Each scanner, and whether it has been silent for longer than it usually is."""
+    live = [Scan.priority != Priority.BACKFILL, Scan.sender_ae_title != "", *filters.on_scans()]
+    scanner = Scan.sender_ae_title, Scan.manufacturer, Scan.model_name
+    heard = select(*scanner, func.count(), func.max(Scan.received_at)).where(*live)
+    with database.begin() as session:
+        moment, found = now(session), session.execute(heard.group_by(*scanner)).all()
+    for *names, count, last in sorted(found):
+        its = (column == name for column, name in zip(scanner, names, strict=True))
+        lately = select(Scan.received_at).where(*live, *its, Scan.received_at >= last - _HABIT)
+        with database.begin() as session:
+            pause = _longest_pause(sorted(session.scalars(lately)))
+        yield Heard(
+            sender=names[0],
+            device=" ".join(names[1:]).strip(),
+            objects=count,
+            last_at=last,
+            silent_h=round((moment - last) / _HOUR, 1),
+            longest_pause_h=round(pause / _HOUR, 1),
+            quiet=moment - last > max(pause, _LEAST_SILENCE),
+        )
+
+
+def _longest_pause(arrivals: list[datetime]) -> timedelta:
+    return max((later - first for first, later in pairwise(arrivals)), default=timedelta())

@@ -1,0 +1,1 @@
+"""The web console, its API, and what a monitor reads."""

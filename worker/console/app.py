@@ -1,0 +1,87 @@
+"""Put the routes together, with what holds for every answer."""
+
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from sqlalchemy.exc import OperationalError, TimeoutError
+from starlette.exceptions import HTTPException
+
+from ai.errors import UserError
+from ai.findings import NOTICE
+from dicom_io.product import PRODUCT, VERSION
+from worker.console import actions, api, monitoring, pages, pictures, signing_in
+from worker.console.rendering import page
+from worker.console.site import Site
+from worker.db.engine import Database
+from worker.settings import Settings
+
+API = "/api/v1"
+# The server adds these to every answer, even to an error of its own.
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self' blob:; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; "
+    "base-uri 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def make_app(settings: Settings, database: Database) -> FastAPI:
+    app = FastAPI(
+        title=PRODUCT,
+        version=VERSION,
+        description=NOTICE,
+        openapi_url=f"{API}/openapi.json",
+        docs_url=None,  # both would load their scripts from outside
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=16 << 10,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.site = Site(settings, database)
+    for router in (signing_in.router, pages.router, actions.forms, monitoring.router):
+        app.include_router(router)
+    for router in (api.router, actions.api, pictures.router):
+        app.include_router(router, prefix=API)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (
+        HTTPException,
+        RequestValidationError,
+        UserError,
+        OperationalError,
+        TimeoutError,
+        Exception,
+    ):
+        app.add_exception_handler(kind, _refuse)
+    return app
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    status, why = _explain(error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    if request.url.path.startswith(API):
+        return JSONResponse({"detail": why}, status, headers)
+    if status == 401:
+        return signing_in.login_page(request, request.url.path)
+    return page(request, "error", status, status_code=status, why=why)
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    """The text of an error that we did not write may quote a patient."""
+    match error:
+        case HTTPException():
+            return error.status_code, error.detail
+        case RequestValidationError():
+            fault = error.errors()[0]
+            name = next((e for e in reversed(fault["loc"]) if isinstance(e, str)), "")
+            return 422, f"{name}: {fault['msg'].removeprefix('Value error, ')}."
+        case UserError():
+            return 400, str(error)
+        case OperationalError() | TimeoutError():
+            return 503, "The database is not answering, or cannot be written to."
+    return 500, "Something went wrong. The console's log says where."

@@ -1,0 +1,133 @@
+"""Both eyes over time, laid out for an SVG. A line joins only what may be compared."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from ai.anatomy import Eye, Fluid
+from ai.comparison.follow_up import SETTLED
+from ai.comparison.noise import RETEST_UM
+from ai.findings import TOTAL, Findings
+from worker.history.matching import History, Measured
+
+LEFT, RIGHT, TOP, BOTTOM = 44, 404, 12, 196  # of the plot, in a view of 420 by 224
+
+
+@dataclass(frozen=True)
+class Point:
+    day: date
+    value: float
+
+
+@dataclass(frozen=True)
+class Series:
+    eye: Eye
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    unit: str
+    series: list[Series]
+    ticks: list[int]
+    days: list[date]  # the first and the last
+    noise: float | None  # about each series' first value
+
+    def x(self, day: date) -> float:
+        span = (self.days[-1] - self.days[0]).days
+        share = (day - self.days[0]).days / span if span else 0.5
+        return round(LEFT + 14 + share * (RIGHT - LEFT - 28), 1)
+
+    def y(self, value: float) -> float:
+        low, high = self.ticks[0], self.ticks[-1]
+        return round(BOTTOM - (value - low) / (high - low) * (BOTTOM - TOP), 1)
+
+
+def charts(history: History[Measured]) -> list[Chart]:
+    """A narrower axis would make noise look like change."""
+    runs = _runs(history.scans)
+    days = sorted(day for run in runs for day in run.visits)
+    gcipl = [
+        part
+        for each in _series(runs, Findings.comparable_gcipl)
+        for part in _parted(each, [day for eye, day in history.neuritis if eye == each.eye])
+    ]
+    drawn = (
+        ("GCIPL annulus", "µm", gcipl, 14, RETEST_UM),
+        ("Central subfield", "µm", _series(runs, _center), 60, None),
+        ("Fluid, IRF and SRF", "nL", _series(runs, _fluid), 20, None),
+    )
+    return [
+        Chart(title, unit, series, _ticks(series, span), sorted({*days[:1], *days[-1:]}), noise)
+        for title, unit, series, span, noise in drawn
+    ]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Of one eye, device, protocol and model."""
+
+    scans: list[Measured]
+
+    @property
+    def visits(self) -> dict[date, Findings]:
+        """Each day's latest."""
+        return {day: each.findings for each in self.scans if (day := each.acquisition.day)}
+
+    def takes(self, new: Measured) -> bool:
+        is_its_eye = new.acquisition.eye == self.scans[0].acquisition.eye
+        return is_its_eye and all(map(new.is_comparable_with, self.scans))
+
+
+def _runs(scans: Sequence[Measured]) -> list[_Run]:
+    runs: list[_Run] = []
+    for each in sorted(scans, key=lambda each: each.acquisition.taken or datetime.min):  # noqa: DTZ901
+        if run := next((run for run in runs if run.takes(each)), None):
+            run.scans.append(each)
+        else:
+            runs.append(_Run([each]))
+    return runs
+
+
+def _series(runs: list[_Run], read: Callable[[Findings], float | None]) -> list[Series]:
+    return [
+        Series(run.scans[0].acquisition.eye, points)
+        for run in runs
+        if (
+            points := [
+                Point(d, v) for d, each in run.visits.items() if (v := read(each)) is not None
+            ]
+        )
+    ]
+
+
+def _parted(series: Series, onsets: list[date]) -> list[Series]:
+    """Optic neuritis starts a new baseline, once it has settled."""
+    parts: dict[date | None, list[Point]] = {}
+    for point in series.points:
+        onset = max((each for each in onsets if each <= point.day), default=None)
+        settled = onset and (onset + SETTLED if point.day >= onset + SETTLED else point.day)
+        parts.setdefault(settled, []).append(point)
+    return [Series(series.eye, points) for points in parts.values()]
+
+
+def _center(found: Findings) -> float | None:
+    return (found.thickness_um or {}).get(TOTAL, {}).get("center")
+
+
+def _fluid(found: Findings) -> float | None:
+    return (
+        round(found.fluid_nl[Fluid.IRF] + found.fluid_nl[Fluid.SRF], 1) if found.fluid_nl else None
+    )
+
+
+def _ticks(series: list[Series], least_span: float) -> list[int]:
+    if not (values := [point.value for each in series for point in each.points]):
+        return []
+    span = max(least_span, 1.3 * (max(values) - min(values)))
+    low = max(0, (min(values) + max(values) - span) / 2)
+    step = next(k * 10**e for e in range(9) for k in (1, 2, 5) if k * 10**e >= span / 5)
+    steps = range(math.floor(low / step), math.ceil((low + span) / step) + 1)
+    return [int(step * each) for each in steps]

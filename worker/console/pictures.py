@@ -1,0 +1,117 @@
+"""B-scans, overlays, maps and the report."""
+
+from functools import lru_cache
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, TypeVar
+
+from fastapi import APIRouter, HTTPException, Response
+from pydicom import dcmread
+
+from ai.findings import Findings
+from dicom_io.errors import NotAnalyzableError, UnreadableError
+from worker.audit.filters import Number
+from worker.console.shelf import Shelf
+from worker.console.visitors import Reader, Visitor
+from worker.trail.actions import Action
+from worker.trail.writing import note
+
+if TYPE_CHECKING:
+    from dicom_io.report.browsing import Bscans
+    from dicom_io.report.pictures import Pictures
+
+router = APIRouter(prefix="/scans/{scan}", tags=["pictures"])
+
+T = TypeVar("T")
+_DECODING, _DRAWING = Lock(), Lock()  # one cube at a time; and matplotlib is not thread-safe
+
+
+class Png(Response):
+    media_type = "image/png"
+
+
+class Pdf(Response):
+    media_type = "application/pdf"
+
+
+@router.get("/frames/{frame}.png", response_class=Png)
+def bscan(visitor: Reader, scan: Number, frame: Number) -> Png:
+    """One B-scan, by its frame number in the source."""
+    return Png(_bscans(visitor, scan, frame).grey(frame - 1))
+
+
+@router.get("/overlays/{frame}.png", response_class=Png)
+def overlay(visitor: Reader, scan: Number, frame: Number) -> Png:
+    """Its segmentation, at the same size, and transparent elsewhere."""
+    _needed((bscans := _bscans(visitor, scan, frame)).labels)
+    return Png(bscans.overlay(frame - 1))
+
+
+@router.get("/maps.png", response_class=Png)
+def maps(visitor: Reader, scan: Number) -> Png:
+    """Total and GCIPL thickness."""
+    from dicom_io.report.browsing import maps_picture
+
+    findings, pictures = _kept(visitor, scan)
+    with _DRAWING:
+        return Png(maps_picture(findings, pictures, _needed(findings.eye)))
+
+
+@router.get("/thinning.png", response_class=Png)
+def thinning(visitor: Reader, scan: Number) -> Png:
+    """The map behind the MS research score."""
+    from dicom_io.report.browsing import thinning_picture
+
+    findings, pictures = _kept(visitor, scan)
+    _needed(pictures.thinning)
+    with _DRAWING:
+        return Png(thinning_picture(pictures, _needed(findings.eye)))
+
+
+@router.get("/report.pdf", response_class=Pdf)
+def report(visitor: Reader, scan: Number) -> Response:
+    """The page that a PACS gets."""
+    shelf = Shelf.of(visitor, scan)
+    document = dcmread(_needed(shelf.pdf))
+    with visitor.database.begin() as session:
+        pairs = session.merge(_needed(shelf.result), load=False).comparisons
+        shown = {eye.scan_id for each in pairs for eye in (each.right, each.left)}
+        note(session, Action.EXPORT, {scan, *shown}, of="report")
+    return Pdf(
+        document.EncapsulatedDocument[: document.get("EncapsulatedDocumentLength")],
+        headers={"Content-Disposition": f'attachment; filename="report-{scan}.pdf"'},
+    )
+
+
+def _needed(value: T | None) -> T:
+    if value is None:
+        raise HTTPException(404, "This scan has no such picture, or its files are deleted.")
+    return value
+
+
+def _bscans(visitor: Visitor, scan: int, frame: int) -> "Bscans":
+    shelf = Shelf.of(visitor, scan)
+    source = _needed(shelf.source if frame <= shelf.frames else None)
+    visitor.sees("pictures", [scan], in_parts=True)
+    try:
+        with _DECODING:
+            return _decoded(source, shelf.seg)
+    except (NotAnalyzableError, UnreadableError) as reason:
+        raise HTTPException(422, str(reason)) from None
+
+
+@lru_cache(3)
+def _decoded(source: Path, seg: Path | None) -> "Bscans":
+    """A file never changes under its name."""
+    from dicom_io.report.browsing import Bscans
+
+    return Bscans.read(source, seg)
+
+
+def _kept(visitor: Visitor, scan: int) -> tuple[Findings, "Pictures"]:
+    from dicom_io.report.pictures import Pictures
+
+    shelf = Shelf.of(visitor, scan)
+    pictures = Pictures.unpacked(_needed(shelf.pictures))
+    visitor.sees("pictures", [scan], in_parts=True)
+    return Findings.model_validate(_needed(shelf.result).findings), pictures

@@ -1,0 +1,68 @@
+"""Fill a template. Everything is escaped, and nothing is ever marked as safe."""
+
+import re
+from datetime import datetime
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ai.findings import MAY_BE_WET, MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, in_words, number
+from dicom_io.product import VERSION
+from dicom_io.reading.header import as_date
+from dicom_io.reading.names import spelled
+from worker.audit.formats import printable
+from worker.audit.records import written
+from worker.console.timeline import KINDS
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "—"
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _with_units(text: str) -> str:
+    return re.sub(r"(?<=\d) um\b", " µm", text)
+
+
+def _in_utc(moment: datetime) -> str:
+    return f"{moment:%F %T} UTC"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("worker.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {
+    "KINDS": KINDS,
+    "MAY_BE_WET": MAY_BE_WET,
+    "MS_CAVEAT": MS_CAVEAT,
+    "NOTICE": NOTICE,
+    "VERSION": VERSION,
+    "WET_NL": WET_NL,
+    "WITHHELD_BECAUSE": WITHHELD_BECAUSE,
+}
+_TEMPLATES.filters |= {
+    "day": as_date,
+    "duration": _duration,
+    "in_utc": _in_utc,
+    "name": lambda name: "=".join(spelled(name)) or "No name given",
+    "number": number,
+    "printable": printable,
+    "units": _with_units,
+    "words": in_words,
+    "written": written,
+}
+
+
+def page(request: Request, name: str, status: int = 200, **values: object) -> Response:
+    visitor = getattr(request.state, "visitor", None)
+    template = _TEMPLATES.get_template(f"{name}.html")
+    return HTMLResponse(template.render(visitor=visitor, page=name, **values), status)

@@ -1,0 +1,41 @@
+"""Serve the console on its port."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Thread
+
+import uvicorn
+
+from dicom_io.network.gate import listen
+from worker.console.app import HEADERS, make_app
+from worker.db.engine import Database
+from worker.settings import Settings
+
+
+@contextmanager
+def serving(settings: Settings, database: Database) -> Iterator[None]:
+    own, tls = settings.console, settings.console.tls()
+    config = uvicorn.Config(
+        make_app(settings, database),
+        headers=list(HEADERS.items()),
+        ssl_context_factory=(lambda *_: tls) if tls else None,
+        log_config=None,
+        access_log=False,  # an address can hold a patient's ID
+        proxy_headers=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=5,
+    )
+    server = uvicorn.Server(config)
+    with listen(own.host, own.port, "console") as port:
+        # asyncio leaves a socket that it is handed as it is, and each answer would wait 40 ms.
+        port.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = Thread(target=server.run, args=([port],), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join(10)

@@ -1,0 +1,63 @@
+// Scroll through a scan's B-scans. A frame, its overlay and its number change together.
+
+import { isPlainKey } from "/static/console.js";
+
+const [viewer, slider, shown, note, marked, ...layers] = [
+  "viewer", "frame", "shown", "stage-note", "marked", "bscan", "overlay",
+].map((id) => document.getElementById(id));
+const pictures = layers.filter(Boolean);
+const loaded = new Map();
+let isBusy = false;
+
+async function fetchPicture(address) {
+  const answer = await fetch(address);
+  if (!answer.ok) throw new Error((await answer.json()).detail);
+  const picture = Object.assign(new Image(), { src: URL.createObjectURL(await answer.blob()) });
+  await picture.decode();
+  return picture;
+}
+
+function load(frame) {
+  if (!loaded.has(frame)) {
+    const kinds = ["frames", "overlays"].slice(0, pictures.length);
+    const both = Promise.all(kinds.map((kind) => fetchPicture(`${viewer.dataset.address}/${kind}/${frame}.png`)));
+    both.catch(() => loaded.delete(frame));
+    loaded.set(frame, both);
+  }
+  return loaded.get(frame);
+}
+
+async function show() {
+  if (isBusy) return; // frames that the slider has passed meanwhile are not fetched
+  isBusy = true;
+  const frame = slider.valueAsNumber;
+  try {
+    (await load(frame)).forEach((each, k) => (pictures[k].src = each.src));
+    note.hidden = true;
+    [frame + 1, frame - 1].filter((each) => each >= 1 && each <= slider.max).forEach(load);
+  } catch (error) {
+    Object.assign(note, { hidden: false, textContent: `This frame cannot be shown. ${error.message}` });
+  }
+  shown.value = frame;
+  isBusy = false;
+  if (slider.valueAsNumber !== frame) show();
+}
+
+function goTo(frame) {
+  slider.value = frame;
+  show();
+}
+
+slider.addEventListener("input", show);
+marked?.addEventListener("change", () => (layers[1].hidden = !marked.checked));
+viewer.querySelector("[data-frame]")?.addEventListener("click", ({ target }) => goTo(target.dataset.frame));
+viewer.querySelector(".stage").addEventListener("wheel", (event) => {
+  if (event.ctrlKey) return; // the browser's zoom
+  event.preventDefault();
+  goTo(slider.valueAsNumber + Math.sign(event.deltaY));
+}, { passive: false });
+document.addEventListener("keydown", (event) => {
+  const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (by && isPlainKey(event) && !event.target.matches("#frame, .scroll")) goTo(slider.valueAsNumber + by);
+});
+show();

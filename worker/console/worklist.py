@@ -1,0 +1,119 @@
+"""The newest scans, and the search among them."""
+
+import re
+from enum import StrEnum
+
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, select, union
+from sqlalchemy.orm import Session, selectinload
+
+from ai.anatomy import Layer
+from ai.findings import TOTAL, Findings
+from dicom_io.reading.names import search_key
+from worker.audit.filters import Number, Options, Text
+from worker.audit.problems import needs_attention
+from worker.audit.records import Patient, Study, Time
+from worker.audit.scans import overall
+from worker.console.visitors import Visitor
+from worker.db.engine import now
+from worker.db.states import UNDER_WAY, UNFINISHED, ScanState
+from worker.db.tables import Delivery, Scan
+
+_LINES = 50
+
+
+class Show(StrEnum):
+    ALL = "all"
+    IN_PROGRESS = "in_progress"
+    NEEDS_ATTENTION = "needs_attention"
+    SKIPPED = "skipped"
+
+
+class Wanted(Options, frozen=True):
+    search: Text = Field("", description="A patient ID, an accession, a name's start, or #12.")
+    show: Show = Show.ALL
+    before: Number | None = Field(None, description="The `older` of the page before.")
+
+
+class Line(BaseModel, frozen=True):
+    scan: int
+    received_at: Time
+    sender: str
+    patient: Patient
+    study: Study
+    state: str
+    reason: str | None
+    delivery: str
+    is_held_up: bool
+    eye: str | None
+    passed_quality: bool | None
+    center_um: float | None
+    gcipl_um: float | None
+    wet: bool | None
+    cautions: list[str]
+
+    @classmethod
+    def of(cls, scan: Scan) -> "Line":
+        found = next((Findings(**e.findings) for e in scan.results if not e.superseded), None)
+        um = (found.thickness_um if found else None) or {}
+        return cls(
+            scan=scan.id,
+            received_at=scan.received_at,
+            sender=scan.sender_ae_title,
+            patient=Patient.of(scan),
+            study=Study.of(scan),
+            state=scan.state,
+            reason=scan.reason,
+            delivery=overall(scan.deliveries, owes_more=scan.state in UNFINISHED),
+            is_held_up=any(each.error for each in scan.deliveries),
+            eye=found.eye if found else None,
+            passed_quality=found.quality.passed if found and found.models else None,
+            center_um=um.get(TOTAL, {}).get("center"),
+            gcipl_um=um.get(Layer.GCIPL, {}).get("annulus"),
+            wet=found.wet if found and found.fluid_nl else None,
+            cautions=found.cautions if found else [],
+        )
+
+
+class Worklist(BaseModel, frozen=True):
+    lines: list[Line]
+    older: int | None
+
+
+def worklist(visitor: Visitor, wanted: Wanted) -> Worklist:
+    loads = selectinload(Scan.results), selectinload(Scan.deliveries)
+    with visitor.database.begin() as session:
+        query = select(Scan).where(*_conditions(session, wanted)).options(*loads)
+        scans = session.scalars(query.order_by(Scan.id.desc()).limit(_LINES + 1)).all()
+    lines = list(map(Line.of, scans[:_LINES]))
+    visitor.sees("worklist", (each.scan for each in lines))
+    return Worklist(lines=lines, older=lines[-1].scan if len(scans) > _LINES else None)
+
+
+def _conditions(session: Session, wanted: Wanted) -> list[ColumnElement[bool]]:
+    found = [Scan.id < wanted.before] if wanted.before else []
+    if wanted.search:
+        found.append(_matches(wanted.search))
+    if wanted.show == Show.NEEDS_ATTENTION:
+        found.append(needs_attention(now(session)))
+    elif wanted.show == Show.SKIPPED:
+        found.append(Scan.state == ScanState.SKIPPED)
+    elif wanted.show == Show.IN_PROGRESS:
+        analyzing = select(Scan.id).where(Scan.state.in_(UNFINISHED)).correlate(None)
+        sending = select(Delivery.scan_id).where(Delivery.state.in_(UNDER_WAY))
+        found.append(Scan.id.in_(union(analyzing, sending)))
+    return found
+
+
+def _matches(text: str) -> ColumnElement[bool]:
+    """Each way has its own index, which a planner would pass over for an OR."""
+    spellings = {text, text.upper(), text.lower()}
+    ways: list[ColumnElement[bool]] = [
+        Scan.patient_id.in_(spellings),
+        Scan.accession_number.in_(spellings),
+    ]
+    if start := search_key(text):
+        ways.append((Scan.name_key >= start) & (Scan.name_key < f"{start}\U0010ffff"))
+    if re.fullmatch(r"#[0-9]{1,18}", text):  # a bare number is more likely another patient's ID
+        ways.append(Scan.id == int(text[1:]))
+    return Scan.id.in_(union(*(select(Scan.id).where(each).correlate(None) for each in ways)))

@@ -1,0 +1,179 @@
+"""How the service is doing, for the operations page and the metrics. It holds no patient data."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from datetime import datetime, timedelta
+from threading import Lock
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from worker.audit.drift import DriftFilters, Rates, drift
+from worker.audit.filters import Filters
+from worker.audit.records import Time
+from worker.audit.senders import Heard, senders
+from worker.audit.turnaround import Turnaround, turnaround
+from worker.db.engine import Database, now
+from worker.db.states import UNDELIVERED, UNDER_WAY, DeliveryState, Priority, ScanState
+from worker.db.tables import Delivery, Refusal, Scan
+from worker.health import heartbeats
+from worker.health.alarms import Alarm, alarms
+from worker.health.ledger import Ledger, read_ledger
+from worker.service.names import Role
+from worker.settings import Settings
+from worker.storage.spool import Spool
+from worker.trail.chain import read_head
+
+T = TypeVar("T")
+_REST = 50  # times as long as the counting took, so that it costs a large database 2% of its time
+_PATIENCE_S = 2
+
+
+class Lane(BaseModel, frozen=True):
+    priority: str
+    waiting: int
+    running: int
+    oldest_s: float | None
+
+
+class Outlet(BaseModel, frozen=True):
+    name: str
+    is_known: bool  # to the settings
+    shadow: bool
+    pending: int
+    failed: int
+    oldest_s: float | None
+    error: str | None
+
+
+class Totals(BaseModel, frozen=True):
+    """Those that take a pass over every scan, and so may be some minutes old."""
+
+    counted_at: Time
+    ledger: Ledger
+    refused: int
+    last_delivered: dict[str, Time]
+    turnaround: list[Turnaround]  # of the last week
+    senders: list[Heard]
+    drift: list[Rates]  # of the last year
+
+
+class Overview(BaseModel, frozen=True):
+    alarms: list[Alarm]
+    roles: dict[str, int]
+    queue: list[Lane]
+    destinations: list[Outlet]
+    free_mb: int
+    trail_events: int
+    totals: Totals
+
+
+class Overviews:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings, self._database, self._totals = settings, database, _Kept(self._count)
+
+    def latest(self) -> Overview:
+        totals, settings = self._totals.get(), self._settings
+        with self._database.begin() as session:
+            alive, moment = heartbeats.alive(session), now(session)
+            return Overview(
+                alarms=list(alarms(session, settings, totals.ledger)),
+                roles={role.value: alive[role] for role in Role},
+                queue=list(_lanes(session, moment)),
+                destinations=list(_outlets(session, settings, moment)),
+                free_mb=Spool(settings.data_dir).free_mb(),
+                trail_events=read_head(session).number,
+                totals=totals,
+            )
+
+    def _count(self) -> Totals:
+        database = self._database
+        last = select(Delivery.destination, func.max(Delivery.delivered_at))
+        last = last.where(Delivery.delivered_at.is_not(None)).group_by(Delivery.destination)
+        with database.begin() as session:
+            moment, ledger = now(session), read_ledger(session)
+        with database.begin() as session:
+            refused = session.scalar(select(func.sum(Refusal.count))) or 0
+            last_delivered = dict(session.execute(last).all())
+        week, year = ((moment - timedelta(days)).date() for days in (7, 365))
+        return Totals(
+            counted_at=moment,
+            ledger=ledger,
+            refused=refused,
+            last_delivered=last_delivered,
+            turnaround=list(turnaround(database, Filters(since=week))),
+            senders=list(senders(database, Filters(since=year))),
+            drift=list(drift(database, DriftFilters(studied_since=year.replace(day=1)))),
+        )
+
+
+class _Kept(Generic[T]):
+    """Counted again when asked for, unless it is too soon. A slow count is not waited for."""
+
+    def __init__(self, count: Callable[[], T]) -> None:
+        self._count, self._lock, self._counter = count, Lock(), ThreadPoolExecutor(1)
+        self._counting: Future[T] | None = None
+        self._last: T | None = None
+        self._stale_at = 0.0
+
+    def get(self) -> T:
+        with self._lock:
+            if not self._counting or (self._counting.done() and time.monotonic() >= self._stale_at):
+                self._counting = self._counter.submit(self._timed)
+            counting = self._counting
+        wait([counting], _PATIENCE_S)
+        return counting.result() if counting.done() or self._last is None else self._last
+
+    def _timed(self) -> T:
+        started = time.monotonic()
+        self._last = counted = self._count()
+        self._stale_at = time.monotonic() + _REST * (time.monotonic() - started)
+        return counted
+
+
+def _lanes(session: Session, moment: datetime) -> Iterator[Lane]:
+    since = func.min(func.coalesce(Scan.requeued_at, Scan.received_at))
+    for priority in Priority:
+        lane = select(func.count(), since).filter_by(priority=priority)
+        waiting, oldest = session.execute(lane.where(Scan.state == ScanState.QUEUED)).one()
+        running, _ = session.execute(lane.where(Scan.state == ScanState.RUNNING)).one()
+        yield Lane(
+            priority=priority.name.lower(),
+            waiting=waiting,
+            running=running,
+            oldest_s=_age(oldest, moment),
+        )
+
+
+def _outlets(session: Session, settings: Settings, moment: datetime) -> Iterator[Outlet]:
+    under_way = Delivery.state.in_(UNDER_WAY)
+    owed = select(
+        Delivery.destination,
+        func.count().filter(under_way),
+        func.count().filter(Delivery.state == DeliveryState.FAILED),
+        func.min(Delivery.queued_at).filter(under_way),
+        func.max(Delivery.error),
+    )
+    owed = owed.where(Delivery.state.in_(UNDELIVERED)).group_by(Delivery.destination)
+    found, known = (
+        {row[0]: row[1:] for row in session.execute(owed)},
+        {e.name: e for e in settings.destinations},
+    )
+    for name in {**known, **found}:
+        pending, failed, oldest, error = found.get(name, (0, 0, None, None))
+        yield Outlet(
+            name=name,
+            is_known=name in known,
+            shadow=name in known and known[name].shadow,
+            pending=pending,
+            failed=failed,
+            oldest_s=_age(oldest, moment),
+            error=error,
+        )
+
+
+def _age(since: datetime | None, moment: datetime) -> float | None:
+    return round((moment - since).total_seconds(), 1) if since else None
