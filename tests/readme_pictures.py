@@ -1,17 +1,21 @@
-"""Draw the README's two pictures from the phantom: python -m tests.readme_pictures"""
+"""Draw the manual's pictures from the phantom: python -m tests.readme_pictures [NAME...]"""
 
 import json
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from playwright.sync_api import sync_playwright
 
 from ai.anatomy import Eye
 from ai.phantom import make_phantom
 from dicom_io.network.sender import Peer, store
 from dicom_io.writing.tomogram import as_tomogram, completed
+from tests.support import peers
 from tests.support.builders import save
-from tests.support.command import octopacs
+from tests.support.command import Service, octopacs
 from tests.support.viewer import ohif
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -51,7 +55,28 @@ def viewer(folder):
         opened.page.screenshot(path=DOCS / "viewer.png")
 
 
+def console(folder):
+    scan, pacs, port = make_phantom(cyst=True).volume, peers.free_port(), peers.free_port()
+    service = Service(folder, pacs, console=f"port = {port}")
+    with peers.storescp(folder / "pacs", pacs), service.running(), sync_playwright() as playwright:
+        peers.storescu(service.port, save(completed(as_tomogram(scan)), folder / "eye.dcm"))
+        peers.wait_for(lambda: service.said("pdf stored"), "the last object", 600)
+        issue = ["token", "issue", "alice", "--role", "administrator", "--config", service.config]
+        browser = playwright.chromium.launch(
+            executable_path=peers.program("chromium", "chromium"), args=peers.CHROMIUM_ALONE
+        )
+        page = browser.new_page(viewport={"width": 1400, "height": 800})
+        page.goto(f"http://127.0.0.1:{port}/scans/1")
+        page.get_by_label("Access token").fill(octopacs(*issue).stdout.strip())
+        page.keyboard.press("Enter")
+        page.get_by_label("Frame").fill("32")
+        page.wait_for_function(
+            "() => shown.value == 32 && document.querySelector('.maps').complete"
+        )
+        page.screenshot(path=DOCS / "console.png")
+
+
 if __name__ == "__main__":
-    for draw in (report, viewer):
+    for draw in [globals()[name] for name in sys.argv[1:]] or (report, viewer, console):
         with TemporaryDirectory() as scratch:
             draw(Path(scratch))

@@ -19,7 +19,6 @@ from tests.support.queries import audit
 from worker.db.tables import Delivery, Result
 
 HOSTILE = "<b>=1+1'"
-_ALONE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 _PIXELS = """image => {
     const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
     canvas.drawImage(image, 0, 0);
@@ -38,7 +37,7 @@ def tab(small_site):
     chromium, faults = peers.program("chromium", "chromium"), []
     expect.set_options(timeout=60_000)  # only ends a hung test
     with console(small_site.settings, small_site.database) as web, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_ALONE)
+        browser = playwright.chromium.launch(executable_path=chromium, args=peers.CHROMIUM_ALONE)
         page = browser.new_page(base_url=web.url, viewport={"width": 1400, "height": 900})
         page.on("request", lambda it: web.url in it.url or faults.append(it.url))
         page.on("pageerror", faults.append)

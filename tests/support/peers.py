@@ -18,6 +18,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psycopg
 import pytest
 
+CHROMIUM_ALONE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 _OTHER_FOLDERS = ["/usr/sbin", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))]
 # Each test process has its own, below those that the system hands out. Otherwise another could
 # take a port between our choosing it and a server's binding it.

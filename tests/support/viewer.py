@@ -40,7 +40,7 @@ _REPLACED = {
 }
 _FLAGS = [
     "--use-gl=angle", "--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server",
+    *peers.CHROMIUM_ALONE,
 ]  # fmt: skip
 _LABEL_MAP = "services.segmentationService.getSegmentations()[0]?.representationData.Labelmap"
 _FRAMES = f"""() => {_LABEL_MAP}.imageIds.map(id => {{
