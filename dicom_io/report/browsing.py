@@ -38,7 +38,9 @@ class Bscans:
         with suppress(NotAnalyzableError, UnreadableError):
             axial_mm, lateral_mm = pixel_spacing(header)[0]
             aspect = axial_mm / lateral_mm
-        labels = read_labels(seg, header.SOPInstanceUID, len(greys)) if seg else None
+        labels = None
+        with suppress(Exception):  # a damaged SEG, on which pydicom raises nearly anything
+            labels = read_labels(seg, header.SOPInstanceUID, len(greys)) if seg else None
         return cls(greys, labels, shown_size(greys.shape, aspect or 0.5))
 
     def grey(self, frame: int) -> bytes:

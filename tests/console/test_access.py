@@ -74,8 +74,8 @@ def test_every_patient_route_refuses_a_visitor_who_is_not_logged_in(web, command
         (m.upper(), re.sub(r"{\w+}", "1", path)) for path in described for m in described[path]
     }
     assert listed < {*GUARDED, *public}
-    revoked, expired = web.token("gone"), web.token(days=-1)
-    command("token", "revoke", "GONE")
+    revoked, expired = web.token("Özlem"), web.token(days=-1)
+    command("token", "revoke", "özlem")
     posing = {"Remote-User": "alice", "Octopacs-Proxy-Secret": ""}
     visitors = [{}, posing, {"Cookie": "octopacs_session=x"}]
     visitors += [{"Authorization": f"Bearer {each}"} for each in ("x", revoked, expired)]
@@ -113,6 +113,7 @@ def test_a_reader_changes_nothing_and_nor_does_another_site(web, site):
     assert site.rows(Delivery, state="pending") == []
     resent = browser.post(f"{API}/scans/1/resend", headers={"X-CSRF-Token": csrf})
     assert resent.json() == {"objects": 1, "deleted": 0}
+    assert deeds(site, "denial")[0] == ("bob", "token", "denial")
     assert deeds(site, "resend") == [("alice", "token", "resend")]
 
 

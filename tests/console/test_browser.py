@@ -148,7 +148,14 @@ def test_a_hostile_name_stays_text_on_every_page(tab, small_site, exam, command)
     assert page.locator(".figures, #overlay, .maps").count() == 0
     is_text()
 
+    page.goto("/scans/1/patient")
+    command("reprocess", 1)
+    site.work()
+    page.clock.fast_forward(5000)
+    expect(page.locator("[data-row]")).to_have_count(1)
+
     command("token", "revoke", HOSTILE)
+    page.wait_for_load_state()
     page.clock.fast_forward(5000)
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert HOSTILE not in page.inner_text("body")

@@ -12,7 +12,7 @@ from tests.support.findings import measured
 from worker.audit.questions import QUESTIONS
 from worker.console.app import API
 from worker.console.charts import charts
-from worker.db.tables import Delivery, Scan
+from worker.db.tables import Delivery, Result, Scan
 from worker.history.matching import History, Measured
 from worker.storage.retention import Retention
 from worker.storage.spool import Spool
@@ -89,7 +89,14 @@ def test_every_state_of_a_scan_has_its_pages_and_its_answers(small_site, exam, c
     done = client.post(f"{API}/scans/1/withdraw", json={"reason": "Wrong eye"}).json()
     assert (len(done["taken_back"]), done["analyzed_again"]) == (7, [2])
     assert status("~/1/frames/1.png", "~/1/overlays/1.png", "~/1/report.pdf") == [200, 404, 404]
+    assert client.post(f"{API}/scans/1/withdraw", json={"reason": "Again"}).status_code == 409
     site.work()
+    for name in site.rows(Result, scan_id=2)[-1].files.values():
+        (file := site.settings.data_dir / name).write_bytes(
+            file.read_bytes()[: file.stat().st_size // 2]
+        )
+    damaged = ["~/2/frames/1.png", "~/2/overlays/1.png", "~/2/maps.png", "~/2/report.pdf"]
+    assert status(*damaged) == [200, 404, 404, 404]
     site.as_if_delivered()
     site.change(Scan, received_at=datetime.now(UTC) - timedelta(days=9))
     retention = Retention(

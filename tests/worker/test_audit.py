@@ -1,7 +1,7 @@
 import csv
 import json
 import subprocess
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 from hypothesis import given
@@ -124,6 +124,9 @@ def test_each_filter_narrows(small_site, exam, command):
     }.items():
         found = json.loads(command("audit", "scans", *options, "--format", "json"))
         assert [each["scan"] for each in found] == expected, options
+    site.send(exam("R", PatientID="A", StudyDate="20250607"))
+    pairs = (audit(site.database, "comparisons", **e) for e in ({"eye": "L"}, {"outcome": "wet"}))
+    assert list(map(len, pairs)) == [1, 0]
 
 
 @only_sqlite
@@ -138,11 +141,17 @@ def test_a_filter_that_cannot_be_meant_is_one_sentence(command):
     }.items():
         with pytest.raises(UserError, match=words):
             command("audit", "results", *options)
+    with pytest.raises(UserError, match="An issuer needs its patient"):
+        command("audit", "trail", "--issuer", "X")
+    command("audit", "scans")
+    assert command("audit", "head").startswith("0:")  # so a backup can still be restored into it
 
 
-def test_drift_is_flagged_only_beyond_chance(small_site):
+def test_drift_is_flagged_only_beyond_chance(small_site, monkeypatch):
     site = small_site
+    monkeypatch.setattr("worker.db.paging._SPAN", 100)
     fill(site.settings.database, 240)
+    assert audit(site.database, "ledger")[0]["delivered"] == 240
     site.change(Scan, sender_ae_title="A", study_day=date(2026, 1, 5))
     site.change(Scan, Scan.id > 80, study_day=date(2026, 2, 5))
     site.change(Scan, Scan.id > 160, study_day=date(2026, 3, 5))
@@ -153,6 +162,7 @@ def test_drift_is_flagged_only_beyond_chance(small_site):
         (5, ""),
         (25, "rejected is above 3.8%"),
     ]
+    assert audit(site.database, "drift", studied_since="2026-03-01")[0]["drift"]
     site.change(Scan, Scan.id > 160, sender_ae_title="B")
     assert [e["drift"] for e in audit(site.database, "drift")] == [""] * 3
     assert audit(site.database, "drift", by="device")[1]["drift"] == "rejected is above 3.8%"
@@ -167,6 +177,31 @@ def test_new_fluid_goes_by_the_day_of_the_scan_and_the_person(small_site, exam):
     flagged = [(each["flag"], each["scan"]) for each in audit(site.database, "flags")]
     assert flagged == [("new_fluid", 2), ("first_fluid", 4)]
     assert {each["included"] for each in audit(site.database, "research")} == {False}
+
+
+@only_sqlite
+def test_a_withdrawn_visit_leaves_no_trend_behind_and_each_exclusion_has_its_row(
+    small_site, exam, command
+):
+    site = small_site
+    for year, gcipl in ((2024, 90.0), (2025, 74.0)):
+        site.finds(gcipl=gcipl)
+        site.send(exam(StudyDate=f"{year}0101"))
+    assert [each["flag"] for each in audit(site.database, "flags")] == ["thinning"]
+    site.change(Scan, Scan.id == 2, deleted_at=datetime.now(UTC))
+    command("withdraw", 1, "--reason", "Wrong patient")
+    assert (audit(site.database, "flags"), audit(site.database, "results")[0]["change"]) == (
+        [],
+        None,
+    )
+    for year in (2026, 2027):
+        site.receive(exam(StudyDate=f"{year}0101"))
+    site.change(Scan, Scan.id == 3, state="failed", reason="3 attempts failed.")
+    assert [(e["day"], e["exclusion"]) for e in audit(site.database, "research")] == [
+        (None, "It was withdrawn."),
+        (0, None),
+        (365, "The scan could not be read or analysed."),
+    ]
 
 
 def test_a_rerun_agrees_only_within_the_stated_limits():

@@ -175,7 +175,7 @@ def check_research(site, command):
     for row in rows:
         people.setdefault(row["subject"], []).append(",".join(row[name] for name in names))
     assert sorted(people.values()) == [
-        ["L,0,45,False,,,It is dark.", ",1,,False,,,The scan could not be read."],
+        ["L,0,45,False,,,It is dark.", ",1,,False,,,The scan could not be read or analysed."],
         ["R,0,43,True,81.0,,", "R,368,44,True,80.0,1.0,", "L,368,44,True,79.0,1.0,",
          "R,735,45,True,74.0,4.5,", "L,735,45,True,78.5,4.5,"],
         ["R,0,44,True,,,", "R,367,45,True,,,"],

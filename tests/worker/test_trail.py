@@ -15,7 +15,7 @@ from dicom_io.network.callers import Caller
 from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.queries import audit
-from worker.db.tables import Event, Scan, Table
+from worker.db.tables import Delivery, Event, Scan, Table
 from worker.receiving.refusals import Refusals
 from worker.storage.retention import Retention
 from worker.storage.settling import sweep_files
@@ -49,15 +49,27 @@ def test_a_scans_whole_life_is_in_the_trail_without_its_patient(
     command("resend", 1)
     command("retry")
     command("audit", "results", "--patient", "ID4711", "--format", "csv")
+    command("audit", "drift", "--patient", "ID4711")
     command("optic-neuritis", "--patient", "ID4711", "--eye", "R", "--onset", "2026-01-01")
     command("reprocess", 1)
     command("withdraw", 1, "--reason", "It is Zzyzx")
+    command("withdraw", 1, "--reason", "Again")
+    assert site.rows(Scan)[0].reason == "It is Zzyzx"
     with peers.storescp(tmp_path / "pacs", site.settings.destinations[0].port):
         site.deliver()
     site.change(Scan, received_at=datetime.now(UTC) - timedelta(days=9))
     keeping = configure(retention={"keep_days": 1})
     assert Retention(keeping, site.database, Spool(keeping.data_dir)).delete_next()
-    by_alice = ["cancel", "resend", "retry", "export", "neuritis", "reprocess", "withdrawal"]
+    by_alice = [
+        "cancel",
+        "resend",
+        "retry",
+        "export",
+        "view",
+        "neuritis",
+        "reprocess",
+        "withdrawal",
+    ]
     assert [(e["user"], e["action"]) for e in audit(site.database, "trail", patient="ID4711")] == [
         ("DEVICE", "receipt"), ("octopacs", "attempt"), ("octopacs", "result"),
         ("DEVICE", "receipt"), ("octopacs", "delivery"), *(("alice", each) for each in by_alice),
@@ -89,6 +101,17 @@ def test_erasing_leaves_nothing_of_the_patient_and_a_whole_trail(small_site, exa
     assert [each for each in private if each.encode() in stored] == []
     assert (site.files(), len(audit(site.database, "results"))) == (kept, 1)
     assert audit(site.database, "trail", scan=[3])[-1]["action"] == "erasure"
+    assert [each["scan"] for each in audit(site.database, "held")] == [1]
+    assert [each["scan"] for each in audit(site.database, "problems")] == [1]
+    assert (len(audit(site.database, "research")), len(audit(site.database, "provenance"))) == (
+        1,
+        3,
+    )
+    for correction in (["withdraw", "--reason", "x"], ["reprocess"], ["resend"]):
+        with pytest.raises(UserError, match="scan 2 was erased"):
+            command(*correction, 2)
+    command("resend", "--all")
+    assert {each.scan_id for each in site.rows(Delivery, state="pending")} == {1}
     assert audit(site.database, "ledger")[0]["balances"]
     assert ("intact" in command("audit", "verify"), "in order" in command("verify")) == (True, True)
 
@@ -102,6 +125,8 @@ def test_a_scan_that_comes_again_before_the_sweep_outlives_its_erasure(small_sit
     site.receive(scan)
     sweep_files(site.database, listeners)
     assert site.files() == [site.rows(Scan, id=3)[0].path]
+    # Or the answer to a try that was under way would count for this one.
+    assert [each.id for each in site.rows(Delivery, scan_id=3)] == [3]
 
 
 def test_verify_names_whatever_was_altered_removed_or_cut_off(database, command):
@@ -115,10 +140,11 @@ def test_verify_names_whatever_was_altered_removed_or_cut_off(database, command)
             for each in statements:
                 session.execute(text(each))
 
-    for statement in ("UPDATE events SET actor = 'x'", "DELETE FROM subjects"):
+    is_sqlite = database.kw["bind"].dialect.name == "sqlite"
+    own = "REPLACE INTO events SELECT * FROM events" if is_sqlite else "TRUNCATE subjects"
+    for statement in ("UPDATE events SET actor = 'x'", "DELETE FROM subjects", own):
         with pytest.raises(DBAPIError, match="only be added to"):
             tamper(statement)
-    is_sqlite = database.kw["bind"].dialect.name == "sqlite"
     for table in ("events", "subjects"):
         names = ["no_update", "no_delete"] if is_sqlite else [f"no_change ON {table}"]
         tamper(*(f"DROP TRIGGER {table}_{each}" for each in names))

@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-from collections.abc import Sequence
 from datetime import timedelta
 
 from sqlalchemy import ColumnElement, select
@@ -37,9 +36,10 @@ def issue(session: Session, holder: str, rights: Rights, valid: timedelta) -> tu
     return token, secret
 
 
-def revoke(session: Session, which: ColumnElement[bool]) -> Sequence[Token]:
-    """Their sessions end with them."""
-    tokens = session.scalars(select(Token).where(which, is_valid(session))).all()
+def revoke(session: Session, holder: str | None, number: int | None) -> list[Token]:
+    """Their sessions end with them. SQL knows the case of ASCII letters alone."""
+    valid, name = session.scalars(select(Token).where(is_valid(session))), (holder or "").strip()
+    tokens = [e for e in valid if e.id == number or e.holder.casefold() == name.casefold()]
     for each in tokens:
         each.revoked_at = now(session)
         note(session, Action.TOKEN, revoked=each.id, holder=each.holder)

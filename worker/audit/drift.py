@@ -1,7 +1,8 @@
 """Rejection and positive rates, by device and month."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from datetime import date
 from enum import StrEnum
 from typing import Any
 
@@ -14,6 +15,7 @@ from worker.audit.filters import Filters
 from worker.audit.records import Record
 from worker.audit.values import is_wet
 from worker.db.engine import Database
+from worker.db.paging import spans
 from worker.db.states import ScanState
 from worker.db.tables import Result, Scan
 
@@ -51,8 +53,12 @@ class Rates(Record, frozen=True):
 def drift(database: Database, filters: DriftFilters) -> Iterator[Rates]:
     """Rates of rejection, fluid and the MS pattern, and where they differ by more than chance."""
     counted = _count(database, filters)
+    peers, since = counted, filters.studied_since
+    if since and filters.by != By.DEVICE:  # the first months are held against those before them
+        earlier = date.fromordinal(max(1, since.toordinal() - 31 * (_EARLIER_MONTHS + 1)))
+        peers = _count(database, filters.model_copy(update={"studied_since": earlier}))
     for group, own in sorted(counted.items()):
-        others = sum((counted[each] for each in _peers(group, counted, filters.by)), Counter[str]())
+        others = sum((peers[each] for each in _peers(group, peers, filters.by)), Counter[str]())
         rejected, wet, present = (
             round(100 * own[name] / own[of], 1) if own[of] else None for name, of in _RATES.items()
         )
@@ -89,8 +95,10 @@ def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[st
         .group_by(*groups)
     )
     counted: dict[_Group, Counter[str]] = defaultdict(Counter)
-    with database.begin() as session:
-        found: Sequence[Any] = session.execute(query).all()
+    found: list[Any] = []
+    for span in spans(database, Scan.id):
+        with database.begin() as session:
+            found += session.execute(query.where(span))
     for sender, maker, model, year, number, *values in found:
         sender, device = (
             ("", "") if filters.by == By.MONTH else (sender, f"{maker} {model}".strip())

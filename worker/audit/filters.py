@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, SQLColumnExpression, select
 from ai.anatomy import Eye
 from ai.findings import MsOutcome
 from worker.audit.values import Limit, is_wet
+from worker.db.hints import Likely
 from worker.db.states import ScanState
 from worker.db.tables import MOST_NUMBER, Result, Scan
 
@@ -24,12 +25,16 @@ class Outcome(StrEnum):
     SKIPPED = ScanState.SKIPPED
     FAILED = ScanState.FAILED
     WITHDRAWN = ScanState.WITHDRAWN
+    ERASED = ScanState.ERASED
     POOR_QUALITY = "poor_quality"
     WET = "wet"
     PATTERN_PRESENT = MsOutcome.PATTERN_PRESENT
     PATTERN_NOT_FOUND = MsOutcome.PATTERN_NOT_FOUND
     INDETERMINATE = MsOutcome.INDETERMINATE
     NOT_ASSESSABLE = MsOutcome.NOT_ASSESSABLE
+
+
+_COMMON = (Outcome.ANALYZED, Outcome.SKIPPED)
 
 
 def _year_first(value: object) -> object:
@@ -83,6 +88,13 @@ class Whose(Options, frozen=True):
     accession: Text | None = Field(None, description="This accession number.")
     study: Text | None = Field(None, description="This Study Instance UID.")
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it names a few scans, which an index finds."""
+        return bool(self.scan) or any(
+            e is not None for e in (self.patient, self.accession, self.study)
+        )
+
     def named(self) -> Conditions:
         wanted = {
             Scan.patient_id: self.patient,
@@ -134,7 +146,8 @@ class Filters(Callers, Whose, frozen=True):
         if self.studied_until:
             found.append(Scan.study_day <= self.studied_until)
         if self.outcome in list[object](ScanState):
-            found.append(Scan.state == self.outcome)
+            is_so = Scan.state == self.outcome
+            found.append(Likely(is_so) if self.outcome in _COMMON else is_so)
         return found
 
     def _of_result(self) -> Conditions:

@@ -17,7 +17,7 @@ from worker.audit.results import acquisition_of, in_time, pairs, scanned_on, sta
 from worker.audit.values import is_wet
 from worker.db.engine import Database
 from worker.db.paging import rows
-from worker.db.tables import Comparison, Result, Scan
+from worker.db.tables import Comparison, Result
 
 
 class Flag(StrEnum):
@@ -122,16 +122,17 @@ def _newly_wet(database: Database, filters: Filters) -> Iterator[Flagged]:
 
 def _last_visit(database: Database, result: Result) -> Result | None:
     """On any device and by any model, unlike a change in thickness: wet is wet."""
-    own, day = acquisition_of(result), scanned_on(result)
-    if not (own and day and own.patient_id):
+    scan, own, day = result.scan, acquisition_of(result), scanned_on(result)
+    if not (day and scan.patient_id):
         return None
-    query = standing(Filters()).where(
-        Scan.patient_id == result.scan.patient_id, Result.eye == result.eye, Result.quality_passed
+    theirs = standing(Filters()).filter_by(
+        patient_id=scan.patient_id, patient_id_issuer=scan.patient_id_issuer
     )
+    query = theirs.where(Result.eye == result.eye, Result.quality_passed)
     earlier = (
         each
         for each in rows(database, query.options(contains_eager(Result.scan)), Result.id)
-        if (other := acquisition_of(each)) and other.is_of_patient_of(own)
+        if not (own and (other := acquisition_of(each))) or other.is_of_patient_of(own)
         if (scanned_on(each) or day) < day
     )
     return max(earlier, key=in_time, default=None)

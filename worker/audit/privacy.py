@@ -1,27 +1,34 @@
 """Who did what to a patient's data, and what of it is still here."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from pydantic import Field, JsonValue
-from sqlalchemy import ColumnElement, func, select, tuple_
+from pydantic import Field, JsonValue, model_validator
+from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session, selectinload
 
 from worker.audit.filters import Conditions, Filters, Period, Text, Whose
 from worker.audit.records import Record, Time
 from worker.db.engine import Database
-from worker.db.paging import pages, rows
+from worker.db.paging import PAGE, pages, rows
+from worker.db.states import ScanState
 from worker.db.tables import Event, Neuritis, Scan, Subject
-from worker.storage.settling import files_of
+from worker.storage.files import files_of
 from worker.trail.actions import Action
-from worker.trail.chain import LONGEST_RUN, Run
+from worker.trail.chain import LONGEST_RUN, Run, runs_of
 
 
 class TrailFilters(Period, Whose, frozen=True):
     action: list[Action] = Field([], max_length=len(Action), description="May repeat.")
     user: Text | None = Field(None, description="This person's name, or this AE title.")
+
+    @model_validator(mode="after")
+    def _names_few_scans(self) -> Self:
+        if self.issuer is not None and not self.is_narrow:
+            raise ValueError("an issuer needs its patient")
+        return self
 
 
 class Deed(Record, frozen=True):
@@ -77,38 +84,49 @@ class Held(Record, frozen=True):
         return [self.scan] if self.scan else []
 
 
-def is_about(which: Conditions) -> ColumnElement[bool]:
-    """Whether an event is about any of those scans."""
-    near = Subject.first_scan.between(Scan.id - LONGEST_RUN + 1, Scan.id)
-    runs = (
-        select(Subject.event_id)
-        .select_from(Scan)
-        .join(Subject, near & (Subject.last_scan >= Scan.id))
-    )
-    return Event.id.in_(runs.where(*which))
-
-
 def latest_deeds(session: Session, scan: int, actions: Iterable[Action], most: int) -> list[Deed]:
-    query = select(Event).where(is_about([Scan.id == scan]), Event.action.in_(list(actions)))
-    query = query.options(selectinload(Event.subjects)).order_by(Event.id.desc()).limit(most)
-    return list(map(Deed.of, session.scalars(query)))
+    numbers = _about(session, (scan, scan), [Event.action.in_(list(actions))])
+    return _deeds(session, sorted(numbers)[-most:])[::-1]
 
 
 def trail(database: Database, filters: TrailFilters) -> Iterator[Deed]:
     """Who received, analysed, sent, viewed, exported or deleted what, and when."""
-    query = select(Event).where(*filters.during(Event.at)).options(selectinload(Event.subjects))
-    if named := filters.named():
-        query = query.where(is_about(named))
+    which = filters.during(Event.at)
     if filters.action:
-        query = query.where(Event.action.in_(filters.action))
+        which.append(Event.action.in_(filters.action))
     if filters.user is not None:
-        query = query.where(func.lower(Event.actor) == func.lower(filters.user))
-    return map(Deed.of, rows(database, query, Event.id))
+        which.append(func.lower(Event.actor) == func.lower(filters.user))
+    if not filters.is_narrow:
+        query = select(Event).where(*which).options(selectinload(Event.subjects))
+        yield from map(Deed.of, rows(database, query, Event.id))
+        return
+    found = set[int]()
+    for run in runs_of(rows(database, select(Scan.id).where(*filters.named()), Scan.id)):
+        with database.begin() as session:
+            found.update(_about(session, run, which))
+    numbers = sorted(found)
+    for start in range(0, len(numbers), PAGE):
+        with database.begin() as session:
+            page = _deeds(session, numbers[start : start + PAGE])
+        yield from page
+
+
+def _about(session: Session, run: Run, which: Conditions) -> Sequence[int]:
+    """By plain numbers: joined to the scans, PostgreSQL would expect a ninth of the trail."""
+    near = Subject.first_scan.between(run[0] - LONGEST_RUN + 1, run[1])
+    is_wanted = select(Event.id).where(Event.id == Subject.event_id, *which).scalar_subquery()
+    numbers = select(Subject.event_id).where(near, Subject.last_scan >= run[0])
+    return session.scalars(numbers.where(is_wanted.is_not(None))).all()
+
+
+def _deeds(session: Session, numbers: list[int]) -> list[Deed]:
+    query = select(Event).where(Event.id.in_(numbers)).options(selectinload(Event.subjects))
+    return list(map(Deed.of, session.scalars(query.order_by(Event.id))))
 
 
 def held(database: Database, filters: Filters) -> Iterator[Held]:
     """What is still held: each scan's record, results and files, and each episode of neuritis."""
-    query = select(Scan).where(*filters.on_scans())
+    query = select(Scan).where(Scan.state != ScanState.ERASED, *filters.on_scans())
     loads = selectinload(Scan.deliveries), selectinload(Scan.results)
     for page in pages(database, query.options(*loads), Scan.id):
         with database.begin() as session:

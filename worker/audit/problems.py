@@ -16,7 +16,7 @@ from worker.db.paging import rows
 from worker.db.states import UNDELIVERED, UNFINISHED, DeliveryState, Priority, ScanState
 from worker.db.tables import Delivery, Scan
 from worker.health.alarms import LATE
-from worker.health.ledger import read_ledger, standings
+from worker.health.ledger import count_ledger, standings
 
 
 class Kind(StrEnum):
@@ -72,7 +72,7 @@ def problems(database: Database, filters: Filters) -> Iterator[Problem]:
     for kind, condition in (
         (Kind.STUCK, stands["pending"] & is_held_up),
         (Kind.FAILED, stands["failed"]),
-        (Kind.SKIPPED, stands["skipped"]),
+        (Kind.SKIPPED, stands["skipped"] & (Scan.state != ScanState.ERASED)),
     ):
         for scan in rows(database, query.where(condition), Scan.id):
             yield Problem(
@@ -95,8 +95,7 @@ def problems(database: Database, filters: Filters) -> Iterator[Problem]:
 
 def ledger(database: Database, filters: Filters) -> Iterator[Balance]:
     """Whether received equals delivered + failed + skipped + pending."""
-    with database.begin() as session:
-        found = read_ledger(session, *filters.on_scans())
+    found = count_ledger(database, *filters.on_scans())
     yield Balance(**asdict(found), balances=found.balances)
 
 

@@ -6,9 +6,10 @@ from itertools import islice
 from typing import Any, get_args, get_type_hints
 
 from pydantic import JsonValue
+from sqlalchemy import select
 
 from worker.audit.drift import drift
-from worker.audit.filters import Options
+from worker.audit.filters import Filters, Options
 from worker.audit.flags import flags
 from worker.audit.privacy import held, trail
 from worker.audit.problems import ledger, problems
@@ -21,6 +22,7 @@ from worker.audit.senders import senders
 from worker.audit.turnaround import turnaround
 from worker.db.engine import Database
 from worker.db.paging import PAGE
+from worker.db.tables import Scan
 from worker.trail.actions import Action
 from worker.trail.writing import note
 
@@ -57,7 +59,12 @@ class Question:
         given: list[JsonValue] = [*filters.model_dump(exclude_defaults=True)]
         records = islice(self.ask(database, filters), limit)
         first = list(islice(records, PAGE))
-        _note(database, action, first, of=self.name, filters=given)
+        with database.begin() as session:
+            scans = _about(first)
+            if not scans and isinstance(filters, Filters) and filters.is_narrow:  # a rate, of one
+                scans = list(session.scalars(select(Scan.id).where(*filters.on_scans())))
+            if session.scalar(select(Scan.id).limit(1)):  # a new database stays fit for `restore`
+                note(session, action, scans, of=self.name, filters=given)
         return self._go_on(database, action, first, records)
 
     def _go_on(
@@ -65,14 +72,13 @@ class Question:
     ) -> Iterator[Record]:
         while batch:
             yield from batch
-            batch = list(islice(rest, PAGE))
-            if any(each.about() for each in batch):
-                _note(database, action, batch, of=self.name, continued=True)
+            if scans := _about(batch := list(islice(rest, PAGE))):
+                with database.begin() as session:
+                    note(session, action, scans, of=self.name, continued=True)
 
 
-def _note(database: Database, action: Action, batch: list[Record], **detail: Any) -> None:
-    with database.begin() as session:
-        note(session, action, (scan for each in batch for scan in each.about()), **detail)
+def _about(records: list[Record]) -> list[int]:
+    return [scan for each in records for scan in each.about()]
 
 
 QUESTIONS = [

@@ -18,7 +18,7 @@ Time = Annotated[
 ]
 
 
-class Record(BaseModel, frozen=True):
+class Record(BaseModel, frozen=True, defer_build=True):
     """One row of an answer."""
 
     # A table's headings, and the names that lead to each value. By default, every field.

@@ -12,7 +12,8 @@ from itertools import combinations
 
 from pydantic import Field
 from sqlalchemy import Select, select
-from sqlalchemy.orm import contains_eager, selectinload
+from sqlalchemy.orm import selectinload
+from sqlalchemy.orm.attributes import set_committed_value
 
 from worker.audit.drift import TOMOGRAM
 from worker.audit.filters import Filters, Text
@@ -21,7 +22,7 @@ from worker.audit.results import acquisition_of, in_time, scanned_on
 from worker.db.engine import Database
 from worker.db.keys import site_key
 from worker.db.paging import pages
-from worker.db.states import ScanState
+from worker.db.states import UNFINISHED, ScanState
 from worker.db.tables import Result, Scan
 
 _SHARED = "The patient ID stands for several birth dates or sexes, so it may be several people's."
@@ -55,29 +56,46 @@ def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]
     for subject, scan_id in _subjects(database, filters, names):
         with database.begin() as session:
             one = session.get_one(Scan, scan_id)
-            same = (Scan.patient_id == one.patient_id) & (
-                Scan.patient_id_issuer == one.patient_id_issuer
+            whose = {"patient_id": one.patient_id, "patient_id_issuer": one.patient_id_issuer}
+            theirs = (
+                _tomograms().filter_by(**whose)
+                if one.patient_id
+                else _tomograms().filter_by(id=scan_id)
             )
-            theirs = _candidates().where(same if one.patient_id else Scan.id == scan_id)
-            loads = contains_eager(Result.scan), selectinload(Result.comparisons)
-            results = session.scalars(theirs.options(*loads)).all()
+            loads = selectinload(Scan.results).selectinload(Result.comparisons)
+            results = [
+                e for scan in session.scalars(theirs.options(loads)) if (e := _last_word(scan))
+            ]
             wanted = set(
-                session.scalars(theirs.with_only_columns(Result.id).where(*filters.on_results()))
+                session.scalars(theirs.with_only_columns(Scan.id).where(*filters.on_scans()))
             )
         for result, standing in _visits(sorted(results, key=in_time)):
-            if result.id in wanted:
+            if result.scan_id in wanted:
                 acquisition = acquisition_of(result)
                 device = names.of("device", acquisition.device) if acquisition else None
                 yield EyeVisit.of(result, subject, device, standing)
 
 
-def _candidates() -> Select[Result]:
-    """The last word on each tomogram that was taken for a cube, even if it was withdrawn."""
-    is_last = ~Result.superseded | (
-        (Scan.state == ScanState.WITHDRAWN) & (Result.attempt == Scan.attempt)
-    )
-    cubes = Scan.sop_class_uid == TOMOGRAM, Result.outcome != ScanState.SKIPPED
-    return select(Result).join(Result.scan).where(is_last, *cubes)
+def _tomograms() -> Select[Scan]:
+    query = select(Scan).where(Scan.sop_class_uid == TOMOGRAM, Scan.conflicts_with.is_(None))
+    return query.where(Scan.state.not_in([ScanState.SKIPPED, ScanState.ERASED]))
+
+
+def _last_word(scan: Scan) -> Result | None:
+    """Even if it was withdrawn, or never got a result. None if it is no cube, or still waits."""
+    last = scan.results[-1] if scan.results else None
+    if scan.state in UNFINISHED and (last is None or last.superseded):
+        return None
+    if last is None or (last.superseded and scan.state != ScanState.WITHDRAWN):
+        last = Result(
+            scan_id=scan.id,
+            findings={"outcome": "failed"},
+            quality_passed=False,
+            software_version="",
+            superseded=scan.state == ScanState.WITHDRAWN,
+        )
+    set_committed_value(last, "scan", scan)
+    return None if last.outcome == ScanState.SKIPPED else last
 
 
 def _subjects(
@@ -87,10 +105,10 @@ def _subjects(
 
     They are sorted in a temporary database, so that memory stays flat.
     """
-    chosen = _candidates().where(*filters.on_results()).with_only_columns(Scan)
+    chosen = _tomograms().where(*filters.on_scans())
     with closing(sqlite3.connect("", check_same_thread=False)) as sorter:
         sorter.execute("CREATE TABLE subjects (name TEXT PRIMARY KEY, scan INTEGER) WITHOUT ROWID")
-        for page in pages(database, chosen, Result.id):
+        for page in pages(database, chosen, Scan.id):
             named = [(names.of_patient(scan), scan.id) for scan in page]
             sorter.executemany("INSERT OR IGNORE INTO subjects VALUES (?, ?)", named)
         yield from sorter.execute("SELECT name, scan FROM subjects ORDER BY name")
@@ -104,10 +122,10 @@ def _visits(results: list[Result]) -> Iterator[tuple[Result, Standing]]:
     visits: dict[tuple[date | str, str | None], list[Result]] = defaultdict(list)
     for each in results:
         visits[scanned_on(each) or each.scan.study_instance_uid, each.eye].append(each)
-    first_day = min(filter(None, map(scanned_on, kept or results)), default=None)
+    first_day = min(filter(None, map(scanned_on, kept)), default=None)
     for scans in visits.values():
         best = max(reversed(scans), key=lambda each: (not each.superseded, each.quality_passed))
         day = scanned_on(best)
         excluded = "It was withdrawn." if best.superseded else _SHARED if is_shared else None
-        days = (day - first_day).days if day and first_day else None
+        days = (day - first_day).days if day and first_day and not best.superseded else None
         yield best, Standing(days, len(scans) - 1, excluded)

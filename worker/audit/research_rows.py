@@ -87,7 +87,7 @@ class EyeVisit(AboutScan, frozen=True):
     def of(cls, result: Result, subject: str, device: str | None, standing: Standing) -> "EyeVisit":
         found, acquisition = Findings.model_validate(result.findings), acquisition_of(result)
         kept = Particulars.model_validate(result.particulars) if result.particulars else None
-        exclusion = standing.excluded or _why_not(found)
+        exclusion = standing.excluded or _why_not(found, acquisition)
         shown = Findings(outcome=found.outcome) if exclusion else found
         pairs = [InterEye(**each.findings) for each in result.comparisons if not each.superseded]
         return cls(
@@ -123,11 +123,11 @@ class EyeVisit(AboutScan, frozen=True):
         )
 
 
-def _why_not(found: Findings) -> str | None:
+def _why_not(found: Findings, acquisition: Acquisition | None) -> str | None:
     """The reason of a scan that could not be read may quote its header."""
     if found.quality.passed:
-        return None
-    return found.reason if found.models else "The scan could not be read."
+        return None if acquisition else "It passed the first release's fewer checks: reprocess it."
+    return found.reason if found.models else "The scan could not be read or analysed."
 
 
 def _age(acquisition: Acquisition | None, day: date | None) -> int | None:

@@ -183,7 +183,10 @@ def pairs(filters: Filters) -> Select[Comparison]:
     own = [each.on_pair() for each in filters.limits if each.name == DIFFERENCE]
     others = [t for t, e in zip(filters.where, filters.limits, strict=True) if e.name != DIFFERENCE]
     if conditions := filters.model_copy(update={"where": others}).on_results():
-        own.append(Comparison.of(select(Result.id).join(Result.scan).where(*conditions)))
+        eyes = select(Result.id).join(Result.scan).where(*conditions)
+        its = eyes.where(Result.id.in_([Comparison.right_result_id, Comparison.left_result_id]))
+        # Many would be listed again for each page.
+        own.append(Comparison.of(eyes) if filters.is_narrow else its.correlate(Comparison).exists())
     return select(Comparison).where(*own)
 
 

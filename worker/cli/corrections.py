@@ -130,7 +130,7 @@ def erase(
 
     settings, database = open_service(config)
     found = erasing.preview(database, patient.strip(), issuer)
-    print(f"Scans: {len(found.scans)}. Of these, no PACS is known to hold: {found.only_here}.")
+    print(f"Scans: {found.scans}. Of these, no PACS is known to hold: {found.only_here}.")
     if not yes:
         typer.confirm("Erase them, with their results? It cannot be undone.", abort=True)
     done = erasing.erase(database, Spool(settings.data_dir), patient.strip(), issuer)

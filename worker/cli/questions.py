@@ -53,8 +53,11 @@ def read_options(options: type[T], given: dict[str, Any]) -> T:
         return options(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         fault = error.errors()[0]
-        name, why = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
-        raise UserError(f"--{name.replace('_', '-')}: {why[0].lower()}{why[1:]}.") from None
+        option = "".join(f"--{name}: ".replace("_", "-") for name in fault["loc"][:1])
+        why = fault["msg"].removeprefix("Value error, ")
+        raise UserError(
+            f"{option}{why[0].lower() if option else why[0].upper()}{why[1:]}."
+        ) from None
 
 
 def _parameter(options: type[Options], name: str) -> Parameter:

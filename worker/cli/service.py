@@ -81,10 +81,10 @@ def status(
         print(f"The {role} is {'alive' if alive[role] else 'not running, or is frozen'}.")
         raise typer.Exit(not alive[role])
     from worker.health.alarms import alarms
-    from worker.health.ledger import read_ledger
+    from worker.health.ledger import count_ledger
 
+    ledger = count_ledger(database)
     with database.begin() as session:
-        ledger = read_ledger(session)
         found = list(alarms(session, settings, ledger))
     print("Scans:", ", ".join(f"{count} {name}" for name, count in asdict(ledger).items()))
     print("Roles:", ", ".join(f"{alive[each]} {each}" for each in Role))

@@ -5,11 +5,11 @@ from datetime import timedelta
 from typing import Annotated
 
 import typer
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from ai.errors import UserError
 from worker.access import tokens
-from worker.access.rights import Rights, is_a_name
+from worker.access.rights import Rights
 from worker.audit.formats import Format, render
 from worker.audit.records import Record, Time
 from worker.cli.options import Config, open_database
@@ -64,10 +64,9 @@ def revoke(
     config: Config = None,
 ) -> None:
     """End tokens at once, with their sessions."""
-    if (name is None) == (number is None) or not (name is None or is_a_name(name)):
+    if (name is None) == (number is None):
         raise UserError("Give a holder's name, or --number.")
-    which = func.lower(Token.holder) == func.lower(name.strip()) if name else Token.id == number
     with open_database(config).begin() as session:
-        if not (revoked := tokens.revoke(session, which)):
+        if not (revoked := tokens.revoke(session, name, number)):
             raise UserError("No valid token matches: see `octopacs token list`.")
     print(f"Revoked: {', '.join(f'token {each.id} of {each.holder}' for each in revoked)}.")

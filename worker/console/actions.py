@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Form, Response
+from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
@@ -15,6 +15,7 @@ from worker.corrections import resending, retrying
 from worker.corrections.resending import Resent
 from worker.corrections.retrying import Retried
 from worker.corrections.selection import Selection
+from worker.db.states import ScanState
 from worker.storage.spool import Spool
 
 _GUARDS = [Depends(as_administrator), Depends(check_csrf)]
@@ -66,7 +67,12 @@ def withdraw(visitor: Administrator, scan: Number, asked: Withdrawing) -> Withdr
     """Take its results back, with a rejection note to each PACS that may hold them."""
     from worker.corrections import withdrawing  # which loads the DICOM writers
 
-    _only(visitor, scan)
+    with visitor.database.begin() as session:
+        if (state := scan_numbered(session, scan)[0].state) in (
+            ScanState.WITHDRAWN,
+            ScanState.ERASED,
+        ):
+            raise HTTPException(409, f"Scan {scan} is {state} already.")
     spool = Spool(visitor.site.settings.data_dir)
     done = withdrawing.withdraw(visitor.database, spool, scan, printable(asked.reason))
     return Withdrawn(
@@ -99,8 +105,8 @@ def withdraw_form(
     scan: Number,
     reason: Annotated[Text, Form(), Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")],
 ) -> Response:
-    done = withdraw(visitor, scan, Withdrawing(reason=reason))
-    return _back_to(f"/scans/{scan}", "withdraw", len(done.taken_back))
+    withdraw(visitor, scan, Withdrawing(reason=reason))
+    return RedirectResponse(f"/scans/{scan}", 303)
 
 
 def _only(visitor: Visitor, scan: int) -> Selection:

@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError, TimeoutError
 from starlette.exceptions import HTTPException
 
@@ -31,6 +32,10 @@ HEADERS = {
 }
 
 
+class Refusal(BaseModel):
+    detail: str
+
+
 def make_app(settings: Settings, database: Database) -> FastAPI:
     app = FastAPI(
         title=PRODUCT,
@@ -46,8 +51,9 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
     app.state.site = Site(settings, database)
     for router in (signing_in.router, pages.router, actions.forms, monitoring.router):
         app.include_router(router)
+    refused = {"model": Refusal, "description": "Why it was not done."}
     for router in (api.router, actions.api, pictures.router):
-        app.include_router(router, prefix=API)
+        app.include_router(router, prefix=API, responses={"4XX": refused, "5XX": refused})
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (
         HTTPException,
@@ -65,9 +71,9 @@ def _refuse(request: Request, error: Exception) -> Response:
     status, why = _explain(error)
     headers = error.headers if isinstance(error, HTTPException) else None
     if request.url.path.startswith(API):
-        return JSONResponse({"detail": why}, status, headers)
+        return JSONResponse(Refusal(detail=why).model_dump(), status, headers)
     if status == 401:
-        return signing_in.login_page(request, request.url.path)
+        return signing_in.login_page(request, f"{request.url.path}?{request.url.query}".rstrip("?"))
     return page(request, "error", status, status_code=status, why=why)
 
 

@@ -11,8 +11,6 @@ from ai.comparison.noise import RETEST_UM
 from ai.findings import TOTAL, Findings
 from worker.history.matching import History, Measured
 
-LEFT, RIGHT, TOP, BOTTOM = 44, 404, 12, 196  # of the plot, in a view of 420 by 224
-
 
 @dataclass(frozen=True)
 class Point:
@@ -28,6 +26,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    LEFT, RIGHT, TOP, BOTTOM = 44, 404, 12, 196  # of the plot, in a view of 420 by 224
+
     title: str
     unit: str
     series: list[Series]
@@ -38,11 +38,11 @@ class Chart:
     def x(self, day: date) -> float:
         span = (self.days[-1] - self.days[0]).days
         share = (day - self.days[0]).days / span if span else 0.5
-        return round(LEFT + 14 + share * (RIGHT - LEFT - 28), 1)
+        return round(self.LEFT + 14 + share * (self.RIGHT - self.LEFT - 28), 1)
 
     def y(self, value: float) -> float:
         low, high = self.ticks[0], self.ticks[-1]
-        return round(BOTTOM - (value - low) / (high - low) * (BOTTOM - TOP), 1)
+        return round(self.BOTTOM - (value - low) / (high - low) * (self.BOTTOM - self.TOP), 1)
 
 
 def charts(history: History[Measured]) -> list[Chart]:

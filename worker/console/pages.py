@@ -24,7 +24,7 @@ from worker.history.stored import history_of
 
 router = APIRouter(include_in_schema=False)
 
-Done = Literal["retry", "resend", "withdraw"] | None
+Done = Literal["retry", "resend"] | None
 
 
 @router.get("/")

@@ -1,5 +1,7 @@
 """B-scans, overlays, maps and the report."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
@@ -72,21 +74,33 @@ def thinning(visitor: Reader, scan: Number) -> Png:
 def report(visitor: Reader, scan: Number) -> Response:
     """The page that a PACS gets."""
     shelf = Shelf.of(visitor, scan)
-    document = dcmread(_needed(shelf.pdf))
+    pdf = _needed(_read(_whole_pdf, shelf.pdf))
     with visitor.database.begin() as session:
         pairs = session.merge(_needed(shelf.result), load=False).comparisons
         shown = {eye.scan_id for each in pairs for eye in (each.right, each.left)}
         note(session, Action.EXPORT, {scan, *shown}, of="report")
     return Pdf(
-        document.EncapsulatedDocument[: document.get("EncapsulatedDocumentLength")],
+        pdf,
         headers={"Content-Disposition": f'attachment; filename="report-{scan}.pdf"'},
     )
 
 
 def _needed(value: T | None) -> T:
     if value is None:
-        raise HTTPException(404, "This scan has no such picture, or its files are deleted.")
+        raise HTTPException(404, "It was never made, or its file is deleted or damaged.")
     return value
+
+
+def _read(reader: Callable[[Path], T], path: Path | None) -> T | None:
+    with suppress(Exception):  # pydicom and numpy raise nearly anything for a damaged file
+        return reader(path) if path else None
+    return None
+
+
+def _whole_pdf(path: Path) -> bytes | None:
+    document = dcmread(path)
+    pdf: bytes = document.EncapsulatedDocument[: document.EncapsulatedDocumentLength]
+    return pdf if len(pdf) == document.EncapsulatedDocumentLength else None
 
 
 def _bscans(visitor: Visitor, scan: int, frame: int) -> "Bscans":
@@ -112,6 +126,6 @@ def _kept(visitor: Visitor, scan: int) -> tuple[Findings, "Pictures"]:
     from dicom_io.report.pictures import Pictures
 
     shelf = Shelf.of(visitor, scan)
-    pictures = Pictures.unpacked(_needed(shelf.pictures))
+    pictures = _needed(_read(Pictures.unpacked, shelf.pictures))
     visitor.sees("pictures", [scan], in_parts=True)
     return Findings.model_validate(_needed(shelf.result).findings), pictures

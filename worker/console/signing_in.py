@@ -23,7 +23,7 @@ from worker.trail.writing import note
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(check_way_in)])
 
-_OUR_PAGES = re.compile(r"/operations|/scans/[0-9]+(/patient)?")
+_OUR_PAGES = re.compile(r"/operations|/scans/[0-9]+(/patient)?|/\?[\w=&%-]+", re.ASCII)
 
 
 def login_page(request: Request, then: str, *, status: int = 401, failed: bool = False) -> Response:

@@ -21,7 +21,7 @@ class Site:
         self.overviews = Overviews(settings, database)
         self.views = Recent(600)
         self.proxy_logins = Recent(settings.console.idle.total_seconds())
-        self.failed_logins = Recent(10)
+        self.failures = Recent(10)
 
     @cached_property
     def seal(self) -> Fernet:

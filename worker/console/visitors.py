@@ -42,9 +42,9 @@ class Visitor:
     def sees(self, what: str, scans: Iterable[int], *, in_parts: bool = False) -> None:
         """Before it is shown. What refreshes itself or comes in parts is noted now and then."""
         keys = {(self.actor, what, scan): scan for scan in scans}
-        if in_parts or self.is_live:
+        if is_repeated := in_parts or self.is_live:
             keys = {key: scan for key, scan in keys.items() if key not in self.site.views}
-        if keys:
+        if keys or not is_repeated:
             with self.database.begin() as session:
                 note(session, Action.VIEW, keys.values(), of=what)
             self.site.views.add(keys)
@@ -69,13 +69,15 @@ def place_of(request: Request) -> str:
     return plain_address(request.client.host) if request.client else ""
 
 
-def note_failure(request: Request, via: Via, name: str = "") -> None:
+def note_failure(
+    request: Request, via: Via, name: str = "", action: Action = Action.LOGIN_FAILED
+) -> None:
     """At most one in ten seconds for each name: strangers must not fill the trail."""
     site = site_of(request)
-    if name not in site.failed_logins:
-        site.failed_logins.add([name])
+    if (name, action) not in site.failures:
+        site.failures.add([(name, action)])
         with site.database.begin() as session:
-            note(session, Action.LOGIN_FAILED, by=Actor(name, via, place_of(request)))
+            note(session, action, by=Actor(name, via, place_of(request)))
 
 
 def identify(
@@ -96,8 +98,9 @@ def identify(
 Reader = Annotated[Visitor, Depends(identify)]
 
 
-def as_administrator(visitor: Reader) -> Visitor:
+def as_administrator(request: Request, visitor: Reader) -> Visitor:
     if not visitor.is_administrator:
+        note_failure(request, visitor.actor.via, visitor.actor.name, Action.DENIAL)
         raise HTTPException(403, "That is for administrators.")
     return visitor
 

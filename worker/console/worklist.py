@@ -16,7 +16,7 @@ from worker.audit.records import Patient, Study, Time
 from worker.audit.scans import overall
 from worker.console.visitors import Visitor
 from worker.db.engine import now
-from worker.db.states import UNDER_WAY, UNFINISHED, ScanState
+from worker.db.states import SET_ASIDE, UNDER_WAY, UNFINISHED
 from worker.db.tables import Delivery, Scan
 
 _LINES = 50
@@ -97,7 +97,7 @@ def _conditions(session: Session, wanted: Wanted) -> list[ColumnElement[bool]]:
     if wanted.show == Show.NEEDS_ATTENTION:
         found.append(needs_attention(now(session)))
     elif wanted.show == Show.SKIPPED:
-        found.append(Scan.state == ScanState.SKIPPED)
+        found.append(Scan.state.in_(SET_ASIDE))
     elif wanted.show == Show.IN_PROGRESS:
         analyzing = select(Scan.id).where(Scan.state.in_(UNFINISHED)).correlate(None)
         sending = select(Delivery.scan_id).where(Delivery.state.in_(UNDER_WAY))

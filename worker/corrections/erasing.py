@@ -1,12 +1,13 @@
-"""Erase a patient. Each scan leaves only a number, an arrival and a sender, for the trail."""
+"""Erase a patient. Each scan leaves its number, and when it came and went, for the trail."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, null, select, update
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from ai.errors import UserError
+from ai.findings import MsOutcome
 from worker.backfill.planning import Step
 from worker.db.engine import Database, Turn, now, wait_for
 from worker.db.states import UNDER_WAY, UNFINISHED, DeliveryState, ScanState, StepState
@@ -17,61 +18,62 @@ from worker.db.tables import (
     Delivery,
     Measurement,
     Neuritis,
-    Result,
     Scan,
 )
+from worker.delivery.outbox import cancel
 from worker.history.stored import issuer_of
-from worker.storage.settling import changing_scans, files_of, settle, sweep_files
+from worker.storage.files import files_of
+from worker.storage.settling import changing_scans, settle, sweep_files
 from worker.storage.spool import SCANS, Mark, Spool
 from worker.trail.actions import Action
 from worker.trail.writing import note
 
-_BLANKED = (
-    "path", "sha256", "study_date", "accession_number", "patient_id", "patient_id_issuer",
-    "patient_name",
-)  # fmt: skip
+
+@dataclass(frozen=True)
+class AtStake:
+    scans: int
+    only_here: int  # of which no PACS is known to hold a copy
 
 
 @dataclass(frozen=True)
-class Erasure:
-    scans: Sequence[int]
-    only_here: int  # of which no PACS is known to hold a copy
-    files_wait: bool = False  # for the listener, which alone deletes a scan's file while it runs
+class Erased:
+    scans: list[int]
+    files_wait: bool  # for the listener, which alone deletes a scan's file while it runs
 
 
-def preview(database: Database, patient: str, issuer: str | None) -> Erasure:
+def preview(database: Database, patient: str, issuer: str | None) -> AtStake:
     with database.begin() as session:
-        theirs = select(Scan.id).filter_by(
-            patient_id=patient, patient_id_issuer=issuer_of(session, patient, issuer)
-        )
         is_safe = Scan.from_archive | Delivery.of_source(Scan.id, DeliveryState.DELIVERED)
-        only_here = session.scalars(theirs.where(~is_safe, Scan.deleted_at.is_(None))).all()
-        return Erasure(session.scalars(theirs.order_by(Scan.id)).all(), len(only_here))
+        counts = select(func.count(Scan.id), func.count().filter(~is_safe))
+        whose = (
+            Scan.patient_id == patient,
+            Scan.patient_id_issuer == issuer_of(session, patient, issuer),
+        )
+        return AtStake(*session.execute(counts.where(*whose)).one())
 
 
-def erase(database: Database, spool: Spool, patient: str, issuer: str | None) -> Erasure:
-    with changing_scans(database, spool) as session:
+def erase(database: Database, spool: Spool, patient: str, issuer: str | None) -> Erased:
+    with spool.may_delete() as allowed, changing_scans(database, spool) as session:
+        if not allowed:
+            raise UserError("A backup, `verify` or retention is at the files: try again after it.")
         wait_for(session, Turn.PATIENT, patient)
         whose = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
         theirs = select(Scan).filter_by(**whose).order_by(Scan.id)
         scans = session.scalars(theirs.with_for_update()).all()
         _check_at_rest(scans)
-        marks = [
-            # By its name alone: the same bytes may come again, as another scan.
-            Mark(path) if path.startswith(SCANS) else Mark(path, scan.id)
-            for scan in scans
-            for path in files_of(session, [scan.id])
-        ]
+        marks = [Mark(path, scan.id) for scan in scans for path in files_of(session, [scan.id])]
         for mark in marks:
             spool.mark(mark)
         session.execute(delete(Neuritis).filter_by(**whose))
         _forget_searches(session, patient, scans)
-        _forget(session, [scan.id for scan in scans])
-    settle(database, spool, [each for each in marks if each.scan_id], ours=True)
+        for scan in scans:
+            _forget(session, scan)
+        note(session, Action.ERASURE, numbers := [scan.id for scan in scans])
+    settle(database, spool, [each for each in marks if not each.path.startswith(SCANS)], ours=True)
     if not (is_listening := spool.has_listener()):
         spool.become_listener()
         sweep_files(database, spool)
-    return Erasure([scan.id for scan in scans], 0, files_wait=is_listening)
+    return Erased(numbers, files_wait=is_listening)
 
 
 def _check_at_rest(scans: Sequence[Scan]) -> None:
@@ -84,7 +86,7 @@ def _check_at_rest(scans: Sequence[Scan]) -> None:
 
 
 def _forget_searches(session: Session, patient: str, scans: Sequence[Scan]) -> None:
-    """Or a back-fill would bring the patient back."""
+    """A back-fill's steps hold IDs and UIDs too."""
     studies = BackfillStep.key.in_({scan.study_instance_uid for scan in scans})
     searches = (BackfillStep.kind == Step.PATIENT) & (BackfillStep.key == patient)
     steps = select(BackfillStep).where(searches | ((BackfillStep.kind == Step.STUDY) & studies))
@@ -92,29 +94,36 @@ def _forget_searches(session: Session, patient: str, scans: Sequence[Scan]) -> N
         step.key, step.state, step.error = f"erased {step.id}", StepState.DONE, None
 
 
-def _forget(session: Session, scan_ids: list[int]) -> None:
-    """A scan's row stays, or SQLite would give its number, and so its trail, to the next."""
-    results = select(Result.id).where(Result.scan_id.in_(scan_ids))
-    deliveries = select(Delivery.id).where(Delivery.scan_id.in_(scan_ids))
-    for rows in (
-        delete(Answer).where(Answer.delivery_id.in_(deliveries)),
-        delete(Delivery).where(Delivery.scan_id.in_(scan_ids)),
-        delete(Comparison).where(Comparison.of(results)),
-        delete(Measurement).where(Measurement.result_id.in_(results)),
-        delete(Result).where(Result.scan_id.in_(scan_ids)),
-    ):
-        session.execute(rows.execution_options(synchronize_session=False))
-    for number in scan_ids:
-        session.execute(
-            update(Scan)
-            .filter_by(id=number)
-            .values(
-                **dict.fromkeys(_BLANKED, ""),
-                **dict.fromkeys(("sop_instance_uid", "study_instance_uid"), f"erased {number}"),
-                **dict.fromkeys(("name_key", "study_day", "fingerprint", "acquisition"), null()),
-                state=ScanState.WITHDRAWN,
-                reason="The patient was erased.",
-                deleted_at=now(session),
-            )
+def _forget(session: Session, scan: Scan) -> None:
+    """Rows that are known by their numbers stay, emptied: SQLite would give those out again."""
+    results = [each.id for each in scan.results]
+    session.execute(delete(Comparison).where(Comparison.of(results)))
+    session.execute(delete(Measurement).where(Measurement.result_id.in_(results)))
+    for result in scan.results:
+        result.superseded, result.findings, result.files = True, {"outcome": result.outcome}, {}
+        result.quality_passed, result.ms_outcome = False, MsOutcome.NOT_ASSESSABLE
+        result.eye = result.reading = result.input_sha256 = result.settings = None
+        result.particulars = None
+    cancel(session, Delivery.scan_id == scan.id)
+    for sent in scan.deliveries:
+        sent.path, sent.sop_instance_uid, sent.identity, sent.error = (
+            f"erased {sent.id}",
+            "",
+            {},
+            None,
         )
-    note(session, Action.ERASURE, scan_ids)
+        session.execute(
+            update(Answer)
+            .filter_by(delivery_id=sent.id)
+            .where(Answer.error.is_not(None))
+            .values(error="Erased.")
+        )
+    scan.state, scan.reason, scan.deleted_at = (
+        ScanState.ERASED,
+        "The patient was erased.",
+        now(session),
+    )
+    scan.sop_instance_uid = scan.study_instance_uid = f"erased {scan.id}"
+    scan.patient_id = scan.patient_id_issuer = scan.patient_name = scan.accession_number = ""
+    scan.path = scan.sha256 = scan.study_date = ""
+    scan.name_key = scan.study_day = scan.fingerprint = scan.acquisition = None

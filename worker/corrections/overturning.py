@@ -18,6 +18,8 @@ from worker.storage.spool import Drafts
 from worker.trail.actions import Action
 from worker.trail.writing import note
 
+_NO_TREND = "Its change since earlier visits is taken back, since one of them was withdrawn."
+
 
 @dataclass(frozen=True)
 class Overturned:
@@ -40,9 +42,20 @@ def overturn(session: Session, drafts: Drafts) -> Overturned:
     results = session.scalars(select(Result.id).where(Result.scan_id.in_([scan.id, *redone])))
     wrong = supersede(session, results.all()) | _of(left, Kind.PDF) | _of(left & later, Kind.SR)
     requeue(session, Scan.id.in_(redone))
+    _drop_trends(session, left & later)
     if redone or left:
         note(session, Action.WITHDRAWAL, [*redone, *left], for_showing=scan.id)
     return Overturned(reject(session, wrong, drafts), redone, sorted(left))
+
+
+def _drop_trends(session: Session, scan_ids: Collection[int]) -> None:
+    """These cannot be made again, and would go on showing the withdrawn numbers."""
+    for each in session.scalars(
+        select(Result).where(Result.scan_id.in_(scan_ids), ~Result.superseded)
+    ):
+        if each.findings.get("change"):
+            cautions = [*each.findings["cautions"], _NO_TREND]
+            each.findings = each.findings | {"change": None, "cautions": cautions}
 
 
 def _of(scan_ids: Collection[int], kind: Kind) -> ColumnElement[bool]:

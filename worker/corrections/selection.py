@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, select
 from ai.errors import UserError
 from worker.db.engine import Database
 from worker.db.paging import pages
+from worker.db.states import ScanState
 from worker.db.tables import Delivery, Scan
 
 
@@ -38,10 +39,13 @@ class Selection:
                 raise UserError(
                     f"There is no scan {min(missing)} here: see `octopacs audit scans`."
                 )
+            if erased := self.numbers and session.scalar(found.filter_by(state=ScanState.ERASED)):
+                raise UserError(f"The patient of scan {erased} was erased.")
             if self and session.scalar(found.limit(1)) is None:
                 raise UserError("No scan matches: see `octopacs audit scans`.")
 
     def pages(self, database: Database, *also: ColumnElement[bool]) -> Iterator[Sequence[int]]:
         """Each is for one short transaction, so that a command never holds up a C-STORE."""
         self.check(database)
-        return pages(database, select(Scan.id).where(*self.conditions(), *also), Scan.id)
+        found = select(Scan.id).where(Scan.state != ScanState.ERASED, *self.conditions(), *also)
+        return pages(database, found, Scan.id)

@@ -15,8 +15,9 @@ def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Ove
     """The source is the device's, so it is neither taken back nor held back."""
     drafts = Drafts(spool, scan_id)
     with database.begin() as session:
-        was_already = session.get_one(Scan, scan_id).state == ScanState.WITHDRAWN
-        done = Overturned({}, [], []) if was_already else overturn(session, drafts)
+        if session.get_one(Scan, scan_id).state in (ScanState.WITHDRAWN, ScanState.ERASED):
+            return Overturned({}, [], [])  # and its first reason stays
+        done = overturn(session, drafts)
         claims.withdraw(session, scan_id, reason)
         note(session, Action.WITHDRAWAL, [scan_id])
     settle(database, spool, drafts.marks, ours=True)

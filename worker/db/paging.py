@@ -2,16 +2,19 @@
 that stalls holds up no C-STORE.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import Select
+from sqlalchemy import ColumnElement, Select, func, select, true
 from sqlalchemy.orm import InstrumentedAttribute
 
 from worker.db.engine import Database
 
 PAGE = 200
+_SPAN = 10_000
+_WRITERS_POLL_S = 0.11  # SQLite's own longest pause between tries at a lock, and a little
 
 T = TypeVar("T")
 
@@ -33,3 +36,17 @@ def pages(
 
 def rows(database: Database, query: Select[T], key: InstrumentedAttribute[Any]) -> Iterator[T]:
     return chain.from_iterable(pages(database, query, key))
+
+
+def spans(database: Database, key: InstrumentedAttribute[int]) -> Iterator[ColumnElement[bool]]:
+    """To count a whole table by, a transaction each. Only SQLite's writers wait for a reader."""
+    with database.begin() as session:
+        is_sqlite = session.get_bind().dialect.name == "sqlite"
+        last = session.scalar(select(func.max(key))) or 0
+    if not is_sqlite or last <= _SPAN:
+        yield true()
+        return
+    for start in range(0, last, _SPAN):
+        began = time.monotonic()
+        yield key.between(start + 1, start + _SPAN)
+        time.sleep(min(time.monotonic() - began, _WRITERS_POLL_S))

@@ -10,6 +10,7 @@ class ScanState(StrEnum):
     SKIPPED = "skipped"
     FAILED = "failed"
     WITHDRAWN = "withdrawn"
+    ERASED = "erased"
 
 
 class DeliveryState(StrEnum):
@@ -37,5 +38,6 @@ class Priority(IntEnum):
 
 
 UNFINISHED = (ScanState.QUEUED, ScanState.RUNNING)
+SET_ASIDE = (ScanState.SKIPPED, ScanState.WITHDRAWN, ScanState.ERASED)
 UNDER_WAY = (DeliveryState.PENDING, DeliveryState.UNCONFIRMED)
 UNDELIVERED = (*UNDER_WAY, DeliveryState.FAILED)

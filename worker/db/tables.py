@@ -25,6 +25,7 @@ from sqlalchemy import (
     select,
     text,
     true,
+    union,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
@@ -197,7 +198,10 @@ class Comparison(Table):
     @classmethod
     def of(cls, result_ids: Collection[int] | Select[int]) -> ColumnElement[bool]:
         """Whether either eye's result is among them."""
-        return cls.right_result_id.in_(result_ids) | cls.left_result_id.in_(result_ids)
+        # For an OR of two subqueries, PostgreSQL would read every row.
+        sides = (cls.right_result_id, cls.left_result_id)
+        found = (select(cls.id).where(each.in_(result_ids)).correlate(None) for each in sides)
+        return cls.id.in_(union(*found))
 
 
 class Neuritis(Table):

@@ -25,6 +25,8 @@ from worker.delivery.tries import LONGEST_WAIT
 from worker.logs import Complaints
 from worker.peers import dicom_peer
 from worker.settings import Sender, Settings
+from worker.trail.actions import Action
+from worker.trail.writing import note
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +77,11 @@ class Committer:
             row = session.get_one(Commitment, asked.id)
             row.state, row.error = StepState.DONE, None
             row.reported_at, row.verdicts = now(session), verdicts
+            uids = [
+                item.instance_uid for item, status in report.verdicts.items() if status == SUCCESS
+            ]
+            held_scans = session.scalars(select(Scan.id).where(Scan.sop_instance_uid.in_(uids)))
+            note(session, Action.COMMITMENT, held_scans, to=asked.sender_ae_title)
         held = verdicts.count(SUCCESS)
         logger.info("Committed to %d of %d objects of %s.", held, len(items), asked.sender_ae_title)
         return True

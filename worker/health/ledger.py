@@ -1,13 +1,15 @@
 """Where every received object stands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
-from worker.db.states import UNDER_WAY, DeliveryState, ScanState
+from worker.db.engine import Database
+from worker.db.paging import spans
+from worker.db.states import SET_ASIDE, UNDER_WAY, DeliveryState, ScanState
 from worker.db.tables import Delivery, Result, Scan
 from worker.settings import COMPARISON
 
@@ -25,6 +27,14 @@ class Ledger:
     @property
     def balances(self) -> bool:
         return self.received == self.delivered + self.failed + self.skipped + self.pending
+
+
+def count_ledger(database: Database, *which: ColumnElement[bool]) -> Ledger:
+    parts = []
+    for span in spans(database, Scan.id):
+        with database.begin() as session:
+            parts.append(astuple(read_ledger(session, span, *which)))
+    return Ledger(*map(sum, zip(*parts, strict=True)))
 
 
 def read_ledger(session: Session, *which: ColumnElement[bool]) -> Ledger:
@@ -46,7 +56,7 @@ def standings() -> dict[str, ColumnElement[bool]]:
     standing = select(func.count()).where(Result.scan_id == Scan.id, ~Result.superseded)
     is_explained = Scan.reason.is_not(None)
     is_analyzed = (Scan.state == ScanState.ANALYZED) & (standing.scalar_subquery() == 1)
-    is_set_aside = Scan.state.in_([ScanState.SKIPPED, ScanState.WITHDRAWN]) & is_explained
+    is_set_aside = Scan.state.in_(SET_ASIDE) & is_explained
     is_failed = (Scan.state == ScanState.FAILED) & is_explained
     is_judged = is_analyzed | is_set_aside | is_failed
     is_waiting = (Scan.state == ScanState.QUEUED) & (Scan.attempts_left > 0)

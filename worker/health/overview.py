@@ -21,7 +21,7 @@ from worker.db.states import UNDELIVERED, UNDER_WAY, DeliveryState, Priority, Sc
 from worker.db.tables import Delivery, Refusal, Scan
 from worker.health import heartbeats
 from worker.health.alarms import Alarm, alarms
-from worker.health.ledger import Ledger, read_ledger
+from worker.health.ledger import Ledger, count_ledger
 from worker.service.names import Role
 from worker.settings import Settings
 from worker.storage.spool import Spool
@@ -94,14 +94,13 @@ class Overviews:
         last = select(Delivery.destination, func.max(Delivery.delivered_at))
         last = last.where(Delivery.delivered_at.is_not(None)).group_by(Delivery.destination)
         with database.begin() as session:
-            moment, ledger = now(session), read_ledger(session)
-        with database.begin() as session:
+            moment = now(session)
             refused = session.scalar(select(func.sum(Refusal.count))) or 0
             last_delivered = dict(session.execute(last).all())
         week, year = ((moment - timedelta(days)).date() for days in (7, 365))
         return Totals(
             counted_at=moment,
-            ledger=ledger,
+            ledger=count_ledger(database),
             refused=refused,
             last_delivered=last_delivered,
             turnaround=list(turnaround(database, Filters(since=week))),

@@ -16,7 +16,7 @@ from worker.db.engine import Database
 from worker.db.states import ScanState
 from worker.db.tables import Scan
 from worker.receiving.intake import new_scan, record
-from worker.storage.settling import files_of
+from worker.storage.files import files_of
 from worker.storage.spool import RESULTS, SCANS, Mark, Spool
 
 _ADOPTED = (

@@ -12,7 +12,8 @@ from worker.db.engine import Database, now
 from worker.db.states import UNDELIVERED, DeliveryState, ScanState
 from worker.db.tables import Delivery, Result, Scan
 from worker.settings import SOURCE, Settings
-from worker.storage.settling import changing_scans, files_of, sweep_files
+from worker.storage.files import files_of
+from worker.storage.settling import changing_scans, sweep_files
 from worker.storage.spool import Mark, Spool
 from worker.trail.actions import Action
 from worker.trail.writing import note

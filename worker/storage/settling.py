@@ -1,6 +1,6 @@
 """Ask the database whether a marked file should exist."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import select
@@ -9,21 +9,11 @@ from sqlalchemy.orm import Session
 from dicom_io.network.callers import CannotKeepError
 from worker.db.engine import Database, Turn, wait_for
 from worker.db.states import ScanState
-from worker.db.tables import Delivery, Result, Scan
-from worker.settings import SOURCE
+from worker.db.tables import Scan
+from worker.storage.files import files_of
 from worker.storage.spool import SCANS, Mark, Spool
 
 _LONGEST_WAIT_S = 30
-
-
-def files_of(session: Session, scan_ids: Collection[int]) -> set[str]:
-    sources = select(Scan.path).where(Scan.id.in_(scan_ids), Scan.deleted_at.is_(None))
-    made = select(Result.files).where(Result.scan_id.in_(scan_ids))
-    owed = select(Delivery.path).where(
-        Delivery.scan_id.in_(scan_ids), Delivery.kind != SOURCE, Delivery.identity.is_(None)
-    )
-    by_kind = (path for files in session.scalars(made) for path in (files or {}).values())
-    return {*session.scalars(sources), *by_kind, *session.scalars(owed)}
 
 
 @contextmanager
@@ -62,7 +52,13 @@ def sweep_files(database: Database, spool: Spool) -> None:
     for mark in (each for each in marks if each.path.startswith(SCANS)):
         with changing_scans(database, spool) as session:
             if spool.is_marked(mark):
-                which = Scan.id == mark.scan_id if mark.scan_id else Scan.path == mark.path
+                which = Scan.id == mark.scan_id
+                # The same bytes may have come again since an erasure, as another scan.
+                if (
+                    not mark.scan_id
+                    or session.scalar(select(Scan.state).where(which)) == ScanState.ERASED
+                ):
+                    which = (Scan.id > mark.scan_id) & (Scan.path == mark.path)
                 held = session.scalar(select(Scan.id).where(which, Scan.deleted_at.is_(None)))
                 spool.unmark(mark, keep=held is not None)
     settle(database, spool, (each for each in marks if not each.path.startswith(SCANS)))

@@ -27,6 +27,7 @@ class Action(StrEnum):
     RERUN = "rerun"
     LOGIN = "login"
     LOGIN_FAILED = "login_failed"
+    DENIAL = "denial"
     LOGOUT = "logout"
     TOKEN = "token"
     VIEW = "view"
@@ -61,4 +62,4 @@ def at_the_terminal() -> Actor:
         own = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # a container may run under any number
         own = str(os.getuid())
-    return Actor(os.environ.get("SUDO_USER") or own, Via.COMMAND)
+    return Actor(os.environ.get("SUDO_USER") or own, Via.COMMAND, f"{own}@{socket.gethostname()}")

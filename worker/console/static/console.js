@@ -68,16 +68,33 @@ async function refresh() {
   }
 }
 
-async function keepFresh() {
-  if (!document.hidden) {
-    document.getElementById("offline").hidden = await refresh().then(() => true, () => false);
+let answeredAt = Date.now();
+
+async function tryRefresh() {
+  if (document.hidden) return;
+  const isAnswered = await refresh().then(() => true, () => false);
+  document.getElementById("offline").hidden = isAnswered;
+  if (isAnswered) answeredAt = Date.now();
+  else if (Date.now() - answeredAt > 60000 * document.body.dataset.idleMinutes) {
+    // The session is over, though nobody is there to say so.
+    const main = document.querySelector("main");
+    main.replaceChildren();
+    main.dataset.version = "cleared";
+    document.querySelector("[role=search]").remove();
+    answeredAt = Infinity;
   }
-  setTimeout(keepFresh, REFRESH_MS);
 }
 
+const keepFresh = () => setTimeout(() => tryRefresh().then(keepFresh), REFRESH_MS);
+
 showLocalTimes(document);
-const zone = document.getElementById("zone");
-if (zone && !document.body.matches(".error-page")) setTimeout(keepFresh, REFRESH_MS);
-if (zone) zone.textContent = Intl.DateTimeFormat().resolvedOptions().timeZone;
+for (const each of all("#zone")) each.textContent = Intl.DateTimeFormat().resolvedOptions().timeZone;
+if (document.body.dataset.idleMinutes) {
+  keepFresh();
+  document.addEventListener("visibilitychange", tryRefresh);
+}
+// Back from a scan, the keys go on from its row.
+document.addEventListener("click", ({ target }) => target.matches("[data-row]") && history.replaceState({ row: target.id }, ""));
+if (history.state?.row) all("[data-row]").find((each) => each.id === history.state.row)?.focus();
 // What a form has done is said once, not at every reload.
 if (new URLSearchParams(location.search).has("done")) history.replaceState(null, "", location.pathname);

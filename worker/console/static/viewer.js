@@ -2,10 +2,9 @@
 
 import { isPlainKey } from "/static/console.js";
 
-const [viewer, slider, shown, note, marked, ...layers] = [
-  "viewer", "frame", "shown", "stage-note", "marked", "bscan", "overlay",
+const [viewer, slider, shown, note, marked, bscan, overlay, noOverlay] = [
+  "viewer", "frame", "shown", "stage-note", "marked", "bscan", "overlay", "no-overlay",
 ].map((id) => document.getElementById(id));
-const pictures = layers.filter(Boolean);
 const loaded = new Map();
 let isBusy = false;
 
@@ -19,25 +18,28 @@ async function fetchPicture(address) {
 
 function load(frame) {
   if (!loaded.has(frame)) {
-    const kinds = ["frames", "overlays"].slice(0, pictures.length);
-    const both = Promise.all(kinds.map((kind) => fetchPicture(`${viewer.dataset.address}/${kind}/${frame}.png`)));
-    both.catch(() => loaded.delete(frame));
-    loaded.set(frame, both);
+    const kinds = overlay ? ["frames", "overlays"] : ["frames"];
+    const asked = kinds.map((kind) => fetchPicture(`${viewer.dataset.address}/${kind}/${frame}.png`));
+    Promise.all(asked).catch(() => loaded.delete(frame));
+    loaded.set(frame, Promise.allSettled(asked));
   }
   return loaded.get(frame);
+}
+
+function put(picture, { value, reason }, excuse, words) {
+  if (value) picture.src = value.src;
+  else picture.removeAttribute("src");
+  Object.assign(excuse, { hidden: !reason, textContent: reason ? `${words} ${reason.message}` : "" });
 }
 
 async function show() {
   if (isBusy) return; // frames that the slider has passed meanwhile are not fetched
   isBusy = true;
   const frame = slider.valueAsNumber;
-  try {
-    (await load(frame)).forEach((each, k) => (pictures[k].src = each.src));
-    note.hidden = true;
-    [frame + 1, frame - 1].filter((each) => each >= 1 && each <= slider.max).forEach(load);
-  } catch (error) {
-    Object.assign(note, { hidden: false, textContent: `This frame cannot be shown. ${error.message}` });
-  }
+  const [grey, colors] = await load(frame);
+  put(bscan, grey, note, "This frame cannot be shown.");
+  if (overlay) put(overlay, colors, noOverlay, "The overlay cannot be shown.");
+  [frame + 1, frame - 1].filter((each) => each >= 1 && each <= slider.max).forEach(load);
   shown.value = frame;
   isBusy = false;
   if (slider.valueAsNumber !== frame) show();
@@ -49,7 +51,7 @@ function goTo(frame) {
 }
 
 slider.addEventListener("input", show);
-marked?.addEventListener("change", () => (layers[1].hidden = !marked.checked));
+marked?.addEventListener("change", () => (overlay.hidden = !marked.checked));
 viewer.querySelector("[data-frame]")?.addEventListener("click", ({ target }) => goTo(target.dataset.frame));
 viewer.querySelector(".stage").addEventListener("wheel", (event) => {
   if (event.ctrlKey) return; // the browser's zoom
