@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import os
 import shutil
@@ -32,6 +33,12 @@ def pytest_collection_modifyitems(items):
     """The longest first, or one process is left to finish them alone."""
     longest = ("tests/loop/", "tests/worker/test_commands.py")
     items.sort(key=lambda item: not item.nodeid.startswith(longest))
+
+
+def pytest_collection_finish():
+    """Or each collection walks all that torch and the rest have loaded."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -110,7 +117,11 @@ def plain_pages(monkeypatch):
 
 @pytest.fixture
 def small_site(service_settings, database, small_analysis, plain_pages):
-    return Site(service_settings, database, small_analysis)
+    """Its findings leave out most layers, since the SR of a hundred values is slow to build."""
+    um = small_analysis.findings.thickness_um
+    few = {"thickness_um": {name: um[name] for name in ("total", "GCIPL")}, "volume_mm3": None}
+    findings = small_analysis.findings.model_copy(update=few | {"fluid_zones_nl": None})
+    return Site(service_settings, database, replace(small_analysis, findings=findings))
 
 
 @pytest.fixture

@@ -120,7 +120,7 @@ def test_each_filter_narrows(small_site, exam, command):
         ("--model", "abcdef"): [],
         ("--where", "Thickness_um.GCIPL.annulus >= 80"): [2],
         ("--where", "gcipl_um≤80", "--where", "irf_nl>8.5"): [1],
-        ("--where", "thickness_um.OS-RPE.outer_nasal<1000"): [],  # it is withheld
+        ("--where", "thickness_um.total.outer_nasal<1000"): [],  # it is withheld
     }.items():
         found = json.loads(command("audit", "scans", *options, "--format", "json"))
         assert [each["scan"] for each in found] == expected, options
@@ -215,8 +215,9 @@ def test_a_rerun_agrees_only_within_the_stated_limits():
 
 
 @only_sqlite
-def test_a_rerun_uses_the_network_and_says_why_it_cannot(small_site, exam, command):
+def test_a_rerun_uses_the_network_and_says_why_it_cannot(small_site, small_analysis, exam, command):
     site = small_site
+    site.finds(instead=small_analysis.findings)
     site.send(exam())
     assert "identical" in command("audit", "rerun", "--scan", 1)
     site.change(Result, segmenter_sha256="f" * 64)

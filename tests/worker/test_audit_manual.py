@@ -26,8 +26,8 @@ STORED = "pacs: 4 delivered (0x0000)"
 
 
 @pytest.fixture
-def clinic(small_site, exam, command, analyzer, monkeypatch, tmp_path):
-    site, real = small_site, small_site.analysis.findings
+def clinic(small_site, small_analysis, exam, command, analyzer, monkeypatch, tmp_path):
+    site, real = small_site, small_analysis.findings
     monkeypatch.setattr("worker.jobs.rerunning._analyzer", lambda *_: analyzer)
 
     def visit(patient, day, eye, accession="", **found):
@@ -35,7 +35,7 @@ def clinic(small_site, exam, command, analyzer, monkeypatch, tmp_path):
         person = {"PatientID": patient, "PatientName": "Doe^Jane", "PatientBirthDate": "19800301"}
         site.send(exam(eye, StudyDate=day, AccessionNumber=accession, **person))
 
-    visit("67890", "20250110", "R", "A1001")  # 1, as the network has it
+    visit("67890", "20250110", "R", "A1001", instead=real)  # 1
     visit("67890", "20260112", "R", irf=40.0)  # 2
     visit("12345", "20250110", "R", gcipl=80.0)  # 3
     visit("12345", "20250110", "L", gcipl=79.0)  # 4
