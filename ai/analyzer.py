@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from ai.comparison.change import CLEAR_UM
 from ai.comparison.inter_eye import THRESHOLD_UM
 from ai.comparison.noise import RETEST_UM
@@ -24,7 +22,6 @@ from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import LEAST_SIGNAL_DB
 from ai.quality.placement import MOST_TILT_DEG
 from ai.quality.problems import DiscScanError, PoorScanError
-from ai.segmentation.signal import NO_NOISE_DB
 from ai.volume import Volume
 
 _NOTABLY_UNREAD = 0.01
@@ -116,7 +113,7 @@ def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> lis
         cautions.append(
             f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
         )
-    if np.median(retina.segmentation.signal_db) >= NO_NOISE_DB - 1:
+    if retina.signal_db() is None:
         cautions.append(
             "The signal could not be judged, since the image shows no background noise."
         )

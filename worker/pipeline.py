@@ -108,7 +108,7 @@ def process(
 def _particulars(scan: Scan, analysis: Analysis, acquisition: Acquisition) -> Particulars:
     placement, signal_db, frame, column = scan.placement, None, None, None
     if retina := analysis.retina:
-        signal_db = round(float(np.median(retina.segmentation.signal_db)), 1)
+        signal_db = retina.signal_db()
         frame, column = int(placement.order[round(retina.frame.bscan)]), round(retina.frame.column)
         frame, column = (
             frame + 1,

@@ -19,6 +19,6 @@ class Particulars(BaseModel, frozen=True):
     acquisition: Acquisition
     device_software: str
     mirrored: bool  # whether its columns run against the canonical ones
-    signal_db: float | None = None  # of the median A-scan
+    signal_db: float | None = None
     fovea_frame: int | None = None
     fovea_column: int | None = None

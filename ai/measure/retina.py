@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ai.measure.maps import FovealFrame, Map
 from ai.segmentation.result import Segmentation
+from ai.segmentation.signal import NO_NOISE_DB
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,11 @@ class Retina:
     readable: NDArray[np.bool_]  # (B-scans, columns)
     fluid_readable: NDArray[np.bool_]  # those A-scans, and some whose surfaces are not intact
     frame: FovealFrame
+
+    def signal_db(self) -> float | None:
+        """Of the median A-scan. None if the image shows no background noise to judge it by."""
+        median = float(np.median(self.segmentation.signal_db))
+        return round(median, 1) if median < NO_NOISE_DB - 1 else None
 
     def labels(self) -> NDArray[np.uint8]:
         return self.segmentation.labels(self.readable, self.fluid_readable)

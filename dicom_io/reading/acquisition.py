@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
+from itertools import combinations
 
 from pydantic import BaseModel
 from pydicom import Dataset
@@ -97,6 +99,12 @@ class Acquisition(BaseModel, frozen=True):
             one_study and abs(self.taken - other.taken) <= _ONE_SITTING
         )
         return close and self.study_date == other.study_date
+
+
+def are_of_several_people(scans: Iterable[Acquisition]) -> bool:
+    """Of scans under one ID."""
+    kinds = {(each.birth_date, each.sex): each for each in scans}.values()
+    return not all(one.is_of_patient_of(other) for one, other in combinations(kinds, 2))
 
 
 def read_acquisition(header: Dataset, raster: Raster, sender: str = "") -> Acquisition:

@@ -1,13 +1,16 @@
 import csv
 import json
 import subprocess
+from dataclasses import replace
 from datetime import UTC, date, datetime
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ai.errors import UserError
+from ai.segmentation.signal import NO_NOISE_DB
 from benchmarks.archive import fill
 from tests.support import peers
 from tests.support.builders import photograph, receive, save, tiny_scan
@@ -202,6 +205,16 @@ def test_a_withdrawn_visit_leaves_no_trend_behind_and_each_exclusion_has_its_row
         (0, None),
         (365, "The scan could not be read or analysed."),
     ]
+
+
+def test_a_signal_that_cannot_be_judged_is_no_number(small_analysis):
+    retina = small_analysis.retina
+    capped = np.full_like(retina.segmentation.signal_db, NO_NOISE_DB)
+    assert 5 < retina.signal_db() < 50
+    assert (
+        replace(retina, segmentation=replace(retina.segmentation, signal_db=capped)).signal_db()
+        is None
+    )
 
 
 def test_a_rerun_agrees_only_within_the_stated_limits():

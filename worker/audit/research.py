@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
-from itertools import combinations
 
 from pydantic import Field
 from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 from sqlalchemy.orm.attributes import set_committed_value
 
+from dicom_io.reading.acquisition import are_of_several_people
 from worker.audit.drift import TOMOGRAM
 from worker.audit.filters import Filters, Text
 from worker.audit.research_rows import EyeVisit, Standing
@@ -117,8 +117,7 @@ def _subjects(
 def _visits(results: list[Result]) -> Iterator[tuple[Result, Standing]]:
     """Of one patient, in time. An eye's latest scan that passed stands for its visit."""
     kept = [each for each in results if not each.superseded]
-    people = {(a.birth_date, a.sex): a for each in kept if (a := acquisition_of(each))}
-    is_shared = not all(a.is_of_patient_of(b) for a, b in combinations(people.values(), 2))
+    is_shared = are_of_several_people(filter(None, map(acquisition_of, kept)))
     visits: dict[tuple[date | str, str | None], list[Result]] = defaultdict(list)
     for each in results:
         visits[scanned_on(each) or each.scan.study_instance_uid, each.eye].append(each)

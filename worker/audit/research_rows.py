@@ -104,7 +104,7 @@ class EyeVisit(AboutScan, frozen=True):
             device_model=result.scan.model_name,
             device_software=kept.device_software if kept else None,
             device=device,
-            protocol=acquisition.protocol if acquisition else None,
+            protocol=_rounded(acquisition.protocol) if acquisition else None,
             signal_db=kept.signal_db if kept else None,
             fovea_frame=kept.fovea_frame if kept else None,
             fovea_column=kept.fovea_column if kept else None,
@@ -128,6 +128,10 @@ def _why_not(found: Findings, acquisition: Acquisition | None) -> str | None:
     if found.quality.passed:
         return None if acquisition else "It passed the first release's fewer checks: reprocess it."
     return found.reason if found.models else "The scan could not be read or analysed."
+
+
+def _rounded(protocol: Protocol) -> Protocol:
+    return Protocol.model_validate({name: round(value, 2) + 0 for name, value in protocol})
 
 
 def _age(acquisition: Acquisition | None, day: date | None) -> int | None:

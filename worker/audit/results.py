@@ -12,8 +12,8 @@ from ai.comparison.inter_eye import InterEye
 from ai.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
 from worker.audit.filters import Filters, Text
-from worker.audit.records import AboutScan, Patient, Record, Study, Time, joined
-from worker.audit.scans import WITH_DELIVERIES, Delivery
+from worker.audit.records import Patient, Record, Study, Time, joined
+from worker.audit.scans import WITH_DELIVERIES, Delivery, Filed
 from worker.audit.values import DIFFERENCE, HEADLINES
 from worker.db.engine import Database
 from worker.db.paging import rows
@@ -30,18 +30,12 @@ class OnePatient(Filters, frozen=True):
     patient: Text = Field(min_length=1, description="The patient's ID.")
 
 
-class Found(Findings, AboutScan, frozen=True):
-    source: str
+class Found(Findings, Filed, frozen=True):
     inter_eye: InterEye | None
     scanned_on: date | None
     created_at: Time
     superseded: bool
     software_version: str
-    sop_instance_uid: str
-    sha256: str
-    patient: Patient
-    study: Study
-    delivery: Delivery
 
     COLUMNS: ClassVar = {
         "scan": "scan",
@@ -67,18 +61,12 @@ class Found(Findings, AboutScan, frozen=True):
         scan, pairs = result.scan, (e.findings for e in result.comparisons if not e.superseded)
         return cls(
             **result.findings,
-            source=scan.path,
             inter_eye=next(map(InterEye.model_validate, pairs), None),
-            scan=scan.id,
             scanned_on=scanned_on(result),
             created_at=result.created_at,
             superseded=result.superseded,
             software_version=result.software_version,
-            sop_instance_uid=scan.sop_instance_uid,
-            sha256=scan.sha256,
-            patient=Patient.of(scan),
-            study=Study.of(scan),
-            delivery=Delivery.of_scan(scan),
+            **Filed.fields_of(scan),
         )
 
 

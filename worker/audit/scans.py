@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 from sqlalchemy import select
@@ -72,10 +72,6 @@ class Delivery(BaseModel, frozen=True):
     def of(cls, owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> "Delivery":
         return cls(state=overall(owed, owes_more=owes_more), objects=list(map(Sent.of, owed)))
 
-    @classmethod
-    def of_scan(cls, scan: Scan) -> "Delivery":
-        return cls.of(scan.deliveries, owes_more=scan.state in UNFINISHED)
-
     @property
     def errors(self) -> list[str | None]:
         return [each.error for each in self.objects]
@@ -98,10 +94,32 @@ def overall(owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> str:
     return next((state for state in worst_first if state in states), "none")
 
 
-class Received(AboutScan, frozen=True):
+class Filed(AboutScan, frozen=True):
+    """Whose scan it is, and where it stands with each PACS."""
+
+    source: str
+    sop_instance_uid: str
+    sha256: str
+    patient: Patient
+    study: Study
+    delivery: Delivery
+
+    @staticmethod
+    def fields_of(scan: Scan) -> dict[str, Any]:
+        return {
+            "scan": scan.id,
+            "source": scan.path,
+            "sop_instance_uid": scan.sop_instance_uid,
+            "sha256": scan.sha256,
+            "patient": Patient.of(scan),
+            "study": Study.of(scan),
+            "delivery": Delivery.of(scan.deliveries, owes_more=scan.state in UNFINISHED),
+        }
+
+
+class Received(Filed, frozen=True):
     received_at: Time
     sender: str
-    source: str
     sop_class_uid: str
     state: str
     reason: str | None
@@ -109,11 +127,6 @@ class Received(AboutScan, frozen=True):
     route: str | None
     priority: str
     deleted_at: Time | None
-    sop_instance_uid: str
-    sha256: str
-    patient: Patient
-    study: Study
-    delivery: Delivery
 
     COLUMNS: ClassVar = {
         "scan": "scan",
@@ -134,10 +147,8 @@ class Received(AboutScan, frozen=True):
     @classmethod
     def of(cls, scan: Scan) -> "Received":
         return cls(
-            scan=scan.id,
             received_at=scan.received_at,
             sender=scan.sender_ae_title,
-            source=scan.path,
             sop_class_uid=scan.sop_class_uid,
             state=scan.state,
             reason=scan.reason,
@@ -145,11 +156,7 @@ class Received(AboutScan, frozen=True):
             route=scan.route,
             priority=Priority(scan.priority).name.lower(),
             deleted_at=scan.deleted_at,
-            sop_instance_uid=scan.sop_instance_uid,
-            sha256=scan.sha256,
-            patient=Patient.of(scan),
-            study=Study.of(scan),
-            delivery=Delivery.of_scan(scan),
+            **Filed.fields_of(scan),
         )
 
 

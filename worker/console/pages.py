@@ -1,7 +1,6 @@
 """The four pages."""
 
 from contextlib import suppress
-from itertools import combinations
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -10,6 +9,7 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from ai.anatomy import SEGMENTS
+from dicom_io.reading.acquisition import are_of_several_people
 from worker.audit.filters import Number, Text
 from worker.audit.records import Patient
 from worker.audit.results import OnePatient, history
@@ -78,13 +78,13 @@ def patient_page(request: Request, visitor: Reader, scan: Number) -> Response:
         raise HTTPException(404, f"Scan {scan} has no patient ID, so it has no history.")
     visits = list(history(visitor.database, OnePatient(patient=patient.id, issuer=patient.issuer)))
     visitor.sees("patient", {scan, *(each.scan for each in visits)})
-    people = {(e.acquisition.birth_date, e.acquisition.sex): e.acquisition for e in past.scans}
+    acquisitions = [each.acquisition for each in past.scans]
     return page(
         request,
         "patient",
         patient=patient,
-        births=sorted({born for born, _ in people if born}),
-        is_shared=not all(a.is_of_patient_of(b) for a, b in combinations(people.values(), 2)),
+        births=sorted({each.birth_date for each in acquisitions if each.birth_date}),
+        is_shared=are_of_several_people(acquisitions),
         neuritis=past.neuritis,
         charts=charts(past),
         visits=visits,

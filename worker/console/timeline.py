@@ -59,7 +59,7 @@ def _analyses(session: Session, scan: Scan) -> Iterator[Moment]:
         if each.error and each.ended_at:
             yield Moment(at=each.ended_at, what="Attempt lost", text=each.error, is_fault=True)
     for result in scan.results:
-        said = result.findings.get("reason") or "Quality passed."
+        said = result.findings.get("reason") or "Quality passed." * result.quality_passed
         yield Moment(
             at=result.created_at,
             what={"analyzed": "Analysed"}.get(result.outcome, result.outcome.capitalize()),
