@@ -43,11 +43,8 @@ class _Pseudonyms:
         return f"P{hmac.digest(self.key, message, 'sha256').hex()[:20]}"
 
     def of_patient(self, scan: Scan) -> str:
-        return (
-            self.of(scan.patient_id_issuer, scan.patient_id)
-            if scan.patient_id
-            else self.of(scan.id)
-        )
+        known_by = (scan.patient_id_issuer, scan.patient_id) if scan.patient_id else (scan.id,)
+        return self.of(*known_by)
 
 
 def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]:
@@ -55,20 +52,11 @@ def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]
     names = _Pseudonyms(site_key(database, "research"), filters.project)
     for subject, scan_id in _subjects(database, filters, names):
         with database.begin() as session:
-            one = session.get_one(Scan, scan_id)
-            whose = {"patient_id": one.patient_id, "patient_id_issuer": one.patient_id_issuer}
-            theirs = (
-                _tomograms().filter_by(**whose)
-                if one.patient_id
-                else _tomograms().filter_by(id=scan_id)
-            )
+            theirs = _of_patient(session.get_one(Scan, scan_id))
             loads = selectinload(Scan.results).selectinload(Result.comparisons)
-            results = [
-                e for scan in session.scalars(theirs.options(loads)) if (e := _last_word(scan))
-            ]
-            wanted = set(
-                session.scalars(theirs.with_only_columns(Scan.id).where(*filters.on_scans()))
-            )
+            results = list(filter(None, map(_last_word, session.scalars(theirs.options(loads)))))
+            chosen = theirs.with_only_columns(Scan.id).where(*filters.on_scans())
+            wanted = set(session.scalars(chosen))
         for result, standing in _visits(sorted(results, key=in_time)):
             if result.scan_id in wanted:
                 acquisition = acquisition_of(result)
@@ -79,6 +67,11 @@ def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]
 def _tomograms() -> Select[Scan]:
     query = select(Scan).where(Scan.sop_class_uid == TOMOGRAM, Scan.conflicts_with.is_(None))
     return query.where(Scan.state.not_in([ScanState.SKIPPED, ScanState.ERASED]))
+
+
+def _of_patient(one: Scan) -> Select[Scan]:
+    whose = {"patient_id": one.patient_id, "patient_id_issuer": one.patient_id_issuer}
+    return _tomograms().filter_by(**whose if one.patient_id else {"id": one.id})
 
 
 def _last_word(scan: Scan) -> Result | None:

@@ -106,23 +106,13 @@ def _forget(session: Session, scan: Scan) -> None:
         result.particulars = None
     cancel(session, Delivery.scan_id == scan.id)
     for sent in scan.deliveries:
-        sent.path, sent.sop_instance_uid, sent.identity, sent.error = (
-            f"erased {sent.id}",
-            "",
-            {},
-            None,
-        )
-        session.execute(
-            update(Answer)
-            .filter_by(delivery_id=sent.id)
-            .where(Answer.error.is_not(None))
-            .values(error="Erased.")
-        )
-    scan.state, scan.reason, scan.deleted_at = (
-        ScanState.ERASED,
-        "The patient was erased.",
-        now(session),
-    )
+        sent.path, sent.sop_instance_uid = f"erased {sent.id}", ""
+        sent.identity, sent.error = {}, None
+        # A PACS's own words may quote the patient.
+        refusals = update(Answer).filter_by(delivery_id=sent.id).where(Answer.error.is_not(None))
+        session.execute(refusals.values(error="Erased."))
+    scan.state, scan.reason = ScanState.ERASED, "The patient was erased."
+    scan.deleted_at = now(session)
     scan.sop_instance_uid = scan.study_instance_uid = f"erased {scan.id}"
     scan.patient_id = scan.patient_id_issuer = scan.patient_name = scan.accession_number = ""
     scan.path = scan.sha256 = scan.study_date = ""
