@@ -22,8 +22,12 @@ WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
 ByZone = dict[str, dict[str, FiniteFloat | None]]  # for each structure; None where withheld
 
 
+def _irf_and_srf(nl: dict[str, float]) -> float:
+    return nl[Fluid.IRF] + nl[Fluid.SRF]
+
+
 def is_wet(nl: dict[str, float]) -> bool:
-    return nl[Fluid.IRF] + nl[Fluid.SRF] >= WET_NL
+    return _irf_and_srf(nl) >= WET_NL
 
 
 def in_words(zone: str) -> str:
@@ -98,6 +102,10 @@ class Findings(BaseModel, frozen=True):
     @property
     def wet(self) -> bool:
         return bool(self.fluid_nl and is_wet(self.fluid_nl))
+
+    def wet_nl(self) -> float | None:
+        """IRF and SRF together."""
+        return round(_irf_and_srf(self.fluid_nl), 1) if self.fluid_nl else None
 
     def comparable_gcipl(self) -> float | None:
         """The annulus mean, if it may stand against the other eye's or another visit's."""

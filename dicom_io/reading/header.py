@@ -16,6 +16,7 @@ from dicom_io.errors import UnreadableError
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
 _DEEPEST_MM, WIDEST_MM = 13, 30
+YEAR_FIRST = re.compile(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)")
 _YEARS = range(1850, 2200)  # year 1 and year 9999 stand for no date
 
 
@@ -35,7 +36,7 @@ def text(header: Dataset, keyword: str) -> str:
 def as_date(value: str) -> date | None:
     """Year first, with or without separators. Any other order could be misread."""
     with suppress(ValueError):
-        if found := re.match(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)", value):
+        if found := YEAR_FIRST.match(value):
             day = date(*map(int, filter(None, found.groups())))
             return day if day.year in _YEARS else None
     return None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field
+from pydicom import uid
 from sqlalchemy import extract, func, select
 
 from ai.findings import MsOutcome
@@ -19,7 +20,7 @@ from worker.db.paging import spans
 from worker.db.states import ScanState
 from worker.db.tables import Result, Scan
 
-TOMOGRAM = "1.2.840.10008.5.1.4.1.1.77.1.5.4"
+TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
 _EARLIER_MONTHS, _SIGNIFICANT = 6, 0.01
 # Each rate, and what it is a share of.
 _RATES = {"rejected": "scans", "wet": "measured", "ms_present": "scored"}

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, SQLColumnExpression, select
 
 from ai.anatomy import Eye
 from ai.findings import MsOutcome
+from dicom_io.reading.header import YEAR_FIRST
 from worker.audit.values import Limit, is_wet
 from worker.db.hints import Likely
 from worker.db.states import ScanState
@@ -40,7 +41,7 @@ _COMMON = (Outcome.ANALYZED, Outcome.SKIPPED)
 def _year_first(value: object) -> object:
     if not isinstance(value, str):
         return value
-    found = re.fullmatch(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)", value.strip())
+    found = YEAR_FIRST.fullmatch(value.strip())
     if not found:
         raise ValueError("write the day as YYYY-MM-DD")
     return date(*map(int, filter(None, found.groups())))

@@ -106,11 +106,8 @@ def _newly_wet(database: Database, filters: Filters) -> Iterator[Flagged]:
     query = standing(filters).where(is_wet()).options(contains_eager(Result.scan))
     for each in rows(database, query, Result.id):
         found, last = Findings.model_validate(each.findings), _last_visit(database, each)
-        assert found.fluid_nl is not None
-        nl, notes = (
-            round(found.fluid_nl["IRF"] + found.fluid_nl["SRF"], 1),
-            [*found.cautions, found.notice],
-        )
+        nl, notes = found.wet_nl(), [*found.cautions, found.notice]
+        assert nl is not None
         if last is None:
             said = "No earlier visit of this eye passed quality, or is on record."
             yield Flagged.of(Flag.FIRST_FLUID, each, nl, None, said, *notes)

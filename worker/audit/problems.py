@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, func, select, union
+from sqlalchemy import ColumnElement, select, union
 from sqlalchemy.orm import selectinload
 
 from worker.audit.filters import Callers, Filters
@@ -51,8 +51,7 @@ class Balance(Record, frozen=True):
 
 def needs_attention(moment: datetime) -> ColumnElement[bool]:
     """Failed, met with an error, or waiting for long. Each part is found by an index."""
-    waiting_since = func.coalesce(Scan.requeued_at, Scan.received_at)
-    is_late = (Scan.priority <= Priority.ROUTINE) & (waiting_since < moment - LATE)
+    is_late = (Scan.priority <= Priority.ROUTINE) & (Scan.waiting_since() < moment - LATE)
     is_untried = (Delivery.state == DeliveryState.PENDING) & (Delivery.priority <= Priority.ROUTINE)
     is_held_up = Delivery.error.is_not(None) | (is_untried & (Delivery.queued_at < moment - LATE))
     return Scan.id.in_(

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from worker.audit.filters import Filters
 from worker.audit.records import AboutScan, Patient, Study, Time
+from worker.audit.results import matching
 from worker.audit.scans import WITH_DELIVERIES, Delivery
 from worker.db.engine import Database
 from worker.db.paging import rows
@@ -68,6 +68,5 @@ class Made(AboutScan, frozen=True):
 
 def provenance(database: Database, filters: Filters) -> Iterator[Made]:
     """The input, models and settings of each result, superseded ones too, and where it went."""
-    query = select(Result).join(Result.scan).where(*filters.on_results())
-    query = query.options(selectinload(Result.scan).options(WITH_DELIVERIES))
+    query = matching(filters).options(selectinload(Result.scan).options(WITH_DELIVERIES))
     return map(Made.of, rows(database, query, Result.id))

@@ -126,7 +126,15 @@ class Pair(InterEye, Record, frozen=True):
 
 
 def standing(filters: Filters) -> Select[Result]:
-    return select(Result).join(Result.scan).where(~Result.superseded, *filters.on_results())
+    return matching(filters).where(~Result.superseded)
+
+
+def asked_for(filters: ResultFilters) -> Select[Result]:
+    return matching(filters).where(Result.superseded == filters.superseded)
+
+
+def matching(filters: Filters) -> Select[Result]:
+    return select(Result).join(Result.scan).where(*filters.on_results())
 
 
 def acquisition_of(result: Result) -> Acquisition | None:
@@ -153,8 +161,7 @@ def device_of(scan: Scan) -> str:
 
 def results(database: Database, filters: ResultFilters) -> Iterator[Found]:
     """The measurements of each scan."""
-    query = select(Result).filter_by(superseded=filters.superseded).join(Result.scan)
-    query = query.where(*filters.on_results()).options(*WITH_FILING)
+    query = asked_for(filters).options(*WITH_FILING)
     return map(Found.of, rows(database, query, Result.id))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from ai.anatomy import Eye, Fluid
+from ai.anatomy import Eye
 from ai.comparison.follow_up import SETTLED
 from ai.comparison.noise import RETEST_UM
 from ai.findings import TOTAL, Findings
@@ -57,7 +57,7 @@ def charts(history: History[Measured]) -> list[Chart]:
     drawn = (
         ("GCIPL annulus", "µm", gcipl, 14, RETEST_UM),
         ("Central subfield", "µm", _series(runs, _center), 60, None),
-        ("Fluid, IRF and SRF", "nL", _series(runs, _fluid), 20, None),
+        ("Fluid, IRF and SRF", "nL", _series(runs, Findings.wet_nl), 20, None),
     )
     return [
         Chart(title, unit, series, _ticks(series, span), sorted({*days[:1], *days[-1:]}), noise)
@@ -115,12 +115,6 @@ def _parted(series: Series, onsets: list[date]) -> list[Series]:
 
 def _center(found: Findings) -> float | None:
     return (found.thickness_um or {}).get(TOTAL, {}).get("center")
-
-
-def _fluid(found: Findings) -> float | None:
-    return (
-        round(found.fluid_nl[Fluid.IRF] + found.fluid_nl[Fluid.SRF], 1) if found.fluid_nl else None
-    )
 
 
 def _ticks(series: list[Series], least_span: float) -> list[int]:

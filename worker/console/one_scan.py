@@ -4,6 +4,7 @@ from fastapi import HTTPException
 from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm.interfaces import ORMOption
 
 from dicom_io.reading.acquisition import Acquisition
 from worker.audit.privacy import Deed, latest_deeds
@@ -12,10 +13,13 @@ from worker.audit.results import Found, acquisition_of
 from worker.audit.scans import WITH_DELIVERIES, Received
 from worker.console.timeline import Moment, timeline
 from worker.console.visitors import Visitor
-from worker.db.states import UNDELIVERED, ScanState
+from worker.db.states import UNDELIVERED
 from worker.db.tables import Result, Scan
+from worker.jobs.claims import ran_out
 from worker.provenance import Particulars
 from worker.trail.actions import Action
+
+_ACCESS = (Action.VIEW, Action.EXPORT)
 
 
 class Dossier(BaseModel, frozen=True):
@@ -31,9 +35,9 @@ class Dossier(BaseModel, frozen=True):
     access: list[Deed] | None  # the latest views and exports, for administrators
 
 
-def scan_numbered(session: Session, number: int) -> tuple[Scan, Result | None]:
+def scan_numbered(session: Session, number: int, *also: ORMOption) -> tuple[Scan, Result | None]:
     """With the result that stands."""
-    loads = WITH_DELIVERIES, selectinload(Scan.results)
+    loads = selectinload(Scan.results), *also
     if (scan := session.scalar(select(Scan).filter_by(id=number).options(*loads))) is None:
         raise HTTPException(404, f"There is no scan {number}.")
     return scan, next((each for each in scan.results if not each.superseded), None)
@@ -41,10 +45,11 @@ def scan_numbered(session: Session, number: int) -> tuple[Scan, Result | None]:
 
 def dossier(visitor: Visitor, number: int) -> Dossier:
     with visitor.database.begin() as session:
-        scan, result = scan_numbered(session, number)
+        scan, result = scan_numbered(session, number, WITH_DELIVERIES)
         pair = next((e for e in result.comparisons if not e.superseded), None) if result else None
         both = {pair.right.scan_id, pair.left.scan_id} if pair else set()
-        access = latest_deeds(session, number, (Action.VIEW, Action.EXPORT), 20)
+        has_run_out = session.scalar(select(Scan.id).where(Scan.id == number, ran_out()))
+        is_owed = any(each.state in UNDELIVERED for each in scan.deliveries)
         found = Dossier(
             received=Received.of(scan),
             acquisition=acquisition_of(result) if result else None,
@@ -53,14 +58,9 @@ def dossier(visitor: Visitor, number: int) -> Dossier:
             made=Made.of(result) if result else None,
             fellow_scan=next(iter(both - {number}), None),
             report_ms=scan.report_ms,
-            can_retry=_ran_out(scan) or any(each.state in UNDELIVERED for each in scan.deliveries),
+            can_retry=bool(has_run_out) or is_owed,
             timeline=timeline(session, scan),
-            access=access if visitor.is_administrator else None,
+            access=latest_deeds(session, number, _ACCESS, 20) if visitor.is_administrator else None,
         )
     visitor.sees("scan", {number, *both})
     return found
-
-
-def _ran_out(scan: Scan) -> bool:
-    has_verdict = any(each.attempt == scan.attempt for each in scan.results)
-    return scan.state == ScanState.FAILED and scan.attempt > 0 and not has_verdict

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from sqlalchemy.orm import selectinload
+
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.header import frame_count
 from dicom_io.reading.scan import read_tomogram_header
 from worker.console.one_scan import scan_numbered
 from worker.console.visitors import Visitor
-from worker.db.tables import Result
+from worker.db.tables import Result, Scan
 from worker.history.stored import PICTURES
 from worker.settings import Kind
 
@@ -28,7 +30,7 @@ class Shelf:
     @classmethod
     def of(cls, visitor: Visitor, number: int) -> "Shelf":
         with visitor.database.begin() as session:
-            scan, result = scan_numbered(session, number)
+            scan, result = scan_numbered(session, number, selectinload(Scan.deliveries))
         root, made = visitor.site.settings.data_dir, (result.files if result else None) or {}
         rejected = {each.path for each in scan.deliveries if each.rejected}
         source, seg, pdf, pictures = (

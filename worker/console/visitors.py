@@ -4,6 +4,7 @@ import hmac
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from ipaddress import ip_address
 from typing import Annotated
 
@@ -31,7 +32,7 @@ class Visitor:
     csrf: str | None  # None for a program, whose token no browser sends of its own accord
     is_live: bool = False  # a page is refreshing itself
 
-    @property
+    @cached_property
     def database(self) -> Database:
         return acting_as(self.site.database, self.actor)
 

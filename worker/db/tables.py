@@ -22,6 +22,7 @@ from sqlalchemy import (
     TypeDecorator,
     UniqueConstraint,
     false,
+    func,
     select,
     text,
     true,
@@ -118,6 +119,10 @@ class Scan(Table):
 
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id")
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", viewonly=True)
+
+    @classmethod
+    def waiting_since(cls) -> ColumnElement[datetime]:
+        return func.coalesce(cls.requeued_at, cls.received_at)
 
 
 class Attempt(Table):

@@ -54,7 +54,7 @@ def _scans(session: Session) -> Iterator[Alarm]:
     late = select(func.count()).where(
         Scan.state == ScanState.QUEUED,
         Scan.priority <= Priority.ROUTINE,
-        func.coalesce(Scan.requeued_at, Scan.received_at) < now(session) - LATE,
+        Scan.waiting_since() < now(session) - LATE,
     )
     if count := session.scalar(late):
         yield Alarm("queue", f"Scans that have waited over half an hour for a worker: {count}.")

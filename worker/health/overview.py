@@ -134,7 +134,7 @@ class _Kept(Generic[T]):
 
 
 def _lanes(session: Session, moment: datetime) -> Iterator[Lane]:
-    since = func.min(func.coalesce(Scan.requeued_at, Scan.received_at))
+    since = func.min(Scan.waiting_since())
     for priority in Priority:
         lane = select(func.count(), since).filter_by(priority=priority)
         waiting, oldest = session.execute(lane.where(Scan.state == ScanState.QUEUED)).one()

@@ -180,11 +180,15 @@ def _take_back(session: Session, claims: Executable, error: str) -> list[int]:
     return [held.scan_id for held in lost]
 
 
+def ran_out() -> ColumnElement[bool]:
+    """Of attempts. A scan that cannot be read has a result that says so."""
+    verdict = select(Result.id).where(Result.scan_id == Scan.id, Result.attempt == Scan.attempt)
+    return (Scan.state == ScanState.FAILED) & (Scan.attempt > 0) & ~verdict.exists()
+
+
 def retry_failed(session: Session, *which: ColumnElement[bool]) -> int:
     """Queue again the scans that ran out of attempts. One that cannot be read stays failed."""
-    verdict = select(Result.id).where(Result.scan_id == Scan.id, Result.attempt == Scan.attempt)
-    ran_out = (Scan.state == ScanState.FAILED) & (Scan.attempt > 0) & ~verdict.exists()
-    if queued := requeue(session, ran_out, *which):
+    if queued := requeue(session, ran_out(), *which):
         note(session, Action.RETRY, queued, of="analysis")
     return len(queued)
 

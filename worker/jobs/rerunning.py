@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sqlalchemy import select
 from sqlalchemy.orm import contains_eager
 
 from ai.errors import UserError
@@ -23,7 +22,7 @@ from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.product import VERSION
 from dicom_io.reading.scan import read_scan
 from worker.audit.records import AboutScan, joined
-from worker.audit.results import ResultFilters
+from worker.audit.results import ResultFilters, asked_for
 from worker.db.engine import Database
 from worker.db.paging import rows
 from worker.db.tables import Result
@@ -60,8 +59,7 @@ class Rerun(AboutScan, frozen=True):
 
 def rerun_all(settings: Settings, database: Database, filters: ResultFilters) -> Iterator[Rerun]:
     """Of the results that a model made."""
-    query = select(Result).filter_by(superseded=filters.superseded).join(Result.scan)
-    query = query.where(Result.segmenter_sha256.is_not(None), *filters.on_results())
+    query = asked_for(filters).where(Result.segmenter_sha256.is_not(None))
     for result in rows(database, query.options(contains_eager(Result.scan)), Result.id):
         then = Findings.model_validate(result.findings)
         try:
