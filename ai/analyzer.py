@@ -10,6 +10,7 @@ from ai.findings import MAY_BE_WET, WET_NL, Findings, MsFinding, Outcome, Proven
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
 from ai.fshape.thinning import Thinning
+from ai.inference.runtime import Runtime
 from ai.makes import device_cautions
 from ai.measure.fluid import fluid_in_circles, fluid_volumes, is_wet_where_unread, share_unread
 from ai.measure.locate import find_retina
@@ -36,16 +37,20 @@ class Analysis:
 
 
 class Analyzer:
-    def __init__(self, segmenter_folder: Path, classifier_folder: Path) -> None:
-        self._segmenter, card = load_segmenter(segmenter_folder)
+    def __init__(
+        self, segmenter_folder: Path, classifier_folder: Path, runtime: Runtime | None = None
+    ) -> None:
+        self._segmenter, card = load_segmenter(segmenter_folder, runtime)
         self._classifiers_segmenter, self._validated_makes = self._segmenter, card.validated_makes
         self._classifier, self._card = load_classifier(classifier_folder)
         if self._card.segmenter_sha256 != card.sha256:
-            self._classifiers_segmenter, _ = load_segmenter(classifier_folder / SEGMENTER_INSIDE)
+            inside = classifier_folder / SEGMENTER_INSIDE
+            self._classifiers_segmenter, _ = load_segmenter(inside, runtime)
+        runtimes = (each.runtime for each in (self._segmenter, self._classifiers_segmenter))
         self.models = Provenance(
             segmenter_sha256=card.sha256,
             classifier_sha256=self._card.sha256,
-            runtime=self._segmenter.runtime,
+            runtime=" + ".join(dict.fromkeys(runtimes)),
         )
         # Those that a reader meets in a report. The rest go with the software's version.
         self._thresholds = {

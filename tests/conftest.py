@@ -12,9 +12,8 @@ from typer.testing import CliRunner
 from ai.analyzer import Analyzer
 from ai.anatomy import Eye
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
-from ai.models.segmenter_folder import load_network
+from ai.models.segmenter_folder import load_segmenter
 from ai.phantom import make_phantom
-from ai.segmentation.segmenter import Segmenter
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers
 from tests.support.certificates import Authority
@@ -63,23 +62,20 @@ def away_from_real_settings(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def segmenter():
-    return Segmenter(load_network(SHIPPED_SEGMENTER)[0])
+    return load_segmenter(SHIPPED_SEGMENTER)[0]
 
 
 @pytest.fixture(scope="session")
 def analyzer():
     """Tests share many B-scans, and the network is their main cost, so it sees each only once."""
     made, seen = Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER), {}
-    logits = made._segmenter._logits
+    run = made._segmenter.bands.run
 
-    def once(image):
-        key = image.shape, hashlib.sha256(image.numpy(force=True).tobytes()).digest()
-        seen[key] = seen.pop(key) if key in seen else logits(image)
-        if len(seen) > 100:  # 7 MB each
-            del seen[next(iter(seen))]
-        return seen[key].clone()
+    def once(bands):
+        key = tuple((each.shape, hashlib.sha256(each.tobytes()).digest()) for each in bands)
+        return seen.get(key) or seen.setdefault(key, run(bands))
 
-    made._segmenter._logits = once
+    made._segmenter.bands.run = once
     return made
 
 

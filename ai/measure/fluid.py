@@ -22,8 +22,7 @@ def fluid_in_circles(retina: Retina) -> dict[str, dict[str, float | None]]:
     frame, readable = retina.frame, retina.fluid_readable
     read = frame.sample(np.where(readable, 0, np.nan), zones.X, zones.Y)
     found: dict[str, dict[str, float | None]] = {}
-    for label, fluid in enumerate(Fluid, 1):
-        rows = np.count_nonzero(retina.segmentation.fluid == label, axis=1) * readable
+    for fluid, rows in zip(Fluid, retina.segmentation.fluid_rows * readable, strict=True):
         whole = _nl(int(rows.sum()), frame.raster)
         um = np.nan_to_num(frame.sample(rows * frame.raster.axial_mm * 1000, zones.X, zones.Y))
         found[fluid.value] = {
@@ -51,7 +50,8 @@ def _macula(retina: Retina) -> NDArray[np.bool_]:
 
 
 def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:
-    return volumes_nl(retina.segmentation.fluid * ascans[:, None], retina.frame.raster)
+    voxels = (retina.segmentation.fluid_rows * ascans).sum((1, 2)).tolist()
+    return {f.value: _nl(n, retina.frame.raster) for f, n in zip(Fluid, voxels, strict=True)}
 
 
 def volumes_nl(labels: NDArray[np.uint8], raster: Raster) -> dict[str, float]:

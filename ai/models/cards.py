@@ -26,6 +26,10 @@ class Card(BaseModel):
     sha256: str
     terms: str
 
+    def files(self) -> dict[str, str]:
+        """The hash of each."""
+        return {self.file: self.sha256}
+
     def write(self, folder: Path) -> None:
         (folder / CARD).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
@@ -34,13 +38,17 @@ class Card(BaseModel):
         """Read the card, and refuse arrays that are not the ones that it describes."""
         try:
             card = cls.model_validate_json((folder / CARD).read_bytes())
-            found = file_sha256(folder / card.file)
+            wrong = [
+                name
+                for name, sha256 in card.files().items()
+                if file_sha256(folder / name) != sha256
+            ]
         except OSError as error:
             raise UserError(f"{folder} is not a model folder: {error}.") from error
         except ValidationError as error:
             raise UserError(f"In the model card of {folder}, {first_fault(error)}.") from error
-        if found != card.sha256:
-            raise UserError(f"{folder / card.file} does not match the hash in its card.")
+        if wrong:
+            raise UserError(f"{folder / wrong[0]} does not match the hash in its card.")
         return card
 
 
@@ -53,6 +61,15 @@ class TrainingRun(BaseModel):
     runtime: str
 
 
+class Calibration(BaseModel):
+    """What lets a segmenter run in 8-bit integers."""
+
+    file: str
+    sha256: str
+    people: dict[str, list[str]]  # by data set
+    shift_um: float  # of their surfaces, on average, from those in float32
+
+
 class SegmenterCard(Card):
     format: Literal[1] = 1
     kind: Literal["segmenter"] = "segmenter"
@@ -63,10 +80,16 @@ class SegmenterCard(Card):
     has_fluid: bool = True
     validated_makes: list[str] = []  # a result for any other carries a caution
     training: list[TrainingRun]  # each starts from the one before
+    calibration: Calibration | None = None
     accuracy: dict[str, JsonValue] = {}
 
+    def files(self) -> dict[str, str]:
+        ranges = {self.calibration.file: self.calibration.sha256} if self.calibration else {}
+        return super().files() | ranges
+
     def has_seen(self, kind: str) -> set[str]:
-        parts = (part for run in self.training for part in (run.people, run.held_out))
+        parts = [part for run in self.training for part in (run.people, run.held_out)]
+        parts += [self.calibration.people] if self.calibration else []
         return {person.casefold() for part in parts for person in part.get(kind, [])}
 
 

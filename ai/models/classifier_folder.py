@@ -52,7 +52,7 @@ def save_classifier(
     segmenter, inside = SegmenterCard.read(segmenter_folder), folder / SEGMENTER_INSIDE
     inside.mkdir(parents=True, exist_ok=True)
     if not inside.samefile(segmenter_folder):
-        for name in (CARD, segmenter.file):
+        for name in (CARD, *segmenter.files()):
             shutil.copyfile(segmenter_folder / name, inside / name)
     rule = fitted.rule
     np.savez(

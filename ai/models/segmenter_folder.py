@@ -5,11 +5,13 @@ from pathlib import Path
 from safetensors.torch import load_file, save
 
 from ai.errors import UserError
-from ai.models.cards import SegmenterCard, TrainingRun, file_sha256
+from ai.inference.integer import Ranges
+from ai.inference.runtime import Runtime
+from ai.models.cards import Calibration, SegmenterCard, TrainingRun, file_sha256
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.segmenter import Segmenter
 
-_WEIGHTS = "weights.safetensors"
+_WEIGHTS, _RANGES = "weights.safetensors", "ranges.safetensors"
 _RESTRICTED = {"duke": "Duke", "jhu": "JHU", "retouch": "RETOUCH"}
 _RESEARCH_ONLY = "Non-commercial research only: the terms of the {} data carry over. "
 _CREDIT = "The terms of the training data apply; credit the sources named under training."
@@ -22,13 +24,29 @@ def load_network(folder: Path) -> tuple[MdanUnet, SegmenterCard]:
     return network, card
 
 
-def load_segmenter(folder: Path) -> tuple[Segmenter, SegmenterCard]:
-    """For measuring, which takes both layers and fluid."""
+def load_segmenter(
+    folder: Path, runtime: Runtime | None = None, *, to_measure: bool = True
+) -> tuple[Segmenter, SegmenterCard]:
+    """Measuring takes both layers and fluid."""
     network, card = load_network(folder)
-    if not (card.has_layers and card.has_fluid):
+    if to_measure and not (card.has_layers and card.has_fluid):
         lacks = "fluid" if card.has_layers else "layers"
         raise UserError(f"The model in {folder} learned no {lacks}, so it can only be evaluated.")
-    return Segmenter(network), card
+    ranges = load_file(folder / card.calibration.file) if card.calibration else None
+    return Segmenter(network, ranges, runtime, has_layers=card.has_layers), card
+
+
+def save_ranges(
+    folder: Path, ranges: Ranges, people: dict[str, list[str]], shift_um: float
+) -> None:
+    card = SegmenterCard.read(folder)
+    card.calibration = None
+    card.write(folder)  # so that the model opens, wherever this is cut short
+    (folder / _RANGES).write_bytes(save(dict(ranges)))
+    card.calibration = Calibration(
+        file=_RANGES, sha256=file_sha256(folder / _RANGES), people=people, shift_um=shift_um
+    )
+    card.write(folder)
 
 
 def save_network(

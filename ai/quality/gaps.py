@@ -69,8 +69,7 @@ def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
     raster, seen = retina.frame.raster, retina.fluid_readable
     if not (gaps := ~seen & ~near_disc).any():
         return None
-    for label, fluid in enumerate(Fluid, 1):
-        nl = np.count_nonzero(retina.segmentation.fluid == label, axis=1) * raster.voxel_nl
+    for fluid, nl in zip(Fluid, retina.segmentation.fluid_rows * raster.voxel_nl, strict=True):
         nearby = smooth(np.where(seen, nl, np.nan), raster, _FLUID_REACH_MM)
         hidden = np.nansum(nearby[gaps])
         if hidden > max(_NEGLIGIBLE_NL, _MOST_HIDDEN * nl[seen].sum()):

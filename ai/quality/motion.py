@@ -63,7 +63,10 @@ def _shift_mm(before: Map, after: Map, along: NDArray[np.float64], gap_mm: float
     known = np.isfinite(differences).sum(1)
     enough = known >= 0.6 * known.max()
     differences, shifts = differences[enough], abs(_SHIFTS_MM[enough])
-    misfit = np.nanmean(abs(differences - np.nanmedian(differences, 1, keepdims=True)), 1)
+    # numpy's own nanmedian takes ten times as long. Sorted, the NaNs come last.
+    middles = (known[enough, None] - (1, 0)) // 2
+    medians = np.take_along_axis(np.sort(differences), middles, 1).mean(1, keepdims=True)
+    misfit = np.nanmean(abs(differences - medians), 1)
     best, unmoved = misfit.argmin(), misfit[shifts.argmin()]
     is_large = unmoved > _LEAST_MISFIT_UM * max(1, gap_mm / _USUAL_GAP_MM)
     is_mended = is_large and misfit[best] < _MENDED * unmoved

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 AXIAL_MM = 0.00387
 LATERAL_MM = 0.01133
+BRIGHTNESS = (-0.5, 2.0)  # the darkest and the brightest that the network is shown
 
 # Rows kept above and below the bright tissue. A dim inner retina may lie above it.
 _ABOVE, _BELOW = 56, 24
@@ -31,15 +32,15 @@ def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared
         max(1, round(columns * lateral_mm / LATERAL_MM)),
     )
     imaged = ~_white_padding(bscan)
-    image = resample(np.where(imaged, bscan, 0), shape)
-    imaged = resample(imaged, shape) > 0.99
+    image = resample(bscan * imaged, shape)
+    imaged = np.ones(shape, bool) if imaged.all() else resample(imaged, shape) > 0.99
     smooth = ndimage.uniform_filter(image, (5, 15))
     peak = float(np.median(smooth.max(0)))
     band = _bright_rows(smooth, (_floor(smooth, imaged) + peak) / 2)
     # Taken near the retina, so that a taller or a cropped frame has the same floor.
     floor = _floor(smooth[band], imaged[band])
     image = (image - floor) / (peak - floor if peak > floor else 1)
-    image = np.where(imaged, image.clip(-0.5, 2), 0)
+    image = image.clip(*BRIGHTNESS) * imaged
     return Prepared(_fill_blank_columns(image, imaged), imaged, band)
 
 
@@ -64,12 +65,12 @@ def _white_padding(bscan: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _white_from_top(bscan: NDArray[Any]) -> NDArray[np.bool_]:
-    white = bscan > 0.95 * bscan.max()
+    white = bscan > np.float32(0.95) * bscan.max()
     # A converter may have added black rows around the device's frame.
     first = (bscan.max(1) > bscan.min()).argmax()
     if white[first].mean() > 0.1:
         white[:first] = True
-    return np.logical_and.accumulate(white)
+    return np.logical_and.accumulate(white) if white[0].any() else np.zeros_like(white)
 
 
 def _fill_blank_columns(
@@ -84,7 +85,10 @@ def _fill_blank_columns(
 
 
 def _floor(smooth: NDArray[np.float32], imaged: NDArray[np.bool_]) -> float:
-    return float(np.percentile(smooth[imaged], 15)) if imaged.any() else 0.0
+    """The 15th percentile. numpy's own takes five times as long."""
+    values = smooth[imaged]
+    rank = round(0.15 * (len(values) - 1))
+    return float(np.partition(values, rank)[rank]) if len(values) else 0.0
 
 
 def _bright_rows(smooth: NDArray[np.float32], threshold: float) -> slice:

@@ -1,11 +1,12 @@
 """What the segmenter finds in a stack of B-scans."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, Layer
+from ai.anatomy import BM, Fluid, Layer
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,16 @@ class Segmentation:
         """The confidence in the surfaces."""
         return self.confidence * self.intact
 
+    @cached_property
+    def fluid_rows(self) -> NDArray[np.int_]:
+        """(fluids, B-scans, columns): how many pixels of each A-scan are that fluid."""
+        count, _, columns = self.fluid.shape
+        rows = np.zeros((len(Fluid), count, columns), int)
+        for n, bscan in enumerate(self.fluid):
+            if bscan.max():
+                rows[:, n] = [(bscan == label).sum(0) for label, _ in enumerate(Fluid, 1)]
+        return rows
+
     def labels(
         self, readable: NDArray[np.bool_], fluid_readable: NDArray[np.bool_]
     ) -> NDArray[np.uint8]:
@@ -35,13 +46,20 @@ class Segmentation:
 
         Fluid replaces the layer that it lies in.
         """
-        labels = np.stack([layer_labels(each, self.rows) for each in self.surfaces])
-        shown = (self.fluid > 0) & fluid_readable[:, None]
-        return np.where(shown, self.fluid + np.uint8(len(Layer)), labels * readable[:, None])
+        labels = np.empty_like(self.fluid)
+        for n, fluid in enumerate(self.fluid):
+            labels[n] = layer_labels(self.surfaces[n], self.rows) * readable[n]
+            if self.fluid_rows[:, n].any():
+                shown = (fluid > 0) & fluid_readable[n]
+                labels[n][shown] = fluid[shown] + len(Layer)
+        return labels
 
 
 def layer_labels(surfaces: NDArray[np.float32], rows: int) -> NDArray[np.uint8]:
     """1 to 7 in one B-scan's layers. A pixel that a surface crosses goes to the layer below."""
-    passed = np.arange(rows)[:, None] + 0.5 > surfaces[:, None]
-    labels: NDArray[np.uint8] = passed.sum(0, dtype=np.uint8) * ~passed[BM]
+    labels = np.zeros((rows, surfaces.shape[1]), np.uint8)
+    bottoms = np.arange(rows, dtype=np.float32) + 0.5
+    retina = ~((bottoms <= surfaces.min()) | (bottoms > surfaces.max()))  # all, if any is NaN
+    passed = bottoms[retina, None] > surfaces[:, None]
+    labels[retina] = passed.sum(0, dtype=np.uint8) * ~passed[BM]
     return labels

@@ -1,23 +1,27 @@
-"""Run the network over B-scans."""
+"""Segment a stack of B-scans, on every core or on a GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import ndimage
-from torch import Tensor
 
-from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, OPL_ONL, REGIONS
-from ai.network.hardware import best_device, has_bfloat16, mixed_precision
-from ai.network.mdan_unet import STRIDE, MdanUnet
-from ai.segmentation.prepare import resample, resample_surfaces
+from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, OPL_ONL
+from ai.inference.engine import choose, make_engine
+from ai.inference.integer import Ranges
+from ai.inference.runtime import Runtime
+from ai.network.mdan_unet import MdanUnet
+from ai.segmentation.bands import BandRunner, Decoded
+from ai.segmentation.prepare import Prepared, resample, resample_surfaces
 from ai.segmentation.result import Segmentation
 from ai.segmentation.signal import signal_db
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import decode, doubt_of, dropped_by
+from ai.segmentation.surfaces import dropped_by
 from ai.segmentation.view import View, look
 
 _BAND_CLEARANCE = 10  # rows between the retina and the band's edge, or it is widened
@@ -25,25 +29,37 @@ _WIDEN_BY = 64  # rows; not at once to the whole frame, whose empty depths can p
 _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust a column
 # The surfaces between which IRF, SRF and PED can lie.
 _FLUID_LIMITS = ((ILM, ISE_OS), (OPL_ONL, BM), (ISM_ISE, BM))
+_MOST_THREADS = 8
+_GROUP_ON_GPU = 128  # B-scans that are held prepared at one time
+
+Map = Callable[..., Iterable[Any]]
 
 
 class _Pass(NamedTuple):
-    """One run of the network, in its own pixels."""
+    """One run of the network over a band, in its own pixels and the frame's rows."""
 
+    band: slice
     surfaces: NDArray[np.float32]
-    fluid_p: NDArray[np.float32]
     confidence: NDArray[np.float32]
     dropped: NDArray[np.float32]
+    fluid_p: NDArray[np.float32] | None  # in the band's rows
 
 
 class Segmenter:
-    def __init__(self, network: MdanUnet, *, has_layers: bool = True) -> None:
-        self.device, self.has_layers = best_device(), has_layers
-        self.network = network.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    """It keeps a copy of the network as it is now. With no runtime named, it takes the fastest."""
 
-    @property
-    def runtime(self) -> str:
-        return f"{self.device.type} {'bfloat16' if has_bfloat16(self.device) else 'float32'}"
+    def __init__(
+        self,
+        network: MdanUnet,
+        ranges: Ranges | None = None,
+        runtime: Runtime | None = None,
+        *,
+        has_layers: bool = True,
+    ) -> None:
+        self.runtime = choose(runtime, is_calibrated=ranges is not None)
+        self.has_layers, self._look = has_layers, partial(look, network)
+        engine = make_engine(network, self.runtime, ranges)
+        self.bands = BandRunner(engine, torch.device(self.runtime.device), network.width)
 
     def segment(
         self,
@@ -53,59 +69,71 @@ class Segmenter:
         only: Iterable[int] | None = None,
     ) -> Segmentation:
         """Segment a stack of adjacent B-scans, or `only` some of them."""
-        found = (
-            self._segment_one(look(self.network, stack, n, axial_mm, lateral_mm), stack.shape[1:])
-            for n in (range(len(stack)) if only is None else only)
+        chosen = list(range(len(stack)) if only is None else only)
+        fluid = np.zeros((len(chosen), *stack.shape[1:]), np.uint8)
+        # A core takes a B-scan from start to end. A GPU takes batches, which the cores serve.
+        spread: Map = _threads(min(torch.get_num_threads(), _MOST_THREADS)).map
+        size, over_groups, in_group = (
+            (1, spread, map) if self.runtime.device == "cpu" else (_GROUP_ON_GPU, map, spread)
         )
-        surfaces, fluid, confidence, intact, signal = map(np.stack, zip(*found, strict=True))
+
+        def group(at: int) -> list[tuple[NDArray[Any], ...]]:
+            see = partial(self._look, stack, axial_mm=axial_mm, lateral_mm=lateral_mm)
+            views = list(in_group(see, chosen[at : at + size]))
+            passes = self._passes(views, in_group)
+            return list(in_group(self._finish, (v.middle for v in views), passes, fluid[at:]))
+
+        found = [each for part in over_groups(group, range(0, len(chosen), size)) for each in part]
+        surfaces, confidence, intact, signal = map(np.stack, zip(*found, strict=True))
         drop_specks(fluid, axial_mm, lateral_mm, adjacent=only is None)
         return Segmentation(surfaces, fluid, confidence, intact, signal, self.has_layers)
 
-    def _segment_one(self, view: View, shape: tuple[int, int]) -> tuple[NDArray[Any], ...]:
-        """One B-scan's part of each array in a Segmentation."""
-        prepared = view.middle
-        band, wider = None, prepared.band
-        while wider != band:
-            band = wider
-            surfaces, fluid_p, confidence, dropped = self._run(view, band)
-            wider = _widened(band, surfaces[:, confidence > 0.5], len(prepared.image))
-        intact = (dropped == 0) & _is_in_frame(surfaces, prepared.imaged)
-        signal = signal_db(prepared, surfaces, fluid_p.max(0) > 0.5)
-        # Over a membrane that fell to the sclera, the choroid's vessels would pass for fluid.
-        limits = np.minimum(surfaces, surfaces[BM] - dropped.clip(0))
-        limits = resample_surfaces(limits, prepared.image.shape, shape)
-        surfaces = resample_surfaces(surfaces, prepared.image.shape, shape)
-        return (
-            surfaces,
-            _fluid_labels(fluid_p, limits if self.has_layers else None, shape),
-            resample(confidence[None], (1, shape[1]))[0],
-            resample(intact[None], (1, shape[1]))[0] > 0.5,
-            resample(signal[None], (1, shape[1]))[0],
+    def _passes(self, views: Sequence[View], each: Map) -> list[_Pass]:
+        """Again for as long as a band may have cut off some retina."""
+        bands, passes = {n: view.middle.band for n, view in enumerate(views)}, dict[int, _Pass]()
+        while bands:
+            decoded = self.bands.run([views[n].slices[:, band] for n, band in bands.items()])
+            passes.update(zip(bands, each(_smoothed, decoded, bands.values()), strict=True))
+            wider = {n: _widened(passes[n], len(views[n].middle.image)) for n in bands}
+            bands = {n: band for n, band in wider.items() if band != bands[n]}
+        return list(passes.values())
+
+    def _finish(
+        self, prepared: Prepared, found: _Pass, fluid: NDArray[np.uint8]
+    ) -> tuple[NDArray[Any], ...]:
+        """One B-scan's part of each array in a Segmentation. That of `fluid` is filled in."""
+        seen, shape, surfaces = prepared.image.shape, fluid.shape, found.surfaces
+        intact = (found.dropped == 0) & _is_in_frame(surfaces, prepared.imaged)
+        is_fluid = np.zeros(seen, bool)
+        if found.fluid_p is not None:
+            is_fluid[found.band] = found.fluid_p.max(0) > 0.5
+            # Over a membrane that fell to the sclera, the choroid's vessels would pass for fluid.
+            limits = np.minimum(surfaces, surfaces[BM] - found.dropped.clip(0))
+            limits = resample_surfaces(limits, seen, shape)
+            _label(fluid, found.fluid_p, found.band, seen, limits if self.has_layers else None)
+        signal = signal_db(prepared, surfaces, is_fluid)
+        confidence, whole, signal = resample(
+            np.stack([found.confidence, intact, signal]), (3, shape[1])
         )
-
-    @torch.inference_mode()
-    def _run(self, view: View, band: slice) -> _Pass:
-        logits = self._logits(torch.from_numpy(view.slices[:, band]).to(self.device))
-        log_p = logits[:REGIONS].log_softmax(0)
-        surfaces, confidence = decode(log_p)
-        fluid_p = np.zeros((len(_FLUID_LIMITS), *view.slices.shape[1:]), np.float32)
-        fluid_p[:, band] = logits[REGIONS:].softmax(0)[1:].cpu().numpy()
-        # A median along the B-scan removes single stray columns and keeps the surfaces in order.
-        rows = ndimage.median_filter(surfaces.cpu().numpy(), (1, 7), mode="nearest")
-        smoothed = smooth(rows, doubt_of(log_p, surfaces).cpu().numpy()) + np.float32(band.start)
-        return _Pass(smoothed, fluid_p, confidence.cpu().numpy(), dropped_by(rows[BM]))
-
-    def _logits(self, image: Tensor) -> Tensor:
-        _, rows, columns = image.shape
-        padding = (0, -columns % STRIDE, 0, -rows % STRIDE)
-        padded = torch.nn.functional.pad(image[None], padding, mode="replicate")
-        with mixed_precision(self.device):
-            logits: Tensor = self.network(padded)[0]
-        return logits[0, :, :rows, :columns].contiguous()
+        return resample_surfaces(surfaces, seen, shape), confidence, whole > 0.5, signal
 
 
-def _widened(band: slice, surfaces: NDArray[np.float32], rows: int) -> slice:
+@cache
+def _threads(count: int) -> ThreadPoolExecutor:
+    """They last, since oneDNN keeps its kernels for each thread. None starts threads of its own."""
+    return ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+
+
+def _smoothed(found: Decoded, band: slice) -> _Pass:
+    # A median along the B-scan removes single stray columns and keeps the surfaces in order.
+    rows = ndimage.median_filter(found.surfaces, (1, 7), mode="nearest")
+    surfaces = smooth(rows, found.doubt) + np.float32(band.start)
+    return _Pass(band, surfaces, found.confidence, dropped_by(rows[BM]), found.fluid_p)
+
+
+def _widened(found: _Pass, rows: int) -> slice:
     """Wider on each side where it may have cut off some retina."""
+    band, surfaces = found.band, found.surfaces[:, found.confidence > 0.5]
     top = (surfaces[ILM] < band.start + _BAND_CLEARANCE).sum() >= 8
     bottom = (surfaces[BM] > band.stop - _BAND_CLEARANCE).sum() >= 8
     return slice(max(0, band.start - _WIDEN_BY * top), min(rows, band.stop + _WIDEN_BY * bottom))
@@ -117,13 +145,23 @@ def _is_in_frame(surfaces: NDArray[np.float32], imaged: NDArray[np.bool_]) -> ND
     return np.asarray(clear & imaged.any(0))
 
 
-def _fluid_labels(
-    fluid_p: NDArray[np.float32], surfaces: NDArray[np.float32] | None, shape: tuple[int, int]
-) -> NDArray[np.uint8]:
-    labels = np.zeros(shape, np.uint8)
-    rows = np.arange(shape[0])[:, None] + 0.5
+def _label(
+    labels: NDArray[np.uint8],
+    fluid_p: NDArray[np.float32],
+    band: slice,
+    seen: tuple[int, ...],
+    surfaces: NDArray[np.float32] | None,
+) -> None:
     for label, (p, (top, bottom)) in enumerate(zip(fluid_p, _FLUID_LIMITS, strict=True), 1):
         if p.max() > 0.5:
-            allowed = surfaces is None or (rows > surfaces[top]) & (rows <= surfaces[bottom])
-            labels[(resample(p, shape) > 0.5) & allowed] = label
-    return labels
+            whole = np.zeros(seen, np.float32)
+            whole[band] = p
+            rows, columns = np.divmod(
+                np.flatnonzero(resample(whole, labels.shape) > 0.5), labels.shape[1]
+            )
+            if surfaces is not None:
+                inside = (rows + 0.5 > surfaces[top, columns]) & (
+                    rows + 0.5 <= surfaces[bottom, columns]
+                )
+                rows, columns = rows[inside], columns[inside]
+            labels[rows, columns] = label

@@ -21,17 +21,20 @@ def signal_db(
 
     NO_NOISE_DB where there is none to go by: the vitreous is out of view, or clipped to black.
     """
-    rows, (far, near) = np.arange(len(prepared.image))[:, None], _VITREOUS_ROWS
-    above = (rows > surfaces[ILM] - far) & (rows < surfaces[ILM] - near) & prepared.imaged
+    far, near = _VITREOUS_ROWS
+    span = slice(max(0, int(surfaces.min()) - far), max(0, int(surfaces.max())) + 1)
+    image, is_fluid = prepared.image[span], is_fluid[span]
+    rows = np.arange(len(prepared.image), dtype=np.float32)[span, None]
+    above = (rows > surfaces[ILM] - far) & (rows < surfaces[ILM] - near) & prepared.imaged[span]
     if above.sum() < _LEAST_PIXELS:
         return np.full(surfaces.shape[1], NO_NOISE_DB, np.float32)
     # By quartiles, since a detached hyaloid lies there too.
-    low, floor, high = np.percentile(prepared.image[above], [25, 50, 75])
+    low, floor, high = np.percentile(image[above], [25, 50, 75])
     is_solid = ~is_fluid | (rows < surfaces[ILM] + _ROOF_ROWS)
     tissue = (rows > surfaces[ILM]) & (rows < surfaces[BM]) & is_solid
     total, count = (
         ndimage.uniform_filter1d(each.sum(0, dtype=float), _OVER_COLUMNS)
-        for each in ((prepared.image - floor) * tissue, tissue)
+        for each in ((image - np.float32(floor)) * tissue, tissue)
     )
     ratio = total / count.clip(1e-6) / max((high - low) / 1.349, 1e-6)
     return np.asarray((20 * np.log10(ratio.clip(1e-6))).clip(_WEAKEST_DB, NO_NOISE_DB), np.float32)

@@ -16,12 +16,17 @@ def drop_specks(
 ) -> None:
     """In place. Only a pocket's place along the B-scan counts, since the eye moves in depth."""
     near = 2 * round(_NEAR_MM / lateral_mm) + 1
+    wet = [n for n, bscan in enumerate(fluid) if bscan.max()]
     for label, kind in enumerate(Fluid, 1):
-        seen = np.stack([(bscan == label).any(0) for bscan in fluid])
+        seen = np.zeros_like(fluid[:, 0], bool)
+        for n in wet:
+            seen[n] = (fluid[n] == label).any(0)
         padded = np.pad(ndimage.maximum_filter1d(seen, near), ((1, 1), (0, 0)))
         borne_out = (padded[:-2] | padded[2:]) & adjacent
-        for n in np.flatnonzero(seen.any(1)):
-            pockets, _ = ndimage.label(fluid[n] == label, np.ones((3, 3)))
+        for n in np.flatnonzero(seen.any(1)).tolist():
+            rows = np.flatnonzero((fluid[n] == label).any(1))
+            part = fluid[n, rows[0] : rows[-1] + 1]
+            pockets, _ = ndimage.label(part == label, np.ones((3, 3)))
             kept = np.bincount(pockets.ravel()) * axial_mm * lateral_mm * 1e6 >= _SPECK_UM2[kind]
             kept[0] = kept[pockets[:, borne_out[n]]] = True
-            fluid[n][~kept[pockets]] = 0
+            part[~kept[pockets]] = 0

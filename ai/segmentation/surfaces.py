@@ -11,36 +11,45 @@ from torch import Tensor
 _WINDOW = 4  # rows on each side of a boundary that refine it
 _DOUBT_WINDOW = 16
 _LEAST_LOG_P = -12.0  # so that no single pixel can veto a path
+_NEGLIGIBLE_LOG_P = -30.0  # smaller ones make denormals, which are slow
 _MOST_STEP = 6  # rows from one column to the next
 
 
-def decode(log_p: Tensor) -> tuple[Tensor, Tensor]:
+def decode(log_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Take log-probabilities (regions, rows, columns), with the regions in order from the top.
 
-    Return the surfaces (regions - 1, columns), and each column's confidence: the mean
-    probability of the labels given, over the rows where a retina is either labelled or likely.
+    Return the surfaces (regions - 1, columns); each column's confidence, which is the mean
+    probability of the labels given, over the rows where a retina is either labelled or likely;
+    and each surface's doubt, the rows over which the probabilities change sides there.
     """
     # Far from the retina, dark sclera and vitreous look alike: either is just "outside".
-    outside = torch.logaddexp(log_p[0], log_p[-1])[None]
-    starts = _best_starts(torch.cat([outside, log_p[1:-1], outside]).clamp(min=_LEAST_LOG_P))
-    p = log_p.exp()
-    rows = torch.arange(p.shape[1], device=p.device)[:, None]
-    is_above = rows < starts[:, None]
-    near = (rows + 0.5 - starts[:, None]).abs() < _WINDOW
-    shift = ((p.cumsum(0)[:-1] - is_above.float()) * near).sum(1)
+    bounded = log_p.clamp(min=_LEAST_LOG_P)
+    bounded[0] = bounded[-1] = torch.logaddexp(log_p[0], log_p[-1]).clamp(min=_LEAST_LOG_P)
+    starts = _best_starts(bounded)
+    p = log_p.clamp(min=_NEGLIGIBLE_LOG_P).exp_()
+    above = p[:-1].clone()
+    for k in range(1, len(above)):
+        above[k] += above[k - 1]
+    rows, near, inside = _around(above, starts, _WINDOW)
+    shift = ((near - (rows < starts[:, None]).float()) * inside).sum(1)
     surfaces = (starts - 0.5 + shift).cummax(0).values
 
-    labels = (~is_above).sum(0)
-    agreement = p.gather(0, labels[None])[0]
-    counted = (is_above[-1] & ~is_above[0]) | (p[1:-1].sum(0) > 0.5)
-    return surfaces, (agreement * counted).sum(0) / counted.sum(0).clamp(min=1)
+    _, near, inside = _around(above, surfaces.ceil().long(), _DOUBT_WINDOW)
+    return surfaces, _confidence(p, starts), (near * (1 - near) * inside).sum(1)
 
 
-def doubt_of(log_p: Tensor, surfaces: Tensor) -> Tensor:
-    """The rows over which the probabilities change sides at each surface: 0 at a sharp edge."""
-    above = log_p.exp().cumsum(0)[:-1]
-    rows = torch.arange(log_p.shape[1], device=log_p.device)[:, None]
-    return (above * (1 - above) * ((rows - surfaces[:, None]).abs() < _DOUBT_WINDOW)).sum(1)
+def _around(values: Tensor, middles: Tensor, reach: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows about each surface, the values there, and which of the rows are in the image."""
+    rows = middles[:, None] + torch.arange(-reach, reach, device=middles.device)[:, None]
+    held = rows.clamp(0, values.shape[1] - 1)
+    return rows, values.gather(1, held), rows == held
+
+
+def _confidence(p: Tensor, starts: Tensor) -> Tensor:
+    steps = starts.new_zeros(p.shape[1] + 1, p.shape[2])
+    labels = steps.scatter_add_(0, starts, torch.ones_like(starts)).cumsum(0)[:-1]
+    counted = ((labels > 0) & (labels < len(starts))) | (p[0] + p[-1] < 0.5)
+    return (p.gather(0, labels[None])[0] * counted).sum(0) / counted.sum(0).clamp(min=1)
 
 
 def dropped_by(membrane: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -61,13 +70,15 @@ def _best_starts(log_p: Tensor) -> Tensor:
     Starting region k + 1 at row b gains the sum, over the rows above b, of log p_k - log p_k+1.
     The best ordered choice of starts is therefore a chain of running maxima.
     """
-    gains = torch.nn.functional.pad((log_p[:-1] - log_p[1:]).cumsum(1), (0, 0, 1, 0))
+    regions, rows, columns = log_p.shape
+    gains = log_p.new_zeros(regions - 1, columns, rows + 1)  # a scan is quickest on the last axis
+    gains[..., 1:] = (log_p[:-1] - log_p[1:]).mT
     best = torch.zeros_like(gains[0])
     choices = []
-    for gain in gains:
-        best, choice = (best + gain).cummax(0)
+    for gain in gains.cumsum_(2):
+        best, choice = (best + gain).cummax(1)
         choices.append(choice)
-    starts = [choices.pop()[-1:]]
+    starts = [choices.pop()[:, -1:]]
     for choice in reversed(choices):
-        starts.append(choice.gather(0, starts[-1]))
-    return torch.cat(starts[::-1])
+        starts.append(choice.gather(1, starts[-1]))
+    return torch.cat(starts[::-1], 1).T.contiguous()

@@ -37,6 +37,14 @@ def load_set(spec: DataSet, data_dir: Path, readers: Mapping[str, Reader] = READ
     return LoadedSet(spec, reader.credit, examples, held_out)
 
 
+def people_of(sets: list[LoadedSet], *, held_out: bool) -> dict[str, list[str]]:
+    people: dict[str, set[str]] = {}
+    for each in sets:
+        for example in each.validation if held_out else each.train:
+            people.setdefault(each.spec.kind, set()).add(example.person)
+    return {kind: sorted(names) for kind, names in people.items()}
+
+
 def _plain(person: str) -> str:
     """Duke's files say 01 and its paper 1."""
     return person.casefold().lstrip("0")

@@ -19,7 +19,7 @@ from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.segmenter import Segmenter
 from ai.segmentation.view import histogram_of
 from ai.training.batches import Batches
-from ai.training.data import LoadedSet, load_set
+from ai.training.data import LoadedSet, load_set, people_of
 from ai.training.log import log_checkpoint
 from ai.training.model_labels import with_model_labels
 from ai.training.recipe import Recipe
@@ -39,7 +39,7 @@ def train(
     network, card = _starting_model(recipe, start)
     sets = [load_set(spec, data_dir, readers) for spec in recipe.sets]
     has_layers, has_fluid = _taught(recipe, sets, card)
-    people, held_out = (_people(sets, held_out=flag) for flag in (False, True))
+    people, held_out = (people_of(sets, held_out=flag) for flag in (False, True))
     _claim(out, recipe, card.sha256 if card else None, people)
     if (out / CARD).exists():
         return SegmenterCard.read(out).training[-1]
@@ -55,13 +55,14 @@ def train(
     checkpoint = out / "checkpoint.safetensors"
     if checkpoint.exists():
         trainer.resume(checkpoint)
-    segmenter, losses, scores = Segmenter(trainer.average, has_layers=has_layers), [], None
+    segmenter = partial(Segmenter, trainer.average, has_layers=has_layers)
+    losses, scores = [], None
     while trainer.step < recipe.steps:
         losses.append(trainer.learn(batches.draw(trainer.step)))
         on_step(trainer.step, fmean(losses[-50:]))
         if trainer.step % recipe.checkpoint_every == 0 or trainer.step == recipe.steps:
             trainer.save(checkpoint)
-            scores = validate(segmenter, sets)
+            scores = validate(segmenter(), sets)
             log_checkpoint(out, trainer.step, fmean(losses), scores)
             losses.clear()
 
@@ -70,8 +71,8 @@ def train(
         data=list(dict.fromkeys(each.credit for each in sets)),
         people=people,
         held_out=held_out,
-        validation=validate(segmenter, sets) if scores is None else scores,
-        runtime=segmenter.runtime,
+        validation=validate(segmenter(), sets) if scores is None else scores,
+        runtime=segmenter().runtime,
     )
     runs = [*(card.training if card else []), run]
     save_network(out, trainer.average, runs, has_layers=has_layers, has_fluid=has_fluid)
@@ -101,14 +102,6 @@ def _taught(recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None) -
         )
     shown = recipe.synthetic_lesions > 0 or any((e.fluid & May.DRY == 0).any() for e in examples)
     return has_layers, recipe.fluid_weight > 0 and (shown or bool(card and card.has_fluid))
-
-
-def _people(sets: list[LoadedSet], *, held_out: bool) -> dict[str, list[str]]:
-    people: dict[str, set[str]] = {}
-    for each in sets:
-        for example in each.validation if held_out else each.train:
-            people.setdefault(each.spec.kind, set()).add(example.person)
-    return {kind: sorted(names) for kind, names in people.items()}
 
 
 def _claim(out: Path, recipe: Recipe, start: str | None, people: dict[str, list[str]]) -> None:

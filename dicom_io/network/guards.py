@@ -5,6 +5,7 @@ These reach into its private attributes, so its version is pinned and each has a
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from io import SEEK_END
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def bound_connection(
     """Abort a peer that stalls or sends too much, and leave no file of a broken transfer."""
     association: Any = event.assoc
     connection, dimse = association.dul.socket, association.dimse
-    recv, receive = connection.recv, dimse.receive_primitive
+    receive = dimse.receive_primitive
     connection.socket.settimeout(timeout_s)
     arrivals: list[Arrival] = []
 
@@ -63,11 +64,6 @@ def bound_connection(
         for each in arrivals:
             if not each.is_taken:
                 each.discard()
-
-    def bounded_recv(count: int) -> bytearray:
-        if count > _PDU_SLACK * MOST_PDU_BYTES:
-            raise OSError("PDU too long")
-        return bytearray(recv(count))
 
     def bounded_receive(primitive: object) -> None:
         _new_arrival.set(new_arrival)
@@ -82,8 +78,18 @@ def bound_connection(
         dimse.receive_primitive = lambda _: None
         association.dul.event_queue.put("Evt19")  # the state machine's "invalid PDU": abort
 
-    connection.recv, dimse.receive_primitive = bounded_recv, bounded_receive
+    connection.recv, dimse.receive_primitive = partial(_recv, connection), bounded_receive
     association.bind(evt.EVT_CONN_CLOSE, discard_untaken)
+
+
+def _recv(connection: Any, count: int) -> bytearray:
+    """pynetdicom's own takes any length, and asks for 4 kB of it at a time."""
+    if count > _PDU_SLACK * MOST_PDU_BYTES:
+        raise OSError("PDU too long")
+    data = bytearray()
+    while len(data) < count and (more := connection.socket.recv(count - len(data))):
+        data += more
+    return data
 
 
 def _fits(message: Any, most_bytes: int) -> bool:

@@ -25,10 +25,18 @@ class Placement:
     mirrored: bool
 
     def to_canonical(self, frames: NDArray[Any]) -> NDArray[Any]:
-        return frames[self.order, :, :: -1 if self.mirrored else 1]
+        return self._turned(frames, self.order)
 
     def to_source(self, bscans: NDArray[Any]) -> NDArray[Any]:
-        return bscans[np.argsort(self.order), :, :: -1 if self.mirrored else 1]
+        return self._turned(bscans, np.argsort(self.order))
+
+    def _turned(self, stack: NDArray[Any], order: NDArray[np.intp]) -> NDArray[Any]:
+        """Without a copy, if the frames run one way or the other."""
+        stack = stack[..., ::-1] if self.mirrored else stack
+        for way in (1, -1):
+            if (np.diff(order) == way).all():
+                return stack[::way]
+        return stack[order]
 
 
 @dataclass(frozen=True)

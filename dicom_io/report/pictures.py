@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL, SEGMENTS, Fluid
+from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Fluid
 from ai.fshape.thinning import Thinning
 from ai.measure import zones
 from ai.measure.retina import Retina
@@ -47,8 +47,8 @@ class Pictures:
     ) -> "Pictures":
         raster, found, frame = scan.volume.raster, retina.segmentation, retina.frame
         # In a wet eye, drusen must not outweigh the fluid.
-        kinds = (Fluid.IRF, Fluid.SRF) if is_wet else Fluid
-        amounts = sum(np.count_nonzero(labels == SEGMENTS.index(k) + 1, axis=(1, 2)) for k in kinds)
+        kinds = [not is_wet or kind != Fluid.PED for kind in Fluid]
+        amounts = (found.fluid_rows[kinds] * retina.fluid_readable).sum((0, 2))
         fovea = round(frame.bscan)
         shown = list(dict.fromkeys([fovea, int(np.argmax(amounts)) if np.any(amounts) else fovea]))
         surfaces = np.where(retina.readable[shown, None], found.surfaces[shown], np.float32("nan"))

@@ -17,7 +17,6 @@ from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network, save_network
 from ai.phantom import FOVEA_MM, make_phantom
 from ai.quality.ascans import reported_fluid
-from ai.segmentation import segmenter as segmenter_module
 from ai.segmentation.result import Segmentation
 
 
@@ -124,19 +123,6 @@ def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(small_
     assert findings.fluid_nl["IRF"] > 5
     assert findings.ms.score is None
     assert "fluid" in findings.ms.reason
-
-
-def test_float32_and_bfloat16_agree(segmenter, phantom, monkeypatch):
-    def surfaces(enabled):
-        def precision(device):
-            return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
-
-        monkeypatch.setattr(segmenter_module, "mixed_precision", precision)
-        return segmenter.segment(
-            phantom.volume.bscans[12:13, 48:208, 96:160], 0.00387, 0.0246
-        ).surfaces
-
-    assert 0 < np.abs(surfaces(True) - surfaces(False)).mean() < 0.05
 
 
 def test_a_band_that_cuts_the_retina_is_widened(segmenter, phantom, monkeypatch):

@@ -102,12 +102,15 @@ def test_fluid_volume_counts_readable_voxels_in_nanolitres():
 
 def test_fluid_in_an_unreadable_macula_withholds_the_score():
     fluid, readable = np.zeros((SHAPE[0], 50, SHAPE[1]), np.uint8), np.ones(SHAPE, bool)
-    retina = Retina(Segmentation(None, fluid, None, None, None), None, readable, frame())
+
+    def retina():
+        return Retina(Segmentation(None, fluid, None, None, None), None, readable, frame())
+
     fluid[40, :, 170:], readable[40, 170:] = 1, False
-    check_dry(retina)
+    check_dry(retina())
     fluid[40, :, 100:110], readable[40, 100:110] = 2, False
     with pytest.raises(NotAssessableError, match="unreadable"):
-        check_dry(retina)
+        check_dry(retina())
 
 
 def test_a_raised_rpe_alone_is_not_wet():

@@ -10,7 +10,7 @@ from ai.segmentation.prepare import prepare, resample_surfaces
 from ai.segmentation.result import layer_labels
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import _best_starts, decode, doubt_of, dropped_by
+from ai.segmentation.surfaces import _best_starts, decode, dropped_by
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -21,7 +21,7 @@ def random_log_p(seed, shape):
 
 @given(seeds)
 def test_surfaces_never_cross_whatever_the_network_says(seed):
-    surfaces, confidence = decode(random_log_p(seed, (9, 40, 6)))
+    surfaces, confidence, _ = decode(random_log_p(seed, (9, 40, 6)))
     assert (surfaces.diff(dim=0) >= 0).all()
     assert ((confidence >= 0) & (confidence <= 1)).all()
 
@@ -53,9 +53,8 @@ def test_depths_that_are_taken_for_vitreous_do_not_pull_the_retina_down():
 
 @given(seeds, st.integers(1, 30))
 def test_smoothing_keeps_surfaces_in_order(seed, columns):
-    log_p = random_log_p(seed, (9, 40, columns))
-    surfaces, _ = decode(log_p)
-    assert (np.diff(smooth(surfaces.numpy(), doubt_of(log_p, surfaces).numpy()), axis=0) >= 0).all()
+    surfaces, _, doubt = decode(random_log_p(seed, (9, 40, columns)))
+    assert (np.diff(smooth(surfaces.numpy(), doubt.numpy()), axis=0) >= 0).all()
 
 
 def test_an_unsure_stretch_is_bridged_and_a_sure_bump_or_a_tilt_is_kept():

@@ -6,8 +6,11 @@ import torch
 
 from ai.datasets.example import Example, May, traced
 from ai.errors import UserError
+from ai.inference.runtime import Runtime
 from ai.models.cards import SHIPPED_SEGMENTER, SegmenterCard
-from ai.models.segmenter_folder import load_network, load_segmenter
+from ai.models.segmenter_folder import load_network, load_segmenter, save_network
+from ai.network.mdan_unet import MdanUnet
+from ai.training import calibration
 from ai.training.batches import Batch
 from ai.training.crops import CropSource
 from ai.training.data import load_set
@@ -163,6 +166,24 @@ def test_fine_tuning_on_fluid_alone_may_not_wear_the_layers_away(wide_phantom, t
     recipe = recipe.model_copy(update={"model_labelled_layers": True, "mistakes": 1})
     train(recipe, tmp_path, tmp_path / "model", SHIPPED_SEGMENTER)
     assert SegmenterCard.read(tmp_path / "model").has_layers
+
+
+def test_int8_is_allowed_only_by_a_calibration_that_finds_it_harmless(
+    duke_folder, tmp_path, monkeypatch
+):
+    sets = [load_set(spec, duke_folder) for spec in RECIPE.sets]
+    save_network(tmp_path, MdanUnet(2), [])
+    with pytest.raises(calibration.NotCalibratedError, match="width of 16"):
+        calibration.calibrate(tmp_path, sets)
+    save_network(tmp_path, load_network(SHIPPED_SEGMENTER)[0], [])
+    with monkeypatch.context() as patch:
+        patch.setattr(calibration, "MOST_SHIFT_UM", 0.001)
+        with pytest.raises(calibration.NotCalibratedError, match="would move its surfaces"):
+            calibration.calibrate(tmp_path, sets)
+    with pytest.raises(UserError, match="not to be had"):
+        load_segmenter(tmp_path, Runtime.CPU_INT8)
+    assert 0 < calibration.calibrate(tmp_path, sets) < 0.25
+    assert load_segmenter(tmp_path, Runtime.CPU_INT8)[1].has_seen("duke") == {"2"}
 
 
 @pytest.mark.parametrize(

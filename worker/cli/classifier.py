@@ -11,6 +11,7 @@ from rich.progress import Progress
 from ai.anatomy import Layer
 from ai.errors import UserError
 from worker.cli.options import Config, settings_from
+from worker.settings.model import ModelSettings
 
 if TYPE_CHECKING:
     from ai.fshape.cohort import Cohort
@@ -53,13 +54,13 @@ def fit(
 
     if (out / CARD).exists():
         raise UserError(f"{out} holds a model already: choose a new folder.")
-    segmenter = settings_from(config).models.segmenter
+    models = settings_from(config).models
     with Progress() as progress:
-        cohort = _measure(table, segmenter, work or out / "work", layer, progress, symmetric)
+        cohort = _measure(table, models, work or out / "work", layer, progress, symmetric)
         accuracy = _cross_validate(cohort, progress, by_eye=False).accuracy()
         everyone = cohort.register(None, _bar(progress, "Fitting on everyone", 1))
     fitted = fit_on_maps(cohort.points, everyone.residuals, cohort.groups)
-    save_classifier(out, everyone.template, fitted, cohort, accuracy, segmenter, credit)
+    save_classifier(out, everyone.template, fitted, cohort, accuracy, models.segmenter, credit)
     if work is None:
         cohort.checkpoints.clear()
     print(f"Chosen: {fitted}.", accuracy.text(), accuracy.calls(), sep="\n")
@@ -85,9 +86,9 @@ def evaluate(
     from ai.fshape.evaluation import Evaluation
     from ai.fshape.plots import draw_all
 
-    segmenter = settings_from(config).models.segmenter
+    models = settings_from(config).models
     with Progress() as progress:
-        cohort = _measure(table, segmenter, work or out / "work", layer, progress, symmetric)
+        cohort = _measure(table, models, work or out / "work", layer, progress, symmetric)
         validated = _cross_validate(cohort, progress, by_eye=by_eye)
         everyone = cohort.register(None, _bar(progress, "Mapping everyone", 1))
         seeds = progress.track(range(shuffles), description="Shuffling") if shuffles else []
@@ -100,7 +101,12 @@ def evaluate(
 
 
 def _measure(
-    table: Path, segmenter: Path, work: Path, layer: Layer, progress: Progress, symmetric: bool
+    table: Path,
+    models: ModelSettings,
+    work: Path,
+    layer: Layer,
+    progress: Progress,
+    symmetric: bool,
 ) -> "Cohort":
     from ai.checkpoints import Checkpoints
     from ai.fshape.cohort import Cohort
@@ -113,7 +119,7 @@ def _measure(
 
     entries, checkpoints = read_table(table), Checkpoints(work)
     check_groups([(entry.subject, entry.has_ms) for entry in entries])
-    measurer = Measurer(segmenter, checkpoints)
+    measurer = Measurer(models.segmenter, checkpoints, models.runtime)
     eyes = measurer.measure(progress.track(entries, description="Measuring"), excluded)
     eyes, region = in_common_region(eyes, excluded, symmetric=symmetric)
     print(f"{len(eyes)} of {len(entries)} eyes cover {region}.", flush=True)

@@ -39,7 +39,9 @@ def analyze(
     from worker.summary import print_comparison, print_findings
 
     kinds, models, inputs = _kinds(objects), settings_from(config).models, _inputs(paths, out)
-    batch = Batch(Analyzer(models.segmenter, models.classifier), out, kinds, report_ms)
+    batch = Batch(
+        Analyzer(models.segmenter, models.classifier, models.runtime), out, kinds, report_ms
+    )
     records = {}
     for path, findings, files in batch.scans(inputs):
         found = findings.model_dump(mode="json")
@@ -68,8 +70,8 @@ def segment(paths: Paths, out: Out, config: Config = None) -> None:
     from worker.batch import as_dicom, outcome_of, save
     from worker.pipeline import segment_only
 
-    folder, inputs = settings_from(config).models.segmenter, _inputs(paths, out)
-    (segmenter, card), failed = load_segmenter(folder), False
+    models, inputs = settings_from(config).models, _inputs(paths, out)
+    (segmenter, card), failed = load_segmenter(models.segmenter, models.runtime), False
     for path in inputs:
         try:
             seg = segment_only(as_dicom(path, out), segmenter, card)

@@ -47,6 +47,7 @@ for command in (
     files.analyze,
     files.segment,
     segmenter.train,
+    segmenter.calibrate,
     segmenter.evaluate,
 ):
     app.command()(command)

@@ -1,4 +1,4 @@
-"""`train` and `evaluate`."""
+"""`train`, `calibrate` and `evaluate`."""
 
 import sys
 from pathlib import Path
@@ -11,13 +11,14 @@ from ai.errors import UserError
 from ai.models.cards import SHIPPED_SEGMENTER
 from worker.cli.options import Config, settings_from
 
+RecipeArgument = Annotated[str, typer.Argument(help="A TOML file, or a shipped recipe's name.")]
 DataOption = Annotated[
     Path, typer.Option(exists=True, file_okay=False, help="The folder that holds the data sets.")
 ]
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A TOML file, or a shipped recipe's name.")],
+    recipe: RecipeArgument,
     data: DataOption,
     out: Annotated[Path, typer.Option(help="The model folder. A run left here is resumed.")],
     start: Annotated[
@@ -27,6 +28,7 @@ def train(
     """Train a segmentation model."""
     from ai.datasets.readers import READERS
     from ai.training import run
+    from ai.training.calibration import NotCalibratedError
     from ai.training.recipe import read_recipe
     from worker import site_labels
 
@@ -42,7 +44,29 @@ def train(
         finished = run.train(plan, data, out, start, show, READERS | {"dicom": site_labels.READER})
     for name, score in finished.validation.items():
         print(f"Validation, {name}: {score}")
+    try:
+        calibrate(recipe, data, out)
+    except NotCalibratedError as reason:
+        print(f"It will run in floating point: {reason}")
     print(f"The model is in {out}.")
+
+
+def calibrate(
+    recipe: RecipeArgument,
+    data: DataOption,
+    model: Annotated[Path, typer.Option(help="The model folder, which gains a file.")],
+) -> None:
+    """Let a segmentation model run in int8, measured on the people that a recipe holds out."""
+    from ai.datasets.readers import READERS
+    from ai.training import calibration
+    from ai.training.data import load_set
+    from ai.training.recipe import read_recipe
+    from worker import site_labels
+
+    readers = READERS | {"dicom": site_labels.READER}
+    sets = [load_set(spec, data, readers) for spec in read_recipe(recipe).sets]
+    shift_um = calibration.calibrate(model, sets)
+    print(f"It can run in int8, which moves its surfaces by {shift_um:.2f} um.")
 
 
 def evaluate(
@@ -60,13 +84,12 @@ def evaluate(
     """Measure a segmentation model on the test part of each set in the data folder."""
     from ai.evaluation import suite
     from ai.evaluation.overlays import save_overlays
-    from ai.models.segmenter_folder import load_network
-    from ai.segmentation.segmenter import Segmenter
+    from ai.models.segmenter_folder import load_segmenter
     from worker import site_labels
 
-    folder = model or settings_from(config).models.segmenter
-    network, card = load_network(folder)
-    segmenter = Segmenter(network, has_layers=card.has_layers)
+    models = settings_from(config).models
+    folder = model or models.segmenter
+    segmenter, card = load_segmenter(folder, models.runtime, to_measure=False)
     cases = {}
     failed = False
     trials = suite.trials(card, site_labels.READER)

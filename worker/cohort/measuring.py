@@ -13,6 +13,7 @@ from ai.fshape.cohort import CohortEye
 from ai.fshape.eye_maps import EyeMaps, NotAssessableError
 from ai.fshape.groups import check_groups
 from ai.fshape.region import Region, common_region
+from ai.inference.runtime import Runtime
 from ai.makes import make_of
 from ai.measure.locate import find_retina
 from ai.measure.maps import FovealFrame
@@ -30,9 +31,11 @@ OnExcluded = Callable[[str, str], None]  # takes the scan's path, and the reason
 
 
 class Measurer:
-    def __init__(self, segmenter_folder: Path, checkpoints: Checkpoints) -> None:
-        self._segmenter, self._card = load_segmenter(segmenter_folder)
-        self._checkpoints = checkpoints
+    def __init__(
+        self, segmenter_folder: Path, checkpoints: Checkpoints, runtime: Runtime | None = None
+    ) -> None:
+        self._segmenter, card = load_segmenter(segmenter_folder, runtime)
+        self._checkpoints, self._by = checkpoints, (card.sha256, self._segmenter.runtime)
 
     def measure(self, entries: Iterable[Entry], on_excluded: OnExcluded) -> list[CohortEye]:
         eyes: dict[bytes, CohortEye] = {}
@@ -59,7 +62,7 @@ class Measurer:
 
     def _measured(self, path: Path) -> Arrays:
         try:
-            inputs = ["maps", self._card.sha256, path.suffix.casefold(), file_sha256(path)]
+            inputs = ["maps", *self._by, path.suffix.casefold(), file_sha256(path)]
         except OSError as error:
             return {"reason": np.array(f"{error.strerror}.")}
         return self._checkpoints.once(inputs, lambda: self._segment(path))

@@ -98,7 +98,8 @@ def _broker(settings: Settings) -> str:
 def _models(settings: Settings) -> str:
     from ai.analyzer import Analyzer
 
-    models = Analyzer(settings.models.segmenter, settings.models.classifier).models
+    chosen = settings.models
+    models = Analyzer(chosen.segmenter, chosen.classifier, chosen.runtime).models
     return (
         f"Segmenter {models.segmenter_sha256[:12]} and classifier "
         f"{models.classifier_sha256[:12]}, running on {models.runtime}."

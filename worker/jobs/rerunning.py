@@ -11,6 +11,7 @@ from sqlalchemy.orm import contains_eager
 
 from ai.errors import UserError
 from ai.findings import Findings, Measurement
+from ai.inference.runtime import Runtime
 from ai.models.cards import (
     SEGMENTER_INSIDE,
     SHIPPED_CLASSIFIER,
@@ -62,8 +63,12 @@ def rerun_all(settings: Settings, database: Database, filters: ResultFilters) ->
     query = asked_for(filters).where(Result.segmenter_sha256.is_not(None))
     for result in rows(database, query.options(contains_eager(Result.scan)), Result.id):
         then = Findings.model_validate(result.findings)
+        assert then.models is not None
         try:
-            verdict, notes = compare(then, _again(settings, database, result))
+            again = _again(settings, database, result, then.models.runtime)
+            verdict, notes = compare(then, again)
+            if again.models and again.models.runtime != then.models.runtime:
+                notes.append(f"It ran on {then.models.runtime}, and now on {again.models.runtime}.")
             values = len(list(then.measurements()))
         except UserError as reason:
             verdict, notes, values = Verdict.NOT_RUN, [str(reason)], 0
@@ -105,7 +110,7 @@ def _name(value: Measurement) -> str:
     return f"{value.structure} {value.quantity} ({value.zone})"
 
 
-def _again(settings: Settings, database: Database, result: Result) -> Findings:
+def _again(settings: Settings, database: Database, result: Result, runtime: str) -> Findings:
     path, models = settings.data_dir / result.scan.path, settings.models
     if result.scan.deleted_at or not path.exists():
         raise UserError("Its input is deleted or missing: send its study to us again.")
@@ -117,6 +122,7 @@ def _again(settings: Settings, database: Database, result: Result) -> Findings:
     analyzer = _analyzer(
         _folder("segmenter", result.segmenter_sha256, segmenters),
         _folder("classifier", result.classifier_sha256, (models.classifier, SHIPPED_CLASSIFIER)),
+        runtime,
     )
     with database.begin() as session:
         study = study_of(session, result.scan_id, settings.data_dir)
@@ -138,7 +144,10 @@ def _folder(kind: str, sha256: str | None, candidates: tuple[Path, ...]) -> Path
 
 
 @cache
-def _analyzer(segmenter: Path, classifier: Path) -> "Analyzer":
+def _analyzer(segmenter: Path, classifier: Path, runtime: str) -> "Analyzer":
+    """On the result's own runtime, if this machine has it."""
     from ai.analyzer import Analyzer
 
+    with suppress(UserError, ValueError):
+        return Analyzer(segmenter, classifier, Runtime(runtime))
     return Analyzer(segmenter, classifier)

@@ -1,6 +1,7 @@
 """What a worker process does with one hint."""
 
 import errno
+import gc
 import logging
 import os
 import socket
@@ -49,7 +50,11 @@ class Runner:
 
     @cached_property
     def _analyzer(self) -> Analyzer:
-        return Analyzer(self._settings.models.segmenter, self._settings.models.classifier)
+        models = self._settings.models
+        analyzer = Analyzer(models.segmenter, models.classifier, models.runtime)
+        gc.freeze()  # or each full collection walks all that torch has loaded, for half a second
+        gc.set_threshold(20_000)
+        return analyzer
 
     def run(self, hinted: int, task: str | None = None) -> None:
         if (held := _patiently(partial(self._claim, hinted, task))) is None:

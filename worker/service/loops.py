@@ -11,7 +11,7 @@ from worker.logs import Complaints
 
 logger = logging.getLogger(__name__)
 
-_POLL_S = 0.25
+_POLL_S = 0.1  # a scan waits for it twice
 _AFTER_ERROR_S = 3
 _LAST_STEP_S = 20  # after which a peer that hangs no longer holds up a stop
 

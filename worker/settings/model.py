@@ -3,7 +3,7 @@
 import ssl
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
@@ -12,12 +12,13 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from ai.errors import UserError
+from ai.inference.runtime import Runtime
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from dicom_io.network.tls import Credentials
 from worker.settings.console import ConsoleSettings
 from worker.settings.peers import AnyDestination, Destination, DicomDestination, Node, Sender
 from worker.settings.routes import Route
-from worker.settings.values import AeTitle, Host, Port, Section, is_loopback, read_secret
+from worker.settings.values import AeTitle, AnyCase, Host, Port, Section, is_loopback, read_secret
 
 PREFIX = "OCTOPACS_"
 
@@ -59,6 +60,7 @@ class RetentionSettings(Section, frozen=True):
 class ModelSettings(Section, frozen=True):
     segmenter: Path = SHIPPED_SEGMENTER
     classifier: Path = SHIPPED_CLASSIFIER
+    runtime: Annotated[Runtime, AnyCase] | None = None
 
 
 class Settings(

@@ -1,0 +1,88 @@
+"""Measure the ranges that let a model run in 8-bit integers, and what running so costs it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ai.datasets.example import Example
+from ai.errors import UserError
+from ai.inference.engine import available
+from ai.inference.floating import folded
+from ai.inference.integer import Ranges, can_quantize
+from ai.inference.runtime import Runtime
+from ai.models.segmenter_folder import load_network, save_ranges
+from ai.network.mdan_unet import MdanUnet
+from ai.segmentation.bands import padded
+from ai.segmentation.segmenter import Segmenter
+from ai.segmentation.view import look
+from ai.training.data import LoadedSet, people_of
+
+MOST_SHIFT_UM = 0.25  # of a surface, so that a thickness stays within twice that
+_MOST_BSCANS = 64
+_SURE = 0.6
+
+
+class NotCalibratedError(UserError):
+    """The model still runs, in floating point."""
+
+
+def calibrate(folder: Path, sets: list[LoadedSet]) -> float:
+    """On the people who are held out, or with none, on those trained on. Return the shift in µm."""
+    network, card = load_network(folder)
+    if not (can_quantize(network) and card.has_layers):
+        raise NotCalibratedError(
+            "int8 takes a model of layers, with transposed up-sampling and a width of 16, 32, 48..."
+        )
+    if Runtime.CPU_INT8 not in available(is_calibrated=True):
+        raise NotCalibratedError("int8 takes a processor with AVX2.")
+    held_out = any(each.validation for each in sets)
+    examples = [e for each in sets for e in (each.validation if held_out else each.train)]
+    examples = examples[:: -(-len(examples) // _MOST_BSCANS)]
+    ranges = ranges_of(network, (_image(network, each) for each in examples))
+    shift_um = _shift_um(network, ranges, examples)
+    if not shift_um <= MOST_SHIFT_UM:
+        raise NotCalibratedError(
+            f"int8 would move its surfaces by {shift_um:.2f} um, and the limit is {MOST_SHIFT_UM}."
+        )
+    save_ranges(folder, ranges, people_of(sets, held_out=held_out), round(shift_um, 3))
+    return shift_um
+
+
+@torch.no_grad()
+def ranges_of(network: MdanUnet, images: Iterable[Tensor]) -> Ranges:
+    plain, seen = folded(network), defaultdict[str, list[Tensor]](list)
+
+    def note(name: str, module: nn.Module, given: object, made: Tensor) -> None:
+        seen[name] += made.amin((0, 2, 3)), made.amax((0, 2, 3))
+
+    for name, module in plain.named_modules():
+        if name == "attention" or (
+            name and not isinstance(module, nn.Conv2d | nn.ReLU | nn.Identity)
+        ):
+            module.register_forward_hook(partial(note, name))
+    for image in images:
+        plain(image)
+    return {name: torch.stack(torch.stack(ends).aminmax(dim=0)) for name, ends in seen.items()}
+
+
+def _image(network: MdanUnet, example: Example) -> Tensor:
+    view = look(network, example.stack, example.index, example.axial_mm, example.lateral_mm)
+    return torch.from_numpy(padded(view.slices[:, view.middle.band]))[None]
+
+
+def _shift_um(network: MdanUnet, ranges: Ranges, examples: list[Example]) -> float:
+    """The mean, over the A-scans that the model is sure of. Infinite if there are none."""
+    both = [Segmenter(network, ranges, each) for each in (Runtime.CPU_FLOAT32, Runtime.CPU_INT8)]
+    shifts = []
+    for each in examples:
+        exact, fast = (
+            s.segment(each.stack, each.axial_mm, each.lateral_mm, [each.index]) for s in both
+        )
+        rows = np.abs(fast.surfaces - exact.surfaces).mean(1)
+        shifts += list(rows[exact.trust > _SURE] * each.axial_mm * 1000)
+    return float(np.mean(shifts)) if shifts else np.inf
