@@ -1,0 +1,41 @@
+"""The synthetic cubes that speed is measured on, at the sizes that devices make."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydicom import dcmread, uid
+
+from ai.phantom import make_phantom
+from ai.segmentation.prepare import resample
+from ai.volume import Volume
+from dicom_io.writing.tomogram import as_tomogram, completed
+
+SMALLEST, MIDDLE, LARGEST = SHAPES = (49, 496, 512), (61, 496, 768), (128, 1024, 512)
+_DEPTH_ROWS = 512  # of the phantom's, in the 2 mm that a Cirrus spreads over 1024
+
+
+def phantom_of(shape: tuple[int, int, int]) -> Volume:
+    """It is dry, and passes for a Spectralis, so that its job has every stage."""
+    count, rows, columns = shape
+    drawn = make_phantom((count, min(rows, _DEPTH_ROWS), columns)).volume
+    bscans = np.stack([resample(each, (rows, columns)) for each in drawn.bscans])
+    axial_mm = drawn.raster.axial_mm * drawn.bscans.shape[1] / rows
+    raster = replace(drawn.raster, axial_mm=axial_mm)
+    return replace(drawn, bscans=bscans.round().astype(np.uint8), raster=raster)
+
+
+def write_phantom(shape: tuple[int, int, int], folder: Path) -> Path:
+    path = folder / f"phantom-{'x'.join(map(str, shape))}.dcm"
+    completed(as_tomogram(phantom_of(shape))).save_as(path, enforce_file_format=True)
+    return path
+
+
+def as_new_patient(source: Path, copy: Path) -> Path:
+    """Or the service would know it, and do nothing."""
+    scan = dcmread(source)
+    for level in ("Study", "Series", "SOP"):
+        setattr(scan, f"{level}InstanceUID", uid.generate_uid())
+    scan.PatientID = scan.SOPInstanceUID[-16:]
+    scan.save_as(copy, enforce_file_format=True)
+    return copy

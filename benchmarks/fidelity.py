@@ -1,0 +1,75 @@
+"""What each runtime of this machine costs in accuracy, against float32 on the processor.
+
+Usage: python -m benchmarks.fidelity SCAN.dcm...    (cubes, or a cohort's strips)
+"""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tabulate import tabulate
+
+from ai.findings import MsFinding
+from ai.fshape.eye_maps import NotAssessableError
+from ai.fshape.scoring import score_eye
+from ai.inference.engine import available
+from ai.inference.runtime import Runtime
+from ai.measure.fluid import fluid_volumes
+from ai.measure.locate import find_retina
+from ai.measure.thickness import zone_thickness
+from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
+from ai.models.classifier_folder import load_classifier
+from ai.models.segmenter_folder import load_segmenter
+from ai.segmentation.segmenter import Segmenter
+from ai.volume import Volume
+from dicom_io.reading.scan import read_scan
+
+HEADINGS = ["Scan", "Runtime", "Zones", "Withheld in one", "Largest change, um", "Where"]
+HEADINGS += ["Fluid, nL", "Score's change", "MS outcome"]
+
+
+@dataclass(frozen=True)
+class Numbers:
+    um: dict[str, float]
+    nl: dict[str, float]
+    ms: MsFinding
+
+
+def numbers(volume: Volume, segmenter: Segmenter) -> Numbers:
+    retina = find_retina(volume, segmenter)
+    zones = (
+        (f"{layer} {z}", v) for layer, e in zone_thickness(retina).items() for z, v in e.items()
+    )
+    try:
+        ms, _ = score_eye(retina, volume.manufacturer, *load_classifier(SHIPPED_CLASSIFIER))
+    except NotAssessableError as reason:
+        ms = MsFinding(reason=str(reason))
+    return Numbers({name: um for name, um in zones if um is not None}, fluid_volumes(retina), ms)
+
+
+def compared(exact: Numbers, fast: Numbers) -> list[object]:
+    both = exact.um.keys() & fast.um.keys()
+    changes = [(abs(fast.um[name] - exact.um[name]), name) for name in both]
+    scores = [each.ms.score for each in (exact, fast)]
+    return [
+        len(both),
+        len(exact.um.keys() ^ fast.um.keys()),
+        *max(changes, default=(None, None)),
+        "; ".join(f"{k} {nl} to {fast.nl[k]}" for k, nl in exact.nl.items() if nl != fast.nl[k]),
+        None if None in scores else scores[1] - scores[0],
+        "same" if exact.ms.outcome == fast.ms.outcome else f"CHANGED to {fast.ms.outcome}",
+    ]
+
+
+def main(paths: list[Path]) -> None:
+    segmenters = {r: load_segmenter(SHIPPED_SEGMENTER, r)[0] for r in available(is_calibrated=True)}
+    reference, rows = segmenters.pop(Runtime.CPU_FLOAT32), []
+    for path in paths:
+        exact = numbers(volume := read_scan(path).volume, reference)
+        for runtime, segmenter in segmenters.items():
+            rows.append([path.stem, runtime, *compared(exact, numbers(volume, segmenter))])
+    print(tabulate(rows, HEADINGS, "github", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main([Path(each) for each in sys.argv[1:]])

@@ -1,0 +1,127 @@
+"""The real service on loopback, with a PACS, for the benchmarks to send scans through."""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import func, select
+
+from benchmarks.cubes import as_new_patient
+from dicom_io.network.association import Peer
+from dicom_io.network.errors import SendError
+from dicom_io.network.sender import echo, store
+from worker.db.engine import Database, connect
+from worker.db.states import DeliveryState, ScanState
+from worker.db.tables import Attempt, Delivery, Result, Scan
+from worker.demo.pacs import LOOPBACK, Pacs, free_port
+from worker.service.names import ESSENTIAL, Role
+from worker.service.serve import prepare
+from worker.service.supervisor import Supervisor
+from worker.settings import PREFIX, Settings
+
+DEVICE = "DEVICE"
+
+
+@dataclass(frozen=True)
+class Service:
+    folder: Path
+    settings: Settings
+    database: Database
+
+    @property
+    def peer(self) -> Peer:
+        return Peer(self.settings.listener.ae_title, LOOPBACK, self.settings.listener.port)
+
+    def started(self, *roles: Role) -> Supervisor:
+        return Supervisor(self.settings, roles or ESSENTIAL, self.folder / "log")
+
+    def send(self, scan: Path) -> float:
+        """As a new patient. Return the time at which the C-STORE ended."""
+        copy = as_new_patient(scan, self.folder / "sent.dcm")
+        self.wait_for_listener()
+        store(self.peer, DEVICE, copy)
+        return time.time()
+
+    def wait_for_listener(self) -> None:
+        for _ in range(600):
+            try:
+                return echo(self.peer, DEVICE)
+            except SendError:
+                time.sleep(0.2)
+        raise SystemExit((self.folder / "log").read_text())
+
+    def finished(self) -> float:
+        """Wait until the PACS has everything. Return the time at which it took the last object."""
+        scans = select(Scan.id).where(Scan.state.in_([ScanState.QUEUED, ScanState.RUNNING]))
+        owed = select(Delivery.id).where(Delivery.state != DeliveryState.DELIVERED)
+        while True:
+            with self.database.begin() as session:
+                if error := session.scalar(select(func.max(Attempt.error))):
+                    raise SystemExit(f"{error}\n{(self.folder / 'log').read_text()}")
+                if not (session.scalar(scans) or session.scalar(owed)):
+                    if session.scalar(select(Result.id).filter_by(quality_passed=False)):
+                        raise SystemExit("A scan was not measured, so its job was not whole.")
+                    return session.scalar(select(func.max(Delivery.delivered_at))).timestamp()
+            time.sleep(0.5)
+
+    def job_s(self, scan: Path) -> float:
+        sent = self.send(scan)
+        return self.finished() - sent
+
+    def worker_pid(self) -> int:
+        with self.database.begin() as session:
+            return int(session.scalar(select(func.max(Attempt.worker))).rpartition(":")[2])
+
+
+@contextmanager
+def installed(*, orthanc: bool = False) -> Iterator[Service]:
+    """With default settings, and the MS score in the reports. No role is started yet."""
+    for name in [name for name in os.environ if name.upper().startswith(PREFIX)]:
+        if name != f"{PREFIX}MODELS__RUNTIME":  # never a real installation's database or PACS
+            del os.environ[name]
+    with TemporaryDirectory() as name, ExitStack() as stack:
+        folder = Path(name)
+        port = stack.enter_context((_orthanc if orthanc else _own_pacs)(folder / "pacs"))
+        settings = Settings(
+            data_dir=folder / "data",
+            listener={"port": free_port()},
+            senders=[{"ae_title": DEVICE, "host": LOOPBACK, "report_ms": True}],
+            destinations=[{"name": "pacs", "ae_title": "PACS", "host": LOOPBACK, "port": port}],
+        )
+        prepare(settings, ESSENTIAL)
+        yield Service(folder, settings, connect(settings.database))
+
+
+@contextmanager
+def _orthanc(folder: Path) -> Iterator[int]:
+    from tests.support.peers import Orthanc
+
+    with Orthanc(folder) as server:
+        yield server.port
+
+
+@contextmanager
+def _own_pacs(folder: Path) -> Iterator[int]:
+    spawn = multiprocessing.get_context("spawn")
+    ports = spawn.SimpleQueue()
+    (process := spawn.Process(target=_serve_pacs, args=(folder, ports))).start()
+    try:
+        yield ports.get()
+    finally:
+        process.kill()
+
+
+def _serve_pacs(folder: Path, ports: "multiprocessing.SimpleQueue[int]") -> None:
+    ports.put(Pacs(folder).port)
+    multiprocessing.parent_process().join()
+
+
+def memory_mb(pid: int, key: str = "VmHWM") -> float:
+    """Resident, at its peak; or with VmRSS, now. NaN where the kernel does not say."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((int(e.split()[1]) / 1024 for e in lines if e.startswith(key)), float("nan"))

@@ -1,0 +1,199 @@
+"""The baseline, our segmentation, each stage of a job, and C-STORE to PACS, side by side.
+
+Usage: python -m benchmarks.speed [--orthanc] [--rounds N] [CUBE.dcm...]
+"""
+
+import gc
+import platform
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import typer
+from tabulate import tabulate
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
+
+from ai import analyzer as analyzing
+from ai.measure import locate
+from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
+from ai.models.segmenter_folder import load_network
+from ai.network.mdan_unet import MdanUnet
+from ai.segmentation.bands import padded
+from ai.segmentation.segmenter import Segmenter
+from ai.volume import Volume
+from benchmarks.cubes import SHAPES, write_phantom
+from benchmarks.service import Service, installed, memory_mb
+from dicom_io.reading.scan import read_scan
+from worker import pipeline
+from worker.storage.spool import Drafts, Spool
+
+BASELINE, OURS, JOB = "Baseline, s", "Segmentation, s", "C-STORE to PACS, s"
+_STAGES = {
+    "Read": [(pipeline, "read_scan")],
+    "Check that it is upright": [(locate, "check_bscans")],
+    "Place and check": [(locate, "place_retina")],
+    "F-shape": [(analyzing, "score_eye")],
+    "Measure": [(analyzing, n) for n in ("zone_thickness", "zone_volumes", "fluid_in_circles")],
+    "Labels and pictures": [(analyzing.Retina, "labels"), (pipeline.Pictures, "packed")],
+    "SEG": [(pipeline, "build_seg")],
+    "SR": [(pipeline, "build_sr")],
+    "PDF": [(pipeline, "page_of")],
+    "Encode, write and sync": [(Drafts, "keep_object")],
+}
+Figures = dict[str, float]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+@torch.inference_mode()
+def baseline_s(network: MdanUnet, volume: Volume, device: str, frames: int) -> float:
+    """Eager float32 on whole frames, one at a time. Each costs the same, so a few stand for all."""
+
+    def run(bscans: np.ndarray) -> None:
+        for bscan in bscans:
+            image = torch.from_numpy(padded(bscan[None].astype(np.float32) / 255))[None]
+            network(image.to(device))[0].argmax(1).cpu()
+
+    run(volume.bscans[:1])
+    timed = volume.bscans[: frames or None]
+    return seconds(partial(run, timed)) * len(volume.bscans) / len(timed)
+
+
+def stages_s(path: Path, analyzer: analyzing.Analyzer, folder: Path) -> Figures:
+    spent = Counter[str]()
+
+    def timed(stage: str, step: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            started, made = time.perf_counter(), step(*args, **kwargs)
+            spent[stage] += time.perf_counter() - started
+            return made
+
+        return run
+
+    with ExitStack() as stack:
+        for stage, steps in _STAGES.items():
+            for owner, name in steps:
+                stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
+        drafts = Drafts(Spool(folder), 1)
+        for each in pipeline.process(path, analyzer, report_ms=True).objects.values():
+            drafts.keep_object(each)
+    return {f"- {stage}, s": spent[stage] for stage in _STAGES}
+
+
+class _Operations(TorchDispatchMode):
+    """Two for each multiplication in a convolution or a product of matrices."""
+
+    count = 0
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        made = op(*args, **(kwargs or {}))
+        if op.overloadpacket == torch.ops.onednn.qconv2d_pointwise:
+            self.count += 2 * made.numel() * args[3].shape[1:].numel()
+        elif formula := flop_registry.get(op.overloadpacket):
+            self.count += formula(*args, **(kwargs or {}), out_val=made)
+        return made
+
+
+def network_rate(segmenter: Segmenter, volume: Volume) -> Figures:
+    """On what the segmenter gives its engine, from one thread."""
+    engine, batches, raster = segmenter.bands.engine, [], volume.raster
+    some = range(0, len(volume.bscans), 8 if segmenter.runtime.device == "cpu" else 1)
+    with patch.object(segmenter.bands, "engine", lambda x: batches.append(x) or engine(x)):
+        segmenter.segment(volume.bscans, raster.axial_mm, raster.lateral_mm, some)
+
+    def run() -> None:
+        for batch in batches:
+            engine(batch)[0, 0, 0, 0].item()
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with torch.no_grad():
+        with _Operations() as operations:
+            run()
+        rate = operations.count / min(seconds(run) for _ in range(2))
+    best = _product_rate(segmenter.runtime.device, getattr(torch, segmenter.runtime.precision))
+    plain = _product_rate(segmenter.runtime.device, torch.float32)
+    torch.set_num_threads(threads)
+    return {
+        "Network, G operations a second": rate / 1e9,
+        "- over a matrix product's in its precision": rate / best,
+        "- over a matrix product's in float32": rate / plain,
+    }
+
+
+def _product_rate(device: str, precision: torch.dtype) -> float:
+    side = 1024 if device == "cpu" else 8192
+    a = torch.randint(0, 9, (side, side), device=device).to(precision)
+    product = partial(torch.mm, a, a)
+    if precision == torch.int8:  # torch's own product of bytes is fast only with VNNI
+        packed = torch.ops.onednn.qlinear_prepack(a, None)
+        weights = packed, torch.ones(side), torch.zeros(side, dtype=torch.int64), None
+        linear = torch.ops.onednn.qlinear_pointwise
+        product = partial(linear, a.byte(), 1.0, 0, *weights, 1.0, 0, None, "none", [], "")
+    return 2 * side**3 / min(seconds(lambda: product()[0, 0].item()) for _ in range(8))
+
+
+def measure(path: Path, service: Service, rounds: int, frames: int) -> Figures:
+    runtime = service.settings.models.runtime
+    analyzer = analyzing.Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, runtime)
+    segmenter, volume = analyzer._segmenter, read_scan(path).volume
+    device, raster = segmenter.runtime.device, volume.raster
+    network = load_network(SHIPPED_SEGMENTER)[0].to(device).eval()
+    segment = partial(segmenter.segment, volume.bscans, raster.axial_mm, raster.lateral_mm)
+    stages = partial(stages_s, path, analyzer, service.folder / "stages")
+    stages(), service.job_s(path), gc.freeze()  # to warm both
+    found = [  # in turns, so that a machine whose speed drifts treats them alike
+        {BASELINE: baseline_s(network, volume, device, frames), OURS: seconds(segment)}
+        | {JOB: service.job_s(path)}
+        | stages()
+        for _ in range(rounds)
+    ]
+    for each in found:
+        each["Times the baseline's speed"] = each[BASELINE] / each[OURS]
+        each["Job, as a share of the baseline"] = each[JOB] / each[BASELINE]
+    medians = {name: median(each[name] for each in found) for name in found[0]}
+    peak = {"Worker's peak memory, MB": memory_mb(service.worker_pid())}
+    print(f"{path.name}: {segmenter.runtime}", flush=True)
+    return medians | peak | network_rate(segmenter, volume)
+
+
+def machine() -> str:
+    names = [e for e in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in e]
+    processor = names[0].partition(": ")[2] if names else platform.machine()
+    gpu = f"; {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return (
+        f"{processor}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} "
+        f"threads{gpu}; torch {torch.__version__}"
+    )
+
+
+def main(
+    cubes: Annotated[list[Path] | None, typer.Argument(help="By default, synthetic ones.")] = None,
+    orthanc: Annotated[bool, typer.Option(help="As the PACS, in place of the demo's.")] = False,
+    rounds: int = 3,
+    frames: Annotated[int, typer.Option(help="That the baseline is timed on; 0 for all.")] = 8,
+) -> None:
+    print(machine(), flush=True)
+    with TemporaryDirectory() as folder, installed(orthanc=orthanc) as service, service.started():
+        paths = cubes or [write_phantom(shape, Path(folder)) for shape in SHAPES]
+        columns = [measure(path, service, rounds, frames) for path in paths]
+    rows = [[name, *(each[name] for each in columns)] for name in columns[0]]
+    print(tabulate(rows, ["", *(path.stem for path in paths)], "github", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    typer.run(main)
