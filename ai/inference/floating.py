@@ -1,7 +1,6 @@
 """The network in floating point, with each normalisation folded into the convolution before it."""
 
 from copy import deepcopy
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,10 +21,9 @@ def folded(network: MdanUnet) -> MdanUnet:
 
 class FloatNetwork:
     def __init__(self, network: MdanUnet, device: torch.device, precision: torch.dtype) -> None:
-        self._network: Any = folded(network).to(device)
-        self._precision = precision
+        self._network, self._precision = folded(network).to(device), precision
         attention, self._network.attention = self._network.attention, nn.Identity()
-        self._network.to(precision).attention = _InFloat32(attention)
+        self._network.to(precision).add_module("attention", _InFloat32(attention))
 
     def __call__(self, images: Tensor) -> Tensor:
         logits: Tensor = self._network(images.to(self._precision))[0]
