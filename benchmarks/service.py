@@ -108,15 +108,15 @@ def _orthanc(folder: Path) -> Iterator[int]:
 @contextmanager
 def _own_pacs(folder: Path) -> Iterator[int]:
     spawn = multiprocessing.get_context("spawn")
-    ports = spawn.SimpleQueue()
+    ports = spawn.Queue()
     (process := spawn.Process(target=_serve_pacs, args=(folder, ports))).start()
     try:
-        yield ports.get()
+        yield ports.get(timeout=120)
     finally:
         process.kill()
 
 
-def _serve_pacs(folder: Path, ports: "multiprocessing.SimpleQueue[int]") -> None:
+def _serve_pacs(folder: Path, ports: "multiprocessing.Queue[int]") -> None:
     ports.put(Pacs(folder).port)
     multiprocessing.parent_process().join()
 

@@ -12,6 +12,7 @@ from ai.findings import NOTICE
 from dicom_io.product import PRODUCT, VERSION
 from dicom_io.writing import codes
 from dicom_io.writing.filing import new_series
+from dicom_io.writing.seg_frames import filled, token_labels
 from dicom_io.writing.seg_geometry import source_with_geometry
 
 _SERIES_NUMBER = 9001
@@ -25,7 +26,19 @@ def build_seg(
     cautions: Sequence[str] = (),
 ) -> Dataset:
     """`labels` is in the source's own order and direction."""
+    # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class. OHIF shifts binary frames
+    # that are not a whole number of bytes, so those take a byte for each pixel.
+    kind = "FRACTIONAL" if labels[0].size % 8 else "BINARY"
+    seg = filled(described(header, token_labels(labels), kind, eye, segmenter_sha256), labels)
+    seg.ImageComments = " ".join([NOTICE, *cautions])
+    return seg
+
+
+def described(
+    header: Dataset, labels: NDArray[np.uint8], kind: str, eye: Eye | None, segmenter_sha256: str
+) -> Dataset:
     source, nominal = source_with_geometry(header)
+    source.Rows, source.Columns = labels.shape[1:]
     algorithm = hd.AlgorithmIdentificationSequence(
         name=f"{PRODUCT} MDAN-UNet",
         family=codes.ARTIFICIAL_INTELLIGENCE,
@@ -33,12 +46,10 @@ def build_seg(
         source=PRODUCT,
         parameters={"sha256": segmenter_sha256},
     )
-    seg = hd.seg.Segmentation(
+    return hd.seg.Segmentation(
         source_images=[source],
         pixel_array=labels,
-        # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class. OHIF shifts binary frames
-        # that are not a whole number of bytes, so those take a byte for each pixel.
-        segmentation_type="FRACTIONAL" if labels[0].size % 8 else "BINARY",
+        segmentation_type=kind,
         fractional_type="OCCUPANCY",
         segment_descriptions=[_describe(n, each, algorithm) for n, each in enumerate(SEGMENTS, 1)],
         content_label="RETINA",
@@ -46,8 +57,6 @@ def build_seg(
         coding_schemes=codes.coding_schemes(),
         **new_series(_SERIES_NUMBER, "segmentation", *filter(None, [eye])),
     )
-    seg.ImageComments = " ".join([NOTICE, *cautions])
-    return seg
 
 
 def _describe(

@@ -1,0 +1,131 @@
+"""The service under load. Usage: python -m benchmarks.load receiving|bscans|backlog|workers"""
+
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import typer
+from sqlalchemy import func, select
+
+from benchmarks.cubes import LARGEST, SMALLEST, as_new_patient, write_phantom
+from benchmarks.service import DEVICE, Service, installed, memory_mb
+from tests.support import peers
+from worker.db.tables import Heartbeat, Result
+from worker.service.names import ESSENTIAL, Role
+from worker.storage.spool import sync
+
+app = typer.Typer(help=__doc__)
+_OTHERS = [role for role in ESSENTIAL if role != Role.WORKER]
+
+
+def _storescu_s(port: int, file: Path) -> float:
+    started = time.perf_counter()
+    sent = peers.storescu(port, file, calling=DEVICE)
+    assert sent.returncode == 0, sent.stderr
+    return time.perf_counter() - started
+
+
+@app.command()
+def receiving() -> None:
+    """64 MB from DCMTK's storescu, in turns into its storescp and into our listener."""
+    os.environ["TCP_NODELAY"] = "1"  # DCMTK at its best
+    with installed() as service, service.started(Role.LISTENER), ExitStack() as stack:
+        folder, ours, theirs = service.folder, service.peer.port, peers.free_port()
+        stack.enter_context(peers.storescp(folder / "dcmtk", theirs, "--max-pdu", "131072"))
+        cube, rounds = write_phantom(LARGEST, folder), []
+        service.wait_for_listener()
+        for _ in range(9):
+            sync(copy := as_new_patient(cube, folder / "sent.dcm"))
+            plain, started = _storescu_s(theirs, copy), time.perf_counter()
+            sync(*(folder / "dcmtk").iterdir()), sync(folder / "dcmtk")
+            rounds.append((plain, plain + time.perf_counter() - started, _storescu_s(ours, copy)))
+            next((folder / "dcmtk").iterdir()).unlink()
+        plain, synced, own = map(median, zip(*rounds, strict=True))
+        print(f"storescp {plain:.2f} s, or {synced:.2f} s with a sync; ours {own:.2f} s")
+        print(f"Ours takes {own / plain:.1f} times as long, or {own / synced:.1f}")
+        with service.database.begin() as session:
+            listener = session.scalar(select(Heartbeat.pid))
+        print(f"The listener's peak memory with one sender: {memory_mb(listener):.0f} MB")
+        for _ in range(3):
+            copies = [as_new_patient(cube, folder / f"{n}.dcm") for n in range(10)]
+            list(ThreadPoolExecutor(10).map(partial(_storescu_s, ours), copies))
+            print(f"After ten at once: {memory_mb(listener):.0f} MB")
+
+
+@app.command()
+def bscans() -> None:
+    """The whole job for 25 B-scans, and for 250."""
+    with installed() as service, service.started():
+        few, many = (write_phantom((n, *SMALLEST[1:]), service.folder) for n in (25, 250))
+        _, short, long = map(service.job_s, (few, few, many))
+    print(f"{short:.1f} s and {long:.1f} s: {long / short:.1f} times")
+
+
+@app.command()
+def backlog() -> None:
+    """20 small scans at once, and then 200. The largest cube comes before and after them."""
+    with installed() as service, service.started():
+        largest, seconds = write_phantom(LARGEST, service.folder), []
+        small = [write_phantom((22, 256, columns), service.folder) for columns in (200, 256, 300)]
+
+        def memory(when: str) -> None:
+            now, peak = (memory_mb(service.worker_pid(), key) for key in ("VmRSS", "VmHWM"))
+            print(f"{when}: {now:.0f} MB, and at most {peak:.0f}", flush=True)
+
+        service.job_s(largest), memory("After the largest")
+        for count in (20, 200):
+            started = time.time()
+            for n in range(count):
+                service.send(small[n % len(small)])
+            for done in range(50, count, 50):
+                _wait_for_results(service, 21 + done), memory(f"After {done} of {count}")
+            seconds.append(service.finished() - started)
+            memory(f"After {count}, in {seconds[-1]:.0f} s")
+        service.job_s(largest), memory("After the largest again")
+    print(f"Ten times the backlog takes {seconds[1] / seconds[0]:.1f} times as long")
+
+
+def _wait_for_results(service: Service, count: int) -> None:
+    while True:
+        with service.database.begin() as session:
+            if session.scalar(select(func.count(Result.id))) >= count:
+                return
+        time.sleep(1)
+
+
+@app.command()
+def workers(scans: int = 4) -> None:
+    """One worker on one core, and two on a core each. The other roles share those two cores."""
+    cores, rates = sorted(os.sched_getaffinity(0))[:2], []
+    with _on(*cores):
+        for count in (1, 2):
+            with installed() as service, service.started(*_OTHERS), ExitStack() as stack:
+                for core in cores[:count]:
+                    with _on(core):
+                        stack.enter_context(service.started(Role.WORKER))
+                cube = write_phantom(SMALLEST, service.folder)
+                for each in (1, scans):  # the first round warms them
+                    started = min(service.send(cube) for _ in range(each * count))
+                    seconds = service.finished() - started
+            rates.append(3600 * scans * count / seconds)
+    print(f"{rates[0]:.0f} and {rates[1]:.0f} scans an hour: {rates[1] / rates[0]:.2f} times")
+
+
+@contextmanager
+def _on(*cores: int) -> Iterator[None]:
+    """For what is started meanwhile."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+if __name__ == "__main__":
+    app()
