@@ -21,6 +21,6 @@ def why_wait(session: Session, settings: Settings, spool: Spool) -> str | None:
     count = select(func.count()).select_from(unsent.limit(_MOST_UNSENT).subquery())
     if session.scalar(count) == _MOST_UNSENT:
         return f"{_MOST_UNSENT} of its objects are undelivered"
-    if spool.free_mb() < 2 * settings.listener.min_free_mb:
+    if spool.free_mb() < settings.listener.low_mb:
         return "the disk is nearly full"
     return None

@@ -41,7 +41,7 @@ def alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Ala
     yield from _callers(session, settings)
     if failed := session.scalar(select(func.count()).where(BackfillStep.state == StepState.FAILED)):
         yield Alarm("backfill", f"Steps that failed: {failed}. See `octopacs backfill status`.")
-    if (free_mb := Spool(settings.data_dir).free_mb()) < 2 * settings.listener.min_free_mb:
+    if (free_mb := Spool(settings.data_dir).free_mb()) < settings.listener.low_mb:
         floor = settings.listener.min_free_mb
         yield Alarm("disk", f"Only {free_mb} MB is free. Below {floor} MB, scans are refused.")
     try:

@@ -116,7 +116,6 @@ def finish(
         software_version=VERSION,
         input_sha256=sha256,
         findings=findings.model_dump(mode="json"),
-        files={parcel.kind: parcel.path for parcel in parcels},
         measurements=[Measurement(**asdict(each)) for each in findings.measurements()],
     )
     session.add(result)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,7 +59,10 @@ class Intake:
             raise NotAllowedError("It is a destination, and not among the senders.")
         if self._spool.free_mb() < self._settings.listener.min_free_mb:
             raise CannotKeepError("The disk is nearly full.")
-        scan = self._routed(new_scan(arrived, header, caller), header, caller)
+        with ThreadPoolExecutor(1) as meanwhile:  # the hash takes as long as the disk does
+            hashed = meanwhile.submit(new_scan, arrived, header, caller)
+            sync(arrived)
+        scan = self._routed(hashed.result(), header, caller)
         to = [] if is_ours(header) else self._settings.destinations  # or it would go round
         if origin:
             scan.priority, scan.from_archive = Priority.BACKFILL, True
@@ -70,7 +74,6 @@ class Intake:
                     note(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
                 logger.info("From %s: scan %d was sent again.", caller.ae_title, twin.id)
                 return
-            sync(arrived)
             with changing_scans(self._database, self._spool) as session:
                 if twin:
                     _take_for(session, scan, twin.id)

@@ -30,6 +30,11 @@ class ListenerSettings(Section, frozen=True):
     tls_port: Port = 2762
     min_free_mb: int = Field(1024, ge=0)
 
+    @property
+    def low_mb(self) -> int:
+        """With less free, the alarm sounds and back-fills wait."""
+        return 2 * self.min_free_mb
+
 
 class TlsSettings(Section, frozen=True):
     certificate: Path | None = None

@@ -1,25 +1,18 @@
-"""The tables. A change here needs a revision in migrations/versions; a test compares the two."""
+"""A scan, and all that comes of it."""
 
 from collections.abc import Collection
-from datetime import UTC, date, datetime
-from typing import Any, ClassVar
+from datetime import date, datetime
+from typing import Any
 
 from sqlalchemy import (
     JSON,
-    BigInteger,
     ColumnElement,
-    DateTime,
-    Dialect,
-    Double,
     Exists,
     ForeignKey,
     Index,
-    Integer,
-    MetaData,
     Select,
     SQLColumnExpression,
     Text,
-    TypeDecorator,
     UniqueConstraint,
     false,
     func,
@@ -28,44 +21,13 @@ from sqlalchemy import (
     true,
     union,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from worker.db.states import DeliveryState, Priority, StepState
+from worker.db.states import DeliveryState, Priority
+from worker.db.tables.base import Table
 
-MOST_NUMBER = (1 << 63) - 1  # of a row
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
 _BY_CODE_POINT = Text().with_variant(Text(collation="C"), "postgresql")  # so a prefix is a range
-
-
-class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite drops an offset without converting, so convert first and put it back after."""
-
-    impl = DateTime(timezone=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.astimezone(UTC)
-
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
-
-
-class Table(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "pk": "pk_%(table_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
-            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
-        }
-    )
-    type_annotation_map: ClassVar = {
-        int: BigInteger().with_variant(Integer, "sqlite"),
-        float: Double,
-        str: Text,
-        datetime: UtcDateTime,
-    }
-    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
 
 
 class Scan(Table):
@@ -277,137 +239,3 @@ class Answer(Table):
     answered_at: Mapped[datetime | None]
     status: Mapped[int | None]
     error: Mapped[str | None]
-
-
-class Commitment(Table):
-    """A sender's request that we commit to its objects."""
-
-    __tablename__ = "commitments"
-    __table_args__ = (Index(None, "state", "next_try_at"),)
-
-    sender_ae_title: Mapped[str]
-    sender_host: Mapped[str]
-    transaction_uid: Mapped[str]
-    items: Mapped[list[list[str]]] = mapped_column(JSON)  # class and instance UIDs
-    requested_at: Mapped[datetime]
-
-    state: Mapped[str] = mapped_column(default=StepState.PENDING)
-    next_try_at: Mapped[datetime]
-    reported_at: Mapped[datetime | None]
-    verdicts: Mapped[list[int] | None] = mapped_column(JSON)  # as reported, for each item
-    error: Mapped[str | None]
-
-
-class Refusal(Table):
-    """Those of one caller, for one reason, in one hour."""
-
-    __tablename__ = "refusals"
-
-    first_at: Mapped[datetime] = mapped_column(index=True)
-    last_at: Mapped[datetime]
-    count: Mapped[int]
-    ae_title: Mapped[str]
-    address: Mapped[str]
-    reason: Mapped[str]
-    status: Mapped[int | None]
-
-
-class Backfill(Table):
-    __tablename__ = "backfills"
-
-    created_at: Mapped[datetime]
-    pacs: Mapped[str]  # a destination's name
-    method: Mapped[str]
-    since: Mapped[date | None]
-    until: Mapped[date | None]
-
-
-class BackfillStep(Table):
-    """A day or a patient to search for, or a study to fetch."""
-
-    __tablename__ = "backfill_steps"
-    __table_args__ = (
-        UniqueConstraint("backfill_id", "kind", "key"),
-        Index(None, "state", "kind", "id"),
-    )
-
-    backfill_id: Mapped[int] = mapped_column(ForeignKey("backfills.id"))
-    kind: Mapped[str]
-    key: Mapped[str]
-    label: Mapped[str]  # for messages, where a patient's ID may not stand
-
-    state: Mapped[str] = mapped_column(default=StepState.PENDING)
-    tries: Mapped[int] = mapped_column(default=0)
-    next_try_at: Mapped[datetime]
-    found: Mapped[int | None]  # studies, or objects
-    error: Mapped[str | None]
-
-    backfill: Mapped[Backfill] = relationship()
-
-
-class Heartbeat(Table):
-    __tablename__ = "heartbeats"
-
-    role: Mapped[str]
-    host: Mapped[str]
-    pid: Mapped[int]
-    seen_at: Mapped[datetime]
-
-
-class Event(Table):
-    """A link of the trail. Its number is the one before it, plus one. Triggers refuse changes."""
-
-    __tablename__ = "events"
-
-    at: Mapped[datetime] = mapped_column(index=True)
-    actor: Mapped[str]
-    via: Mapped[str]
-    place: Mapped[str]
-    action: Mapped[str]
-    detail: Mapped[str]  # JSON, as the very text that was hashed
-    hash: Mapped[str]
-
-    subjects: Mapped[list["Subject"]] = relationship(order_by="Subject.first_scan")
-
-    @property
-    def runs(self) -> list[tuple[int, int]]:
-        return [(each.first_scan, each.last_scan) for each in self.subjects]
-
-
-class Subject(Table):
-    """Consecutive scans that an event is about. A foreign key would wait for their row locks."""
-
-    __tablename__ = "subjects"
-
-    event_id: Mapped[int] = mapped_column(ForeignKey("events.id"), index=True)
-    first_scan: Mapped[int] = mapped_column(index=True)
-    last_scan: Mapped[int]
-
-
-class SiteKey(Table):
-    __tablename__ = "site_keys"
-
-    purpose: Mapped[str] = mapped_column(unique=True)
-    value: Mapped[str]
-
-
-class Token(Table):
-    __tablename__ = "tokens"
-
-    holder: Mapped[str]
-    role: Mapped[str]
-    sha256: Mapped[str] = mapped_column(unique=True)
-    issued_at: Mapped[datetime]
-    expires_at: Mapped[datetime]
-    revoked_at: Mapped[datetime | None]
-
-
-class Login(Table):
-    """A browser's session."""
-
-    __tablename__ = "logins"
-
-    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
-    sha256: Mapped[str] = mapped_column(unique=True)
-    started_at: Mapped[datetime]
-    used_at: Mapped[datetime]

@@ -1,0 +1,40 @@
+"""The tables. A change here needs a revision in migrations/versions; a test compares the two."""
+
+from worker.db.tables.access import Login, SiteKey, Token
+from worker.db.tables.base import MOST_NUMBER, Table, UtcDateTime
+from worker.db.tables.operations import Backfill, BackfillStep, Commitment, Heartbeat, Refusal
+from worker.db.tables.scans import (
+    Answer,
+    Attempt,
+    Comparison,
+    Delivery,
+    Measurement,
+    Neuritis,
+    Result,
+    Scan,
+)
+from worker.db.tables.trail import Event, Subject
+
+__all__ = [
+    "MOST_NUMBER",
+    "Answer",
+    "Attempt",
+    "Backfill",
+    "BackfillStep",
+    "Commitment",
+    "Comparison",
+    "Delivery",
+    "Event",
+    "Heartbeat",
+    "Login",
+    "Measurement",
+    "Neuritis",
+    "Refusal",
+    "Result",
+    "Scan",
+    "SiteKey",
+    "Subject",
+    "Table",
+    "Token",
+    "UtcDateTime",
+]

@@ -1,0 +1,37 @@
+"""The site's keys, and who may use the console."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
+
+from worker.db.tables.base import Table
+
+
+class SiteKey(Table):
+    __tablename__ = "site_keys"
+
+    purpose: Mapped[str] = mapped_column(unique=True)
+    value: Mapped[str]
+
+
+class Token(Table):
+    __tablename__ = "tokens"
+
+    holder: Mapped[str]
+    role: Mapped[str]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    issued_at: Mapped[datetime]
+    expires_at: Mapped[datetime]
+    revoked_at: Mapped[datetime | None]
+
+
+class Login(Table):
+    """A browser's session."""
+
+    __tablename__ = "logins"
+
+    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    sha256: Mapped[str] = mapped_column(unique=True)
+    started_at: Mapped[datetime]
+    used_at: Mapped[datetime]
