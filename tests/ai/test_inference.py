@@ -57,6 +57,18 @@ def test_each_runtime_finds_what_the_reference_does(runtime, reference, cysts, m
     assert (fast.fluid != exact.fluid).sum() < 0.02 * np.count_nonzero(exact.fluid)
 
 
+def test_a_gpus_groups_and_float16_give_the_same_on_the_processor(reference, cysts, monkeypatch):
+    cysts, network = cysts[[0, 1, 1], :, 50:80], load_network(SHIPPED_SEGMENTER)[0]
+    segmenter = Segmenter(network)
+    segmenter.runtime = Runtime.CUDA_FLOAT16
+    segmenter.bands = BandRunner(FloatNetwork(network, CPU, torch.float16), CPU, network.width)
+    monkeypatch.setattr(segmenter.bands, "_fitting", lambda _: 2)
+    monkeypatch.setattr("ai.segmentation.segmenter._GROUP_ON_GPU", 2)
+    exact, fast = (each.segment(cysts, *SPACING) for each in (reference, segmenter))
+    assert np.abs(fast.surfaces - exact.surfaces).mean() < 0.02
+    assert (fast.fluid != exact.fluid).sum() < 0.02 * np.count_nonzero(exact.fluid)
+
+
 def test_the_fastest_is_the_default_and_results_name_it(analysis):
     assert analysis.findings.models.runtime == HAS[0]
 
