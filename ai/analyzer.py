@@ -17,7 +17,7 @@ from ai.measure.locate import find_retina
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness, zone_volumes
 from ai.measure.zones import LEAST_COVERAGE
-from ai.models.cards import SEGMENTER_INSIDE
+from ai.models.cards import SEGMENTER_INSIDE, SegmenterCard
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import LEAST_SIGNAL_DB
@@ -45,6 +45,8 @@ class Analyzer:
         self._classifier, self._card = load_classifier(classifier_folder)
         if self._card.segmenter_sha256 != card.sha256:
             inside = classifier_folder / SEGMENTER_INSIDE
+            if runtime == Runtime.CPU_INT8 and not SegmenterCard.read(inside).calibration:
+                runtime = Runtime.CPU_FLOAT32
             self._classifiers_segmenter, _ = load_segmenter(inside, runtime)
         runtimes = (each.runtime for each in (self._segmenter, self._classifiers_segmenter))
         self.models = Provenance(

@@ -20,6 +20,7 @@ from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
+from ai.quality.problems import PoorScanError
 from ai.segmentation.segmenter import Segmenter
 from ai.volume import Volume
 from dicom_io.reading.scan import read_scan
@@ -36,7 +37,10 @@ class Numbers:
 
 
 def numbers(volume: Volume, segmenter: Segmenter) -> Numbers:
-    retina = find_retina(volume, segmenter)
+    try:
+        retina = find_retina(volume, segmenter)
+    except PoorScanError as reason:  # which shows as zones that are withheld
+        return Numbers({}, {}, MsFinding(reason=str(reason)))
     zones = (
         (f"{layer} {z}", v) for layer, e in zone_thickness(retina).items() for z, v in e.items()
     )
@@ -55,7 +59,9 @@ def compared(exact: Numbers, fast: Numbers) -> list[object]:
         len(both),
         len(exact.um.keys() ^ fast.um.keys()),
         *max(changes, default=(None, None)),
-        "; ".join(f"{k} {nl} to {fast.nl[k]}" for k, nl in exact.nl.items() if nl != fast.nl[k]),
+        "; ".join(
+            f"{k} {nl} to {fast.nl.get(k)}" for k, nl in exact.nl.items() if nl != fast.nl.get(k)
+        ),
         None if None in scores else scores[1] - scores[0],
         "same" if exact.ms.outcome == fast.ms.outcome else f"CHANGED to {fast.ms.outcome}",
     ]

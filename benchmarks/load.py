@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -12,8 +13,10 @@ from statistics import median
 import typer
 from sqlalchemy import func, select
 
+from ai.phantom import make_phantom
 from benchmarks.cubes import LARGEST, SMALLEST, as_new_patient, write_phantom
 from benchmarks.service import DEVICE, Service, installed, memory_mb
+from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers
 from worker.db.tables import Heartbeat, Result
 from worker.service.names import ESSENTIAL, Role
@@ -71,7 +74,7 @@ def backlog() -> None:
     """20 small scans at once, and then 200. The largest cube comes before and after them."""
     with installed() as service, service.started():
         largest, seconds = write_phantom(LARGEST, service.folder), []
-        small = [write_phantom((22, 256, columns), service.folder) for columns in (200, 256, 300)]
+        small = [_small(k, service.folder) for k in range(20)]
 
         def memory(when: str) -> None:
             now, peak = (memory_mb(service.worker_pid(), key) for key in ("VmRSS", "VmHWM"))
@@ -88,6 +91,14 @@ def backlog() -> None:
             memory(f"After {count}, in {seconds[-1]:.0f} s")
         service.job_s(largest), memory("After the largest again")
     print(f"Ten times the backlog takes {seconds[1] / seconds[0]:.1f} times as long")
+
+
+def _small(k: int, folder: Path) -> Path:
+    """Of a width of its own, since oneDNN keeps kernels for each size. Every second one is wet."""
+    whole = make_phantom((25, 256, 256), cyst=k % 2 == 1).volume
+    part = replace(whole, bscans=whole.bscans[6:19, :, 60 - 3 * k : 196 + 3 * k])
+    as_tomogram(part).save_as(path := folder / f"small-{k}.dcm", enforce_file_format=True)
+    return path
 
 
 def _wait_for_results(service: Service, count: int) -> None:

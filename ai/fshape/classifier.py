@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ai.anatomy import Layer
@@ -46,4 +47,6 @@ class Classifier:
     rule: Rule
 
     def residual(self, eye: EyeMaps) -> NDArray[np.float64]:
-        return register(self.template, self.region.fshape(eye, self.layer), self.recipe)
+        """On the processor: one eye is small work, and there it always comes out the same."""
+        shape = self.region.fshape(eye, self.layer)
+        return register(self.template, shape, self.recipe, torch.device("cpu"))

@@ -23,9 +23,11 @@ _CONTROL_TOLERANCE = 1e-3
 COARSE_ITERATIONS, FINAL_ITERATIONS = 10, 40
 
 
-def register(template: FShape, eye: FShape, recipe: Recipe) -> NDArray[np.float64]:
+def register(
+    template: FShape, eye: FShape, recipe: Recipe, device: torch.device | None = None
+) -> NDArray[np.float64]:
     """The template's signal minus the registered eye's, in µm: positive where it is thinner."""
-    template, eye = on_device(template), on_device(eye)
+    template, eye = on_device(template, device), on_device(eye, device)
     eye, factor = leveled(eye, template, recipe)
     match = Match(template, eye, controls_of(template, recipe), recipe)
     areas = template.vertex_areas()
@@ -39,8 +41,8 @@ def register(template: FShape, eye: FShape, recipe: Recipe) -> NDArray[np.float6
     return (template.signal - factor * match.signal()).double().numpy(force=True)
 
 
-def on_device(shape: FShape) -> FShape:
-    return shape.to(best_device(), torch.float32)
+def on_device(shape: FShape, device: torch.device | None = None) -> FShape:
+    return shape.to(device or best_device(), torch.float32)
 
 
 def leveled(eye: FShape, template: FShape, recipe: Recipe) -> tuple[FShape, float]:

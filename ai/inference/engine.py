@@ -19,25 +19,29 @@ _TENSOR_CORES = (7, 0)
 
 def available(*, is_calibrated: bool) -> list[Runtime]:
     """The fastest first."""
-    has_gpu = torch.cuda.is_available()
-    can = {
-        Runtime.CUDA_FLOAT16: has_gpu and torch.cuda.get_device_capability() >= _TENSOR_CORES,
-        Runtime.CUDA_FLOAT32: has_gpu,
-        Runtime.CPU_INT8: is_calibrated and torch.cpu.get_capabilities().get("avx2"),
-        Runtime.CPU_BFLOAT16: has_bfloat16(torch.device("cpu")),
-        Runtime.CPU_FLOAT32: True,
-    }
-    return [runtime for runtime in Runtime if can[runtime]]
+    return [runtime for runtime in Runtime if _can_run(runtime, is_calibrated)]
 
 
 def choose(wanted: Runtime | None, *, is_calibrated: bool) -> Runtime:
-    possible = available(is_calibrated=is_calibrated)
-    if wanted and wanted not in possible:
+    if wanted and not _can_run(wanted, is_calibrated):
         raise UserError(
             f"The runtime '{wanted}' is not to be had with this machine and model, only: "
-            f"{', '.join(possible)}."
+            f"{', '.join(available(is_calibrated=is_calibrated))}."
         )
-    return wanted or possible[0]
+    return wanted or available(is_calibrated=is_calibrated)[0]
+
+
+def _can_run(runtime: Runtime, is_calibrated: bool) -> bool:
+    match runtime:
+        case Runtime.CUDA_FLOAT16:
+            return torch.cuda.is_available() and torch.cuda.get_device_capability() >= _TENSOR_CORES
+        case Runtime.CUDA_FLOAT32:
+            return torch.cuda.is_available()
+        case Runtime.CPU_INT8:
+            return is_calibrated and bool(torch.cpu.get_capabilities().get("avx2"))
+        case Runtime.CPU_BFLOAT16:
+            return has_bfloat16(torch.device("cpu"))
+    return True
 
 
 def make_engine(network: MdanUnet, runtime: Runtime, ranges: Ranges | None) -> Engine:

@@ -61,7 +61,10 @@ def _rows_around(may_be_retina: Tensor) -> slice:
 
 
 def _is_cut(part: Tensor, span: slice, rows: int) -> bool:
-    """Whether the retina comes within a cell of an edge that is not the band's."""
+    """Whether the retina comes within a cell of an edge that is not the band's, or is missed."""
+    is_missed = (_outside(part[:, ::_CELL, ::_CELL]) > 0.5).all(0).float().mean() > 0.5
+    if is_missed and span != slice(0, rows):
+        return True
     edges = [part[:, :_CELL]] * (span.start > 0) + [part[:, -_CELL:]] * (span.stop < rows)
     return any((_outside(edge) < 0.5).any() for edge in edges)
 

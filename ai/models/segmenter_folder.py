@@ -40,8 +40,6 @@ def save_ranges(
     folder: Path, ranges: Ranges, people: dict[str, list[str]], shift_um: float
 ) -> None:
     card = SegmenterCard.read(folder)
-    card.calibration = None
-    card.write(folder)  # so that the model opens, wherever this is cut short
     (folder / _RANGES).write_bytes(save(dict(ranges)))
     card.calibration = Calibration(
         file=_RANGES, sha256=file_sha256(folder / _RANGES), people=people, shift_um=shift_um

@@ -37,13 +37,15 @@ class BandRunner:
             by_height.setdefault(band.shape[1] + -band.shape[1] % STRIDE, []).append(n)
         found: dict[int, Decoded] = {}
         for rows, waiting in by_height.items():
-            size = self._fitting(rows * bands[0].shape[2])
-            while batch := waiting[:size]:
+            most = self._fitting(rows * bands[0].shape[2])
+            while waiting:
+                # A power of two, since cuDNN plans anew for each size.
+                batch = waiting[: 1 << min(most, len(waiting)).bit_length() - 1]
                 try:
                     found.update(zip(batch, self._run([bands[n] for n in batch]), strict=True))
-                    del waiting[:size]
+                    del waiting[: len(batch)]
                 except torch.OutOfMemoryError:  # another process may have taken some
-                    if not (size := len(batch) // 2):
+                    if not (most := len(batch) // 2):
                         raise
         return [found[n] for n in range(len(bands))]
 

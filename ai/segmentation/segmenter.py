@@ -60,6 +60,7 @@ class Segmenter:
         self.has_layers, self._look = has_layers, partial(look, network)
         engine = make_engine(network, self.runtime, ranges)
         self.bands = BandRunner(engine, torch.device(self.runtime.device), network.width)
+        self._threads = _threads(min(torch.get_num_threads(), _MOST_THREADS))
 
     def segment(
         self,
@@ -72,7 +73,7 @@ class Segmenter:
         chosen = list(range(len(stack)) if only is None else only)
         fluid = np.zeros((len(chosen), *stack.shape[1:]), np.uint8)
         # A core takes a B-scan from start to end. A GPU takes batches, which the cores serve.
-        spread: Map = _threads(min(torch.get_num_threads(), _MOST_THREADS)).map
+        spread: Map = self._threads.map if len(chosen) > 1 else map
         size, over_groups, in_group = (
             (1, spread, map) if self.runtime.device == "cpu" else (_GROUP_ON_GPU, map, spread)
         )

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ai.anatomy import Fluid
 from ai.datasets.example import Example
 from ai.errors import UserError
 from ai.inference.engine import available
@@ -23,6 +25,7 @@ from ai.segmentation.view import look
 from ai.training.data import LoadedSet, people_of
 
 MOST_SHIFT_UM = 0.25  # of a surface, so that a thickness stays within twice that
+LEAST_FLUID_PIXELS, _MOST_FLUID_CHANGE = 1000, 0.01
 _MOST_BSCANS = 64
 _SURE = 0.6
 
@@ -32,25 +35,39 @@ class NotCalibratedError(UserError):
 
 
 def calibrate(folder: Path, sets: list[LoadedSet]) -> float:
-    """On the people who are held out, or with none, on those trained on. Return the shift in µm."""
+    """Return the shift in µm. A model that has ranges keeps them, so that results can be rerun.
+
+    They are those of the people who are held out, or with none, of those trained on. Their cost is
+    measured on both.
+    """
     network, card = load_network(folder)
+    if card.calibration:
+        return card.calibration.shift_um
     if not (can_quantize(network) and card.has_layers):
         raise NotCalibratedError(
             "int8 takes a model of layers, with transposed up-sampling and a width of 16, 32, 48..."
         )
     if Runtime.CPU_INT8 not in available(is_calibrated=True):
         raise NotCalibratedError("int8 takes a processor with AVX2.")
-    held_out = any(each.validation for each in sets)
-    examples = [e for each in sets for e in (each.validation if held_out else each.train)]
-    examples = examples[:: -(-len(examples) // _MOST_BSCANS)]
-    ranges = ranges_of(network, (_image(network, each) for each in examples))
-    shift_um = _shift_um(network, ranges, examples)
+    held_out = _some([each for part in sets for each in part.validation])
+    trained = _some([each for part in sets for each in part.train])
+    ranges = ranges_of(network, (_image(network, each) for each in held_out or trained))
+    shift_um, pixels = _cost(network, ranges, held_out + trained)
     if not shift_um <= MOST_SHIFT_UM:
         raise NotCalibratedError(
             f"int8 would move its surfaces by {shift_um:.2f} um, and the limit is {MOST_SHIFT_UM}."
         )
-    save_ranges(folder, ranges, people_of(sets, held_out=held_out), round(shift_um, 3))
+    for fluid, (exact, fast) in zip(Fluid, pixels, strict=True) if card.has_fluid else ():
+        if exact < LEAST_FLUID_PIXELS:
+            raise NotCalibratedError(f"These scans show too little {fluid} to try int8 on.")
+        if abs(fast - exact) > _MOST_FLUID_CHANGE * exact:
+            raise NotCalibratedError(f"int8 would change its {fluid} by {fast / exact - 1:.1%}.")
+    save_ranges(folder, ranges, people_of(sets, held_out=bool(held_out)), round(shift_um, 3))
     return shift_um
+
+
+def _some(examples: list[Example]) -> list[Example]:
+    return examples[:: 1 + len(examples) // _MOST_BSCANS]
 
 
 @torch.no_grad()
@@ -75,14 +92,19 @@ def _image(network: MdanUnet, example: Example) -> Tensor:
     return torch.from_numpy(padded(view.slices[:, view.middle.band]))[None]
 
 
-def _shift_um(network: MdanUnet, ranges: Ranges, examples: list[Example]) -> float:
-    """The mean, over the A-scans that the model is sure of. Infinite if there are none."""
+def _cost(
+    network: MdanUnet, ranges: Ranges, examples: list[Example]
+) -> tuple[float, NDArray[np.int_]]:
+    """The mean shift of the surfaces that the model is sure of, which is infinite if there are
+    none; and each fluid's pixels, in float32 and in int8.
+    """
     both = [Segmenter(network, ranges, each) for each in (Runtime.CPU_FLOAT32, Runtime.CPU_INT8)]
-    shifts = []
+    shifts, pixels = [], np.zeros((len(Fluid), 2), int)
     for each in examples:
         exact, fast = (
             s.segment(each.stack, each.axial_mm, each.lateral_mm, [each.index]) for s in both
         )
         rows = np.abs(fast.surfaces - exact.surfaces).mean(1)
         shifts += list(rows[exact.trust > _SURE] * each.axial_mm * 1000)
-    return float(np.mean(shifts)) if shifts else np.inf
+        pixels += np.transpose([found.fluid_rows.sum((1, 2)) for found in (exact, fast)])
+    return float(np.mean(shifts)) if shifts else np.inf, pixels

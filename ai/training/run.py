@@ -14,7 +14,7 @@ from ai.datasets.readers import READERS, Reader
 from ai.errors import UserError
 from ai.models.cards import CARD, SegmenterCard, TrainingRun
 from ai.models.segmenter_folder import load_network, save_network
-from ai.network.hardware import best_device
+from ai.network.hardware import best_device, has_bfloat16
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.segmenter import Segmenter
 from ai.segmentation.view import histogram_of
@@ -72,7 +72,7 @@ def train(
         people=people,
         held_out=held_out,
         validation=validate(segmenter(), sets) if scores is None else scores,
-        runtime=segmenter().runtime,
+        runtime=f"{device.type} {'bfloat16' if has_bfloat16(device) else 'float32'}",
     )
     runs = [*(card.training if card else []), run]
     save_network(out, trainer.average, runs, has_layers=has_layers, has_fluid=has_fluid)

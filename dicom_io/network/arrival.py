@@ -1,12 +1,9 @@
 """The file that an incoming object streams into."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
-
-_STRETCH = 1 << 22
 
 
 class Arrival:
@@ -29,10 +26,6 @@ class Arrival:
                 self._stream = self._stream or self.path.open("xb")
                 self._stream.write(data)
                 self._stream.flush()
-                if self.size % _STRETCH + len(data) >= _STRETCH:
-                    # Linux then starts to write it to the disk, which leaves little for the sync.
-                    start = self.size - self.size % _STRETCH
-                    os.posix_fadvise(self._stream.fileno(), start, _STRETCH, os.POSIX_FADV_DONTNEED)
         except OSError as error:
             self.error = error
             self.discard()

@@ -158,6 +158,16 @@ def test_windows_hold_the_whole_retina_even_if_the_guide_errs(columns, slope, er
     assert error or max(asked) < 35
 
 
+def test_a_guide_that_sees_only_a_floater_costs_no_retina():
+    edge = torch.ones(80, dtype=torch.long)
+    true = drawn(100 * edge, 160 * edge, 200)
+    found = windows.in_windows(
+        drawn(5 * edge[:20], 7 * edge[:20], 50),
+        lambda rows, _: true[:, 4 * rows.start : 4 * rows.stop],
+    )
+    assert (found[:REGIONS].argmax(0) == true[:REGIONS].argmax(0)).all()
+
+
 def test_a_tall_detachment_is_not_cut_off_by_the_band_or_the_windows(segmenter, phantom):
     bscan = np.pad(phantom.volume.bscans[4, :, 60:200], ((200, 0), (0, 0)), "reflect")
     bscan[:200] = np.resize(bscan[200:250], (200, 140))
@@ -193,7 +203,9 @@ def test_a_batch_is_halved_until_it_fits_and_gives_what_single_bands_do(referenc
     for together, alone in zip(runner.run(bands), plain.run(bands), strict=True):
         assert together.surfaces == pytest.approx(alone.surfaces, abs=1e-2)
         assert together.confidence == pytest.approx(alone.confidence, abs=1e-3)
-    assert sizes == [6, 3, *[1] * 6]
+        assert together.doubt == pytest.approx(alone.doubt, abs=1e-2)
+        assert together.fluid_p == pytest.approx(alone.fluid_p, abs=1e-3)
+    assert sizes == [4, 2, 2, 2]
 
 
 def test_one_band_that_does_not_fit_is_an_error():

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -171,7 +172,7 @@ def test_fine_tuning_on_fluid_alone_may_not_wear_the_layers_away(wide_phantom, t
 def test_int8_is_allowed_only_by_a_calibration_that_finds_it_harmless(
     duke_folder, tmp_path, monkeypatch
 ):
-    sets = [load_set(spec, duke_folder) for spec in RECIPE.sets]
+    sets = [replace(load_set(spec, duke_folder), train=[]) for spec in RECIPE.sets]
     save_network(tmp_path, MdanUnet(2), [])
     with pytest.raises(calibration.NotCalibratedError, match="width of 16"):
         calibration.calibrate(tmp_path, sets)
@@ -180,6 +181,9 @@ def test_int8_is_allowed_only_by_a_calibration_that_finds_it_harmless(
         patch.setattr(calibration, "MOST_SHIFT_UM", 0.001)
         with pytest.raises(calibration.NotCalibratedError, match="would move its surfaces"):
             calibration.calibrate(tmp_path, sets)
+    with pytest.raises(calibration.NotCalibratedError, match="too little IRF"):
+        calibration.calibrate(tmp_path, sets)
+    monkeypatch.setattr(calibration, "LEAST_FLUID_PIXELS", 0)
     with pytest.raises(UserError, match="not to be had"):
         load_segmenter(tmp_path, Runtime.CPU_INT8)
     assert 0 < calibration.calibrate(tmp_path, sets) < 0.25
