@@ -20,7 +20,7 @@ from ai.inference.floating import FloatNetwork
 from ai.inference.integer import IntegerNetwork
 from ai.inference.quantized import ByteConv, Grid
 from ai.inference.runtime import Runtime
-from ai.models.cards import SHIPPED_SEGMENTER
+from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network, load_segmenter
 from ai.network.design import Design
 from ai.network.mdan_unet import MdanUnet
@@ -28,6 +28,7 @@ from ai.phantom import make_phantom
 from ai.segmentation.bands import BandRunner
 from ai.segmentation.segmenter import Segmenter
 from ai.training.calibration import ranges_of
+from worker.jobs.rerunning import _analyzer
 
 SPACING = 0.00387, 0.0246
 HAS = engine.available(is_calibrated=True)
@@ -214,6 +215,11 @@ def test_one_band_that_does_not_fit_is_an_error():
 
     with pytest.raises(torch.OutOfMemoryError):
         BandRunner(no_memory, CPU, 16).run([np.zeros((1, 16, 16), np.float32)])
+
+
+def test_a_rerun_takes_the_results_own_runtime_or_else_the_fastest():
+    for recorded, chosen in (("cpu float32", "cpu float32"), ("tpu int4", HAS[0])):
+        assert _analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, recorded).models.runtime == chosen
 
 
 def test_a_model_without_ranges_runs_in_floating_point():
