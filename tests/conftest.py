@@ -87,7 +87,8 @@ def phantom():
 @pytest.fixture(scope="session")
 def small_cube(phantom):
     """The phantom's central 3 mm, at a quarter of the cost."""
-    return replace(phantom.volume, bscans=phantom.volume.bscans[6:19, :, 64:192])
+    raster = replace(phantom.volume.raster, lateral_mm=0.024609)  # as its DICOM file has it
+    return replace(phantom.volume, bscans=phantom.volume.bscans[6:19, :, 64:192], raster=raster)
 
 
 @pytest.fixture(scope="session")

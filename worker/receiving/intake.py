@@ -59,10 +59,10 @@ class Intake:
             raise NotAllowedError("It is a destination, and not among the senders.")
         if self._spool.free_mb() < self._settings.listener.min_free_mb:
             raise CannotKeepError("The disk is nearly full.")
-        with ThreadPoolExecutor(1) as meanwhile:  # the hash takes as long as the disk does
-            hashed = meanwhile.submit(new_scan, arrived, header, caller)
-            sync(arrived)
-        scan = self._routed(hashed.result(), header, caller)
+        with ThreadPoolExecutor(1) as meanwhile:  # the disk can work while the file is hashed
+            head_start = meanwhile.submit(sync, arrived)
+            scan = self._routed(new_scan(arrived, header, caller), header, caller)
+        head_start.result()  # a failed write is reported only once
         to = [] if is_ours(header) else self._settings.destinations  # or it would go round
         if origin:
             scan.priority, scan.from_archive = Priority.BACKFILL, True
@@ -74,6 +74,7 @@ class Intake:
                     note(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
                 logger.info("From %s: scan %d was sent again.", caller.ae_title, twin.id)
                 return
+            sync(arrived)
             with changing_scans(self._database, self._spool) as session:
                 if twin:
                     _take_for(session, scan, twin.id)
