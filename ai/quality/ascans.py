@@ -13,6 +13,7 @@ from ai.segmentation.segmenter import Segmenter
 
 _LEAST_CONFIDENCE = 0.6
 _CONFIDENCE_OVER_MM = 0.25  # wider than a vessel's shadow, which the surfaces cross unharmed
+_SURE, _CLEAR_LEAD = 0.8, 0.2
 _LEAST_RETINA_UM = 60
 _LEAST_READABLE = 0.3  # of all A-scans, below which there is no retina to speak of
 LEAST_SIGNAL_DB = 5  # of a scan's median A-scan
@@ -28,8 +29,16 @@ def check_bscans(
 ) -> NDArray[np.bool_]:
     """Return the A-scans whose layers are readable, given that the retina is upright."""
     some = np.unique(np.linspace(0, len(bscans) - 1, 5)[1:-1].round().astype(int))
-    turned = segmenter.segment(bscans[:, ::-1], axial_mm, lateral_mm, some)
-    if turned.trust.mean() > max(found.trust[some].mean(), _LEAST_CONFIDENCE):
+    trust, columns = found.trust[some], bscans.shape[2]
+
+    def turned(part: slice) -> float:
+        other = segmenter.segment(bscans[:, ::-1, part], axial_mm, lateral_mm, some)
+        return float(other.trust.mean())
+
+    # The middle quarter settles most scans, at a quarter of the cost.
+    middle = slice(3 * columns // 8, 5 * columns // 8 + 1)
+    is_clear = trust.mean() > _SURE and trust[:, middle].mean() > turned(middle) + _CLEAR_LEAD
+    if not is_clear and turned(slice(None)) > max(trust.mean(), _LEAST_CONFIDENCE):
         raise PoorScanError("The retina is upside down: the vitreous must be at the top.")
     return readable_ascans(found, axial_mm, lateral_mm)
 
