@@ -68,7 +68,7 @@ def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
     """Whole numbers, and each output's scale.
 
     Neighbouring pixels are alike, so the error in a kernel's sum matters most. Its largest
-    remainders are rounded up, as many as keep that sum, which halves the error of the surfaces.
+    remainders are rounded up, as many as keep that sum, which takes the bias out of surfaces.
     """
     pairs = torch.nn.functional.pad(weight, (0, 0, 0, 0, 0, weight.shape[1] % 2))
     pairs = torch.unflatten(pairs, 1, (-1, 2)).sum(2).abs().amax((1, 2, 3)) / (_LARGEST_PAIR - 2)

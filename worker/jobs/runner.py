@@ -73,6 +73,7 @@ class Runner:
                 logger.warning(_FENCED, held.scan_id)
         with suppress(SQLAlchemyError):  # the listener's sweep will
             settle(self._database, self._spool, drafts.marks, ours=True)
+        gc.collect()  # the page's figure and the data sets are cycles, which hold large arrays
 
     def _claim(self, hinted: int, task: str | None) -> claims.Claim | None:
         with self._database.begin() as session:
