@@ -26,6 +26,7 @@ from ai.training.data import LoadedSet, people_of
 
 MOST_SHIFT_UM = 0.25  # of a surface, so that a thickness stays within twice that
 LEAST_FLUID_PIXELS, _MOST_FLUID_CHANGE = 1000, 0.01
+_NEGLIGIBLE_PIXELS = 100  # half a nanolitre in a usual cube; one faint edge can come or go by that
 _MOST_BSCANS = 64
 _SURE = 0.6
 
@@ -60,7 +61,7 @@ def calibrate(folder: Path, sets: list[LoadedSet]) -> float:
     for fluid, (exact, fast) in zip(Fluid, pixels, strict=True) if card.has_fluid else ():
         if exact < LEAST_FLUID_PIXELS:
             raise NotCalibratedError(f"These scans show too little {fluid} to try int8 on.")
-        if abs(fast - exact) > _MOST_FLUID_CHANGE * exact:
+        if abs(fast - exact) > max(_MOST_FLUID_CHANGE * exact, _NEGLIGIBLE_PIXELS):
             raise NotCalibratedError(f"int8 would change its {fluid} by {fast / exact - 1:.1%}.")
     save_ranges(folder, ranges, people_of(sets, held_out=bool(held_out)), round(shift_um, 3))
     return shift_um
