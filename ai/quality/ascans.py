@@ -11,7 +11,7 @@ from ai.quality.problems import PoorScanError
 from ai.segmentation.result import Segmentation
 from ai.segmentation.segmenter import Segmenter
 
-_LEAST_CONFIDENCE = 0.6
+LEAST_CONFIDENCE = 0.6
 _CONFIDENCE_OVER_MM = 0.25  # wider than a vessel's shadow, which the surfaces cross unharmed
 _SURE, _CLEAR_LEAD = 0.8, 0.2
 _LEAST_RETINA_UM = 60
@@ -38,7 +38,7 @@ def check_bscans(
     # The middle quarter settles most scans, at a quarter of the cost.
     middle = slice(3 * columns // 8, 5 * columns // 8 + 1)
     is_clear = trust.mean() > _SURE and trust[:, middle].mean() > turned(middle) + _CLEAR_LEAD
-    if not is_clear and turned(slice(None)) > max(trust.mean(), _LEAST_CONFIDENCE):
+    if not is_clear and turned(slice(None)) > max(trust.mean(), LEAST_CONFIDENCE):
         raise PoorScanError("The retina is upside down: the vitreous must be at the top.")
     return readable_ascans(found, axial_mm, lateral_mm)
 
@@ -74,6 +74,6 @@ def _is_sure(
     confidence: NDArray[np.float32], found: Segmentation, axial_mm: float, lateral_mm: float
 ) -> NDArray[np.bool_]:
     window = max(1, round(_CONFIDENCE_OVER_MM / lateral_mm))
-    sure = ndimage.uniform_filter1d(confidence, window, axis=1) >= _LEAST_CONFIDENCE
+    sure = ndimage.uniform_filter1d(confidence, window, axis=1) >= LEAST_CONFIDENCE
     total_um = (found.surfaces[:, BM] - found.surfaces[:, ILM]) * axial_mm * 1000
     return np.asarray(sure & (confidence > 0) & (total_um >= _LEAST_RETINA_UM))

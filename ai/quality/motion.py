@@ -63,7 +63,7 @@ def _shift_mm(before: Map, after: Map, along: NDArray[np.float64], gap_mm: float
     known = np.isfinite(differences).sum(1)
     enough = known >= 0.6 * known.max()
     differences, shifts = differences[enough], abs(_SHIFTS_MM[enough])
-    # numpy's own nanmedian takes ten times as long. Sorted, the NaNs come last.
+    # numpy's own nanmedian is slow on short rows. Sorted, the NaNs come last.
     middles = (known[enough, None] - (1, 0)) // 2
     medians = np.take_along_axis(np.sort(differences), middles, 1).mean(1, keepdims=True)
     misfit = np.nanmean(abs(differences - medians), 1)

@@ -13,8 +13,9 @@ from ai.inference.engine import Engine
 from ai.network.mdan_unet import STRIDE
 from ai.segmentation.surfaces import decode
 
-_MOST_AT_ONCE = 16  # a larger batch is no faster on an H100
-_BYTES_PER_PIXEL = 100  # times the network's width: its peak in float32, with room to spare
+# Both are estimates: neither has been measured on a GPU.
+_MOST_AT_ONCE = 16
+_BYTES_PER_PIXEL = 100  # times the network's width: its peak in float32
 
 
 class Decoded(NamedTuple):

@@ -85,7 +85,7 @@ def _fill_blank_columns(
 
 
 def _floor(smooth: NDArray[np.float32], imaged: NDArray[np.bool_]) -> float:
-    """The 15th percentile. numpy's own takes five times as long."""
+    """The 15th percentile. One partition is quicker than numpy's own."""
     values = smooth[imaged]
     rank = round(0.15 * (len(values) - 1))
     return float(np.partition(values, rank)[rank]) if len(values) else 0.0

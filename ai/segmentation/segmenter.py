@@ -57,7 +57,7 @@ class Segmenter:
         has_layers: bool = True,
     ) -> None:
         self.runtime = choose(runtime, is_calibrated=ranges is not None)
-        self.has_layers, self._look = has_layers, partial(look, network)
+        self.has_layers, self._network = has_layers, network
         engine = make_engine(network, self.runtime, ranges)
         self.bands = BandRunner(engine, torch.device(self.runtime.device), network.width)
         self._threads = _threads(min(torch.get_num_threads(), _MOST_THREADS))
@@ -77,9 +77,9 @@ class Segmenter:
         size, over_groups, in_group = (
             (1, spread, map) if self.runtime.device == "cpu" else (_GROUP_ON_GPU, map, spread)
         )
+        see = partial(look, self._network, stack, axial_mm=axial_mm, lateral_mm=lateral_mm)
 
         def group(at: int) -> list[tuple[NDArray[Any], ...]]:
-            see = partial(self._look, stack, axial_mm=axial_mm, lateral_mm=lateral_mm)
             views = list(in_group(see, chosen[at : at + size]))
             passes = self._passes(views, in_group)
             return list(in_group(self._finish, (v.middle for v in views), passes, fluid[at:]))

@@ -19,6 +19,7 @@ from ai.inference.integer import Ranges, can_quantize
 from ai.inference.runtime import Runtime
 from ai.models.segmenter_folder import load_network, save_ranges
 from ai.network.mdan_unet import MdanUnet
+from ai.quality.ascans import LEAST_CONFIDENCE
 from ai.segmentation.bands import padded
 from ai.segmentation.segmenter import Segmenter
 from ai.segmentation.view import look
@@ -28,7 +29,6 @@ MOST_SHIFT_UM = 0.25  # of a surface, so that a thickness stays within twice tha
 LEAST_FLUID_PIXELS, _MOST_FLUID_CHANGE = 1000, 0.01
 _NEGLIGIBLE_PIXELS = 100  # half a nanolitre in a usual cube; one faint edge can come or go by that
 _MOST_BSCANS = 64
-_SURE = 0.6
 
 
 class NotCalibratedError(UserError):
@@ -106,6 +106,6 @@ def _cost(
             s.segment(each.stack, each.axial_mm, each.lateral_mm, [each.index]) for s in both
         )
         rows = np.abs(fast.surfaces - exact.surfaces).mean(1)
-        shifts += list(rows[exact.trust > _SURE] * each.axial_mm * 1000)
+        shifts += list(rows[exact.trust > LEAST_CONFIDENCE] * each.axial_mm * 1000)
         pixels += np.transpose([found.fluid_rows.sum((1, 2)) for found in (exact, fast)])
     return float(np.mean(shifts)) if shifts else np.inf, pixels

@@ -4,9 +4,8 @@ import hashlib
 from pathlib import Path
 
 from pydicom import Dataset
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import write_dataset
 
+from dicom_io.encoding import encoded
 from dicom_io.reading.decoder import decompressed
 from dicom_io.reading.files import read_header
 
@@ -47,10 +46,7 @@ def _described(dataset: Dataset) -> bytes:
             element.is_undefined_length = False
             for item in element.value:
                 item.is_undefined_length_sequence_item = False
-    stream = DicomBytesIO()
-    stream.is_implicit_VR, stream.is_little_endian = True, True
-    write_dataset(stream, rest)  # which leaves out group lengths
-    return stream.getvalue()
+    return encoded(rest, implicit_vr=True)
 
 
 def _plain(path: Path, header: Dataset) -> Dataset:

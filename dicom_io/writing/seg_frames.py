@@ -12,19 +12,18 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.charset import convert_encodings
 from pydicom.dataelem import RawDataElement
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import write_dataset
 from pydicom.tag import ItemTag, Tag
 
+from dicom_io.encoding import encoded
 from dicom_io.writing.filing import item
 
 _PER_FRAME = Tag("PerFrameFunctionalGroupsSequence")
 
 
 def token_labels(labels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """For highdicom to describe: a byte of segment 1 in each B-scan that is not blank."""
-    is_blank = not labels.max()
-    return np.array([np.full((1, 8), is_blank or each.max() > 0) for each in labels], np.uint8)
+    """For highdicom to describe: a byte of segment 1 in each B-scan that will have frames."""
+    used = labels.max((1, 2)) > 0
+    return np.array([np.full((1, 8), each) for each in used | ~used.any()], np.uint8)
 
 
 def filled(described: Dataset, labels: NDArray[np.uint8]) -> Dataset:
@@ -39,8 +38,8 @@ def filled(described: Dataset, labels: NDArray[np.uint8]) -> Dataset:
         source = frame.DerivationImageSequence[0].SourceImageSequence[0]
         bscan = np.ascontiguousarray(labels[int(source.get("ReferencedFrameNumber", 1)) - 1])
         place = frame.FrameContentSequence[0].DimensionIndexValues[1:]
-        derivation = _encoded(item(DerivationImageSequence=frame.DerivationImageSequence))
-        position = _encoded(item(PlanePositionSequence=frame.PlanePositionSequence))
+        derivation = encoded(item(DerivationImageSequence=frame.DerivationImageSequence))
+        position = encoded(item(PlanePositionSequence=frame.PlanePositionSequence))
         for n in numbers:
             if (mask := bscan == n).any() or is_blank:
                 content = _group("FrameContent", DimensionIndexValues=[n, *place])
@@ -64,11 +63,4 @@ def _pixels(mask: NDArray[np.bool_], seg: Dataset) -> bytes:
 
 
 def _group(name: str, **attributes: object) -> bytes:
-    return _encoded(item(**{f"{name}Sequence": [item(**attributes)]}))
-
-
-def _encoded(dataset: Dataset) -> bytes:
-    buffer = DicomBytesIO()
-    buffer.is_little_endian, buffer.is_implicit_VR = True, False
-    write_dataset(buffer, dataset)
-    return buffer.getvalue()
+    return encoded(item(**{f"{name}Sequence": [item(**attributes)]}))
