@@ -12,12 +12,18 @@ from ai.fshape.scoring import score_eye
 from ai.fshape.thinning import Thinning
 from ai.inference.runtime import Runtime
 from ai.makes import device_cautions
-from ai.measure.fluid import fluid_in_circles, fluid_volumes, is_wet_where_unread, share_unread
+from ai.measure.fluid import (
+    fluid_in_circles,
+    fluid_volumes,
+    is_wet_where_unread,
+    share_unread,
+    share_without_layers,
+)
 from ai.measure.locate import find_retina
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness, zone_volumes
 from ai.measure.zones import LEAST_COVERAGE
-from ai.models.cards import SEGMENTER_INSIDE, SegmenterCard
+from ai.models.cards import SEGMENTER_INSIDE
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import LEAST_SIGNAL_DB
@@ -45,8 +51,6 @@ class Analyzer:
         self._classifier, self._card = load_classifier(classifier_folder)
         if self._card.segmenter_sha256 != card.sha256:
             inside = classifier_folder / SEGMENTER_INSIDE
-            if runtime == Runtime.CPU_INT8 and not SegmenterCard.read(inside).calibration:
-                runtime = Runtime.CPU_FLOAT32
             self._classifiers_segmenter, _ = load_segmenter(inside, runtime)
         runtimes = (each.runtime for each in (self._segmenter, self._classifiers_segmenter))
         self.models = Provenance(
@@ -119,6 +123,16 @@ def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> lis
     if (unread := share_unread(retina)) >= _NOTABLY_UNREAD:
         cautions.append(
             f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
+        )
+    if withheld := [name for name, nl in fluid_volumes(retina).items() if nl is None]:
+        cautions.append(
+            f"No volume is given for {' or '.join(withheld)}: the model found next to none, but "
+            "cannot rule it out. Look at the B-scans."
+        )
+    if (unsure := share_without_layers(retina)) >= _NOTABLY_UNREAD:
+        cautions.append(
+            f"In {unsure:.0%} of the central 5 mm, the layers could not be told apart. Total "
+            "thickness and fluid are measured there."
         )
     if retina.signal_db() is None:
         cautions.append(

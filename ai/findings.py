@@ -1,6 +1,6 @@
 """What is said about one scan. Values are rounded here, once, so that every output agrees."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -22,12 +22,17 @@ WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
 ByZone = dict[str, dict[str, FiniteFloat | None]]  # for each structure; None where withheld
 
 
-def _irf_and_srf(nl: dict[str, float]) -> float:
-    return nl[Fluid.IRF] + nl[Fluid.SRF]
+def _irf_and_srf(nl: Mapping[str, float | None]) -> float:
+    return (nl[Fluid.IRF] or 0) + (nl[Fluid.SRF] or 0)
 
 
-def is_wet(nl: dict[str, float]) -> bool:
+def is_wet(nl: Mapping[str, float | None]) -> bool:
     return _irf_and_srf(nl) >= WET_NL
+
+
+def may_be_wet(nl: Mapping[str, float | None]) -> bool:
+    """Whether an eye is not known to be wet, and its IRF or SRF is withheld."""
+    return not is_wet(nl) and None in (nl[Fluid.IRF], nl[Fluid.SRF])
 
 
 def in_words(zone: str) -> str:
@@ -91,7 +96,7 @@ class Findings(BaseModel, frozen=True):
     quality: Quality = Quality()
     thickness_um: ByZone | None = None
     volume_mm3: ByZone | None = None
-    fluid_nl: dict[str, FiniteFloat] | None = None  # over the whole scan
+    fluid_nl: dict[str, FiniteFloat | None] | None = None  # in the whole scan; None if withheld
     fluid_zones_nl: ByZone | None = None
     ms: MsFinding = MsFinding(reason="The scan was not analysed.")
     change: Change | None = None  # None without an earlier visit
@@ -104,8 +109,10 @@ class Findings(BaseModel, frozen=True):
         return bool(self.fluid_nl and is_wet(self.fluid_nl))
 
     def wet_nl(self) -> float | None:
-        """IRF and SRF together."""
-        return round(_irf_and_srf(self.fluid_nl), 1) if self.fluid_nl else None
+        """IRF and SRF together. None where that would pass for a dry eye, and is not known."""
+        if not self.fluid_nl or may_be_wet(self.fluid_nl):
+            return None
+        return round(_irf_and_srf(self.fluid_nl), 1)
 
     def comparable_gcipl(self) -> float | None:
         """The annulus mean, if it may stand against the other eye's or another visit's."""
@@ -136,6 +143,7 @@ class Findings(BaseModel, frozen=True):
                     if value is not None:
                         yield Measurement(quantity, structure, zone, value, unit)
         for fluid, value in (self.fluid_nl or {}).items():
-            yield Measurement("volume", fluid, "scan", value, "nL")
+            if value is not None:
+                yield Measurement("volume", fluid, "scan", value, "nL")
         if self.ms.score is not None:
             yield Measurement("ms_score", self.ms.layer, "region", self.ms.score, "1")

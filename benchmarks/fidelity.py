@@ -32,7 +32,7 @@ HEADINGS += ["Fluid, nL", "Score's change", "MS outcome"]
 @dataclass(frozen=True)
 class Numbers:
     um: dict[str, float]
-    nl: dict[str, float]
+    nl: dict[str, float | None]
     ms: MsFinding
 
 
@@ -68,7 +68,7 @@ def compared(exact: Numbers, fast: Numbers) -> list[object]:
 
 
 def main(paths: list[Path]) -> None:
-    segmenters = {r: load_segmenter(SHIPPED_SEGMENTER, r)[0] for r in available(is_calibrated=True)}
+    segmenters = {r: load_segmenter(SHIPPED_SEGMENTER, r)[0] for r in available()}
     reference, rows = segmenters.pop(Runtime.CPU_FLOAT32), []
     for path in paths:
         exact = numbers(volume := read_scan(path).volume, reference)

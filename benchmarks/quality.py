@@ -38,9 +38,9 @@ def bscan_problems(found: Segmentation, axial_mm: float, lateral_mm: float) -> l
         readable = readable_ascans(found, axial_mm, lateral_mm)
     except PoorScanError as error:
         return error.problems
-    columns = readable.shape[1]
-    central = readable & (abs(np.arange(columns) - columns / 2) * lateral_mm <= 1.5)
-    tilt = tilt_deg(found.surfaces, central, axial_mm, lateral_mm)
+    columns = readable.total.shape[1]
+    central = readable.without(abs(np.arange(columns) - columns / 2) * lateral_mm > 1.5)
+    tilt = tilt_deg(found.surfaces, central.total, axial_mm, lateral_mm)
     tilted = [f"Tilted by {tilt:.1f} degrees."] if tilt > MOST_TILT_DEG else []
     return [*tilted, *implausible(found.surfaces, central, axial_mm)]
 

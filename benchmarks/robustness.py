@@ -115,7 +115,9 @@ def _spoiled(volume: Volume, retina: Retina) -> Iterator[tuple[str, Bscans]]:
         first = fovea + round(mm / raster.between_mm)
         yield f"{count} blank, {mm} mm up", changed(first, first + count, np.zeros_like)
     yield "The last 2 blank", changed(-2, None, np.zeros_like)
-    ilm = retina.segmentation.surfaces[:, ILM][retina.frame.distance(retina.readable.shape) <= 3]
+    ilm = retina.segmentation.surfaces[:, ILM][
+        retina.frame.distance(retina.readable.total.shape) <= 3
+    ]
     for percent in (1, 5, 30, 90):
         yield f"ILM cut off in {percent}%", bscans[:, round(np.percentile(ilm, percent)) :]
     shift = (0, 0, round(0.4 / raster.lateral_mm))

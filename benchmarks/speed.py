@@ -26,9 +26,9 @@ from torch.utils.flop_counter import flop_registry
 from ai import analyzer as analyzing
 from ai.measure import locate
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
-from ai.models.segmenter_folder import load_network
+from ai.network.design import Design
 from ai.network.mdan_unet import MdanUnet
-from ai.segmentation.bands import padded
+from ai.segmentation.runner import padded
 from ai.segmentation.segmenter import Segmenter
 from ai.volume import Volume
 from benchmarks.cubes import SHAPES, write_phantom
@@ -60,13 +60,17 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 @torch.inference_mode()
-def baseline_s(network: MdanUnet, volume: Volume, device: str, frames: int) -> float:
-    """Eager float32 on whole frames, one at a time. Each costs the same, so a few stand for all."""
+def baseline_s(volume: Volume, device: str, frames: int) -> float:
+    """The paper's MDAN-UNet-16 in eager float32, on whole frames, one at a time.
+
+    Its time depends on neither its weights nor the pixels, so a few frames stand for all.
+    """
+    network = MdanUnet(16, Design()).to(device).eval()
 
     def run(bscans: np.ndarray) -> None:
         for bscan in bscans:
-            image = torch.from_numpy(padded(bscan[None].astype(np.float32) / 255))[None]
-            network(image.to(device))[0].argmax(1).cpu()
+            image = torch.from_numpy(padded(bscan[None].astype(np.float32) / 255, Design()))[None]
+            network(image.to(device))[0].regions.argmax(1).cpu()
 
     run(volume.bscans[:1])
     timed = volume.bscans[: frames or None]
@@ -101,9 +105,7 @@ class _Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         made = op(*args, **(kwargs or {}))
-        if op.overloadpacket == torch.ops.onednn.qconv2d_pointwise:
-            self.count += 2 * made.numel() * args[3].shape[1:].numel()
-        elif formula := flop_registry.get(op.overloadpacket):
+        if formula := flop_registry.get(op.overloadpacket):
             self.count += formula(*args, **(kwargs or {}), out_val=made)
         return made
 
@@ -117,7 +119,7 @@ def network_rate(segmenter: Segmenter, volume: Volume) -> Figures:
 
     def run() -> None:
         for batch in batches:
-            engine(batch)[0, 0, 0, 0].item()
+            engine(batch).regions[0, 0, 0, 0].item()
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -139,11 +141,6 @@ def _product_rate(device: str, precision: torch.dtype) -> float:
     side = 1024 if device == "cpu" else 8192
     a = torch.randint(0, 9, (side, side), device=device).to(precision)
     product = partial(torch.mm, a, a)
-    if precision == torch.int8:  # torch's own product of bytes is fast only with VNNI
-        packed = torch.ops.onednn.qlinear_prepack(a, None)
-        weights = packed, torch.ones(side), torch.zeros(side, dtype=torch.int64), None
-        linear = torch.ops.onednn.qlinear_pointwise
-        product = partial(linear, a.byte(), 1.0, 0, *weights, 1.0, 0, None, "none", [], "")
     return 2 * side**3 / min(seconds(lambda: product()[0, 0].item()) for _ in range(8))
 
 
@@ -152,12 +149,11 @@ def measure(path: Path, service: Service, rounds: int, frames: int) -> Figures:
     analyzer = analyzing.Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, runtime)
     segmenter, volume = analyzer._segmenter, read_scan(path).volume
     device, raster = segmenter.runtime.device, volume.raster
-    network = load_network(SHIPPED_SEGMENTER)[0].to(device).eval()
     segment = partial(segmenter.segment, volume.bscans, raster.axial_mm, raster.lateral_mm)
     stages = partial(stages_s, path, analyzer, service.folder / "stages")
     stages(), service.job_s(path), gc.freeze()  # to warm both
     found = [  # in turns, so that a machine whose speed drifts treats them alike
-        {BASELINE: baseline_s(network, volume, device, frames), OURS: seconds(segment)}
+        {BASELINE: baseline_s(volume, device, frames), OURS: seconds(segment)}
         | {JOB: service.job_s(path)}
         | stages()
         for _ in range(rounds)

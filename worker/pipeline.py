@@ -12,7 +12,7 @@ from ai.analyzer import Analysis, Analyzer
 from ai.findings import Findings, Outcome
 from ai.makes import device_cautions
 from ai.models.cards import SegmenterCard
-from ai.quality.ascans import check_bscans, fluid_readable
+from ai.quality.ascans import check_bscans
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.acquisition import Acquisition, read_acquisition
@@ -147,7 +147,7 @@ def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Datas
         same = (spacing == mm).all(1)
         found = segmenter.segment(frames[same], *mm)
         readable = check_bscans(frames[same], found, segmenter, *mm)
-        labels[same] = found.labels(readable, fluid_readable(found, *mm))
+        labels[same] = found.labels(readable)
     eyes = stated_eyes(header)
     cautions = device_cautions(text(header, "Manufacturer"), card.validated_makes)
     return build_seg(header, labels, eyes.pop() if len(eyes) == 1 else None, card.sha256, cautions)

@@ -30,9 +30,8 @@ def print_findings(title: str, findings: Findings) -> None:
         print(f"Retinal volume, mm3: {_by_circle(findings.volume_mm3[TOTAL], 2)}.")
     for name, nl in findings.fluid_nl.items():
         circles = (findings.fluid_zones_nl or {}).get(name)
-        print(
-            f"{name}, nL: {nl:.1f} in the scan{f', {_by_circle(circles, 1)}' if circles else ''}."
-        )
+        within = f", {_by_circle(circles, 1)}" if circles else ""
+        print(f"{name}, nL: {number(nl)} in the scan{within}.")
     print("PED is any RPE elevation, drusen included.")
     if findings.change:
         print(findings.change.text())

@@ -38,7 +38,7 @@ class Visit(BaseModel, frozen=True):
 class Change(BaseModel, frozen=True):
     last_visit: date
     center_um: FiniteFloat | None  # total thickness and fluid, since the last visit
-    fluid_nl: dict[str, FiniteFloat]
+    fluid_nl: dict[str, FiniteFloat]  # without a fluid that was withheld at either visit
     gcipl: list[Difference] = []  # the annulus: since its last value, then since its baseline
     noise_um: float = RETEST_UM
     slope: Slope | None = None
@@ -51,7 +51,8 @@ class Change(BaseModel, frozen=True):
     def sentences(self) -> list[str]:
         center = [] if self.center_um is None else [f"central subfield {self.center_um:+.1f} um"]
         fluid = [f"{name} {nl:+.1f} nL" for name, nl in self.fluid_nl.items()]
-        parts = [f"Since {self.last_visit}: {', '.join(center + fluid)}."]
+        changes = ", ".join(center + fluid) or "no thickness or fluid to compare"
+        parts = [f"Since {self.last_visit}: {changes}."]
         if self.gcipl:
             each = (
                 f"{d.um:+.1f} um since {d.since} ({d.size.replace('_', ' ')})" for d in self.gcipl

@@ -29,7 +29,11 @@ def follow(visits: dict[date, Findings], onsets: list[date]) -> Change | None:
         center_um=None
         if centers[0] is None or centers[1] is None
         else _tenths(centers[0] - centers[1]),
-        fluid_nl={name: _tenths(nl - before.fluid_nl[name]) for name, nl in now.fluid_nl.items()},
+        fluid_nl={
+            name: _tenths(nl - then)
+            for name, nl in now.fluid_nl.items()
+            if nl is not None and (then := before.fluid_nl[name]) is not None
+        },
         gcipl=[
             _difference(day, values[today] - values[day])
             for day in dict.fromkeys(days[-1:] + days[:1])

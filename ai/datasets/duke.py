@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.io import loadmat
 
-from ai.anatomy import SURFACES
+from ai.anatomy import SURFACES, Eye
 from ai.datasets.example import Example, May, reading, traced
 from ai.errors import UserError
+from ai.volume import Raster, Volume
 
 CREDIT = "Duke DME: Chiu et al., Biomed. Opt. Express 6(4):1172, 2015; research and education only"
 AXIAL_MM, LATERAL_MM = 0.00387, 0.01133
+_BETWEEN_MM = 0.123
 TEST_SUBJECTS = ("6", "7", "8", "9", "10")
 _VARIABLES = ("images", "manualFluid1", "manualLayers1", "manualLayers2")
 
@@ -47,6 +49,14 @@ def read_subject(folder: Path, subject: str) -> Iterator[DukeBscan]:
             np.stack([_fill_gaps(expert[..., index]) for expert in experts]),
             fluid[..., index] > 0,
         )
+
+
+def read_cube(folder: Path, subject: str) -> Volume:
+    """All B-scans of one eye. The set states neither the eye nor a direction."""
+    with reading(path := (folder / f"Subject_{subject:0>2}.mat").resolve(strict=True)):
+        images = loadmat(path, variable_names=["images"])["images"]
+    raster = Raster(_BETWEEN_MM, AXIAL_MM, LATERAL_MM, knows_up=False)
+    return Volume(np.ascontiguousarray(images.transpose(2, 0, 1), np.uint8), raster, Eye.RIGHT, "")
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ISE_OS, ISM_ISE, SURFACES
+from ai.anatomy import BM, ISE_OS, ISM_ISE, SURFACES, Fluid
 from ai.errors import UserError
 
 FAR = 1e4  # a bound this many rows away bounds nothing
+
+LARGEST_DRUSE_UM = 60  # high; a taller RPE elevation may be one that nobody outlined
+HEALTHY, CONTROL = "healthy", "control"
 
 Bounds = tuple[NDArray[np.float32], NDArray[np.float32]]  # highest and lowest
 
@@ -41,7 +44,12 @@ class Example:
     lowest: NDArray[np.float32]
     fluid: NDArray[np.uint8]  # (rows, columns) of May
     has_layers: bool = True  # False if its only bounds are those that its lesions imply
-    mistakes: NDArray[np.bool_] | None = None  # pixels whose fluid the starting model got wrong
+    mistakes: NDArray[np.bool_] | None = None  # pixels whose fluid the teacher got wrong
+    name: str = ""  # of its file, if the set has one for each B-scan
+    disease: str = ""  # in the set's own word; HEALTHY and CONTROL have neither IRF nor SRF
+    # The fluids that were outlined on it, if its set outlines only some on each B-scan. Such a set
+    # outlines drusen but seldom a larger RPE elevation, so `fluid` always leaves PED open.
+    outlined: frozenset[Fluid] | None = None
 
     @property
     def image(self) -> NDArray[Any]:

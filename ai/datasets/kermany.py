@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from ai.datasets.example import Example, May, reading
+from ai.datasets.example import Example, May
 from ai.datasets.label_map import lesion_bounds
-from ai.errors import UserError
-from ai.tables import read_rows
+from ai.datasets.pictures import read_image, read_index, read_mask, split_by
 
 CREDIT = "Fluid: images of Kermany et al., Cell 172(5), 2018, outlined by Koshaev, 2025; CC BY 4.0"
 AXIAL_MM = 0.00387
@@ -23,32 +21,18 @@ _MEANING = np.array(
 
 
 def split(folder: Path) -> tuple[list[str], list[str]]:
-    rows = _index(folder)
-    train, test = (
-        sorted({row["patient"] for row in rows if row["split"].lower() == part})
-        for part in ("train", "test")
-    )
-    return train, test
+    return split_by(read_index(folder, "id", "patient"), "patient")
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
-    for row in _index(folder):
+    for row in read_index(folder, "id", "patient"):
         if row["patient"] in people:
-            with reading(path := folder / f"images/{row['id']}.jpg"):
-                image = np.asarray(Image.open(path).convert("L"))
-            with reading(path := folder / f"masks/{row['id']}.png"):
-                fluid = _MEANING[np.asarray(Image.open(path))]
-            if fluid.shape != image.shape:
-                raise UserError(f"{path} is not one number for each pixel of its image.")
+            image = read_image(folder, name := row["id"])
+            fluid = read_mask(folder, name, _MEANING, image.shape)
             # No spacing is published. Spectralis has two, and only the finer makes wide images.
             lateral_mm = 0.0057 if image.shape[1] > 1000 else 0.01133
             place, bounds = (image[None], 0, AXIAL_MM, lateral_mm), lesion_bounds(fluid)
-            yield Example(row["patient"], *place, *bounds, fluid, has_layers=False)
-
-
-def _index(folder: Path) -> list[dict[str, str]]:
-    rows = dict(read_rows(folder / "index.csv", ("id", "patient", "split")))
-    for where, row in rows.items():
-        if not (row["id"] and row["patient"] and row["split"].lower() in ("train", "test")):
-            raise UserError(f"{where} needs an id, a patient, and 'train' or 'test'.")
-    return list(rows.values())
+            disease = name.partition("-")[0] if "-" in name else ""  # as in DME-5171738-38
+            yield Example(
+                row["patient"], *place, *bounds, fluid, has_layers=False, name=name, disease=disease
+            )

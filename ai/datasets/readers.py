@@ -1,11 +1,12 @@
 """Each kind of set that a recipe can name."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ai.datasets import duke, jhu, kermany, retouch, tian
+from ai.datasets import cubes, diagnosed, duke, jhu, kermany, retouch, tian, unal
 from ai.datasets.example import Example
+from ai.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -22,4 +23,17 @@ READERS = {
     "kermany": Reader(kermany.CREDIT, kermany.split, kermany.examples),
     "retouch": Reader(retouch.CREDIT, retouch.split, retouch.examples),
     "jhu": Reader(jhu.CREDIT, jhu.split, jhu.examples),
+    "unal": Reader(unal.CREDIT, unal.split, unal.examples),
+    "octid": Reader(diagnosed.OCTID_CREDIT, diagnosed.split, diagnosed.octid_examples),
+    "octdl": Reader(diagnosed.OCTDL_CREDIT, diagnosed.split, diagnosed.octdl_examples),
+    "cubes": Reader(cubes.CREDIT, cubes.split, cubes.examples),
 }
+
+
+def unseen_test_people(reader: Reader, folder: Path, seen: Collection[str]) -> list[str]:
+    """A set's test part. Refuse it if a model's training has `seen` any of them."""
+    if not (people := reader.split(folder)[1]):
+        raise UserError(f"{folder} holds nobody of its set's test part.")
+    if leaked := [person for person in people if person.casefold() in seen]:
+        raise UserError(f"The model's training used {', '.join(leaked)}, now a test in {folder}.")
+    return people

@@ -12,6 +12,7 @@ from ai.anatomy import BM, IPL_INL, ISE_OS, RNFL_GCL, Fluid, Layer
 from ai.datasets import bonn, tian
 from ai.datasets.example import reading
 from ai.errors import UserError
+from ai.evaluation.intervals import with_interval
 from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
 from ai.findings import is_wet
 from ai.measure.fluid import volumes_nl
@@ -70,17 +71,13 @@ def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> Outcome
         except ValueError:
             raise UserError(f"{where} needs a thickness, with a decimal point.") from None
         surfaces, fluid = _segment(segmenter, images, _JHU)
-        rows = (surfaces[:, IPL_INL] - surfaces[:, RNFL_GCL]).mean()
-        pairs.append((rows * _JHU.axial_mm * 1000, manual_um))
+        mean = (surfaces[:, IPL_INL] - surfaces[:, RNFL_GCL]).mean()
+        pairs.append((mean * _JHU.axial_mm * 1000, manual_um))
         healthy += [fluid] if subject.startswith("hc") else []
     if len(pairs) < 3:
         raise UserError(f"{folder} needs the strips of three people who were not trained on.")
-    ours, theirs = np.transpose(pairs)
-    thickness = {
-        "correlation": float(np.corrcoef(ours, theirs)[0, 1]),
-        "ours minus manual, µm": float((ours - theirs).mean()),
-    }
-    tables = [Table("JHU strips: mean GCIPL", {"This model": thickness})]
+    rows = with_interval("This model", pairs, [*map(str, range(len(pairs)))], _agreement)
+    tables = [Table("JHU strips: mean GCIPL", rows)]
     if healthy:
         tables.append(Table("JHU controls", {"This model": _false_fluid(healthy, _JHU)}))
     eyes = f"{len(healthy)} healthy eyes and {len(pairs) - len(healthy)} with MS"
@@ -111,6 +108,14 @@ def on_nr206(segmenter: Segmenter, folder: Path) -> Outcome:
     return Outcome(f"Zeiss Cirrus; {len(cases)} healthy B-scans", [table], cases)
 
 
+def _agreement(pairs: list[tuple[float, float]]) -> Row:
+    ours, theirs = np.transpose(pairs)
+    row = {"ours minus manual, µm": float((ours - theirs).mean())}
+    if np.ptp(ours) and np.ptp(theirs):
+        row["correlation"] = float(np.corrcoef(ours, theirs)[0, 1])
+    return row
+
+
 def _segment(
     segmenter: Segmenter, images: NDArray[np.uint8], raster: Raster
 ) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
@@ -135,11 +140,12 @@ def _surface_cases(
 
 
 def _false_fluid(eyes: list[NDArray[np.uint8]], raster: Raster) -> Row:
-    """A B-scan counts if it has one pixel of any class, RPE elevation too."""
+    """A B-scan counts as one with fluid if it has a pixel of any class, RPE elevation too."""
     volumes = [volumes_nl(eye, replace(raster, between_mm=_CUBE_MM / len(eye))) for eye in eyes]
     return {
         "B-scans": sum(map(len, eyes)),
         "with fluid": sum(int(eye.any((1, 2)).sum()) for eye in eyes),
+        "with IRF or SRF": sum(int(np.isin(eye, (1, 2)).any((1, 2)).sum()) for eye in eyes),
         "eyes called wet": sum(map(is_wet, volumes)),
         "most IRF and SRF, nL": max(each[Fluid.IRF] + each[Fluid.SRF] for each in volumes),
     }

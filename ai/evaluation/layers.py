@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from ai.anatomy import SURFACES, Layer
 from ai.datasets import duke
 from ai.evaluation import published
+from ai.evaluation.intervals import with_interval
 from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
+from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import layer_labels
 from ai.segmentation.segmenter import Segmenter
 
@@ -38,7 +40,7 @@ def compare(
 
 
 def on_duke(segmenter: Segmenter, folder: Path) -> Outcome:
-    found, cases = [], []
+    found, cases, people, by_bscan = [], [], [], []
     experts: dict[int, list[NDArray[np.float32]]] = {1: [], 2: []}
     for subject in duke.TEST_SUBJECTS:
         for n, bscan in enumerate(duke.read_subject(folder, subject), 1):
@@ -48,7 +50,9 @@ def on_duke(segmenter: Segmenter, folder: Path) -> Outcome:
             experts[1].append(theirs[0])
             experts[2].append(theirs[1])
             rows, image = len(bscan.image), bscan.image[:, PAPER_COLUMNS]
-            dice = compare([ours], [theirs[0]], rows)[DICE]["mean"]
+            dice, other = (compare([ours], [each], rows)[DICE]["mean"] for each in theirs)
+            people.append(subject)
+            by_bscan.append((dice, other))
             caption = f"Eye {subject}, labelled B-scan {n}: Dice {dice:.3f} against expert 1"
             cases.append(Case(caption, -dice, image, Labels(ours), Labels(theirs[0])))
     agreement = compare(experts[2], experts[1], rows)
@@ -64,8 +68,31 @@ def on_duke(segmenter: Segmenter, folder: Path) -> Outcome:
         for expert, traced in experts.items()
         for measure, row in compare(found, traced, rows).items()
     ]
+    means = with_interval("This model", by_bscan, people, _mean_by_expert)
+    tables.append(Table("Duke 6 to 10: mean Dice", means))
     eyes = f"{len(duke.TEST_SUBJECTS)} eyes with diabetic oedema, {len(found)} B-scans"
     return Outcome(f"Heidelberg Spectralis; {eyes}", tables, cases)
+
+
+def on_duke_fluid(segmenter: Segmenter, folder: Path) -> Outcome:
+    """Duke's outlines are generous: they take in swollen tissue, where ours are of cysts."""
+    rows, spacing = {}, (duke.AXIAL_MM, duke.LATERAL_MM)
+    for subject in duke.TEST_SUBJECTS:
+        counts = np.zeros(3)
+        for bscan in duke.read_subject(folder, subject):
+            (fluid,) = reported_fluid(segmenter.segment(bscan.image[None], *spacing), *spacing)
+            ours = np.isin(fluid, (1, 2)) & np.isfinite(bscan.experts[0, 0])
+            counts += ours.sum(), bscan.fluid.sum(), (ours & bscan.fluid).sum()
+        found, outlined, both = counts.tolist()
+        shares = {"of the outlined, found": both / max(1, outlined)}
+        shares["of the found, outlined"] = both / max(1, found)
+        rows[f"Eye {subject}"] = {"found, px": found, "outlined, px": outlined} | shares
+    table = Table("Duke 6 to 10: IRF and SRF against the outlines", rows)
+    return Outcome(f"Heidelberg Spectralis; {len(rows)} eyes with diabetic oedema", [table])
+
+
+def _mean_by_expert(pairs: list[tuple[float, float]]) -> Row:
+    return {f"expert {n}": float(mean) for n, mean in enumerate(np.mean(pairs, 0), 1)}
 
 
 def _means(values: list[NDArray[np.float64]], names: list[str]) -> Row:

@@ -1,4 +1,4 @@
-"""One page of each test's best and worst B-scans."""
+"""Pages of B-scans with the model's labels over them."""
 
 from pathlib import Path
 
@@ -16,15 +16,32 @@ _MARGIN = 25  # rows
 
 
 def save_overlays(cases: dict[str, list[Case]], path: Path) -> None:
-    figure = Figure((20, 0.8 + 3.3 * len(cases)), layout="constrained")
-    grid = figure.subplots(len(cases), 4, squeeze=False)
-    for row, (test, each) in zip(grid, cases.items(), strict=True):
-        shown = best_and_worst(each)
-        for n, (axes, case) in enumerate(zip(row, shown, strict=False)):
+    """A row for each test, with its two best and its two worst."""
+    rows = [
+        [(f"{test}, {'best' if n < 2 else 'worst'}", c) for n, c in enumerate(best_and_worst(each))]
+        for test, each in cases.items()
+    ]
+    _save_page(rows, path)
+
+
+def save_worst(cases: dict[str, list[Case]], path: Path) -> None:
+    """The twenty worst B-scans, taken from each set in turn."""
+    ranked = [
+        (rank, name, case)
+        for name, each in cases.items()
+        for rank, case in enumerate(sorted(each, key=lambda case: -case.badness))
+    ]
+    worst = [(name, case) for _, name, case in sorted(ranked, key=lambda each: each[0])[:20]]
+    _save_page([worst[n : n + 4] for n in range(0, len(worst), 4)], path)
+
+
+def _save_page(rows: list[list[tuple[str, Case]]], path: Path) -> None:
+    figure = Figure((20, 0.8 + 3.3 * len(rows)), layout="constrained")
+    for places, row in zip(figure.subplots(len(rows), 4, squeeze=False), rows, strict=True):
+        for axes, (title, case) in zip(places, row, strict=False):
             _draw(axes, case)
-            title = f"{test}, {'best' if n < 2 else 'worst'}\n{case.caption}"
-            axes.set_title(title, fontsize=10, parse_math=False)
-        for axes in row:
+            axes.set_title(f"{title}\n{case.caption}", fontsize=10, parse_math=False)
+        for axes in places:
             axes.set_axis_off()
     handles = [
         Line2D([], [], color=_OURS, label="Model's surfaces"),
@@ -42,9 +59,9 @@ def _draw(axes: Axes, case: Case) -> None:
     axes.imshow(case.image, cmap="gray", aspect="auto")
     _draw_labels(axes, case.found, _OURS, "solid")
     _draw_labels(axes, case.true, _THEIRS, "dotted")
-    if case.found.surfaces is not None:
+    if case.found.surfaces is not None and np.isfinite(case.found.surfaces).any():
         margin = _MARGIN if len(case.found.surfaces) > 1 else 4 * _MARGIN
-        top, bottom = np.percentile(case.found.surfaces, [0.1, 99.9])
+        top, bottom = np.nanpercentile(case.found.surfaces, [0.1, 99.9])
         axes.set_ylim(min(bottom + _MARGIN, len(case.image) - 1), max(top - margin, 0))
 
 

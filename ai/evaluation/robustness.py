@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ai.anatomy import IPL_INL, RNFL_GCL, Layer
-from ai.datasets import bonn, tian
+from ai.datasets import bonn, duke, tian
 from ai.errors import UserError
 from ai.evaluation.outcome import Outcome, Row, Table
 from ai.findings import TOTAL
 from ai.measure import zones
+from ai.measure.fluid import volumes_nl
 from ai.measure.locate import find_retina
 from ai.measure.thickness import zone_thickness
+from ai.quality.ascans import reported_fluid
 from ai.quality.problems import PoorScanError
 from ai.segmentation.segmenter import Segmenter
 from ai.volume import Volume
@@ -86,3 +88,16 @@ def on_resampled(segmenter: Segmenter, folder: Path) -> Outcome:
         raise UserError(f"With this model the cube fails quality. {problem}") from problem
     table = Table("Other makers' pixel sizes: largest change in an ETDRS zone, µm", rows)
     return Outcome("Simulated on 1 Spectralis eye with drusen", [table])
+
+
+def on_resampled_fluid(segmenter: Segmenter, folder: Path) -> Outcome:
+    """Duke 6, the one whole test cube with oedema."""
+    volume = duke.read_cube(folder, "6")
+    cubes = {"Spectralis": volume} | {k: resampled(volume, *mm) for k, mm in _PIXELS_MM.items()}
+    rows = {}
+    for maker, cube in cubes.items():
+        spacing = cube.raster.axial_mm, cube.raster.lateral_mm
+        fluid = reported_fluid(segmenter.segment(cube.bscans, *spacing), *spacing)
+        rows[maker] = volumes_nl(fluid, cube.raster)
+    table = Table("Other makers' pixel sizes: fluid, nL", rows)
+    return Outcome("Simulated on 1 Spectralis eye with diabetic oedema", [table])

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ai.datasets.readers import Reader
-from ai.evaluation import dry_eyes, fluid, layers, robustness
+from ai.datasets.readers import READERS, Reader
+from ai.evaluation import devices, doubt, dry_eyes, layers, retouch, robustness
 from ai.evaluation.outcome import Outcome
+from ai.evaluation.sick_eyes import on_test_people
 from ai.models.cards import SegmenterCard
 from ai.segmentation.segmenter import Segmenter
+
+_KERMANY = "Heidelberg Spectralis; diabetic oedema, neovascular AMD or drusen"
+_UNAL = "Zeiss Cirrus; AMD, diabetic oedema, vein occlusion, or controls without oedema"
+_OCTID = "Zeiss Cirrus; healthy, AMD, serous detachment, diabetic retinopathy or macular hole"
 
 
 @dataclass(frozen=True)
@@ -21,22 +26,41 @@ class Trial:
 def trials(card: SegmenterCard, site: Reader) -> dict[str, Trial]:
     """Those that the model can sit, by name."""
     seen = card.has_seen
-    on_site = partial(fluid.on_test_people, reader=site, title="Site", what="The site's own scans")
-    on_kermany = partial(fluid.on_kermany, seen=seen("kermany"))
-    on_retouch = partial(fluid.on_retouch, seen=seen("retouch"))
-    every = {
-        "duke": (card.has_layers, Trial("duke_dme", layers.on_duke)),
-        "tian": (card.has_layers, Trial("tian_healthy", dry_eyes.on_tian)),
-        "bonn": (card.has_layers, Trial("bonn_amd", dry_eyes.on_bonn)),
-        "jhu": (card.has_layers, Trial("jhu_ms", partial(dry_eyes.on_jhu, seen=seen("jhu")))),
-        "nr206": (card.has_layers, Trial("nr206_cirrus", dry_eyes.on_nr206)),
-        "kermany": (card.has_fluid, Trial("kermany_fluid", on_kermany)),
-        "retouch": (card.has_fluid, Trial("retouch", on_retouch)),
-        "site": (True, Trial("site", partial(on_site, seen=seen("dicom")))),
-        "posterized": (card.has_layers, Trial("tian_healthy", robustness.on_posterized)),
-        "resampled": (card.has_layers, Trial("bonn_amd", robustness.on_resampled)),
+
+    def pictures(kind: str, folder: str, title: str, what: str) -> Trial:
+        reader = (READERS | {"dicom": site})[kind]
+        run = partial(on_test_people, seen=seen(kind), reader=reader, title=title, what=what)
+        return Trial(folder, run)
+
+    layers_tests = {
+        "duke": Trial("duke_dme", layers.on_duke),
+        "tian": Trial("tian_healthy", dry_eyes.on_tian),
+        "bonn": Trial("bonn_amd", dry_eyes.on_bonn),
+        "jhu": Trial("jhu_ms", partial(dry_eyes.on_jhu, seen=seen("jhu"))),
+        "nr206": Trial("nr206_cirrus", dry_eyes.on_nr206),
+        "octid": pictures("octid", "octid_cirrus", "OCTID test", _OCTID),
+        "cubes": Trial("spectralis_cubes", partial(devices.on_device_cubes, seen=seen("cubes"))),
+        "rings": Trial("ring_scans", devices.on_rings),
+        "posterized": Trial("tian_healthy", robustness.on_posterized),
+        "resampled": Trial("bonn_amd", robustness.on_resampled),
     }
-    return {name: trial for name, (applies, trial) in every.items() if applies}
+    fluid_tests = {
+        "kermany": pictures("kermany", "kermany_fluid", "Kermany test", _KERMANY),
+        "unal": pictures("unal", "unal_cirrus", "UNAL test", _UNAL),
+        "retouch": Trial("retouch", partial(retouch.on_retouch, seen=seen("retouch"))),
+    }
+    both_tests = {
+        "duke_fluid": Trial("duke_dme", layers.on_duke_fluid),
+        "resampled_fluid": Trial("duke_dme", robustness.on_resampled_fluid),
+    }
+    groups = (
+        (card.has_layers, layers_tests),
+        (card.has_layers and card.format > 1, {"doubt": Trial("duke_dme", doubt.on_doubt)}),
+        (card.has_fluid, fluid_tests),
+        (card.has_layers and card.has_fluid, both_tests),
+        (True, {"site": pictures("dicom", "site", "Site", "The site's own scans")}),
+    )
+    return {name: trial for applies, tests in groups if applies for name, trial in tests.items()}
 
 
 def record(folder: Path, name: str, outcome: Outcome | None, runtime: str) -> None:

@@ -1,51 +1,84 @@
-"""Choose a runtime by what the machine and the model can do."""
+"""Choose a runtime by what the machine can do. A GPU must first agree with the processor."""
 
-from collections.abc import Callable
+import logging
 
 import torch
-from torch import Tensor
 
 from ai.errors import UserError
 from ai.inference.floating import FloatNetwork
-from ai.inference.integer import IntegerNetwork, Ranges
 from ai.inference.runtime import Runtime
 from ai.network.hardware import has_bfloat16
 from ai.network.mdan_unet import MdanUnet
 
-Engine = Callable[[Tensor], Tensor]  # (B-scans, slices, rows, columns) to their logits, in float32
+logger = logging.getLogger(__name__)
 
 _TENSOR_CORES = (7, 0)
+_TRIAL_SHAPE = (128, 128)
+_MOST_DISAGREEMENT = 0.01  # the share of probability that moves to other classes, on average
 
 
-def available(*, is_calibrated: bool) -> list[Runtime]:
-    """The fastest first."""
-    return [runtime for runtime in Runtime if _can_run(runtime, is_calibrated)]
+def available() -> list[Runtime]:
+    """The runtimes that the hardware has, fastest first."""
+    return [runtime for runtime in Runtime if _can_run(runtime)]
 
 
-def choose(wanted: Runtime | None, *, is_calibrated: bool) -> Runtime:
-    if wanted and not _can_run(wanted, is_calibrated):
+def start_engine(network: MdanUnet, wanted: Runtime | None) -> tuple[Runtime, FloatNetwork]:
+    """The wanted runtime, or else the fastest one that passes its trial."""
+    if wanted and not _can_run(wanted):
         raise UserError(
-            f"The runtime '{wanted}' is not to be had with this machine and model, only: "
-            f"{', '.join(available(is_calibrated=is_calibrated))}."
+            f"This machine cannot run '{wanted}'. Set models.runtime to one of: "
+            f"{', '.join(available())}."
         )
-    return wanted or available(is_calibrated=is_calibrated)[0]
+    *others, last = [wanted] if wanted else available()
+    for runtime in others:
+        try:
+            return runtime, tried_engine(network, runtime)
+        except UserError as fault:
+            logger.warning("%s A slower runtime is used.", fault)
+    return last, tried_engine(network, last)
 
 
-def _can_run(runtime: Runtime, is_calibrated: bool) -> bool:
+def tried_engine(network: MdanUnet, runtime: Runtime) -> FloatNetwork:
+    """Raise UserError if a GPU fails, or if its result is not the processor's."""
+    if runtime.device == "cpu":
+        return _engine(network, runtime)
+    try:
+        engine = _engine(network, runtime)
+        moved = _disagreement(engine, network)
+    except RuntimeError as error:
+        first_line = str(error).partition("\n")[0]
+        raise UserError(
+            f"The GPU fails in '{runtime}' ({first_line}): see nvidia-smi, and install a build of "
+            "torch that supports this GPU."
+        ) from None
+    if not moved <= _MOST_DISAGREEMENT:
+        raise UserError(f"The GPU's result in '{runtime}' differs from the processor's.")
+    return engine
+
+
+def _can_run(runtime: Runtime) -> bool:
     match runtime:
         case Runtime.CUDA_FLOAT16:
             return torch.cuda.is_available() and torch.cuda.get_device_capability() >= _TENSOR_CORES
         case Runtime.CUDA_FLOAT32:
             return torch.cuda.is_available()
-        case Runtime.CPU_INT8:
-            return is_calibrated and bool(torch.cpu.get_capabilities().get("avx2"))
         case Runtime.CPU_BFLOAT16:
             return has_bfloat16(torch.device("cpu"))
     return True
 
 
-def make_engine(network: MdanUnet, runtime: Runtime, ranges: Ranges | None) -> Engine:
-    if runtime == Runtime.CPU_INT8:
-        assert ranges is not None
-        return IntegerNetwork(network, ranges)
+def _engine(network: MdanUnet, runtime: Runtime) -> FloatNetwork:
     return FloatNetwork(network, torch.device(runtime.device), getattr(torch, runtime.precision))
+
+
+@torch.inference_mode()
+def _disagreement(engine: FloatNetwork, network: MdanUnet) -> float:
+    """From float32 on the processor, for two noisy images with a retina's bright and dark bands."""
+    rows, columns = network.design.input_shape(*_TRIAL_SHAPE)
+    bands = torch.tensor([0, 0, 0, 0.9, 0.5, 0.6, 0.3, 0.5, 0.2, 0.2, 0.8, 1, 0.5, 0.3, 0.2, 0.1])
+    shape = 2, network.design.slices, rows, columns
+    images = 0.05 * torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    images += bands[torch.arange(rows) * len(bands) // rows, None]
+    pairs = zip(engine(images), _engine(network, Runtime.CPU_FLOAT32)(images), strict=True)
+    moved = [(ours.cpu().softmax(1) - exact.softmax(1)).abs().sum(1) / 2 for ours, exact in pairs]
+    return torch.stack([each.mean() for each in moved]).max().item()

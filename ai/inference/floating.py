@@ -1,4 +1,4 @@
-"""The network in floating point, with each normalisation folded into the convolution before it."""
+"""The network in floating point, with each normalisation fused into the convolution before it."""
 
 from copy import deepcopy
 
@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ai.network.mdan_unet import MdanUnet
+from ai.network.mdan_unet import Logits, MdanUnet
 
 
-def folded(network: MdanUnet) -> MdanUnet:
+def fused(network: MdanUnet) -> MdanUnet:
     """A copy on the CPU, that can no longer learn."""
     copy = deepcopy(network).cpu().eval()
     for unit in list(copy.modules()):
@@ -21,12 +21,12 @@ def folded(network: MdanUnet) -> MdanUnet:
 
 class FloatNetwork:
     def __init__(self, network: MdanUnet, device: torch.device, precision: torch.dtype) -> None:
-        self._network, self._precision = folded(network).to(device), precision
+        self._network, self._device, self._precision = fused(network).to(device), device, precision
         attention, self._network.attention = self._network.attention, nn.Identity()
         self._network.to(precision).add_module("attention", _InFloat32(attention))
 
-    def __call__(self, images: Tensor) -> Tensor:
-        logits: Tensor = self._network(images.to(self._precision))[0]
+    def __call__(self, images: Tensor) -> Logits:
+        logits: Logits = self._network(images.to(self._device, self._precision))[0]
         return logits
 
 

@@ -8,7 +8,6 @@ class Runtime(StrEnum):
 
     CUDA_FLOAT16 = "cuda float16"
     CUDA_FLOAT32 = "cuda float32"
-    CPU_INT8 = "cpu int8"
     CPU_BFLOAT16 = "cpu bfloat16"
     CPU_FLOAT32 = "cpu float32"  # the reference for the others
 

@@ -4,31 +4,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import Fluid
-from ai.findings import is_wet
+from ai.findings import WET_NL, is_wet, may_be_wet
 from ai.measure import zones
 from ai.measure.retina import Retina
+from ai.quality.ascans import DARK_DB
 from ai.volume import Raster
 
 _MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padded sides
+_NEXT_TO_NOTHING_NL = 1.0
+_MOST_PUZZLING = 0.02  # of the macula
 
 
-def fluid_volumes(retina: Retina) -> dict[str, float]:
-    """In nL, over every readable A-scan: the same voxels that the SEG shows."""
-    return _volumes(retina, retina.fluid_readable)
+def fluid_volumes(retina: Retina) -> dict[str, float | None]:
+    """In nL, over every readable A-scan: the same voxels that the SEG shows.
+
+    None for a fluid of which next to nothing was found, unless the model can rule it out.
+    """
+    found, doubt = _volumes(retina, retina.readable.fluid), retina.segmentation.doubt
+    if not doubt:
+        return dict(found)
+    macula, raster = _macula(retina), retina.frame.raster
+    possible_um = (doubt.possible_fluid_um * macula[:, None]).sum((0, 2))
+    possible_nl = possible_um * raster.between_mm * raster.lateral_mm
+    # Tissue that the model sees but cannot read is a lesion, unlike a blink or a shadow.
+    is_puzzling = (retina.segmentation.signal_db >= DARK_DB) & ~retina.readable.layers
+    is_puzzling &= retina.segmentation.intact & retina.readable.total.any(1, keepdims=True)
+    is_unsure = is_puzzling[macula].mean() > _MOST_PUZZLING
+    return {
+        name: None if nl < _NEXT_TO_NOTHING_NL and (is_unsure or most >= WET_NL) else nl
+        for (name, nl), most in zip(found.items(), possible_nl, strict=True)
+    }
 
 
 def fluid_in_circles(retina: Retina) -> dict[str, dict[str, float | None]]:
-    """In nL. None for a circle that is not wholly scanned and readable."""
-    frame, readable = retina.frame, retina.fluid_readable
+    """In nL. None for a circle that is not wholly scanned and readable, or a withheld fluid."""
+    frame, readable = retina.frame, retina.readable.fluid
     read = frame.sample(np.where(readable, 0, np.nan), zones.X, zones.Y)
     found: dict[str, dict[str, float | None]] = {}
+    wholes = fluid_volumes(retina)
     for fluid, rows in zip(Fluid, retina.segmentation.fluid_rows * readable, strict=True):
-        whole = _nl(int(rows.sum()), frame.raster)
+        whole = wholes[fluid]
         um = np.nan_to_num(frame.sample(rows * frame.raster.axial_mm * 1000, zones.X, zones.Y))
         found[fluid.value] = {
             # Interpolation must not lift a part above the whole.
             name: min(round(float(um[circle].mean()) * zones.area_mm2(circle), 1), whole)
-            if zones.is_covered(read, circle)
+            if whole is not None and zones.is_covered(read, circle)
             else None
             for name, circle in zones.CIRCLES.items()
         }
@@ -36,17 +56,23 @@ def fluid_in_circles(retina: Retina) -> dict[str, dict[str, float | None]]:
 
 
 def is_wet_where_unread(retina: Retina) -> bool:
-    """By the fluid that the network sees in the macula's unreadable A-scans."""
-    return is_wet(_volumes(retina, _macula(retina) & ~retina.fluid_readable))
+    """By the fluid that the network sees in the macula's unreadable A-scans, or cannot rule out."""
+    unread = _volumes(retina, _macula(retina) & ~retina.readable.fluid)
+    return is_wet(unread) or may_be_wet(fluid_volumes(retina))
 
 
 def share_unread(retina: Retina) -> float:
     """Of the macula, which the volumes leave out."""
-    return float(1 - retina.fluid_readable[_macula(retina)].mean())
+    return float(1 - retina.readable.fluid[_macula(retina)].mean())
+
+
+def share_without_layers(retina: Retina) -> float:
+    """Of the macula, where the total thickness is measured and the layers are not."""
+    return float((retina.readable.total & ~retina.readable.layers)[_macula(retina)].mean())
 
 
 def _macula(retina: Retina) -> NDArray[np.bool_]:
-    return retina.frame.distance(retina.fluid_readable.shape) <= _MACULA_MM
+    return retina.frame.distance(retina.readable.fluid.shape) <= _MACULA_MM
 
 
 def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:

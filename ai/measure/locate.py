@@ -1,19 +1,22 @@
 """Segment a raster, check it and place it about its fovea. The service and `ms fit` share this."""
 
+from dataclasses import replace
+
 import numpy as np
-from numpy.typing import NDArray
 
 from ai.anatomy import ILM, IPL_INL, RNFL_GCL
+from ai.findings import is_wet
+from ai.measure.fluid import fluid_volumes
 from ai.measure.fovea import find_fovea
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
-from ai.quality.ascans import check_bscans, fluid_readable
+from ai.quality.ascans import check_bscans
 from ai.quality.gaps import gap_problems
 from ai.quality.layers import layer_problems
 from ai.quality.motion import motion_problems
 from ai.quality.placement import placement_problems, why_no_fovea
 from ai.quality.problems import PoorScanError
-from ai.segmentation.result import Segmentation
+from ai.segmentation.result import Readable, Segmentation
 from ai.segmentation.segmenter import Segmenter
 from ai.volume import Raster, Volume
 
@@ -29,16 +32,20 @@ def find_retina(volume: Volume, segmenter: Segmenter) -> Retina:
     return place_retina(found, readable, volume.raster)
 
 
-def place_retina(found: Segmentation, readable: NDArray[np.bool_], raster: Raster) -> Retina:
-    for_fluid = fluid_readable(found, raster.axial_mm, raster.lateral_mm)
-    unplaced = Retina(found, readable, for_fluid, FovealFrame(raster, 0, 0))
+def place_retina(found: Segmentation, readable: Readable, raster: Raster) -> Retina:
+    # Layers that are too unsure to measure still show where the fovea is.
+    unplaced = Retina(found, replace(readable, layers=readable.total), FovealFrame(raster, 0, 0))
     rnfl, gcipl = unplaced.thickness(ILM, RNFL_GCL), unplaced.thickness(RNFL_GCL, IPL_INL)
     frame = find_fovea(rnfl, gcipl, raster)
     if frame is None:
         raise why_no_fovea(rnfl, gcipl, raster)
-    x, y = frame.positions(readable.shape)
+    x, y = frame.positions(readable.total.shape)
     near_disc = (x > _DISC_FROM_MM) & (abs(y) < _DISC_HALF_HEIGHT_MM)
-    retina = Retina(found, readable & ~near_disc, for_fluid & ~near_disc, frame)
+    retina = Retina(found, readable.without(near_disc), frame)
+    if any(layer_problems(retina)) and is_wet(fluid_volumes(retina)):
+        # Oedema explains inner layers that no eye has, and leaves the total to be measured.
+        no_layers = replace(retina.readable, layers=np.zeros_like(near_disc))
+        retina = replace(retina, readable=no_layers)
     if problems := [
         *gap_problems(retina, near_disc),
         *placement_problems(retina),

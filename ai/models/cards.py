@@ -57,12 +57,13 @@ class TrainingRun(BaseModel):
     data: list[str]  # credits
     people: dict[str, list[str]]  # trained on, by data set
     held_out: dict[str, list[str]] = {}  # watched during the run
+    teacher_sha256: str | None = None  # of the segmenter that made its model labels
     validation: dict[str, float]
     runtime: str
 
 
 class Calibration(BaseModel):
-    """What lets a segmenter run in 8-bit integers."""
+    """The int8 ranges that a card of format 1 may name. No runtime uses them."""
 
     file: str
     sha256: str
@@ -71,7 +72,7 @@ class Calibration(BaseModel):
 
 
 class SegmenterCard(Card):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     kind: Literal["segmenter"] = "segmenter"
     architecture: Literal["MDAN-UNet"] = "MDAN-UNet"
     width: int

@@ -5,13 +5,12 @@ from pathlib import Path
 from safetensors.torch import load_file, save
 
 from ai.errors import UserError
-from ai.inference.integer import Ranges
 from ai.inference.runtime import Runtime
-from ai.models.cards import Calibration, SegmenterCard, TrainingRun, file_sha256
+from ai.models.cards import SegmenterCard, TrainingRun, file_sha256
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.segmenter import Segmenter
 
-_WEIGHTS, _RANGES = "weights.safetensors", "ranges.safetensors"
+_WEIGHTS = "weights.safetensors"
 _RESTRICTED = {"duke": "Duke", "jhu": "JHU", "retouch": "RETOUCH"}
 _RESEARCH_ONLY = "Non-commercial research only: the terms of the {} data carry over. "
 _CREDIT = "The terms of the training data apply; credit the sources named under training."
@@ -32,19 +31,9 @@ def load_segmenter(
     if to_measure and not (card.has_layers and card.has_fluid):
         lacks = "fluid" if card.has_layers else "layers"
         raise UserError(f"The model in {folder} learned no {lacks}, so it can only be evaluated.")
-    ranges = load_file(folder / card.calibration.file) if card.calibration else None
-    return Segmenter(network, ranges, runtime, has_layers=card.has_layers), card
-
-
-def save_ranges(
-    folder: Path, ranges: Ranges, people: dict[str, list[str]], shift_um: float
-) -> None:
-    card = SegmenterCard.read(folder)
-    (folder / _RANGES).write_bytes(save(dict(ranges)))
-    card.calibration = Calibration(
-        file=_RANGES, sha256=file_sha256(folder / _RANGES), people=people, shift_um=shift_um
-    )
-    card.write(folder)
+    # A model of format 1 was validated on its confidence in all layers together, and no more.
+    flags = {"has_layers": card.has_layers, "reports_doubt": card.format > 1}
+    return Segmenter(network, runtime, **flags), card
 
 
 def save_network(

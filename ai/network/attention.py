@@ -9,8 +9,8 @@ from ai.network.blocks import conv_unit
 class PositionAttention(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.query = nn.Conv2d(channels, channels // 8, 1)
-        self.key = nn.Conv2d(channels, channels // 8, 1)
+        self.query = nn.Conv2d(channels, max(1, channels // 8), 1)
+        self.key = nn.Conv2d(channels, max(1, channels // 8), 1)
         self.value = nn.Conv2d(channels, channels, 1)
         self.gain = nn.Parameter(torch.zeros(1))
 
@@ -42,7 +42,7 @@ class DualAttention(nn.Module):
         self.channel = nn.Sequential(ChannelAttention(), conv_unit(channels, half))
         self.heads = nn.ModuleList(
             nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(half, outputs, 1))
-            for outputs in (half, quarter, quarter)
+            for outputs in (channels - 2 * quarter, quarter, quarter)
         )
 
     def forward(self, x: Tensor) -> Tensor:

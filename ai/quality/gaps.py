@@ -27,8 +27,8 @@ def gap_problems(retina: Retina, near_disc: NDArray[np.bool_]) -> Iterator[str]:
 
 
 def _blink(retina: Retina) -> str | None:
-    frame, in_macula = retina.frame, retina.frame.distance(retina.readable.shape) <= 3
-    is_lost = (retina.readable & in_macula).sum(1) < 0.2 * in_macula.sum(1)
+    frame, in_macula = retina.frame, retina.frame.distance(retina.readable.total.shape) <= 3
+    is_lost = (retina.readable.total & in_macula).sum(1) < 0.2 * in_macula.sum(1)
     offset_mm = (np.arange(len(is_lost)) - frame.bscan) * frame.raster.between_mm
     for (run,) in ndimage.find_objects(ndimage.label(is_lost)[0]):
         count = run.stop - run.start
@@ -40,11 +40,13 @@ def _blink(retina: Retina) -> str | None:
 
 
 def _unreadable(retina: Retina) -> str | None:
-    distance = retina.frame.distance(retina.readable.shape)
+    distance = retina.frame.distance(retina.readable.total.shape)
     for diameter, most in _MOST_UNREADABLE:
         inside = distance <= diameter / 2
-        if (share := 1 - retina.readable[inside].mean()) > most:
-            cause = _cause(retina, inside & ~retina.readable, "as under a shadow or after a blink")
+        if (share := 1 - retina.readable.total[inside].mean()) > most:
+            cause = _cause(
+                retina, inside & ~retina.readable.total, "as under a shadow or after a blink"
+            )
             return f"{share:.0%} of the central {diameter} mm could not be read, {cause}."
     return None
 
@@ -54,9 +56,10 @@ def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
     frame, raster = retina.frame, retina.frame.raster
     spacing = raster.between_mm, raster.lateral_mm
     is_deep = (
-        ndimage.distance_transform_edt(~retina.readable & ~near_disc, spacing) >= _HIDES_FOVEA_MM
+        ndimage.distance_transform_edt(~retina.readable.total & ~near_disc, spacing)
+        >= _HIDES_FOVEA_MM
     )
-    distance = from_middle(raster, retina.readable.shape)
+    distance = from_middle(raster, retina.readable.total.shape)
     nearer = is_deep & (distance < distance[round(frame.bscan), round(frame.column)])
     if not nearer.any():
         return None
@@ -66,7 +69,7 @@ def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
 
 def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
     """A gap is taken to hold as much fluid as its surroundings."""
-    raster, seen = retina.frame.raster, retina.fluid_readable
+    raster, seen = retina.frame.raster, retina.readable.fluid
     if not (gaps := ~seen & ~near_disc).any():
         return None
     for fluid, nl in zip(Fluid, retina.segmentation.fluid_rows * raster.voxel_nl, strict=True):

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL
 from ai.measure.retina import Retina
+from ai.segmentation.result import Readable
 
 # Each span's surfaces and limits in µm, wide enough for severe atrophy and severe oedema.
 _PLAUSIBLE = {
@@ -17,17 +18,17 @@ _PLAUSIBLE = {
 
 
 def layer_problems(retina: Retina) -> Iterator[str]:
-    distance = retina.frame.distance(retina.readable.shape)
-    ring = retina.readable & (distance > 0.5) & (distance <= 1.5)
-    if ring.any():
-        yield from implausible(retina.segmentation.surfaces, ring, retina.frame.raster.axial_mm)
+    """Of the inner ETDRS ring."""
+    distance = retina.frame.distance(retina.readable.total.shape)
+    ring, axial_mm = (distance > 0.5) & (distance <= 1.5), retina.frame.raster.axial_mm
+    return implausible(retina.segmentation.surfaces, retina.readable.without(~ring), axial_mm)
 
 
 def implausible(
-    surfaces: NDArray[np.float32], ascans: NDArray[np.bool_], axial_mm: float
+    surfaces: NDArray[np.float32], readable: Readable, axial_mm: float
 ) -> Iterator[str]:
     for name, (top, bottom, least, most) in _PLAUSIBLE.items():
-        mean_um = (surfaces[:, bottom] - surfaces[:, top])[ascans].mean() * axial_mm * 1000
-        if not least <= mean_um <= most:
+        rows = (surfaces[:, bottom] - surfaces[:, top])[readable.between(top, bottom)]
+        if len(rows) and not least <= (mean_um := rows.mean() * axial_mm * 1000) <= most:
             how = "thin" if mean_um < least else "thick"
             yield f"The {name} came out implausibly {how}: the segmentation has failed."

@@ -17,17 +17,18 @@ _SMOOTHING_MM = 0.12  # which hides the vessels
 _SHIFTS_MM = np.arange(-33, 34) * 0.03
 _LEAST_SHIFT_MM, _LEAST_MISFIT_UM, _MENDED = 0.2, 4.0, 0.5
 _USUAL_GAP_MM = 0.125  # across a wider one, anatomy alone makes a larger misfit
+_TIMES_NEARBY = 1.5
 _LEAST_JUMP_UM, _TIMES_USUAL, _NEARBY_MM = 12.0, 3.5, 1.0
 
 
 def motion_problems(retina: Retina) -> Iterator[str]:
     frame, raster = retina.frame, retina.frame.raster
     total = retina.thickness(ILM, BM)
-    total = np.where(retina.readable, smooth(total, raster, _SMOOTHING_MM, 1e-6), np.nan)
+    total = np.where(retina.readable.total, smooth(total, raster, _SMOOTHING_MM, 1e-6), np.nan)
     along = (np.arange(total.shape[1]) - frame.column) * raster.lateral_mm
     central = abs(along) <= _WITHIN_MM
     # A lost B-scan is bridged, since that is just where an eye is likely to have moved.
-    kept = np.flatnonzero(retina.readable[:, central].mean(1) > 0.7)
+    kept = np.flatnonzero(retina.readable.total[:, central].mean(1) > 0.7)
     before, after = _predictions(total[kept], kept)
     before[:, ~central] = np.nan
     middles, widths = (kept[1:-2] + kept[2:-1]) / 2, np.diff(kept)[1:-1]
@@ -35,13 +36,23 @@ def motion_problems(retina: Retina) -> Iterator[str]:
     before, after, widths = before[usable], after[usable], widths[usable]
     across = (middles[usable] - frame.bscan) * raster.between_mm
     jumps = np.array([np.nanmedian(abs(each)) for each in after - before]) / widths**0.5
+    steps = after - before
+    misfits = np.array([np.nanmean(abs(each - np.nanmedian(each))) for each in steps])
     for k in np.flatnonzero(abs(across) <= _WITHIN_MM):
-        if shift_mm := _shift_mm(before[k], after[k], along, widths[k] * raster.between_mm):
+        # A move breaks one gap. The folds of a puckered retina disturb the gaps around it too.
+        is_nearby = (abs(np.arange(len(jumps)) - k) > 1) & (abs(across - across[k]) <= _NEARBY_MM)
+        stands_out = not is_nearby.any() or misfits[k] > _TIMES_NEARBY * np.median(
+            misfits[is_nearby]
+        )
+        gap_mm = widths[k] * raster.between_mm
+        if stands_out and (shift_mm := _shift_mm(before[k], after[k], along, gap_mm)):
             yield f"The eye moved sideways by about {shift_mm:.1f} mm between two B-scans."
             return
-        apart = abs(np.arange(len(jumps)) - k) > 1
-        nearby = jumps[apart & (abs(across - across[k]) <= _NEARBY_MM)]
-        if len(nearby) >= 4 and jumps[k] > max(_LEAST_JUMP_UM, _TIMES_USUAL * np.median(nearby)):
+        nearby, least_um = (
+            jumps[is_nearby],
+            _LEAST_JUMP_UM * max(1, raster.between_mm / _USUAL_GAP_MM),
+        )
+        if len(nearby) >= 4 and jumps[k] > max(least_um, _TIMES_USUAL * np.median(nearby)):
             yield (
                 "The retina's thickness breaks between two B-scans: the eye moved, or a surface "
                 "was not found."

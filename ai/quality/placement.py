@@ -19,10 +19,10 @@ _DISC_RNFL_UM = 55
 
 
 def placement_problems(retina: Retina) -> Iterator[str]:
-    frame, raster, shape = retina.frame, retina.frame.raster, retina.readable.shape
+    frame, raster, shape = retina.frame, retina.frame.raster, retina.readable.total.shape
     if problem := _off_center(frame, shape):
         yield problem
-    central = retina.readable & (frame.distance(shape) <= 1.5)
+    central = retina.readable.total & (frame.distance(shape) <= 1.5)
     tilt = tilt_deg(retina.segmentation.surfaces, central, raster.axial_mm, raster.lateral_mm)
     if tilt > MOST_TILT_DEG:
         yield (

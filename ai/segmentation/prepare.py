@@ -21,8 +21,9 @@ class Prepared:
     """A B-scan in network pixels: 0 is the noise floor, 1 the brightest band of a usual column."""
 
     image: NDArray[np.float32]
+    smooth: NDArray[np.float32]  # the mean of 5 x 15 pixels, without the speckle
     imaged: NDArray[np.bool_]  # False in the device's padding
-    band: slice  # the rows that should hold the retina
+    bright_rows: slice  # the rows that should hold the retina
 
 
 def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared:
@@ -31,7 +32,7 @@ def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared
         max(1, round(rows * axial_mm / AXIAL_MM)),
         max(1, round(columns * lateral_mm / LATERAL_MM)),
     )
-    imaged = ~_white_padding(bscan)
+    imaged = ~(_white_padding(bscan) | _blank_sides(bscan))
     image = resample(bscan * imaged, shape)
     imaged = np.ones(shape, bool) if imaged.all() else resample(imaged, shape) > 0.99
     smooth = ndimage.uniform_filter(image, (5, 15))
@@ -39,9 +40,11 @@ def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared
     band = _bright_rows(smooth, (_floor(smooth, imaged) + peak) / 2)
     # Taken near the retina, so that a taller or a cropped frame has the same floor.
     floor = _floor(smooth[band], imaged[band])
-    image = (image - floor) / (peak - floor if peak > floor else 1)
+    image, smooth = (
+        (each - floor) / (peak - floor if peak > floor else 1) for each in (image, smooth)
+    )
     image = image.clip(*BRIGHTNESS) * imaged
-    return Prepared(_fill_blank_columns(image, imaged), imaged, band)
+    return Prepared(_fill_blank_columns(image, imaged), smooth, imaged, band)
 
 
 def resample(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
@@ -62,6 +65,13 @@ def _white_padding(bscan: NDArray[Any]) -> NDArray[np.bool_]:
     """Spectralis fills with white what its registration moved out of the frame."""
     padding = _white_from_top(bscan) | _white_from_top(bscan[::-1])[::-1]
     return ndimage.maximum_filter(padding, 5) if padding.any() else padding
+
+
+def _blank_sides(bscan: NDArray[Any]) -> NDArray[np.bool_]:
+    """The columns of one grey level at either side: a measured A-scan always varies."""
+    is_blank = np.asarray(bscan.max(0) == bscan.min(0))
+    sides = np.logical_and.accumulate(is_blank) | np.logical_and.accumulate(is_blank[::-1])[::-1]
+    return np.asarray(ndimage.maximum_filter1d(sides, 5))
 
 
 def _white_from_top(bscan: NDArray[Any]) -> NDArray[np.bool_]:

@@ -6,7 +6,33 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, Fluid, Layer
+from ai.anatomy import BM, ILM, Fluid, Layer
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """What lets a part of a sick retina be measured, and another part be withheld."""
+
+    # (B-scans, columns): 0 to 1, in where the retina is, whichever layers it holds
+    extent_confidence: NDArray[np.float32]
+    surfaces_um: NDArray[np.float32]  # (B-scans, 8, columns): the spread of each one's place
+    possible_fluid_um: NDArray[np.float32]  # (B-scans, fluids, columns): the depth not ruled out
+
+
+@dataclass(frozen=True)
+class Readable:
+    """The A-scans (B-scans, columns) in which each kind of measurement can be trusted."""
+
+    total: NDArray[np.bool_]  # the ILM and Bruch's membrane
+    layers: NDArray[np.bool_]  # those, and every surface between them
+    fluid: NDArray[np.bool_]  # some others too, whose surfaces are not intact
+
+    def between(self, top: int, bottom: int) -> NDArray[np.bool_]:
+        """For the thickness between two surfaces."""
+        return self.total if (top, bottom) == (ILM, BM) else self.layers
+
+    def without(self, ascans: NDArray[np.bool_]) -> "Readable":
+        return Readable(self.total & ~ascans, self.layers & ~ascans, self.fluid & ~ascans)
 
 
 @dataclass(frozen=True)
@@ -18,6 +44,7 @@ class Segmentation:
     confidence: NDArray[np.float32]  # (B-scans, columns): 0 to 1
     intact: NDArray[np.bool_]  # (B-scans, columns): False where a surface is cut off or broken
     signal_db: NDArray[np.float32]  # (B-scans, columns): contrast over noise
+    doubt: Doubt | None = None  # None from a model whose doubt was never validated
     has_layers: bool = True  # False from a model of fluid alone, whose surfaces mean nothing
 
     @property
@@ -39,18 +66,16 @@ class Segmentation:
                 rows[:, n] = [(bscan == label).sum(0) for label, _ in enumerate(Fluid, 1)]
         return rows
 
-    def labels(
-        self, readable: NDArray[np.bool_], fluid_readable: NDArray[np.bool_]
-    ) -> NDArray[np.uint8]:
+    def labels(self, readable: Readable) -> NDArray[np.uint8]:
         """The label volume, in the order of SEGMENTS, blank in the A-scans that are not readable.
 
         Fluid replaces the layer that it lies in.
         """
         labels = np.empty_like(self.fluid)
         for n, fluid in enumerate(self.fluid):
-            labels[n] = layer_labels(self.surfaces[n], self.rows) * readable[n]
+            labels[n] = layer_labels(self.surfaces[n], self.rows) * readable.layers[n]
             if self.fluid_rows[:, n].any():
-                shown = (fluid > 0) & fluid_readable[n]
+                shown = (fluid > 0) & readable.fluid[n]
                 labels[n][shown] = fluid[shown] + len(Layer)
         return labels
 

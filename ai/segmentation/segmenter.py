@@ -1,8 +1,7 @@
 """Segment a stack of B-scans, on every core or on a GPU."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +9,15 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, OPL_ONL
-from ai.inference.engine import choose, make_engine
-from ai.inference.integer import Ranges
+from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, OPL_ONL, Fluid
+from ai.inference.engine import start_engine
 from ai.inference.runtime import Runtime
+from ai.network.hardware import core_pool
 from ai.network.mdan_unet import MdanUnet
-from ai.segmentation.bands import BandRunner, Decoded
-from ai.segmentation.prepare import Prepared, resample, resample_surfaces
-from ai.segmentation.result import Segmentation
+from ai.segmentation.band import Band
+from ai.segmentation.prepare import AXIAL_MM, Prepared, resample, resample_surfaces
+from ai.segmentation.result import Doubt, Segmentation
+from ai.segmentation.runner import POSSIBLE_P, BandRunner, Decoded
 from ai.segmentation.signal import signal_db
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
@@ -25,11 +25,9 @@ from ai.segmentation.surfaces import dropped_by
 from ai.segmentation.view import View, look
 
 _BAND_CLEARANCE = 10  # rows between the retina and the band's edge, or it is widened
-_WIDEN_BY = 64  # rows; not at once to the whole frame, whose empty depths can pass for retina
 _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust a column
 # The surfaces between which IRF, SRF and PED can lie.
 _FLUID_LIMITS = ((ILM, ISE_OS), (OPL_ONL, BM), (ISM_ISE, BM))
-_MOST_THREADS = 8
 _GROUP_ON_GPU = 128  # B-scans that are held prepared at one time
 
 Map = Callable[..., Iterable[Any]]
@@ -38,9 +36,10 @@ Map = Callable[..., Iterable[Any]]
 class _Pass(NamedTuple):
     """One run of the network over a band, in its own pixels and the frame's rows."""
 
-    band: slice
+    band: Band
     surfaces: NDArray[np.float32]
     confidence: NDArray[np.float32]
+    doubt: NDArray[np.float32]
     dropped: NDArray[np.float32]
     fluid_p: NDArray[np.float32] | None  # in the band's rows
 
@@ -51,16 +50,15 @@ class Segmenter:
     def __init__(
         self,
         network: MdanUnet,
-        ranges: Ranges | None = None,
         runtime: Runtime | None = None,
         *,
         has_layers: bool = True,
+        reports_doubt: bool = True,
     ) -> None:
-        self.runtime = choose(runtime, is_calibrated=ranges is not None)
-        self.has_layers, self._network = has_layers, network
-        engine = make_engine(network, self.runtime, ranges)
-        self.bands = BandRunner(engine, torch.device(self.runtime.device), network.width)
-        self._threads = _threads(min(torch.get_num_threads(), _MOST_THREADS))
+        self.runtime, engine = start_engine(network, runtime)
+        self.has_layers, self._reports_doubt, self._network = has_layers, reports_doubt, network
+        self.bands = BandRunner(engine, torch.device(self.runtime.device), network)
+        self._threads = core_pool()
 
     def segment(
         self,
@@ -85,18 +83,19 @@ class Segmenter:
             return list(in_group(self._finish, (v.middle for v in views), passes, fluid[at:]))
 
         found = [each for part in over_groups(group, range(0, len(chosen), size)) for each in part]
-        surfaces, confidence, intact, signal = map(np.stack, zip(*found, strict=True))
+        surfaces, confidence, intact, signal, *parts = map(np.stack, zip(*found, strict=True))
         drop_specks(fluid, axial_mm, lateral_mm, adjacent=only is None)
-        return Segmentation(surfaces, fluid, confidence, intact, signal, self.has_layers)
+        doubt = Doubt(*parts) if self._reports_doubt else None
+        return Segmentation(surfaces, fluid, confidence, intact, signal, doubt, self.has_layers)
 
     def _passes(self, views: Sequence[View], each: Map) -> list[_Pass]:
         """Again for as long as a band may have cut off some retina."""
-        bands, passes = {n: view.middle.band for n, view in enumerate(views)}, dict[int, _Pass]()
+        bands, passes = {n: view.band for n, view in enumerate(views)}, dict[int, _Pass]()
         while bands:
-            decoded = self.bands.run([views[n].slices[:, band] for n, band in bands.items()])
-            passes.update(zip(bands, each(_smoothed, decoded, bands.values()), strict=True))
+            decoded = self.bands.run([band.cut(views[n].slices) for n, band in bands.items()])
+            passes.update(zip(bands, each(self._smoothed, decoded, bands.values()), strict=True))
             wider = {n: _widened(passes[n], len(views[n].middle.image)) for n in bands}
-            bands = {n: band for n, band in wider.items() if band != bands[n]}
+            bands = {n: band for n, band in wider.items() if len(band) > len(bands[n])}
         return list(passes.values())
 
     def _finish(
@@ -105,39 +104,37 @@ class Segmenter:
         """One B-scan's part of each array in a Segmentation. That of `fluid` is filled in."""
         seen, shape, surfaces = prepared.image.shape, fluid.shape, found.surfaces
         intact = (found.dropped == 0) & _is_in_frame(surfaces, prepared.imaged)
-        is_fluid = np.zeros(seen, bool)
+        possible_rows = np.zeros((len(Fluid), seen[1]))
         if found.fluid_p is not None:
-            is_fluid[found.band] = found.fluid_p.max(0) > 0.5
+            possible_rows = (found.fluid_p > POSSIBLE_P).sum(1)
             # Over a membrane that fell to the sclera, the choroid's vessels would pass for fluid.
             limits = np.minimum(surfaces, surfaces[BM] - found.dropped.clip(0))
             limits = resample_surfaces(limits, seen, shape)
             _label(fluid, found.fluid_p, found.band, seen, limits if self.has_layers else None)
-        signal = signal_db(prepared, surfaces, is_fluid)
-        confidence, whole, signal = resample(
-            np.stack([found.confidence, intact, signal]), (3, shape[1])
-        )
-        return resample_surfaces(surfaces, seen, shape), confidence, whole > 0.5, signal
+        signal = signal_db(prepared, surfaces)
+        lines = np.stack([*found.confidence, intact, signal, *possible_rows, *found.doubt])
+        lines = resample(lines, (len(lines), shape[1]))
+        confidence, extent, whole, signal = lines[:4]
+        possible_um, doubt_um = np.split(lines[4:] * np.float32(AXIAL_MM * 1000), [len(Fluid)])
+        surfaces = resample_surfaces(surfaces, seen, shape)
+        return surfaces, confidence, whole > 0.5, signal, extent, doubt_um, possible_um
+
+    def _smoothed(self, found: Decoded, band: Band) -> _Pass:
+        rows = found.surfaces
+        if self._network.design.fold[1] == 1:
+            # A median along the B-scan removes single stray columns and keeps the order.
+            rows = ndimage.median_filter(rows, (1, 7), mode="nearest")
+        surfaces, dropped = band.to_frame(smooth(rows, found.doubt)), dropped_by(rows[BM])
+        return _Pass(band, surfaces, found.confidence, found.doubt, dropped, found.fluid_p)
 
 
-@cache
-def _threads(count: int) -> ThreadPoolExecutor:
-    """They last, since oneDNN keeps its kernels for each thread. None starts threads of its own."""
-    return ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
-
-
-def _smoothed(found: Decoded, band: slice) -> _Pass:
-    # A median along the B-scan removes single stray columns and keeps the surfaces in order.
-    rows = ndimage.median_filter(found.surfaces, (1, 7), mode="nearest")
-    surfaces = smooth(rows, found.doubt) + np.float32(band.start)
-    return _Pass(band, surfaces, found.confidence, dropped_by(rows[BM]), found.fluid_p)
-
-
-def _widened(found: _Pass, rows: int) -> slice:
+def _widened(found: _Pass, rows: int) -> Band:
     """Wider on each side where it may have cut off some retina."""
-    band, surfaces = found.band, found.surfaces[:, found.confidence > 0.5]
-    top = (surfaces[ILM] < band.start + _BAND_CLEARANCE).sum() >= 8
-    bottom = (surfaces[BM] > band.stop - _BAND_CLEARANCE).sum() >= 8
-    return slice(max(0, band.start - _WIDEN_BY * top), min(rows, band.stop + _WIDEN_BY * bottom))
+    band = found.band
+    surfaces = band.from_frame(found.surfaces)[:, found.confidence[0] > 0.5]
+    up = (surfaces[ILM] < _BAND_CLEARANCE).sum() >= 8
+    down = (surfaces[BM] > len(band) - _BAND_CLEARANCE).sum() >= 8
+    return band.widened(rows, up=up, down=down)
 
 
 def _is_in_frame(surfaces: NDArray[np.float32], imaged: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -149,14 +146,13 @@ def _is_in_frame(surfaces: NDArray[np.float32], imaged: NDArray[np.bool_]) -> ND
 def _label(
     labels: NDArray[np.uint8],
     fluid_p: NDArray[np.float32],
-    band: slice,
+    band: Band,
     seen: tuple[int, ...],
     surfaces: NDArray[np.float32] | None,
 ) -> None:
     for label, (p, (top, bottom)) in enumerate(zip(fluid_p, _FLUID_LIMITS, strict=True), 1):
         if p.max() > 0.5:
-            whole = np.zeros(seen, np.float32)
-            whole[band] = p
+            whole = band.paste(p, seen[0])
             rows, columns = np.divmod(
                 np.flatnonzero(resample(whole, labels.shape) > 0.5), labels.shape[1]
             )

@@ -1,5 +1,7 @@
 """Carry each surface across the stretches where the network is unsure of it."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solveh_banded
@@ -14,16 +16,18 @@ _MOST_DOUBT = np.array([0.6, 4, 4, 4, 4, 0.5, 0.5, 0.8])[:, None]
 
 
 def smooth(surfaces: NDArray[np.float32], doubt: NDArray[np.float32]) -> NDArray[np.float32]:
-    """A weighted smoothing spline for each surface. It resists bending, so a tilt costs nothing."""
-    bends = np.ones(max(0, surfaces.shape[1] - 2))
-    if not len(bends):
-        return surfaces
-    # The diagonal and the two below it of D'D, where D takes second differences.
-    penalty = np.stack([np.convolve(bends, k) for k in ([1, 4, 1], [-2, -2, 0], [1, 0, 0])])
-    smoothed = np.empty_like(surfaces)
-    for k, weight in enumerate(doubt.clip(_LEAST_DOUBT, _MOST_DOUBT) ** -4):
-        bands = _STIFFNESS * penalty
-        bands[0] += weight
-        smoothed[k] = solveh_banded(bands, weight * surfaces[k], lower=True)
+    weights = doubt.clip(_LEAST_DOUBT, _MOST_DOUBT) ** -4
+    smoothed = np.stack([spline(*each, _STIFFNESS) for each in zip(surfaces, weights, strict=True)])
     smoothed[ILM + 1 : ISM_ISE] = smoothed[ILM + 1 : ISM_ISE].clip(None, smoothed[ISM_ISE])
     return np.maximum.accumulate(smoothed)
+
+
+def spline(rows: NDArray[Any], weight: NDArray[Any], stiffness: float) -> NDArray[np.float32]:
+    """A weighted smoothing spline. It resists bending, so a tilt costs nothing."""
+    bends = np.full(max(0, len(rows) - 2), stiffness, float)
+    if not len(bends):
+        return rows
+    # The diagonal and the two below it of D'D, where D takes second differences.
+    bands = np.stack([np.convolve(bends, k) for k in ([1, 4, 1], [-2, -2, 0], [1, 0, 0])])
+    bands[0] += weight
+    return np.asarray(solveh_banded(bands, weight * rows, lower=True), np.float32)

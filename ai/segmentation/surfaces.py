@@ -18,9 +18,10 @@ _MOST_STEP = 6  # rows from one column to the next
 def decode(log_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Take log-probabilities (regions, rows, columns), with the regions in order from the top.
 
-    Return the surfaces (regions - 1, columns); each column's confidence, which is the mean
-    probability of the labels given, over the rows where a retina is either labelled or likely;
-    and each surface's doubt, the rows over which the probabilities change sides there.
+    Return the surfaces (regions - 1, columns); each column's two confidences; and each surface's
+    doubt, the rows over which the probabilities change sides there. A confidence is a mean
+    probability over the rows where a retina is either labelled or likely: first of the labels
+    given, then of only their division into retina and outside.
     """
     # Far from the retina, dark sclera and vitreous look alike: either is just "outside".
     bounded = log_p.clamp(min=_LEAST_LOG_P)
@@ -48,8 +49,10 @@ def _around(values: Tensor, middles: Tensor, reach: int) -> tuple[Tensor, Tensor
 def _confidence(p: Tensor, starts: Tensor) -> Tensor:
     steps = starts.new_zeros(p.shape[1] + 1, p.shape[2])
     labels = steps.scatter_add_(0, starts, torch.ones_like(starts)).cumsum(0)[:-1]
-    counted = ((labels > 0) & (labels < len(starts))) | (p[0] + p[-1] < 0.5)
-    return (p.gather(0, labels[None])[0] * counted).sum(0) / counted.sum(0).clamp(min=1)
+    is_retina, outside = (labels > 0) & (labels < len(starts)), p[0] + p[-1]
+    counted = is_retina | (outside < 0.5)
+    agreed = torch.stack([p.gather(0, labels[None])[0], (is_retina.float() - outside).abs_()])
+    return (agreed * counted).sum(1) / counted.sum(0).clamp(min=1)
 
 
 def dropped_by(membrane: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from ai.network.mdan_unet import QUANTILES, MdanUnet
+from ai.segmentation.band import Band, flattened_band
 from ai.segmentation.prepare import Prepared, prepare
 
 _SHARES = np.linspace(0, 1, QUANTILES)
@@ -17,6 +18,7 @@ _SHARES = np.linspace(0, 1, QUANTILES)
 class View:
     middle: Prepared
     slices: NDArray[np.float32]  # (slices, rows, columns)
+    band: Band  # the part that the network is run on first
 
 
 def look(
@@ -36,7 +38,10 @@ def look(
     if design.match_histogram:
         ranks = rankdata(slices).reshape(slices.shape) / slices.size
         slices = np.interp(ranks, _SHARES, network.histogram.tolist()).astype(np.float32)
-    return View(prepared[len(prepared) // 2], slices)
+    middle = prepared[len(prepared) // 2]
+    rows = middle.bright_rows
+    band = flattened_band(middle.image, design) if design.flatten else Band(rows.start, rows.stop)
+    return View(middle, slices, band)
 
 
 def histogram_of(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> NDArray[np.float64]:

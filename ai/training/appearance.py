@@ -5,40 +5,48 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
-from ai.anatomy import BM, ILM
+from ai.anatomy import BM, ILM, IPL_INL
+from ai.datasets.example import FAR
+from ai.segmentation.prepare import BRIGHTNESS
 from ai.training.crops import Crop
+from ai.training.textures import Pixels, log_uniform, mottle, ramp
 
 
 def vary(
-    one_slice: NDArray[np.float32],
-    crop: Crop,
-    thin_choroids: float,
-    washed_out: float,
-    rng: np.random.Generator,
-) -> NDArray[np.float32]:
-    image = one_slice.astype(np.float64)
-    rows, columns = image.shape
-    if thin_choroids and crop.least[BM, -1].all() and rng.random() < thin_choroids:
-        image = _thin_choroid(image, crop.least[BM].cumsum(0), rng)
+    one_slice: Pixels, crop: Crop, thin_choroids: float, washed_out: float, rng: np.random.Generator
+) -> Pixels:
+    image, (rows, columns) = one_slice.copy(), one_slice.shape
+    down = np.arange(rows, dtype=np.float32)[:, None]
+    # Rows below the membrane and above the ILM; far less than 0 where the surface is not known.
+    under, over = down - crop.lowest[BM], crop.highest[ILM] - down
+    if thin_choroids and crop.lowest[BM].max() < FAR / 4 and rng.random() < thin_choroids:
+        image = _thin_choroid(image, under, rng)
+    if rng.random() < 0.2:
+        image += _vitreous_opacities(over, rng)
+    if rng.random() < 0.35:
+        image = _vessels(image, crop, rng)
     if washed_out and rng.random() < washed_out:
-        image = _wash_out(image, crop, rng)
+        image = _wash_out(image, under, rng)
     if rng.random() < 0.35:  # averaged B-scans, or a finer raster that was resampled
-        image = ndimage.gaussian_filter(image, (rng.uniform(0, 0.8), rng.uniform(0.3, 1.3)))
-    if rng.random() < 0.3:
-        image *= 1 - _vessel_shadows(crop, rng)
+        image = blur(image, rng)
     if rng.random() < 0.6:  # uneven illumination, and signal that falls off with depth
-        image *= np.exp(rng.normal(0, 0.2) * np.linspace(-1, 1, columns))
-        image *= np.exp(rng.normal(0, 0.25) * np.linspace(-1, 1, rows))[:, None]
-    image = np.sign(image) * np.abs(image) ** np.exp(rng.normal(0, 0.22))
+        image *= np.exp(rng.normal(0, 0.2) * mottle((1, columns), 9, 120, rng))
+        image *= np.exp(rng.normal(0, 0.25) * (2 * down / rows - 1))
+    image = np.copysign(np.abs(image) ** np.float32(np.exp(rng.normal(0, 0.22))), image)
     if rng.random() < 0.45:  # unaveraged speckle
-        grain = ndimage.gaussian_filter(rng.normal(size=image.shape), rng.uniform(0, 0.7, 2))
-        image += grain / grain.std() * rng.uniform(0.02, 0.14) * (1 + rng.random() * image)
-    if rng.random() < 0.3:
+        grain = mottle(image.shape, rng.uniform(1, 1.8), rng.uniform(1, 1.8), rng)
+        image += grain * rng.uniform(0.02, 0.15) * (1 + rng.random() * image)
+    if rng.random() < 0.15:
         image = _posterize(image, rng)
-    image = image * np.exp(rng.normal(0, 0.13)) + rng.normal(0, 0.025)
-    if rng.random() < 0.1:
-        image[_padding(crop, rng)] = 0
-    return np.asarray(image.clip(-0.5, 2), np.float32)
+    image = image * float(np.exp(rng.normal(0, 0.13))) + rng.normal(0, 0.025)
+    if rng.random() < 0.25:
+        image[_padding(over, under, rng)] = rng.choice([0, -rng.uniform(0, 0.5)])
+    return np.asarray(image.clip(*BRIGHTNESS), np.float32)
+
+
+def blur(image: Pixels, rng: np.random.Generator) -> Pixels:
+    sigma = rng.uniform(0, 0.8), rng.uniform(0.3, 1.3)
+    return ndimage.gaussian_filter(image, sigma, radius=2, axes=(-2, -1))
 
 
 def requantize(slices: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
@@ -62,45 +70,55 @@ def requantize(slices: NDArray[np.float32], rng: np.random.Generator) -> NDArray
     return np.asarray(((few - new_floor) * gain + floor).clip(-0.5, 2), np.float32)
 
 
-def _thin_choroid(
-    image: NDArray[np.float64], depth: NDArray[np.float32], rng: np.random.Generator
-) -> NDArray[np.float64]:
+def _thin_choroid(image: Pixels, depth: Pixels, rng: np.random.Generator) -> Pixels:
     """Dark vessels over bright sclera, which can pass for fluid over the RPE."""
-
-    def mottle(*sigma: float) -> NDArray[np.float64]:
-        field = ndimage.gaussian_filter(rng.normal(size=image.shape), sigma)
-        return np.asarray(field / field.std())
-
-    into_sclera = depth - rng.uniform(10, 45) - rng.uniform(0, 4) * mottle(12, 12)
-    sclera = expit(into_sclera / 2) * (depth > 4)
-    vessels = expit(depth - rng.uniform(4, 9)) * (depth > 2) * (1 - sclera)
-    vessels *= expit(2 * mottle(2.5, 4) + rng.uniform(0, 3))
+    shape = image.shape
+    into_sclera = depth - rng.uniform(10, 45) - rng.uniform(0, 4) * mottle(shape, 30, 30, rng)
+    sclera = ramp(into_sclera, 8) * (depth > 4)
+    vessels = ramp(depth - rng.uniform(5, 9), 4) * (1 - sclera)
+    vessels *= ramp(2 * mottle(shape, 6, 10, rng) + rng.uniform(0, 3), 4)
     glow = rng.uniform(0.15, 0.6) * np.exp(-into_sclera.clip(0) / rng.uniform(15, 60))
-    glow *= (1 + 0.3 * mottle(20, 8) + 0.15 * mottle(0.8, 0.8)).clip(0)
+    glow *= (1 + 0.3 * mottle(shape, 50, 20, rng) + 0.15 * mottle(shape, 2, 2, rng)).clip(0)
     return np.asarray(image * (1 - rng.uniform(0.2, 0.9) * vessels) + glow * sclera)
 
 
-def _wash_out(
-    image: NDArray[np.float64], crop: Crop, rng: np.random.Generator
-) -> NDArray[np.float64]:
+def _vitreous_opacities(height: Pixels, rng: np.random.Generator) -> Pixels:
+    """A detached hyaloid or a haze, in rows above the ILM."""
+    if rng.random() < 0.5:
+        haze = (mottle(height.shape, rng.uniform(8, 60), rng.uniform(8, 60), rng) + 0.5).clip(0)
+        return np.asarray(haze * ramp(height - 1, 3) * rng.uniform(0.03, 0.2))
+    course = rng.uniform(4, 40) + rng.uniform(0, 15) * mottle((1, height.shape[1]), 9, 90, rng)
+    line = ramp(rng.uniform(0.5, 2) - np.abs(height - course), 2) * (height > 2)
+    return np.asarray(line * rng.uniform(0.15, 0.7))
+
+
+def _vessels(image: Pixels, crop: Crop, rng: np.random.Generator) -> Pixels:
+    """Each is bright in the inner retina and casts a shadow. The layers run on through both."""
+    down, across = (np.arange(size, dtype=np.float32) for size in image.shape)
+    for column in rng.integers(len(across), size=rng.integers(1, 5)):
+        top, bottom = crop.lowest[[ILM, IPL_INL], column]
+        if bottom < FAR / 4:
+            radius = log_uniform(1.5, 7, rng)
+            row = rng.uniform(top + 2, max(top + 3, (top + bottom) / 2))
+            near = slice(max(0, column - 20), column + 20)
+            profile = np.exp(-((((across[near] - column) / radius) ** 2) ** 1.5))
+            wall = np.exp(-(((down[:, None] - row) / (1.5 * radius)) ** 2)) * (down[:, None] > top)
+            shadow = ramp(down[:, None] - row - 2 * radius, 4 * radius)
+            image[:, near] += profile * wall * rng.uniform(0, 0.35)
+            image[:, near] *= 1 - profile * shadow * rng.uniform(0.3, 0.9)
+    return image
+
+
+def _wash_out(image: Pixels, depth: Pixels, rng: np.random.Generator) -> Pixels:
     """Highlights pressed together, so that the inner choroid is as bright as the RPE."""
-    image = ndimage.gaussian_filter(image, rng.uniform(0.4, 1))
-    if (below := crop.least[BM])[-1].all():
-        image *= 1 + rng.uniform(0, 0.5) * below * np.exp(-below.cumsum(0) / rng.uniform(6, 20))
+    fading = (depth > 0) * np.exp(-depth.clip(0) / rng.uniform(6, 20))
+    image = blur(image, rng) * (1 + rng.uniform(0, 0.5) * fading)
     middle, width = rng.uniform(0.28, 0.5), rng.uniform(0.08, 0.17)
-    black, white = expit((np.arange(2) - middle) / width)
+    black, white = expit((np.arange(2) - middle) / width).tolist()
     return np.asarray((expit((image - middle) / width) - black) / (white - black))
 
 
-def _vessel_shadows(crop: Crop, rng: np.random.Generator) -> NDArray[np.float64]:
-    columns = np.arange(crop.fluid.shape[1])
-    across = np.exp(-(((columns - rng.choice(columns)) / rng.uniform(2, 8)) ** 2))
-    below = ndimage.gaussian_filter1d(crop.least[1], 4, axis=0)
-    shadow: NDArray[np.float64] = rng.uniform(0.3, 0.8) * across * below
-    return shadow
-
-
-def _posterize(image: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
+def _posterize(image: Pixels, rng: np.random.Generator) -> Pixels:
     """Few grey levels, with the dark ones crushed to black, as in some exports."""
     if rng.random() < 0.7:
         image = ndimage.gaussian_filter(image, rng.uniform(0.4, 0.9))
@@ -112,11 +130,11 @@ def _posterize(image: NDArray[np.float64], rng: np.random.Generator) -> NDArray[
     return ndimage.gaussian_filter1d(steps / levels, rng.uniform(0.2, 0.6), axis=1)
 
 
-def _padding(crop: Crop, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """A blank wedge at the top or the bottom that keeps clear of the retina."""
-    rows, columns = np.indices(crop.fluid.shape)
-    edge = rng.uniform(0, len(crop.fluid) / 2) + rng.normal(0, 0.1) * columns
-    if rng.random() < 0.5:
-        return np.asarray((rows < edge) & ~ndimage.maximum_filter(crop.most[ILM] > 0, (9, 1)))
-    clear = ndimage.minimum_filter(crop.least[BM] == 1, (17, 1))
-    return np.asarray((len(crop.fluid) - rows < edge) & clear)
+def _padding(height: Pixels, depth: Pixels, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Blank wedges at the top and the bottom, which keep clear of the retina."""
+    rows, columns = (np.arange(size, dtype=np.float32) for size in height.shape)
+    top, bottom = (
+        rng.uniform(-0.2, 0.5) * len(rows) + rng.normal(0, 0.1) * columns for _ in range(2)
+    )
+    above, below = rows[:, None] < top, rows[::-1, None] < bottom
+    return np.asarray((above & (height > 4)) | (below & (depth > 8)))

@@ -6,111 +6,129 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM, ISE_OS
+from ai.anatomy import BM, ILM
 from ai.datasets.example import FAR, Example, May
-from ai.training.lesions import open_lesion
+from ai.segmentation.band import sample
+from ai.segmentation.view import View
+from ai.training.lesions import draw_lesions
 from ai.training.recipe import Recipe
+from ai.training.restacking import Restacking
+
+_SWOLLEN_ROWS = 116
+_TRACED_ROWS = 4  # a surface that is bounded this closely can be restacked
 
 
 @dataclass(frozen=True)
 class Crop:
-    """`least` and `most` bound the share of each pixel that lies below each surface."""
+    """Each surface lies from `highest` to `lowest`, in the crop's rows."""
 
     image: NDArray[np.float32]  # (slices, rows, columns)
-    least: NDArray[np.float32]  # (8, rows, columns)
-    most: NDArray[np.float32]
-    fluid: NDArray[np.uint8]  # of May
+    highest: NDArray[np.float32]  # (8, columns)
+    lowest: NDArray[np.float32]
+    fluid: NDArray[np.uint8]  # (rows, columns) of May
 
 
 class CropSource:
     """An example in network pixels."""
 
-    def __init__(self, example: Example, slices: NDArray[np.float32]) -> None:
-        self.slices, self.image = slices, slices[len(slices) // 2]
+    def __init__(self, example: Example, view: View) -> None:
+        self.slices, shape = view.slices, view.slices.shape[1:]
         rows, columns = (
             ((np.arange(new) + 0.5) * old / new).astype(int)
-            for new, old in zip(self.image.shape, example.image.shape, strict=True)
+            for new, old in zip(shape, example.image.shape, strict=True)
         )
-        scale = len(self.image) / len(example.image)
+        scale = shape[0] / len(example.image)
         self.fluid = example.fluid[np.ix_(rows, columns)]
         wrong = np.zeros_like(example.fluid) if example.mistakes is None else example.mistakes
-        self.mistakes = np.argwhere(wrong[np.ix_(rows, columns)])
+        self.mistakes = np.nonzero(wrong[np.ix_(rows, columns)])[1].astype(np.int16)
         # A bound on one surface also bounds those on its far side.
         highest = np.maximum.accumulate(example.highest[:, columns])
         lowest = np.minimum.accumulate(example.lowest[::-1, columns])[::-1]
         self.highest = (np.minimum(highest, lowest) + 0.5) * scale - 0.5
         self.lowest = (np.maximum(highest, lowest) + 0.5) * scale - 0.5
-        self.labelled = np.flatnonzero((self.fluid != May.ANY).any(0))
-        self.lesions = np.argwhere(self.fluid & May.DRY == 0)
-        self.has_lesion = np.asarray((self.fluid & May.DRY == 0).any(0))
-        bright = ndimage.uniform_filter(self.image, (31, 41)).argmax(0)
-        self.is_traced = np.asarray((self.lowest - self.highest < FAR / 4).all(0))
-        self.middle = np.where(self.is_traced, (self.highest[ILM] + self.lowest[BM]) / 2, bright)
+        labelled = np.flatnonzero((self.fluid != May.ANY).any(0))
+        self.labelled = labelled if len(labelled) else np.arange(shape[1])
+        self.lesions = np.nonzero(self.fluid & May.DRY == 0)[1].astype(np.int16)
+        self.is_dry = np.asarray((self.fluid & May.DRY > 0).all(0))
+        self.is_traced = np.asarray((self.lowest - self.highest < _TRACED_ROWS).all(0))
+        self.surfaces = self._filled((self.highest + self.lowest) / 2)
+        # The columns of lesions that are outlined, or that swell the retina to over 450 µm.
+        swollen = np.flatnonzero(self.highest[BM] - self.lowest[ILM] > _SWOLLEN_ROWS)
+        self.lesions = np.concatenate([self.lesions, swollen.repeat(10).astype(np.int16)])
+        self.curve = np.zeros(shape[1]) if view.band.curve is None else view.band.curve
+        bright = ndimage.uniform_filter(view.middle.image, (31, 41)).argmax(0) - 15
+        is_bounded = self.lowest[BM] - self.highest[ILM] < FAR / 4
+        self.middle = np.where(is_bounded, (self.highest[ILM] + self.lowest[BM]) / 2, bright)
+        self.half_height = np.where(is_bounded, self.lowest[BM] - self.middle, 40)
 
     def crop(self, rows: int, columns: int, recipe: Recipe, rng: np.random.Generator) -> Crop:
-        lesions, steep = recipe.synthetic_lesions, recipe.steep_tilts
-        row, column = self._centre(rows, recipe.mistakes, rng)
-        across = np.arange(columns) - (columns - 1) / 2
+        across = np.linspace(1 - columns, columns - 1, columns) / 2
         x = across * rng.choice([-1, 1]) * np.exp(rng.uniform(-0.3, 0.3))
-        x += np.clip(column, self.labelled[0] + x.max(), self.labelled[-1] - x.max())
-        x = x.clip(0, self.image.shape[1] - 1)
+        first, last = self.labelled[0] + x.max(), self.labelled[-1] - x.max()
+        x += np.clip(self._column(recipe.mistakes, rng), *sorted([first, last]))
+        x = x.clip(0, len(self.curve) - 1)
         at = x.round().astype(int)
-        bend = rng.normal(0, 0.17) * across + rng.normal(0, 6e-4) * across**2
-        bend += rng.uniform(0, 2) * np.sin(across / rng.uniform(8, 30) + rng.uniform(0, 7))
-        if steep and rng.random() < steep:
-            bend += rng.uniform(-0.9, 0.9) * across
-        down = (np.arange(rows) - (rows - 1) / 2) * np.exp(rng.uniform(-0.15, 0.15))
-        y = row + down[:, None] + bend
-        if self.is_traced[at].all() and rng.random() < recipe.restacked:
-            y = _restack(y, (self.highest[:, at] + self.lowest[:, at]) / 2, rng)
-        lesion = None
-        is_plain = self.is_traced[at].all() and not self.has_lesion[at].any()
-        if lesions and is_plain and rng.random() < lesions:
-            smooth = ndimage.gaussian_filter1d(self.highest[:, at], 2, axis=1, mode="nearest")
-            lesion = open_lesion(y, smooth, rng)
-            y = lesion.rows
-        across = np.broadcast_to(x, y.shape)
-        image = np.stack([ndimage.map_coordinates(s, [y, across], order=1) for s in self.slices])
-        fluid = ndimage.map_coordinates(self.fluid, [y, across], order=0, cval=May.DRY)
-        if lesion:
-            noise = ndimage.map_coordinates(self.image, [lesion.texture_rows, across], order=1)
-            image += lesion.share * (noise.clip(None, 0.25) + lesion.brightness - image)
-            fluid = lesion.label(fluid)
-        height = np.gradient(y, axis=0).clip(0.3)
-        least, most = (_share_below(y, height, s[:, at]) for s in (self.lowest, self.highest))
-        return Crop(image, least, most, fluid)
+        curve = np.interp(x, np.arange(len(self.curve)), self.curve)
+        bend = curve + _bend(across, recipe.steep_tilts, rng)
+        highest, lowest = (_at(bounds, x) for bounds in (self.highest, self.lowest))
 
-    def _centre(self, rows: int, mistakes: float, rng: np.random.Generator) -> tuple[float, float]:
-        if len(self.mistakes) and rng.random() < mistakes:
-            row, column = self.mistakes[rng.integers(len(self.mistakes))]
-            return (row + self.middle[column]) / 2 + rng.normal(0, 12), column + rng.normal(0, 25)
-        if len(self.lesions) and rng.random() < 0.5:
-            column = self.lesions[rng.integers(len(self.lesions)), 1] + rng.normal(0, 30)
-        else:
-            column = rng.choice(self.labelled)
-        middle = self.middle[int(np.clip(column, self.labelled[0], self.labelled[-1]))]
+        stack, lesions, lift = None, None, np.zeros(columns)
+        if self.is_traced[at].mean() > 0.9:
+            stack = Restacking(_at(self.surfaces, x))
+            if rng.random() < recipe.restacked:
+                stack.vary_layers(rng)
+            if self.is_dry[at].all() and rng.random() < recipe.synthetic_lesions:
+                lesions = draw_lesions(stack, rows, rng)
+            lift, (highest, lowest) = stack.lift(), map(stack.target_rows, (highest, lowest))
+        # As with a flattened band, a part of a lesion's dome is taken for the eye's curve.
+        bend -= np.polyval(np.polyfit(across, lift, 2), across) * rng.uniform(0, 0.6)
+        half = np.minimum(self.half_height[at] + lift / 2, rows / 2)
+        middle = self.middle[at] - lift / 2 - bend
+        extent = np.array([np.percentile(middle - half, 2), np.percentile(middle + half, 98)])
         # Now and then look far from the retina, so that vitreous and choroid are learned too.
-        return middle + rng.normal(0, rows * (0.6 if rng.random() < 0.08 else 0.1)), column
+        row = extent.mean() + rng.normal(0, rows * (0.6 if rng.random() < 0.05 else 0.07))
+        step = np.exp(rng.uniform(-0.15, 0.15))
+        top = row + bend - step * (rows - 1) / 2
+        target = (top + step * np.arange(rows)[:, None]).astype(np.float32)
+        y = stack.source_rows(target) if stack else target
+
+        image = sample(self.slices, y, x.astype(np.float32))
+        nearest = (y + 0.5).astype(np.intp).clip(0, len(self.fluid) - 1)
+        fluid = self.fluid.ravel().take(nearest * self.fluid.shape[1] + at)
+        if lesions:
+            lesions.paint(image, fluid, target, self.slices, x.astype(np.float32), rng)
+        highest, lowest = (((each - top) / step).astype(np.float32) for each in (highest, lowest))
+        return Crop(image, highest, lowest, fluid)
+
+    def _column(self, mistakes: float, rng: np.random.Generator) -> float:
+        if len(self.mistakes) and rng.random() < mistakes:
+            return float(rng.choice(self.mistakes) + rng.normal(0, 40))
+        if len(self.lesions) and rng.random() < 0.5:
+            return float(rng.choice(self.lesions) + rng.normal(0, 50))
+        return float(rng.choice(self.labelled))
+
+    def _filled(self, surfaces: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Smooth, and interpolated across the columns that are not traced."""
+        if not len(traced := np.flatnonzero(self.is_traced)):
+            return surfaces
+        filled = [np.interp(np.arange(len(rows)), traced, rows[traced]) for rows in surfaces]
+        return np.asarray(ndimage.gaussian_filter1d(filled, 2, mode="nearest"), np.float32)
 
 
-def _share_below(
-    y: NDArray[np.float64], height: NDArray[np.float64], surfaces: NDArray[np.float64]
-) -> NDArray[np.float32]:
-    distance = y.astype(np.float32) - surfaces[:, None].astype(np.float32)
-    return (distance / height.astype(np.float32) + np.float32(0.5)).clip(0, 1)
+def _at(surfaces: NDArray[np.float32], x: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Interpolated between columns, except beside a column that is unbounded."""
+    left = x.astype(int)
+    change = surfaces[:, (left + 1).clip(0, surfaces.shape[1] - 1)] - surfaces[:, left]
+    return np.asarray(surfaces[:, left] + (x - left) * change * (np.abs(change) < 20))
 
 
-def _restack(
-    y: NDArray[np.float64], surfaces: NDArray[np.float64], rng: np.random.Generator
+def _bend(
+    across: NDArray[np.float64], steep: float, rng: np.random.Generator
 ) -> NDArray[np.float64]:
-    """Thin or thicken each layer on its own, so that none is guessed from its neighbours."""
-    smooth = ndimage.gaussian_filter1d(surfaces, 6, axis=1, mode="nearest")
-    thickness = np.diff(smooth, axis=0) + 1e-3
-    factor = np.exp(rng.normal(0, 0.12, len(thickness)))
-    factor[:2] = np.exp(rng.uniform(-0.7, 0.3, 2))  # RNFL and GCIPL waste away in MS and glaucoma
-    factor[ISE_OS] = 1
-    scaled = thickness * factor[:, None]
-    bottoms = smooth[BM] - np.cumsum(scaled[::-1], 0)[::-1] + scaled
-    passed = ((bottoms[:, None] - y) / scaled[:, None]).clip(0, 1)
-    restacked: NDArray[np.float64] = y + (passed * (scaled - thickness)[:, None]).sum(0)
-    return restacked
+    """A tilt, a curve and a ripple. They move the retina equally far in a crop of any width."""
+    reach = across / max(across.max(), 56)
+    bend = rng.normal(0, 10) * reach + rng.normal(0, 7) * reach**2
+    bend += rng.uniform(0, 1.5) * np.sin(across / rng.uniform(12, 40) + rng.uniform(0, 7))
+    if steep and rng.random() < steep:
+        bend += rng.uniform(-50, 50) * reach + rng.uniform(-30, 30) * reach**2
+    return np.asarray(bend)

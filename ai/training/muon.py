@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024) for convolution kernels; torch's own takes only matrices."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,19 +12,33 @@ _ADAMS_STEP = 0.2  # the usual size of an Adam update, so that one learning rate
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, kernels: list[torch.nn.Parameter], weight_decay: float) -> None:
-        super().__init__(kernels, {"lr": 0.0, "weight_decay": weight_decay})
+    """`spread` maps over the kernels, and `precision` is that of the orthogonalisation."""
 
-    @torch.no_grad()
+    def __init__(
+        self,
+        kernels: list[torch.nn.Parameter],
+        weight_decay: float,
+        spread: Callable[..., Iterable[Any]] = map,
+        precision: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__(kernels, {"lr": 0.0, "weight_decay": weight_decay})
+        self._spread, self._precision = spread, precision
+
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
-        for kernel in group["params"]:
-            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
-            momentum.lerp_(kernel.grad, 1 - _MOMENTUM)
-            update = _orthogonal(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
-            size = _ADAMS_STEP * max(update.shape) ** 0.5
-            kernel.mul_(1 - group["lr"] * group["weight_decay"])
-            kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * size)
+        list(self._spread(self._update, group["params"]))
+
+    @torch.no_grad()
+    def _update(self, kernel: Tensor) -> None:
+        (group,) = self.param_groups
+        assert kernel.grad is not None
+        momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+        momentum.lerp_(kernel.grad, 1 - _MOMENTUM)
+        direction = kernel.grad.lerp(momentum, _MOMENTUM).permute(0, 2, 3, 1)  # as it is stored
+        update = _orthogonal(direction.flatten(1).to(self._precision))
+        size = _ADAMS_STEP * max(update.shape) ** 0.5
+        kernel.mul_(1 - group["lr"] * group["weight_decay"])
+        kernel.sub_(update.view(direction.shape).permute(0, 3, 1, 2), alpha=group["lr"] * size)
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

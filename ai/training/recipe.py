@@ -9,24 +9,31 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 
 from ai.errors import UserError, first_fault
 from ai.network.design import Design
-from ai.network.mdan_unet import STRIDE
 
 SHIPPED_RECIPES = Path(__file__).parent / "recipes"
 _WARM_UP = 0.03  # of the steps
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Side = Annotated[int, Field(gt=0, multiple_of=STRIDE)]
+Side = Annotated[int, Field(gt=0, multiple_of=16)]
 
 
 class DataSet(BaseModel, extra="forbid", frozen=True):
-    kind: Literal["duke", "tian", "kermany", "retouch", "jhu", "dicom"]
+    kind: Literal[
+        "duke", "tian", "kermany", "retouch", "jhu", "unal", "octid", "octdl", "cubes", "dicom"
+    ]
     folder: str  # below the data folder
     share: PositiveFloat  # of the crops, relative to the other sets
     train: list[str] | None = None  # people; by default, the set's own training part
     validation: list[str] = []  # people who are held out, to watch the run
+    # The teacher also fills in what this set's traced B-scans leave open.
+    model_labelled: bool = False
+    # People or pictures whose model-labelled surfaces were looked at and found wrong. Of the
+    # teacher's labels, they keep only the ILM.
+    rejected: list[str] = []
 
 
 class Recipe(BaseModel, extra="forbid", frozen=True):
+    # A run that starts from a model takes its width and design, unless the recipe names them.
     width: int = Field(16, ge=2, multiple_of=2)
     design: Design = Design()
     seed: int = Field(0, ge=0, lt=2**31)
@@ -37,22 +44,26 @@ class Recipe(BaseModel, extra="forbid", frozen=True):
     decay_every: PositiveInt | None = None
     muon: bool = False  # in place of AdamW, for the hidden kernels
     frozen_steps: int = Field(0, ge=0)  # at the end, normalised as in service and not by the batch
-    # Each step draws one of these: crops, rows, columns.
+    # Each step draws one of these: crops, rows, columns. Sides are rounded up to fit the design.
     batches: list[tuple[PositiveInt, Side, Side]] = Field(min_length=1)
+    # Batches in one step. With several, each runs on a core of its own and there is no dropout.
+    shards: int = Field(1, ge=1, le=64)
     checkpoint_every: PositiveInt = 500
     fluid_weight: float = Field(1, ge=0)  # of the fluid classes' loss, beside the layers'
     side_weight: Share = 0.5  # of each side output's loss, beside the next finer one's
     plain: Share = 0  # of the crops, that are warped but keep their appearance
     restacked: Share = 0.5  # of traced crops, whose layers are thinned or thickened one by one
-    twins: Share = 0  # of the steps, where one crop comes twice, once posterised
-    mistakes: Share = 0  # of outlined crops, centred where the starting model's fluid is wrong
+    twins: Share = 0  # of the steps, where one crop comes twice, once posterised or blurred
+    mistakes: Share = 0  # of outlined crops, centred where the teacher's fluid is wrong
     synthetic_lesions: Share = 0  # of the dry, traced crops
     steep_tilts: Share = 0  # of the crops, tilted like a myopic eye's wall
     thin_choroids: Share = 0  # of traced crops, that get a bright sclera
     washed_out: Share = 0  # of the crops, whose highlights are flattened
-    washed_out_from_step: int = Field(0, ge=0)
-    # Let the starting model trace the layers of B-scans that only have fluid outlines.
+    # Let a teacher label what is left open on B-scans that have no traced layers.
     model_labelled_layers: bool = False
+    # A table of rough lines that bound the teacher's labels: a file, or a shipped one's name.
+    sketches: str | None = None
+    teacher_views: int = Field(3, ge=2, le=6)  # of each B-scan, which must agree
     sets: list[DataSet] = Field(min_length=1)
 
     def rate_at(self, step: int) -> float:

@@ -9,9 +9,10 @@ from statistics import fmean
 
 import torch
 
-from ai.datasets.example import May
+from ai.datasets.example import Example, May
 from ai.datasets.readers import READERS, Reader
 from ai.errors import UserError
+from ai.inference.runtime import Runtime
 from ai.models.cards import CARD, SegmenterCard, TrainingRun
 from ai.models.segmenter_folder import load_network, save_network
 from ai.network.hardware import best_device, has_bfloat16
@@ -20,9 +21,10 @@ from ai.segmentation.segmenter import Segmenter
 from ai.segmentation.view import histogram_of
 from ai.training.batches import Batches
 from ai.training.data import LoadedSet, load_set, people_of
+from ai.training.label_cache import label_set
 from ai.training.log import log_checkpoint
-from ai.training.model_labels import with_model_labels
-from ai.training.recipe import Recipe
+from ai.training.recipe import SHIPPED_RECIPES, Recipe
+from ai.training.sketches import read_sketches, with_sketch
 from ai.training.trainer import Trainer
 from ai.training.validation import validate
 
@@ -34,36 +36,52 @@ def train(
     start: Path | None = None,
     on_step: Callable[[int, float], None] = lambda step, loss: None,
     readers: Mapping[str, Reader] = READERS,
+    teacher: Path | None = None,
+    runtime: Runtime | None = None,
 ) -> TrainingRun:
-    """Train, from the model in `start` if one is given. A run left in `out` is resumed."""
-    network, card = _starting_model(recipe, start)
+    """Train, from the model in `start` if one is given. A run left in `out` is resumed.
+
+    The model in `teacher`, or else the starting one, makes the recipe's model labels.
+    """
+    recipe, network, card = _starting_model(recipe, start)
+    teacher_card = _teacher_card(recipe, teacher := teacher or start)
     sets = [load_set(spec, data_dir, readers) for spec in recipe.sets]
     has_layers, has_fluid = _taught(recipe, sets, card)
+    if recipe.sketches:
+        sets = _add_sketches(sets, recipe.sketches)
     people, held_out = (people_of(sets, held_out=flag) for flag in (False, True))
-    _claim(out, recipe, card.sha256 if card else None, people)
+    teacher_sha256 = teacher_card.sha256 if teacher_card else None
+    _claim(
+        out,
+        recipe,
+        {"from": card.sha256 if card else None, "people": people, "teacher": teacher_sha256},
+    )
     if (out / CARD).exists():
         return SegmenterCard.read(out).training[-1]
     if recipe.design.match_histogram and not card:
         first = sets[0].train[len(sets[0].train) // 2]
         quantiles = histogram_of(first.image, first.axial_mm, first.lateral_mm)
         network.histogram.copy_(torch.from_numpy(quantiles))
-    if recipe.model_labelled_layers:
-        sets = _add_model_labels(sets, Segmenter(network), recipe)
+    if teacher and teacher_card:
+        labeller = Segmenter(load_network(teacher)[0], runtime)
+        sets = [
+            label_set(each, labeller, recipe.teacher_views, out / f"labels/{n}-{each.spec.kind}")
+            for n, each in enumerate(sets, 1)
+        ]
 
     device = best_device()
-    trainer, batches = Trainer(recipe, network, device), Batches(recipe, sets, network, device)
+    trainer, batches = Trainer(recipe, network, device), Batches(recipe, sets, network)
     checkpoint = out / "checkpoint.safetensors"
     if checkpoint.exists():
         trainer.resume(checkpoint)
-    segmenter = partial(Segmenter, trainer.average, has_layers=has_layers)
-    losses, scores = [], None
+    segmenter = partial(Segmenter, trainer.average, runtime, has_layers=has_layers)
+    losses = []
     while trainer.step < recipe.steps:
-        losses.append(trainer.learn(batches.draw(trainer.step)))
+        losses.append(trainer.learn(partial(batches.draw, trainer.step)))
         on_step(trainer.step, fmean(losses[-50:]))
         if trainer.step % recipe.checkpoint_every == 0 or trainer.step == recipe.steps:
             trainer.save(checkpoint)
-            scores = validate(segmenter(), sets)
-            log_checkpoint(out, trainer.step, fmean(losses), scores)
+            log_checkpoint(out, trainer.step, fmean(losses), validate(segmenter(), sets))
             losses.clear()
 
     run = TrainingRun(
@@ -71,7 +89,8 @@ def train(
         data=list(dict.fromkeys(each.credit for each in sets)),
         people=people,
         held_out=held_out,
-        validation=validate(segmenter(), sets) if scores is None else scores,
+        teacher_sha256=teacher_sha256,
+        validation=validate(segmenter(), sets, out / "worst.png"),
         runtime=f"{device.type} {'bfloat16' if has_bfloat16(device) else 'float32'}",
     )
     runs = [*(card.training if card else []), run]
@@ -79,16 +98,28 @@ def train(
     return run
 
 
-def _starting_model(recipe: Recipe, start: Path | None) -> tuple[MdanUnet, SegmenterCard | None]:
+def _starting_model(
+    recipe: Recipe, start: Path | None
+) -> tuple[Recipe, MdanUnet, SegmenterCard | None]:
     torch.manual_seed(recipe.seed)
-    network, card = load_network(start) if start else (MdanUnet(recipe.width, recipe.design), None)
-    if network.width != recipe.width:
-        raise UserError(f"The recipe has width {recipe.width}, the model {network.width}.")
-    if network.design != recipe.design:
-        raise UserError(f"The recipe's [design] is not the model's: {network.design}.")
-    if recipe.model_labelled_layers and not (card and card.has_layers):
-        raise UserError("This recipe labels layers with a trained model: name one with --from.")
-    return network, card
+    if not start:
+        return recipe, MdanUnet(recipe.width, recipe.design), None
+    network, card = load_network(start)
+    if "width" in recipe.model_fields_set and card.width != recipe.width:
+        raise UserError(f"The recipe has width {recipe.width}, the model {card.width}.")
+    if "design" in recipe.model_fields_set and card.design != recipe.design:
+        raise UserError(f"The recipe's [design] is not the model's: {card.design}.")
+    return recipe.model_copy(update={"width": card.width, "design": card.design}), network, card
+
+
+def _teacher_card(recipe: Recipe, teacher: Path | None) -> SegmenterCard | None:
+    if not (recipe.model_labelled_layers or any(each.model_labelled for each in recipe.sets)):
+        return None
+    if not (teacher and (card := SegmenterCard.read(teacher)).has_layers):
+        raise UserError(
+            "This recipe labels layers with a trained model: name one with --from or --teacher."
+        )
+    return card
 
 
 def _taught(recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None) -> tuple[bool, bool]:
@@ -104,26 +135,23 @@ def _taught(recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None) -
     return has_layers, recipe.fluid_weight > 0 and (shown or bool(card and card.has_fluid))
 
 
-def _claim(out: Path, recipe: Recipe, start: str | None, people: dict[str, list[str]]) -> None:
+def _add_sketches(sets: list[LoadedSet], name: str) -> list[LoadedSet]:
+    if not (table := Path(name) if Path(name).exists() else SHIPPED_RECIPES / name).is_file():
+        raise UserError(f"The recipe's sketches, {name}, are not a file.")
+    lines = read_sketches(table)
+
+    def sketched(examples: list[Example]) -> list[Example]:
+        return [with_sketch(e, lines[e.name]) if e.name in lines else e for e in examples]
+
+    return [replace(each, train=sketched(each.train)) for each in sets]
+
+
+def _claim(out: Path, recipe: Recipe, inputs: dict[str, object]) -> None:
     """Never resume another run's checkpoint, nor overwrite a model that it did not make."""
-    marker = out / "run.json"
-    if marker.exists():
-        found = json.loads(marker.read_bytes())
-        planned = Recipe(**found["recipe"]), found["from"], found.get("people", people)
-        taken = planned != (recipe, start, people)
-    else:
-        taken = (out / CARD).exists()
-    if taken:
+    marker, plan = out / "run.json", {"recipe": recipe.model_dump(mode="json")} | inputs
+    if json.loads(marker.read_bytes()) != plan if marker.exists() else (out / CARD).exists():
         raise UserError(
             f"{out} holds another run or model, or one on other people: choose a new folder."
         )
     out.mkdir(parents=True, exist_ok=True)
-    plan = {"recipe": recipe.model_dump(mode="json"), "from": start, "people": people}
     marker.write_text(json.dumps(plan))
-
-
-def _add_model_labels(
-    sets: list[LoadedSet], segmenter: Segmenter, recipe: Recipe
-) -> list[LoadedSet]:
-    label = partial(with_model_labels, segmenter=segmenter, note_mistakes=recipe.mistakes > 0)
-    return [replace(each, train=list(map(label, each.train))) for each in sets]

@@ -1,13 +1,17 @@
 """The optimisers' state, one step of them, and their checkpoint."""
 
 import copy
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
-from torch import nn
+from torch import Tensor, nn
 
-from ai.network.hardware import mixed_precision
+from ai.network.hardware import core_pool, has_bfloat16, mixed_precision
 from ai.network.mdan_unet import MdanUnet
 from ai.training.batches import Batch
 from ai.training.loss import joint_loss, twin_loss
@@ -19,45 +23,77 @@ _MUON_MOST_CHANNELS = 128  # above this, orthogonalising costs more than the con
 
 
 class Trainer:
+    """A step learns from the recipe's `shards` batches, each from start to end on one core."""
+
     def __init__(self, recipe: Recipe, network: MdanUnet, device: torch.device) -> None:
         self.step = 0
         self._recipe, self._device = recipe, device
         self._network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average: MdanUnet = copy.deepcopy(self._network).eval()
-        kernels = [p for p in network.parameters() if recipe.muon and _suits_muon(p)]
-        others = [p for p in network.parameters() if not (recipe.muon and _suits_muon(p))]
+        self._parameters = list(network.parameters())
+        is_threaded = recipe.shards > 1 and device.type == "cpu"
+        self._spread: Callable[..., Iterable[Any]] = core_pool().map if is_threaded else map
+        # The replicas share the parameters. Only the first one's normalisation statistics count.
+        self._replicas = [
+            copy.deepcopy(network, {id(p): p for p in self._parameters}) if shard else network
+            for shard in range(recipe.shards)
+        ]
+        kernels = [p for p in self._parameters if recipe.muon and _suits_muon(p)]
+        others = [p for p in self._parameters if not (recipe.muon and _suits_muon(p))]
+        precision = torch.bfloat16 if has_bfloat16(device) else torch.float32
         self._optimizers = [
             torch.optim.AdamW(others, weight_decay=recipe.weight_decay, fused=True),
-            *([Muon(kernels, recipe.weight_decay)] if kernels else []),
+            *([Muon(kernels, recipe.weight_decay, self._spread, precision)] if kernels else []),
         ]
 
-    def learn(self, batch: Batch) -> float:
+    def learn(self, draw: Callable[[int], Batch]) -> float:
+        """Take one step, on the batch that `draw` gives for each shard."""
         recipe = self._recipe
-        torch.manual_seed(recipe.seed << 32 | self.step)  # dropout
-        for layer in self._network.modules():
+        torch.manual_seed(recipe.seed << 32 | self.step)
+        is_frozen = self.step >= recipe.steps - recipe.frozen_steps
+        replicas = [self._network] * recipe.shards if is_frozen else self._replicas
+        for layer in (each for replica in set(replicas) for each in replica.modules()):
             if isinstance(layer, nn.BatchNorm2d):
-                layer.train(self.step < recipe.steps - recipe.frozen_steps)
-        with mixed_precision(self._device):
-            outputs = self._network(batch.image, sides=True)
-        loss = joint_loss(outputs, batch, recipe.fluid_weight, recipe.side_weight)
-        if batch.has_twins:
-            loss = loss + twin_loss(*outputs[0][-2:])
-        self._network.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 3.0)
+                layer.training = not is_frozen
+            elif isinstance(layer, nn.Dropout2d):  # threads would draw its masks in any order
+                layer.training = recipe.shards == 1
+
+        # A GPU takes the shards in turn, and the cores draw them.
+        is_gpu = self._device.type == "cuda"
+        drawn = list(core_pool().map(draw, range(recipe.shards))) if is_gpu else None
+
+        def shard(number: int) -> tuple[float, tuple[Tensor, ...]]:
+            batch = drawn[number] if drawn else draw(number)
+            return self._gradients(replicas[number], batch.to(self._device))
+
+        losses, gradients = zip(*self._spread(shard, range(recipe.shards)), strict=True)
+        for parameter, first, *rest in zip(self._parameters, *gradients, strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(sum(rest, first))
+        torch.nn.utils.clip_grad_norm_(self._parameters, 3.0, foreach=True)
         for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = recipe.rate_at(self.step)
             optimizer.step()
         self.step += 1
         self._update_average()
-        return loss.item()
+        return fmean(losses)
+
+    def _gradients(self, network: MdanUnet, batch: Batch) -> tuple[float, tuple[Tensor, ...]]:
+        recipe = self._recipe
+        with mixed_precision(self._device):
+            outputs = network(batch.image, sides=True)
+        loss = joint_loss(outputs, batch, recipe.fluid_weight, recipe.side_weight)
+        if batch.has_twins:
+            loss = loss + twin_loss(outputs[0].regions)
+        return loss.item(), torch.autograd.grad(loss / recipe.shards, self._parameters)
 
     @torch.no_grad()
     def _update_average(self) -> None:
         weight = max(1 / _AVERAGE_OVER, 10 / (self.step + 9))
-        for mean, new in zip(
-            self.average.state_dict().values(), self._network.state_dict().values(), strict=True
-        ):
+        pairs = (
+            zip(self.average.parameters(), self._parameters, strict=True),
+            zip(self.average.buffers(), self._network.buffers(), strict=True),
+        )
+        for mean, new in chain(*pairs):
             if mean.is_floating_point():
                 mean.lerp_(new, weight)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Fluid
+from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL, SURFACES, Fluid
 from ai.fshape.thinning import Thinning
 from ai.measure import zones
 from ai.measure.retina import Retina
@@ -48,11 +48,13 @@ class Pictures:
         raster, found, frame = scan.volume.raster, retina.segmentation, retina.frame
         # In a wet eye, drusen must not outweigh the fluid.
         kinds = [not is_wet or kind != Fluid.PED for kind in Fluid]
-        amounts = (found.fluid_rows[kinds] * retina.fluid_readable).sum((0, 2))
+        amounts = (found.fluid_rows[kinds] * retina.readable.fluid).sum((0, 2))
         fovea = round(frame.bscan)
         shown = list(dict.fromkeys([fovea, int(np.argmax(amounts)) if np.any(amounts) else fovea]))
-        surfaces = np.where(retina.readable[shown, None], found.surfaces[shown], np.float32("nan"))
-        fluid = found.fluid[shown] * retina.fluid_readable[shown, None]
+        known = retina.readable.layers[shown, None].repeat(len(SURFACES), 1)
+        known[:, [ILM, BM]] = retina.readable.total[shown, None]
+        surfaces = np.where(known, found.surfaces[shown], np.float32("nan"))
+        fluid = found.fluid[shown] * retina.readable.fluid[shown, None]
         rows = retina_rows(labels[shown], raster.axial_mm)
         total_um, gcipl_um = (
             frame.sample(retina.thickness(*span), zones.X, zones.Y).astype(np.float16)

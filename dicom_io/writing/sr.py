@@ -35,7 +35,11 @@ def build_sr(
     content: list[Any] = [_summary(findings, source)]
     if seg and findings.thickness_um and findings.fluid_nl:
         content += [_layer(findings, TOTAL), _annulus(eye, findings.thickness_um[Layer.GCIPL])]
-        content += [_fluid(findings, Fluid(name), seg, source) for name in findings.fluid_nl]
+        content += [
+            _fluid(findings, Fluid(name), nl, seg, source)
+            for name, nl in findings.fluid_nl.items()
+            if nl is not None
+        ]
         content += [_change(eye, findings.change)] if findings.change else []
         content += [_ms(eye, findings.ms)] if report_ms else []
         content += [_layer(findings, name) for name in findings.thickness_um if name != TOTAL]
@@ -73,8 +77,12 @@ def _summary(findings: Findings, source: Dataset) -> Group:
 def _key_numbers(findings: Findings) -> str:
     um, fluid_nl = findings.thickness_um or {}, findings.fluid_nl or {}
     means = {"Central subfield": um[TOTAL]["center"], "GCIPL annulus": um[Layer.GCIPL]["annulus"]}
-    parts = [f"{name} {'not measured' if v is None else f'{v} um'}" for name, v in means.items()]
-    return "; ".join([*parts, *(f"{name} {nl} nL" for name, nl in fluid_nl.items())]) + "."
+    parts = [
+        f"{name} {'not measured' if value is None else f'{value} {unit}'}"
+        for values, unit in ((means, "um"), (fluid_nl, "nL"))
+        for name, value in values.items()
+    ]
+    return "; ".join(parts) + "."
 
 
 def _layer(findings: Findings, layer: str) -> Group:
@@ -121,10 +129,9 @@ def _ms(eye: Eye, ms: MsFinding) -> Group:
 
 
 def _fluid(
-    findings: Findings, fluid: Fluid, seg: Dataset, source: Dataset
+    findings: Findings, fluid: Fluid, nl: float, seg: Dataset, source: Dataset
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     segment = seg.SegmentSequence[SEGMENTS.index(fluid)]
-    assert findings.fluid_nl is not None
     circles = (findings.fluid_zones_nl or {}).get(fluid, {})
     built = sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
@@ -137,7 +144,7 @@ def _fluid(
         finding_type=codes.SEGMENT_STYLES[fluid].code,
         finding_sites=sites(findings.eye),
         measurements=[
-            sr.Measurement(codes.VOLUME, findings.fluid_nl[fluid], codes.NANOLITER),
+            sr.Measurement(codes.VOLUME, nl, codes.NANOLITER),
             *_numbers(circles, partial(codes.volume, fluid), codes.NANOLITER),
         ],
     )

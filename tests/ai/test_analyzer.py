@@ -17,7 +17,7 @@ from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network, save_network
 from ai.phantom import FOVEA_MM, make_phantom
 from ai.quality.ascans import reported_fluid
-from ai.segmentation.result import Segmentation
+from ai.segmentation.result import Readable, Segmentation
 
 
 def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
@@ -27,7 +27,9 @@ def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
         (count - 1) / 2 + FOVEA_MM[1] / raster.between_mm,
         (columns - 1) / 2 + FOVEA_MM[0] / raster.lateral_mm,
     )
-    drawn = Retina(Segmentation(phantom.surfaces, None, None, None, None), np.True_, None, fovea)
+    drawn = Retina(
+        Segmentation(phantom.surfaces, None, None, None, None), Readable(*[np.True_] * 3), fovea
+    )
     true, found = zone_thickness(drawn), analysis.findings.thickness_um
     assert found["total"] == pytest.approx(true["total"], abs=2 * 3.87)  # a pixel for each surface
     assert found["GCIPL"]["annulus"] == pytest.approx(true["GCIPL"]["annulus"], abs=4)
@@ -103,9 +105,10 @@ def test_a_strip_is_skipped(analyzer, phantom):
 
 def test_the_classifier_keeps_its_own_segmenter(analysis, phantom, tmp_path):
     network, _ = load_network(SHIPPED_SEGMENTER)
+    rows = network.design.fold[0]
     with torch.no_grad():
         for side in network.side.values():
-            side.bias[2] += 2  # a thicker GCIPL
+            side.bias[: REGIONS * rows].view(REGIONS, -1)[2] += 2  # a thicker GCIPL
     save_network(tmp_path, network, [])
     findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
     shipped = analysis.findings
@@ -115,9 +118,10 @@ def test_the_classifier_keeps_its_own_segmenter(analysis, phantom, tmp_path):
 
 def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(small_cube, tmp_path):
     network, _ = load_network(SHIPPED_SEGMENTER)
+    rows = network.design.fold[0]
     with torch.no_grad():
         for side in network.side.values():
-            side.bias[REGIONS + 1] += 30  # IRF everywhere
+            side.bias[REGIONS * rows :].view(4, -1)[1] += 30  # IRF everywhere
     save_network(tmp_path, network, [])
     findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(small_cube).findings
     assert findings.fluid_nl["IRF"] > 5
@@ -130,7 +134,7 @@ def test_a_band_that_cuts_the_retina_is_widened(segmenter, phantom, monkeypatch)
         return segmenter.segment(phantom.volume.bscans[4:5], 0.00387, 0.0246).surfaces
 
     whole = surfaces()
-    monkeypatch.setattr("ai.segmentation.prepare._ABOVE", -15)
+    monkeypatch.setattr("ai.segmentation.band._ABOVE", -35)
     assert np.abs(surfaces() - whole).mean() < 0.3
 
 
@@ -140,6 +144,22 @@ def test_black_rows_around_a_frame_do_not_turn_its_white_wedge_into_retina(segme
     padded = np.pad(bscan, ((0, 0), (40, 40), (0, 0)))
     before, after = (segmenter.segment(each, 0.00387, 0.0246).surfaces for each in (bscan, padded))
     assert np.abs(after - 40 - before).mean() < 0.3
+
+
+def test_black_padding_changes_no_thickness_and_adds_no_fluid(analyzer, phantom, analysis):
+    padded, (rows, columns) = (
+        phantom.volume.bscans.copy(),
+        np.indices(phantom.volume.bscans.shape[1:]),
+    )
+    for n, bscan in enumerate(padded):
+        wedge = rows < (15 + n) * columns / columns.max()
+        bscan[wedge | wedge[::-1, ::-1] | (columns < 10 + n % 8)] = 0
+    found = analyzer.analyze(replace(phantom.volume, bscans=padded)).findings
+    assert found.fluid_nl == {"IRF": 0, "SRF": 0, "PED": 0}
+    assert found.thickness_um["total"]["outer_temporal"] is None
+    for zone in ("center", "inner_temporal", "outer_nasal"):
+        um = analysis.findings.thickness_um["total"][zone]
+        assert found.thickness_um["total"][zone] == pytest.approx(um, abs=1)
 
 
 def test_weights_that_do_not_match_their_card_are_refused(tmp_path):

@@ -24,6 +24,11 @@ def test_the_verdict_is_borderline_within_retest_noise_of_4_um(left, verdict):
     assert compare_eyes(measured(), measured("L", left)).verdict == verdict
 
 
+def test_a_fluid_that_was_withheld_at_either_visit_has_no_change():
+    change = follow({date(2020, 1, 1): measured(irf=None), date(2021, 1, 1): measured(irf=9)}, [])
+    assert change.fluid_nl == {"SRF": 0, "PED": 0}
+
+
 def test_the_difference_names_the_thinner_eye():
     found = compare_eyes(measured(gcipl=72.0), measured("L"))
     assert (found.difference_um, found.difference_percent, found.thinner_eye) == (8, 10, "R")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, SEGMENTS, Fluid, Layer
-from ai.datasets import duke, jhu, kermany, retouch, tian
+from ai.datasets import cubes, diagnosed, duke, jhu, kermany, retouch, tian, unal
 from ai.datasets.example import May
 from ai.datasets.label_map import read_label_map
 from ai.errors import UserError
@@ -40,6 +40,37 @@ def test_an_index_as_a_spreadsheet_saves_it(tmp_path):
     index = "Outlines\n\nID; Patient; Split\na;1;Train\n;;\nb;2;TEST\n"
     write_kermany(tmp_path, PIXELS[0], PIXELS[0] // 255, index)
     assert kermany.split(tmp_path) == (["1"], ["2"])
+
+
+def test_unal_leaves_open_what_was_not_outlined(tmp_path):
+    index = "name,person,disease,split,outlined\na,p1,amd,train,Cyst drusen\nb,p2,Control,test,\n"
+    mask = np.zeros_like(PIXELS[0])
+    mask[50, :4] = 1, 3, 4, 8
+    write_kermany(tmp_path, PIXELS[0], mask, index)
+    sick, control = unal.examples(tmp_path, ["p1", "p2"])
+    assert unal.split(tmp_path) == (["p1"], ["p2"])
+    assert (sick.disease, sick.outlined, control.outlined) == ("AMD", {Fluid.IRF, Fluid.PED}, set())
+    assert sick.fluid[50, :4].tolist() == [May.IRF, May.SRF, May.PED, May.ANY ^ May.PED]
+    assert (sick.fluid[0, 0], control.fluid[0, 0]) == (May.ANY ^ May.IRF, May.DRY | May.PED)
+
+
+def test_a_diagnosis_says_only_that_a_healthy_eye_is_dry(tmp_path):
+    index = "name,diagnosis,split\na,Healthy,train\nb,CSR,test\n"
+    write_kermany(tmp_path, PIXELS[0], PIXELS[0], index)
+    healthy, sick = diagnosed.octid_examples(tmp_path, ["a", "b"])
+    assert (set(healthy.fluid.flat), set(sick.fluid.flat)) == ({May.DRY}, {May.ANY})
+    assert (sick.axial_mm, sick.lateral_mm, sick.has_layers) == (2 / 120, 6 / 40, False)
+
+
+def test_a_left_cube_and_its_grid_centre_are_mirrored_so_that_column_0_is_temporal(tmp_path):
+    lines = np.array([[100, y, 490, y] for y in (300, 200, 100)])
+    facts = {"spacing_mm": [0.1, 0.004, 0.01], "etdrs_zones": ["center"], "etdrs_um": [270]}
+    place = {"eye": "L", "inferior_first": True, "lines": lines, "grid_center": [200, 250]}
+    np.savez(tmp_path / "amd2.npz", images=PIXELS, **facts, **place)
+    cube = cubes.read_cube(tmp_path, "amd2")
+    assert cubes.split(tmp_path) == ([], ["amd2"])
+    assert (cube.volume.bscans == PIXELS[..., ::-1]).all()
+    assert (cube.grid.bscan, cube.grid.column) == pytest.approx((0.5, 29))
 
 
 def test_retouch_is_split_as_in_the_paper(tmp_path):

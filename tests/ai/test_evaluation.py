@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ai.anatomy import Layer
+from ai.anatomy import Fluid, Layer
 from ai.datasets.example import Example, May, unbounded
 from ai.evaluation import published
+from ai.evaluation.doubt import on_doubt
 from ai.evaluation.dry_eyes import on_nr206, on_tian
-from ai.evaluation.fluid import on_retouch
-from ai.evaluation.labelled import score
+from ai.evaluation.intervals import with_interval
+from ai.evaluation.labelled import areas_px, coverage, dice, score, surface_error
 from ai.evaluation.layers import CONTOUR, DICE, THICKNESS, compare, on_duke
+from ai.evaluation.retouch import on_retouch
 from ai.evaluation.robustness import gcipl_shifts, posterize, resampled
 from ai.measure.thickness import zone_thickness
 from ai.segmentation.result import Segmentation
@@ -26,7 +28,7 @@ class Echo:
         confidence = np.ones((count, columns), np.float32)
         confidence[:, -1] = 0
         return Segmentation(
-            surfaces, stack.astype(np.uint8), confidence, confidence < 0, confidence
+            surfaces, stack.astype(np.uint8), confidence, confidence > 0, 10 * confidence
         )
 
 
@@ -45,9 +47,9 @@ def test_the_papers_rows_were_copied_rightly():
 
 
 def test_duke_scores_the_model_beside_the_experts_and_the_paper(segmenter, duke_folder):
-    dice, _, contour, *_ = on_duke(segmenter, duke_folder).tables
-    assert dice.rows["This model"][Layer.GCIPL] > 0.9
-    assert dice.published["MDAN-UNet-32"]["mean"] == 0.883
+    overlap, _, contour, *_ = on_duke(segmenter, duke_folder).tables
+    assert overlap.rows["This model"][Layer.GCIPL] > 0.9
+    assert overlap.published["MDAN-UNet-32"]["mean"] == 0.883
     assert contour.rows["The other expert"]["mean"] == 1
 
 
@@ -60,11 +62,49 @@ def test_fluid_is_pooled_and_counted_only_where_a_seg_would_show_it():
         Example("", image[None], 0, 0.004, 0.01, *unbounded(60), may)
         for image in (found, 0 * found)
     ]
-    scores = score(Echo(), examples)
-    assert scores.dice == {"PED": 20 / 50}
-    assert scores.dice_where_known == {"PED": 20 / 45}
-    assert scores.area_error_px == {"PED": 15}
-    assert scores.surface_error_px is None
+    tallies, _ = score(Echo(), examples)
+    assert dice(tallies, where_known=False) == {"PED": 20 / 50}
+    assert dice(tallies, where_known=True) == {"PED": 20 / 45}
+    assert areas_px(tallies)[0] == {"PED": 15}
+    assert surface_error(tallies) == {}
+
+
+def test_a_partly_outlined_bscan_scores_only_its_classes_and_forgives_only_a_tall_elevation():
+    found, may = np.zeros((80, 60), np.uint8), np.full((80, 60), May.ANY, np.uint8)
+    may[:5, :4] = May.PED
+    found[:5, :4] = found[:5, 10:14] = found[:40, 20:30] = 3  # outlined; a druse; 160 µm high
+    found[:9, 40:45] = 1
+    example = Example("", found[None], 0, 0.004, 0.01, *unbounded(60), may, outlined={Fluid.PED})
+    tallies, _ = score(Echo(), [example])
+    assert tallies[0].pixels.tolist() == [[0] * 4, [0] * 4, [20, 440, 20, 400]]
+    assert coverage(tallies)["show IRF or SRF"] == 1
+
+
+def test_a_refused_bscan_lacks_its_layers_and_its_fluid(segmenter, phantom):
+    images = [phantom.volume.bscans[4], np.zeros_like(phantom.volume.bscans[4])]
+    may = np.full(images[0].shape, May.DRY, np.uint8)
+    examples = [
+        Example("", e[None], 0, 0.00387, 0.0246, *unbounded(may.shape[1]), may) for e in images
+    ]
+    assert list(coverage(score(segmenter, examples)[0]).values()) == [0.5, 0.5, 0.5, 0]
+
+
+def test_an_interval_counts_people_and_not_their_bscans():
+    def width(copies, are_people):
+        values = np.repeat(np.arange(8.0), copies).tolist()
+        people = list(map(str, range(len(values)) if are_people else values))
+        whole, low, high = with_interval("", values, people, lambda v: {"": np.mean(v)}).values()
+        assert low[""] < whole[""] == 3.5 < high[""]
+        return high[""] - low[""]
+
+    assert width(16, False) == width(1, True) > 3 * width(16, True)
+
+
+def test_the_doubt_table_runs_from_the_surest_points_to_the_least(segmenter, duke_folder):
+    doubts = [
+        row["mean doubt, µm"] for row in on_doubt(segmenter, duke_folder).tables[0].rows.values()
+    ]
+    assert 0 < doubts[0] < doubts[2] < doubts[4]
 
 
 def test_retouch_is_scored_by_vendor_and_volume_on_its_test_part(tmp_path):
@@ -91,6 +131,7 @@ def test_a_healthy_eye_is_wet_if_a_cube_of_such_bscans_would_be(tmp_path):
         "mean surface error, µm": pytest.approx(3.87),
         "B-scans": 4,
         "with fluid": 1,
+        "with IRF or SRF": 1,
         "eyes called wet": 1,
         "most IRF and SRF, nL": round(50 * 3.87 * 11.33 * 3 / 1000, 1),
     }

@@ -1,38 +1,35 @@
 """Each fast way of running the network, against the plain one."""
 
-import os
+import json
 import shutil
-import subprocess
-import sys
+from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from torch.nn import functional
 
-from ai.anatomy import BM, ILM, REGIONS
+from ai.analyzer import Analyzer
+from ai.anatomy import BM, ILM
 from ai.errors import UserError
-from ai.inference import engine, windows
+from ai.inference import engine
 from ai.inference.floating import FloatNetwork
-from ai.inference.integer import IntegerNetwork
-from ai.inference.quantized import ByteConv, Grid
 from ai.inference.runtime import Runtime
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network, load_segmenter
+from ai.network import hardware
 from ai.network.design import Design
-from ai.network.mdan_unet import MdanUnet
+from ai.network.mdan_unet import Logits, MdanUnet
 from ai.phantom import make_phantom
-from ai.segmentation.bands import BandRunner
+from ai.segmentation.runner import BandRunner
 from ai.segmentation.segmenter import Segmenter
-from ai.training.calibration import ranges_of
 from worker.jobs.rerunning import _analyzer
 
 SPACING = 0.00387, 0.0246
-HAS = engine.available(is_calibrated=True)
+HAS = engine.available()
 CPU = torch.device("cpu")
+FORMAT_1 = Path(__file__).parents[1] / "stored/segmenter-format-1"
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +59,7 @@ def test_a_gpus_groups_and_float16_give_the_same_on_the_processor(reference, cys
     cysts, network = cysts[[0, 1, 1], :, 50:80], load_network(SHIPPED_SEGMENTER)[0]
     segmenter = Segmenter(network)
     segmenter.runtime = Runtime.CUDA_FLOAT16
-    segmenter.bands = BandRunner(FloatNetwork(network, CPU, torch.float16), CPU, network.width)
+    segmenter.bands = BandRunner(FloatNetwork(network, CPU, torch.float16), CPU, network)
     monkeypatch.setattr(segmenter.bands, "_fitting", lambda _: 2)
     monkeypatch.setattr("ai.segmentation.segmenter._GROUP_ON_GPU", 2)
     exact, fast = (each.segment(cysts, *SPACING) for each in (reference, segmenter))
@@ -75,21 +72,63 @@ def test_the_fastest_is_the_default_and_results_name_it(analysis):
 
 
 @pytest.mark.parametrize(
-    ("processor", "is_calibrated", "chosen"),
-    [
-        ({"avx2": True}, True, "cpu int8"),
-        ({"avx2": True, "avx512_bf16": True}, True, "cpu int8"),
-        ({"avx2": True, "avx512_bf16": True}, False, "cpu bfloat16"),
-        ({"avx2": True}, False, "cpu float32"),
-        ({"neon": True}, True, "cpu float32"),
-    ],
+    ("processor", "chosen"),
+    [({"avx2": True, "avx512_bf16": True}, "cpu bfloat16"), ({"avx2": True}, "cpu float32")],
 )
-def test_a_runtime_is_chosen_by_capability(processor, is_calibrated, chosen, monkeypatch):
+def test_a_runtime_is_chosen_by_capability(processor, chosen, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: processor)
-    assert engine.choose(None, is_calibrated=is_calibrated) == chosen
-    with pytest.raises(UserError, match=f"'cuda float16' is not to be had .* {chosen}"):
-        engine.choose(Runtime.CUDA_FLOAT16, is_calibrated=is_calibrated)
+    assert engine.start_engine(MdanUnet(2), None)[0] == chosen
+    with pytest.raises(UserError, match=f"cannot run 'cuda float16'.* {chosen}"):
+        engine.start_engine(MdanUnet(2), Runtime.CUDA_FLOAT16)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A stand-in for a GPU, which computes on the processor and passes its logits to a function."""
+
+    def install(spoil):
+        def build(network, device, precision):
+            real = FloatNetwork(network, CPU, torch.float32)
+            if device == CPU:
+                return real
+            return lambda images: Logits(*(spoil(each, precision) for each in real(images)))
+
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+        monkeypatch.setattr(engine, "FloatNetwork", build)
+        return load_network(SHIPPED_SEGMENTER)[0]
+
+    return install
+
+
+def no_kernels(logits, precision):
+    raise RuntimeError("CUDA error: no kernel image is available\nCompile with TORCH_USE_CUDA_DSA")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "chosen"),
+    [
+        (lambda logits, _: logits, "cuda float16"),
+        (lambda logits, dtype: logits * (np.nan if dtype == torch.float16 else 1), "cuda float32"),
+        (lambda logits, _: logits.roll(3, 2), "cpu"),
+        (no_kernels, "cpu"),
+    ],
+    ids=["sound", "overflow in float16", "wrong", "no kernels"],
+)
+def test_a_gpu_is_chosen_only_if_it_agrees_with_the_processor(gpu, spoil, chosen):
+    assert engine.start_engine(gpu(spoil), None)[0].startswith(chosen)
+
+
+def test_a_gpu_that_is_asked_for_and_fails_is_an_error_that_says_why(gpu):
+    with pytest.raises(UserError, match=r"\(CUDA error: no kernel image is available\): see"):
+        engine.start_engine(gpu(no_kernels), Runtime.CUDA_FLOAT32)
+
+
+def test_training_and_fitting_keep_off_a_gpu_that_cannot_convolve(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "conv2d", no_kernels)
+    assert hardware.best_device() == CPU
 
 
 @pytest.mark.parametrize(
@@ -97,13 +136,12 @@ def test_a_runtime_is_chosen_by_capability(processor, is_calibrated, chosen, mon
     [
         Design(),
         Design(nested=False, attention=False, multi_scale_input=False, side_outputs=False),
-        Design(nested=False, slices=3),
+        Design(nested=False, slices=3, fold=(2, 4), growth=(2, 3)),
     ],
-    ids=["whole", "plain", "three slices"],
+    ids=["whole", "plain", "three folded slices"],
 )
 @torch.no_grad()
-def test_both_engines_follow_any_design(design, monkeypatch):
-    monkeypatch.setattr(windows, "_MARGIN", 100)
+def test_the_engine_follows_any_design(design):
     torch.manual_seed(0)
     network, image = MdanUnet(16, design), torch.rand(1, design.slices, 32, 48)
     for each in network.modules():
@@ -111,65 +149,12 @@ def test_both_engines_follow_any_design(design, monkeypatch):
             each.momentum = 1
             each.bias.normal_(0, 0.3)
     network(image)
-    exact = network.eval()(image)[0]
-    assert FloatNetwork(network, CPU, torch.float32)(image) == pytest.approx(exact, abs=1e-3)
-    found = IntegerNetwork(network, ranges_of(network, [image]))(image)
-    assert (found - exact).std() < 0.2 * exact.std((2, 3)).mean()
+    fused = FloatNetwork(network, CPU, torch.float32)(image)
+    for found, exact in zip(fused, network.eval()(image)[0], strict=True):
+        assert found == pytest.approx(exact, abs=1e-3)
 
 
-def worst_convolution():
-    """Every code and every weight as large as it can be. Return its error, in codes."""
-    weight, codes = torch.ones(16, 32, 3, 3), torch.full((1, 32, 8, 8), 255, dtype=torch.uint8)
-    weight[::2, ::4] = -1
-    given, made = (
-        Grid(torch.ones(32), torch.zeros(32)),
-        Grid(torch.full((16,), 300.0), torch.zeros(16)),
-    )
-    exact = functional.conv2d(codes.float(), weight, padding=1) / 300
-    return (ByteConv(weight, torch.zeros(16), given, made, 1)(codes) - exact).abs().max().item()
-
-
-def test_bytes_do_not_saturate_with_or_without_vnni():
-    assert worst_convolution() < 3
-    program = "from tests.ai.test_inference import worst_convolution as w; print(w())"
-    older = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
-    if torch.backends.cpu.get_cpu_capability() != "AVX2":
-        found = subprocess.check_output([sys.executable, "-c", program], env=older)
-        assert float(found) == worst_convolution()
-
-
-def drawn(top, bottom, rows):
-    """Logits of a retina that lies between those rows of each column."""
-    row = torch.arange(rows)[:, None]
-    regions = (row >= top) * 4 + (row >= bottom) * 4
-    return 30.0 * functional.one_hot(regions, REGIONS + 4).permute(2, 0, 1)
-
-
-@given(st.integers(1, 150), st.floats(-0.15, 0.15), st.sampled_from([0, 1, -6, 6]))
-def test_windows_hold_the_whole_retina_even_if_the_guide_errs(columns, slope, error):
-    top = (108 + slope * (torch.arange(4 * columns) - 2 * columns)).long()
-    true, asked = drawn(top, top + 60, 280), []
-
-    def fine(rows, columns):
-        asked.append(rows.stop - rows.start)
-        return true[:, 4 * rows.start : 4 * rows.stop, 4 * columns.start : 4 * columns.stop]
-
-    found = windows.in_windows(drawn(top[::4] // 4 + error, top[::4] // 4 + 15, 70), fine)
-    assert (found[:REGIONS].argmax(0) == true[:REGIONS].argmax(0)).all()
-    assert error or max(asked) < 35
-
-
-def test_a_guide_that_sees_only_a_floater_costs_no_retina():
-    edge = torch.ones(80, dtype=torch.long)
-    true = drawn(100 * edge, 160 * edge, 200)
-    found = windows.in_windows(
-        drawn(5 * edge[:20], 7 * edge[:20], 50),
-        lambda rows, _: true[:, 4 * rows.start : 4 * rows.stop],
-    )
-    assert (found[:REGIONS].argmax(0) == true[:REGIONS].argmax(0)).all()
-
-
-def test_a_tall_detachment_is_not_cut_off_by_the_band_or_the_windows(segmenter, phantom):
+def test_a_tall_detachment_is_not_cut_off_by_the_band(segmenter, phantom):
     bscan = np.pad(phantom.volume.bscans[4, :, 60:200], ((200, 0), (0, 0)), "reflect")
     bscan[:200] = np.resize(bscan[200:250], (200, 140))
     true = phantom.surfaces[4, :, 60:200] + 200
@@ -179,7 +164,7 @@ def test_a_tall_detachment_is_not_cut_off_by_the_band_or_the_windows(segmenter, 
         bscan[:floor, column] = np.concatenate([raised, bscan[:rows, column]])
     heights, run = [], segmenter.bands.run
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ai.segmentation.prepare._ABOVE", -20)
+        patch.setattr("ai.segmentation.band._ABOVE", -45)
         patch.setattr(segmenter.bands, "run", lambda b: heights.append(b[0].shape[1]) or run(b))
         found = segmenter.segment(bscan[None], *SPACING)
     assert heights[-1] > heights[0]
@@ -199,7 +184,7 @@ def test_a_batch_is_halved_until_it_fits_and_gives_what_single_bands_do(referenc
         cysts[n, None, 70 : 70 + rows, 50:82].astype(np.float32) / 200
         for n, rows in product((0, 1), (113, 120, 128))
     ]
-    runner = BandRunner(short_of_memory, CPU, 16)
+    runner = BandRunner(short_of_memory, CPU, load_network(SHIPPED_SEGMENTER)[0])
     runner._fitting = lambda _: 8
     for together, alone in zip(runner.run(bands), plain.run(bands), strict=True):
         assert together.surfaces == pytest.approx(alone.surfaces, abs=1e-2)
@@ -214,20 +199,28 @@ def test_one_band_that_does_not_fit_is_an_error():
         raise torch.OutOfMemoryError
 
     with pytest.raises(torch.OutOfMemoryError):
-        BandRunner(no_memory, CPU, 16).run([np.zeros((1, 16, 16), np.float32)])
+        BandRunner(no_memory, CPU, MdanUnet(2)).run([np.zeros((1, 16, 16), np.float32)])
 
 
 def test_a_rerun_takes_the_results_own_runtime_or_else_the_fastest():
-    for recorded, chosen in (("cpu float32", "cpu float32"), ("tpu int4", HAS[0])):
+    for recorded, chosen in (("cpu float32", "cpu float32"), ("cpu int8", HAS[0])):
         assert _analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, recorded).models.runtime == chosen
 
 
-def test_a_model_without_ranges_runs_in_floating_point():
-    assert Segmenter(load_network(SHIPPED_SEGMENTER)[0]).runtime != Runtime.CPU_INT8
+def test_a_sites_models_of_format_1_give_the_numbers_that_they_gave():
+    """`findings.json` was written by the release that wrote the models, in float32."""
+    eye = make_phantom((25, 224, 128), cyst=True).volume
+    analyzer = Analyzer(FORMAT_1 / "segmenter", FORMAT_1, Runtime.CPU_FLOAT32)
+    found = analyzer.analyze(replace(eye, bscans=eye.bscans[6:19, :, 28:100])).findings
+    then = json.loads((FORMAT_1 / "findings.json").read_text())
+    for layer, zones in then["thickness_um"].items():
+        assert found.thickness_um[layer] == pytest.approx(zones, abs=0.11)
+    assert found.fluid_nl == pytest.approx(then["fluid_nl"], abs=0.21)
+    assert found.cautions == then["cautions"]
 
 
-def test_ranges_that_do_not_match_their_card_are_refused(tmp_path):
-    folder = shutil.copytree(SHIPPED_SEGMENTER, tmp_path / "model")
+def test_a_format_1_folder_is_still_checked_against_its_card(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "segmenter", tmp_path / "model")
     (folder / "ranges.safetensors").write_bytes(b"")
     with pytest.raises(UserError, match=r"ranges\.safetensors does not match the hash"):
         load_segmenter(folder)

@@ -11,7 +11,7 @@ from ai.measure.fovea import find_fovea
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_means, zone_volumes
-from ai.segmentation.result import Segmentation
+from ai.segmentation.result import Readable, Segmentation
 from ai.volume import Raster
 
 SHAPE = (91, 181)
@@ -96,7 +96,9 @@ def test_fluid_volume_counts_readable_voxels_in_nanolitres():
     fluid, readable = np.zeros((2, 100, 20), np.uint8), np.ones((2, 20), bool)
     fluid[0, :50, :10], fluid[1, :10] = 1, 3
     readable[1, 10:] = False
-    retina = Retina(Segmentation(None, fluid, None, None, None), None, readable, frame())
+    retina = Retina(
+        Segmentation(None, fluid, None, None, None), Readable(None, None, readable), frame()
+    )
     assert fluid_volumes(retina) == {"IRF": 10.0, "SRF": 0.0, "PED": 2.0}
 
 
@@ -104,7 +106,9 @@ def test_fluid_in_an_unreadable_macula_withholds_the_score():
     fluid, readable = np.zeros((SHAPE[0], 50, SHAPE[1]), np.uint8), np.ones(SHAPE, bool)
 
     def retina():
-        return Retina(Segmentation(None, fluid, None, None, None), None, readable, frame())
+        return Retina(
+            Segmentation(None, fluid, None, None, None), Readable(None, None, readable), frame()
+        )
 
     fluid[40, :, 170:], readable[40, 170:] = 1, False
     check_dry(retina())
@@ -125,7 +129,9 @@ def slab(shape):
     fluid[:, 10:20], fluid[shape[0] // 2, 30:40, 128:133] = 1, 2
     surfaces, everywhere = np.tile(rows[:, None], (shape[0], 1, shape[1])), np.ones(shape, bool)
     place = FovealFrame(Raster(0.1, 0.004, 0.05), shape[0] // 2, 90)
-    return Retina(Segmentation(surfaces, fluid, None, None, None), everywhere, everywhere, place)
+    return Retina(
+        Segmentation(surfaces, fluid, None, None, None), Readable(*[everywhere] * 3), place
+    )
 
 
 def test_volumes_are_those_of_cylinders_about_the_fovea():

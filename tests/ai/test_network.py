@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from ai.network.design import Design
-from ai.network.mdan_unet import MdanUnet
+from ai.network.mdan_unet import MdanUnet, _unfold
 from ai.segmentation.prepare import prepare
 from ai.segmentation.view import histogram_of, look
 from ai.training.recipe import SHIPPED_RECIPES, read_recipe
@@ -13,11 +13,11 @@ SPACING = 0.00387, 0.01133
 
 @pytest.mark.parametrize(("width", "parameters"), [(16, 3_765_484), (32, 15_025_020)])
 def test_with_the_papers_nine_classes_it_has_the_papers_size(width, parameters):
-    assert sum(p.numel() for p in MdanUnet(width, classes=9).parameters()) == parameters
+    assert sum(p.numel() for p in MdanUnet(width, fluid_classes=0).parameters()) == parameters
 
 
 def test_unet_plus_plus_has_the_size_that_the_paper_rounds_to():
-    network = MdanUnet(32, read_recipe("compare-unetpp").design, classes=9)
+    network = MdanUnet(32, read_recipe("compare-unetpp").design, fluid_classes=0)
     assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(9.16, abs=5e-3)
 
 
@@ -25,11 +25,21 @@ def test_unet_plus_plus_has_the_size_that_the_paper_rounds_to():
 def test_every_design_gives_halving_outputs_that_reach_every_parameter(recipe):
     design = read_recipe(recipe).design
     network = MdanUnet(2, design)
-    outputs = network(torch.rand(2, design.slices, 32, 48), sides=True)
-    halving = [(13, 32, 48), (13, 16, 24), (13, 8, 12), (13, 4, 6)]
-    assert [tuple(each.shape[1:]) for each in outputs] == halving[: 4 if design.side_outputs else 1]
-    sum(each.sum() for each in outputs).backward()
+    outputs = network(torch.rand(2, design.slices, 32, 64), sides=True)
+    assert len(outputs) == (len(design.growth) if design.side_outputs else 1)
+    for level, (regions, fluids) in enumerate(outputs):
+        assert fluids.shape[1:] == (4, 32 >> level, 64 >> level)
+        assert regions.shape[1:] == (9, 32 >> level, 64 // design.fold[1] >> level)
+    sum(logits.sum() for each in outputs for logits in each).backward()
     assert all(p.grad is not None for p in network.parameters())
+
+
+@pytest.mark.parametrize("fold", [(1, 1), (2, 4), (4, 4)])
+def test_unfolding_puts_each_pixel_back_where_it_was(fold):
+    image = torch.rand(2, 3, 16, 32)
+    cells = MdanUnet(2, Design(slices=3, fold=fold))._fold(image)
+    assert cells.shape == (2, 3 * fold[0] * fold[1], 16 // fold[0], 32 // fold[1])
+    assert (_unfold(cells, *fold) == image).all()
 
 
 def test_three_slices_are_the_neighbours_and_an_end_stands_in_for_itself(wide_phantom):

@@ -10,7 +10,9 @@ from ai.measure.locate import place_retina
 from ai.phantom import make_phantom
 from ai.quality.ascans import readable_ascans
 from ai.quality.problems import PoorScanError
-from ai.segmentation.result import Segmentation
+from ai.segmentation.prepare import prepare
+from ai.segmentation.result import Doubt, Segmentation
+from ai.segmentation.signal import signal_db
 
 SHAPE = (49, 288, 256)
 
@@ -79,6 +81,18 @@ def test_the_signal_follows_the_noise(segmenter, phantom):
     assert 8 < after < before - 10
 
 
+def test_neither_oedema_nor_a_bright_vitreous_counts_as_noise(wide_phantom):
+    bscan, surfaces = wide_phantom.volume.bscans[1].astype(float), wide_phantom.surfaces[1]
+    rows, columns = np.indices(bscan.shape)
+    swollen = np.where((rows > surfaces[ILM] + 4) & (rows < surfaces[5]), 18, bscan)
+    hazy = bscan + (rows < surfaces[ILM]) * 35 * (1 + np.sin(columns / 25))
+    plain, *others = (
+        np.median(signal_db(prepare(each, 0.00387, 0.01133), surfaces))
+        for each in (bscan, swollen, hazy)
+    )
+    assert others == pytest.approx([plain] * 2, abs=2.5)
+
+
 def test_a_blink_fails_anywhere_in_the_macula_but_one_lost_bscan_need_not(found, problems):
     found.confidence[40] = 0
     assert problems(found) == []
@@ -103,6 +117,22 @@ def test_a_retina_that_leaves_the_frame_is_named(found, problems):
 def test_a_sideways_move_of_the_eye_fails(found, problems, bscan):
     found.surfaces[bscan:] = np.roll(found.surfaces[bscan:], 16, 2)
     assert any("moved sideways by about 0.4 mm" in each for each in problems(found))
+
+
+@pytest.mark.parametrize("degrees", [0, 20, 45, 70])
+@pytest.mark.parametrize("wavelength_mm", [0.6, 0.9, 1.4])
+def test_25_lines_of_a_puckered_retina_are_not_motion(
+    found, problems, drawn, degrees, wavelength_mm
+):
+    raster, (bscan, column) = drawn.volume.raster, np.indices(SHAPE[::2])
+    y, x = (bscan - 24) * raster.between_mm, (column - 128) * raster.lateral_mm
+    across = x * np.sin(np.radians(degrees)) + y * np.cos(np.radians(degrees))
+    folds = (1 + np.sin(2 * np.pi * across / wavelength_mm)) * np.exp(
+        -((np.hypot(x, y) / 2.2) ** 4)
+    )
+    found.surfaces[:, :4] -= (7 * folds[:, None]).astype(np.float32)  # 54 µm high
+    coarse = replace(raster, between_mm=2 * raster.between_mm)
+    assert problems(part(found, slice(None, None, 2)), coarse) == []
 
 
 def test_a_lost_bscan_does_not_hide_a_move(found, problems):
@@ -158,6 +188,61 @@ def test_a_wide_scan_may_be_centred_between_the_fovea_and_the_disc(found, proble
 def test_an_implausible_layer_fails(found, problems):
     scale(found, RNFL_GCL, 2.6)
     assert "GCIPL came out implausibly thick" in problems(found)[0]
+
+
+@pytest.fixture
+def doubted(found):
+    doubt = Doubt(found.confidence.copy(), None, np.zeros((SHAPE[0], 3, SHAPE[2]), np.float32))
+    return replace(found, doubt=doubt)
+
+
+@pytest.fixture
+def findings_of(drawn, analyzer, monkeypatch):
+    def findings_of(found):
+        monkeypatch.setattr(analyzer._segmenter, "segment", lambda *_, **__: found)
+        monkeypatch.setattr(
+            "ai.measure.locate.check_bscans", lambda _, f, __, *mm: readable_ascans(f, *mm)
+        )
+        return analyzer.analyze(drawn.volume).findings
+
+    return findings_of
+
+
+def test_unsure_inner_layers_are_withheld_and_the_total_and_fluid_are_not(doubted, findings_of):
+    doubted.fluid[20:29, 140:160, 105:145] = 1
+    whole = findings_of(doubted)
+    doubted.confidence[20:29, 105:145] = 0.3
+    found = findings_of(doubted)
+    assert found.thickness_um["total"] == whole.thickness_um["total"]
+    assert found.fluid_nl["IRF"] == whole.fluid_nl["IRF"] > 5
+    assert found.thickness_um["GCIPL"]["center"] is None
+    assert found.thickness_um["GCIPL"]["outer_nasal"] == whole.thickness_um["GCIPL"]["outer_nasal"]
+    assert (whole.fluid_nl["SRF"], found.fluid_nl["SRF"]) == (0, None)
+    assert any("layers could not be told apart" in each for each in found.cautions)
+    doubted.doubt.extent_confidence[20:29, 105:145] = 0.3
+    assert not findings_of(doubted).quality.passed
+
+
+def test_implausible_inner_layers_of_a_wet_eye_leave_the_total(doubted, findings_of):
+    scale(doubted, RNFL_GCL, 2.6)
+    doubted.fluid[20:29, 140:160, 105:145] = 1
+    found = findings_of(doubted).thickness_um
+    assert None not in found["total"].values()
+    assert set(found["GCIPL"].values()) == {None}
+
+
+def test_a_fluid_that_the_model_cannot_rule_out_is_not_given_as_0(doubted, findings_of):
+    assert findings_of(doubted).fluid_nl == {"IRF": 0, "SRF": 0, "PED": 0}
+    doubted.doubt.possible_fluid_um[22:27, 1, 110:140] = 20
+    found = findings_of(doubted)
+    assert found.fluid_nl == {"IRF": 0, "SRF": None, "PED": 0}
+    assert set(found.fluid_zones_nl["SRF"].values()) == {None}
+    assert (found.wet, found.wet_nl(), found.comparable_gcipl(), found.ms.score) == (
+        False,
+        *[None] * 3,
+    )
+    assert any("No volume is given for SRF" in each for each in found.cautions)
+    assert "SRF" not in {each.structure for each in found.measurements()}
 
 
 def test_an_optic_disc_is_named_and_skipped(found, problems, drawn, analyzer, monkeypatch):

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from ai.datasets.example import Example, May, traced
+from ai.anatomy import BM
+from ai.datasets.example import Example, May, traced, unbounded
 from ai.errors import UserError
-from ai.inference.runtime import Runtime
 from ai.models.cards import SHIPPED_SEGMENTER, SegmenterCard
-from ai.models.segmenter_folder import load_network, load_segmenter, save_network
-from ai.network.mdan_unet import MdanUnet
-from ai.training import calibration
+from ai.models.segmenter_folder import load_network, load_segmenter
+from ai.network.design import Design
+from ai.network.mdan_unet import Logits, MdanUnet
+from ai.segmentation.view import look
 from ai.training.batches import Batch
 from ai.training.crops import CropSource
 from ai.training.data import load_set
@@ -31,7 +32,9 @@ RECIPE = Recipe(
 )
 
 
-@pytest.mark.parametrize("extras", [{}, {"muon": True, "twins": 0.5, "frozen_steps": 1}])
+@pytest.mark.parametrize(
+    "extras", [{}, {"muon": True, "twins": 0.5, "frozen_steps": 1, "shards": 2}]
+)
 def test_a_resumed_run_gives_the_same_weights(duke_folder, tmp_path, extras):
     recipe = RECIPE.model_copy(update=extras)
 
@@ -63,45 +66,66 @@ def test_the_shipped_recipes_are_those_of_the_shipped_model():
     assert used == [read_recipe(name) for name in ("base", "refine", "polish")]
 
 
+@pytest.fixture(scope="module")
+def counted(wide_phantom):
+    """A B-scan whose brightness counts the surfaces above each pixel."""
+    surfaces = wide_phantom.surfaces[1]
+    image = (np.arange(256)[:, None] - surfaces[:, None] + 0.5).clip(0, 1).sum(0, np.float32)
+    dry = np.full(image.shape, May.DRY, np.uint8)
+    example = Example("", image[None], 0, 0.00387, 0.01133, *traced(surfaces), dry)
+    view = look(MdanUnet(2, Design(flatten=True)), wide_phantom.volume.bscans, 1, 0.00387, 0.01133)
+    return CropSource(example, replace(view, slices=image[None]))
+
+
+def surfaces_above(crop):
+    return (np.arange(len(crop.fluid))[:, None] - crop.lowest[:, None] + 0.5).clip(0, 1).sum(0)
+
+
 @pytest.mark.parametrize("lesions", [0, 1])
-def test_labels_follow_the_image_through_every_warp(wide_phantom, lesions):
-    eye, recipe = (
-        wide_phantom,
-        RECIPE.model_copy(update={"synthetic_lesions": lesions, "steep_tilts": 0.3}),
-    )
-    rows = np.arange(256)[:, None]
-    # An image whose brightness counts the surfaces above.
-    regions = (rows - eye.surfaces[1][:, None] + 0.5).clip(0, 1).sum(0)
-    dry = np.full(regions.shape, May.DRY, np.uint8)
-    example = Example("", regions[None], 0, 0.00387, 0.01133, *traced(eye.surfaces[1]), dry)
-    source = CropSource(example, regions[None].astype(np.float32))
-    for seed in range(20):
-        crop = source.crop(64, 64, recipe, np.random.default_rng(seed))
-        kept = (crop.fluid == May.DRY) & (crop.image[0] > 0)
-        assert np.abs(crop.least.sum(0) - crop.image[0])[kept].sum() <= 0.05 * kept.sum()
-        assert (crop.least.sum(0)[crop.fluid == May.PED].round() == 7).all()
-        assert (crop.least.sum(0)[crop.fluid == May.SRF].round() == 6).all()
+def test_labels_follow_the_image_through_every_warp(counted, lesions, monkeypatch):
+    monkeypatch.setattr("ai.training.lesions.Lesions.paint", lambda *_: None)
+    recipe = RECIPE.model_copy(update={"synthetic_lesions": lesions, "steep_tilts": 0.3})
+    for seed in range(40):
+        crop = counted.crop(128, 96, recipe, np.random.default_rng(seed))
+        wrong = np.abs(surfaces_above(crop) - crop.image[0])[crop.image[0] > 0]
+        assert (wrong > 0.6).sum() <= 0.02 * len(wrong)
+
+
+def test_each_synthetic_fluid_lies_in_its_layer_over_a_smooth_membrane(counted):
+    recipe, seen = RECIPE.model_copy(update={"synthetic_lesions": 1}), set()
+    for seed in range(60):
+        crop = counted.crop(192, 128, recipe, np.random.default_rng(seed))
+        layers = surfaces_above(crop).round()
+        for fluid, allowed in ((May.IRF, range(1, 6)), (May.SRF, [6]), (May.PED, [7])):
+            if (inside := layers[crop.fluid == fluid]).size > 50:
+                assert np.isin(inside, allowed).mean() > 0.95
+                seen.add(fluid)
+        assert np.abs(np.diff(crop.lowest[BM], 2)).max() < 0.5
+        assert np.isfinite(crop.image).all()
+    assert len(seen) == 3
 
 
 def test_what_a_set_does_not_label_teaches_nothing():
-    logits = torch.randn(
-        1, 13, 8, 8, generator=torch.Generator().manual_seed(0), requires_grad=True
+    noise = torch.Generator().manual_seed(0)
+    regions, fluids = (
+        torch.randn(1, *shape, generator=noise, requires_grad=True)
+        for shape in ((9, 8, 2), (4, 8, 8))
     )
-    least, most = torch.zeros(1, 8, 8, 8), torch.ones(1, 8, 8, 8)
     fluid = torch.full((1, 8, 8), May.ANY, dtype=torch.uint8)
     fluid[..., :4] = May.IRF
-    joint_loss([logits], Batch(None, least, most, fluid), 1, 1).backward()
-    assert logits.grad[:, :9].abs().max() < 1e-7
-    assert logits.grad[:, 9:, :, 4:].abs().max() < 1e-7
-    assert (logits.grad[:, 10, :, :4] < 0).all()
+    bounds = (torch.from_numpy(each)[None] for each in unbounded(8))
+    joint_loss([Logits(regions, fluids)], Batch(None, *bounds, fluid), 1, 1).backward()
+    assert regions.grad.abs().max() < 1e-7
+    assert fluids.grad[..., 4:].abs().max() < 1e-7
+    assert (fluids.grad[:, 1, :, :4] < 0).all()
 
 
 def test_the_twin_loss_grows_with_how_far_the_surfaces_moved():
     def logits(shift):
         regions = ((torch.arange(60) - shift) // 6).clamp(0, 8)[:, None].expand(60, 32)
-        return 30.0 * torch.nn.functional.one_hot(regions, 13).permute(2, 0, 1)
+        return 30.0 * torch.nn.functional.one_hot(regions, 9).permute(2, 0, 1)
 
-    same, near, far = (twin_loss(logits(0), logits(shift)).item() for shift in (0, 1, 3))
+    same, near, far = (twin_loss(torch.stack([logits(0), logits(k)])).item() for k in (0, 1, 3))
     assert same == 0 < near < far
 
 
@@ -131,6 +155,7 @@ def test_the_papers_fluid_protocol_makes_a_model_that_may_not_measure(wide_phant
     small = {"width": 2, "steps": 2, "batches": [(2, 32, 32)], "plain": 0.5, "sets": sets}
     run = train(read_recipe("paper-fluid").model_copy(update=small), tmp_path, tmp_path / "model")
     assert list(run.validation) == ["retouch IRF Dice"]
+    assert (tmp_path / "model/worst.png").exists()
     network, card = load_network(tmp_path / "model")
     assert network.histogram[-1] > 1
     assert "RETOUCH" in card.terms
@@ -167,27 +192,6 @@ def test_fine_tuning_on_fluid_alone_may_not_wear_the_layers_away(wide_phantom, t
     recipe = recipe.model_copy(update={"model_labelled_layers": True, "mistakes": 1})
     train(recipe, tmp_path, tmp_path / "model", SHIPPED_SEGMENTER)
     assert SegmenterCard.read(tmp_path / "model").has_layers
-
-
-def test_int8_is_allowed_only_by_a_calibration_that_finds_it_harmless(
-    duke_folder, tmp_path, monkeypatch
-):
-    sets = [replace(load_set(spec, duke_folder), train=[]) for spec in RECIPE.sets]
-    save_network(tmp_path, MdanUnet(2), [])
-    with pytest.raises(calibration.NotCalibratedError, match="width of 16"):
-        calibration.calibrate(tmp_path, sets)
-    save_network(tmp_path, load_network(SHIPPED_SEGMENTER)[0], [])
-    with monkeypatch.context() as patch:
-        patch.setattr(calibration, "MOST_SHIFT_UM", 0.001)
-        with pytest.raises(calibration.NotCalibratedError, match="would move its surfaces"):
-            calibration.calibrate(tmp_path, sets)
-    with pytest.raises(calibration.NotCalibratedError, match="too little IRF"):
-        calibration.calibrate(tmp_path, sets)
-    monkeypatch.setattr(calibration, "LEAST_FLUID_PIXELS", 0)
-    with pytest.raises(UserError, match="not to be had"):
-        load_segmenter(tmp_path, Runtime.CPU_INT8)
-    assert 0 < calibration.calibrate(tmp_path, sets) < 0.25
-    assert load_segmenter(tmp_path, Runtime.CPU_INT8)[1].has_seen("duke") == {"2"}
 
 
 @pytest.mark.parametrize(

@@ -224,6 +224,15 @@ def test_the_sr_holds_the_findings_and_the_score_only_if_asked(tmp_path, report_
     assert ("An AUC of 0.7." in words) == ("not a diagnosis" in words) == report_ms
 
 
+def test_the_sr_gives_no_number_for_a_withheld_fluid(tmp_path):
+    header = read_header(save(scan := tiny_scan(), tmp_path / "source.dcm"))
+    findings = FINDINGS.model_copy(update={"fluid_nl": FINDINGS.fluid_nl | {"SRF": None}})
+    seg = build_seg(header, labels_for(scan), Eye.LEFT, "a" * 64)
+    path = save(build_sr(header, findings, seg, report_ms=True), tmp_path / "sr.dcm")
+    assert "SRF not measured; PED 4.5 nL" in reports.texts(dcmread(path))
+    assert len(reports.numbers(path)) == len(list(FINDINGS.measurements())) - 1
+
+
 def test_the_sr_is_built_as_ohif_needs_it(tmp_path):
     sr = dcmread(write_all(tiny_scan(), tmp_path)[1])
     assert sr.ContentTemplateSequence[0].TemplateIdentifier == "1500"

@@ -7,12 +7,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+import torch
 
 from ai.errors import UserError
 from dicom_io.network.callers import Caller
 from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.certificates import as_settings
+from worker.cli.options import settings_from
 from worker.db.tables import Delivery, Heartbeat, Result, Scan
 from worker.health import alarms, doctor, heartbeats
 from worker.health.ledger import Ledger, read_ledger
@@ -116,6 +118,34 @@ def test_doctor_says_how_to_mend_each_fault(
     } | ({"database": "turn PostgreSQL's fsync on"} if "postgres" in database_url else {})
     assert failed.keys() == advice.keys()
     assert [name for name, words in advice.items() if words not in failed[name]] == []
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_doctor_explains_a_gpu_without_kernels_and_the_models_take_the_processor(
+    service_settings, monkeypatch
+):
+    def no_kernels(module, *targets, **options):
+        if torch.device("cuda") in targets:
+            raise RuntimeError("CUDA error: no kernel image is available")
+        return move(module, *targets, **options)
+
+    move = torch.nn.Module.to
+    monkeypatch.setattr(torch.nn.Module, "to", no_kernels)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (6, 1))
+    checks = {each.name: each for each in doctor.run_checks(service_settings)}
+    assert "running on cpu" in checks["models"].detail
+    assert not checks["GPU"].passed
+    assert "no kernel image" in checks["GPU"].detail
+
+
+def test_a_processor_runtime_hides_the_gpu_from_training_and_fitting(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    settings_from(None)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "0"
+    monkeypatch.setenv("OCTOPACS_MODELS__RUNTIME", "cpu float32")
+    settings_from(None)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -132,6 +132,25 @@ def test_a_crash_is_recorded_without_its_message_and_the_next_scan_runs(
     assert "Doe" not in do(scan).reason
 
 
+@pytest.mark.parametrize(
+    ("uses_gpu", "fault", "exits"), [(True, "broken", [1]), (True, None, []), (False, "broken", [])]
+)
+def test_a_worker_whose_gpu_broke_gives_its_scan_back_and_ends(
+    do, service_settings, monkeypatch, uses_gpu, fault, exits
+):
+    def crash(*_, **__):
+        worker._uses_gpu = uses_gpu
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    worker, codes = runner.Runner(service_settings), []
+    worker._analyzer = None
+    monkeypatch.setattr(runner, "process", crash)
+    monkeypatch.setattr(runner, "gpu_fault", lambda: fault)
+    monkeypatch.setattr(runner.os, "_exit", codes.append)
+    worker.run(1)
+    assert (do(scan).state, codes) == ("queued", exits)
+
+
 def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, exam, monkeypatch):
     full, save_as = [True] * 2, Dataset.save_as
 

@@ -37,7 +37,8 @@ def test_every_line_of_the_example_is_a_real_setting(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[models]\nruntime = 'int8'", "'models.runtime'.*'cpu int8'"),
+        ("[models]\nruntime = 'float32'", "'models.runtime'.*'cpu float32'"),
+        ("[models]\nruntime = 'CPU int8'", "'models.runtime'.*was removed. Delete the key"),
         ("datadir = 'x'", "'datadir' is not a known key"),
         ("[listener]\nprot = 1", "'listener.prot' is not a known key"),
         ("[listener]\nport = 70000", "'listener.port'"),

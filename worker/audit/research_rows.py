@@ -62,7 +62,7 @@ class EyeVisit(AboutScan, frozen=True):
     classifier_sha256: str | None
     thickness_um: ByZone | None
     volume_mm3: ByZone | None
-    fluid_nl: dict[str, float] | None
+    fluid_nl: dict[str, float | None] | None
     fluid_zones_nl: ByZone | None
     wet: bool | None
     inter_eye_um: float | None
@@ -116,7 +116,7 @@ class EyeVisit(AboutScan, frozen=True):
             volume_mm3=shown.volume_mm3,
             fluid_nl=shown.fluid_nl,
             fluid_zones_nl=shown.fluid_zones_nl,
-            wet=None if exclusion else found.wet,
+            wet=None if exclusion or found.wet_nl() is None else found.wet,
             inter_eye_um=pairs[0].difference_um if pairs and not exclusion else None,
             ms=None if exclusion else found.ms,
             notes=joined(*shown.cautions, NOTICE),

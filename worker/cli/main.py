@@ -47,7 +47,6 @@ for command in (
     files.analyze,
     files.segment,
     segmenter.train,
-    segmenter.calibrate,
     segmenter.evaluate,
 ):
     app.command()(command)

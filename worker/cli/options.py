@@ -32,7 +32,11 @@ def remember_config(config: Config = None) -> None:
 def settings_from(config: Path | None) -> "Settings":
     from worker.settings import load_settings
 
-    return load_settings(config)
+    settings = load_settings(config)
+    if (runtime := settings.models.runtime) and runtime.device == "cpu":
+        # This keeps training and the classifier's fit off the GPU too, in every child process.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    return settings
 
 
 def service_settings(config: Path | None) -> "Settings":

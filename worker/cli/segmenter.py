@@ -1,4 +1,4 @@
-"""`train`, `calibrate` and `evaluate`."""
+"""`train` and `evaluate`."""
 
 import sys
 from pathlib import Path
@@ -24,49 +24,34 @@ def train(
     start: Annotated[
         Path | None, typer.Option("--from", help="A model folder to fine-tune, or 'shipped'.")
     ] = None,
+    teacher: Annotated[
+        Path | None,
+        typer.Option(help="The model that makes the model labels. By default, the --from one."),
+    ] = None,
+    config: Config = None,
 ) -> None:
     """Train a segmentation model."""
     from ai.datasets.readers import READERS
     from ai.training import run
-    from ai.training.calibration import NotCalibratedError
     from ai.training.recipe import read_recipe
     from worker import site_labels
 
-    plan = read_recipe(recipe)
-    if start == Path("shipped") and not start.exists():
-        start = SHIPPED_SEGMENTER
+    plan, runtime = read_recipe(recipe), settings_from(config).models.runtime
+    start, teacher = (
+        SHIPPED_SEGMENTER if model and model == Path("shipped") and not model.exists() else model
+        for model in (start, teacher)
+    )
+    readers = READERS | {"dicom": site_labels.READER}
     with Progress() as progress:
         task = progress.add_task("Loading", total=plan.steps)
 
         def show(step: int, loss: float) -> None:
             progress.update(task, completed=step, description=f"Step {step}, loss {loss:.3f}")
 
-        finished = run.train(plan, data, out, start, show, READERS | {"dicom": site_labels.READER})
+        finished = run.train(plan, data, out, start, show, readers, teacher, runtime)
     for name, score in finished.validation.items():
         print(f"Validation, {name}: {score}")
-    try:
-        calibrate(recipe, data, out)
-    except NotCalibratedError as reason:
-        print(f"It will run in floating point: {reason}")
     print(f"The model is in {out}.")
-
-
-def calibrate(
-    recipe: RecipeArgument,
-    data: DataOption,
-    model: Annotated[Path, typer.Option(help="The model folder, which gains a file.")],
-) -> None:
-    """Let a segmentation model run in int8, measured on the people that a recipe holds out."""
-    from ai.datasets.readers import READERS
-    from ai.training import calibration
-    from ai.training.data import load_set
-    from ai.training.recipe import read_recipe
-    from worker import site_labels
-
-    readers = READERS | {"dicom": site_labels.READER}
-    sets = [load_set(spec, data, readers) for spec in read_recipe(recipe).sets]
-    shift_um = calibration.calibrate(model, sets)
-    print(f"It can run in int8, which moves its surfaces by {shift_um:.2f} um.")
 
 
 def evaluate(

@@ -109,6 +109,11 @@ def _models(settings: Settings) -> str:
 def _gpu(settings: Settings) -> str:
     import torch
 
+    from ai.inference.engine import available, tried_engine
+    from ai.models.segmenter_folder import load_network
+
+    if (runtime := settings.models.runtime) and runtime.device == "cpu":
+        return f"Not used, since models.runtime is '{runtime}'."
     if not torch.cuda.is_available():
         if not _NVIDIA_DRIVER.exists() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
             return "None, so scans are analysed on the CPU."
@@ -118,14 +123,8 @@ def _gpu(settings: Settings) -> str:
             f"There is one, but torch cannot use it: the driver must support CUDA "
             f"{torch.version.cuda}, and this user needs /dev/nvidia*."
         )
-    try:
-        ones = torch.ones(1, 1, 3, 3, device="cuda")
-        torch.conv2d(ones, ones).item()
-    except RuntimeError as error:
-        first_line = str(error).partition("\n")[0]
-        raise UserError(
-            f"It fails ({first_line}): see nvidia-smi, and match torch to it."
-        ) from None
+    network = load_network(settings.models.segmenter)[0]
+    tried_engine(network, runtime or available()[0])
     return f"{torch.cuda.get_device_name()}, with {torch.cuda.mem_get_info()[0] >> 20} MB free."
 
 

@@ -19,6 +19,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
 from ai.analyzer import Analyzer
 from ai.findings import Findings, Outcome
+from ai.network.hardware import gpu_fault
 from dicom_io.reading.scan import reading_of
 from worker.db.engine import connect
 from worker.db.tables import Delivery
@@ -45,6 +46,7 @@ class Runner:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._lease = settings, settings.worker.lease
         self._database, self._spool = connect(settings.database), Spool(settings.data_dir)
+        self._uses_gpu = False
         # More threads than cores is many times slower.
         torch.set_num_threads(max(1, torch.get_num_threads() // settings.worker.concurrency))
 
@@ -52,6 +54,7 @@ class Runner:
     def _analyzer(self) -> Analyzer:
         models = self._settings.models
         analyzer = Analyzer(models.segmenter, models.classifier, models.runtime)
+        self._uses_gpu = "cuda" in analyzer.models.runtime
         gc.freeze()  # or each full collection walks all that torch has loaded, for half a second
         gc.set_threshold(20_000)
         return analyzer
@@ -59,7 +62,7 @@ class Runner:
     def run(self, hinted: int, task: str | None = None) -> None:
         if (held := _patiently(partial(self._claim, hinted, task))) is None:
             return
-        drafts = Drafts(self._spool, held.scan_id, held.attempt)
+        drafts, has_failed = Drafts(self._spool, held.scan_id, held.attempt), False
         try:
             with self._renewing(held):
                 while self._analyze(held, drafts) == Recorded.OUTDATED:
@@ -67,6 +70,7 @@ class Runner:
                         "Scan %d is analysed again, beside what came meanwhile.", held.scan_id
                     )
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
+            has_failed = True
             if _patiently(partial(self._give_up, held, describe(error))):
                 logger.exception("Scan %d: attempt %d went wrong.", held.scan_id, held.attempt)
             else:  # the sweep takes a stale worker's files from under it
@@ -74,6 +78,11 @@ class Runner:
         with suppress(SQLAlchemyError):  # the listener's sweep will
             settle(self._database, self._spool, drafts.marks, ours=True)
         gc.collect()  # the page's figure and the data sets are cycles, which hold large arrays
+        if has_failed and self._uses_gpu and (fault := gpu_fault()):
+            # A CUDA error breaks its process for good. Celery starts another, which tries the GPU
+            # anew and takes the processor if it still fails.
+            logger.error("The GPU no longer works (%s), so this process is replaced.", fault)
+            os._exit(1)
 
     def _claim(self, hinted: int, task: str | None) -> claims.Claim | None:
         with self._database.begin() as session:

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import quote, urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -66,6 +73,16 @@ class ModelSettings(Section, frozen=True):
     segmenter: Path = SHIPPED_SEGMENTER
     classifier: Path = SHIPPED_CLASSIFIER
     runtime: Annotated[Runtime, AnyCase] | None = None
+
+    @field_validator("runtime", mode="before")
+    @classmethod
+    def _is_not_int8(cls, value: object) -> object:
+        if str(value).lower().split() == ["cpu", "int8"]:
+            raise ValueError(
+                "'cpu int8' was removed. Delete the key for the fastest runtime, or set it to "
+                "'cpu float32' to stay off the GPU"
+            )
+        return value
 
 
 class Settings(

@@ -1,0 +1,42 @@
+"""Keep a teacher's labels in a run's folder, to be looked at and so that a run resumes at once."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ai.datasets.example import Example
+from ai.network.hardware import core_pool
+from ai.segmentation.segmenter import Segmenter
+from ai.training.data import LoadedSet
+from ai.training.model_labels import with_ilm_alone, with_model_labels
+
+_FIELDS = ("highest", "lowest", "fluid", "mistakes")
+
+
+def label_set(loaded: LoadedSet, teacher: Segmenter, views: int, folder: Path) -> LoadedSet:
+    """The set, with model labels on those of its training B-scans that the recipe asks for."""
+    spec, seen, paths = loaded.spec, Counter[str](), []
+    for example in loaded.train:
+        seen[example.person] += 1
+        paths.append(folder / f"{example.person}-{seen[example.person]}.npz")
+
+    def labelled(example: Example, path: Path) -> Example:
+        if example.has_layers and not spec.model_labelled:
+            return example
+        if not path.exists():
+            _save(with_model_labels(example, teacher, views), path)
+        with np.load(path) as file:
+            filled = replace(example, **{name: file[name] for name in _FIELDS})
+        is_rejected = {example.person, example.name} & set(spec.rejected)
+        return with_ilm_alone(filled, example) if is_rejected else filled
+
+    return replace(loaded, train=list(core_pool().map(labelled, loaded.train, paths)))
+
+
+def _save(example: Example, path: Path) -> None:
+    partial = path.with_suffix(".partial.npz")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez_compressed(partial, **{name: getattr(example, name) for name in _FIELDS})
+    partial.replace(path)

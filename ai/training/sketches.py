@@ -1,0 +1,62 @@
+"""Rough lines on B-scans whose lesions are too large for a teacher model to label.
+
+A table has a row for each line: the picture's `name`; the `line`, which is BM, or the roof of an
+SRF or a PED that lies on it; and its `points`, as in "0:210 300:242 629:205" (column:row).
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import Akima1DInterpolator
+
+from ai.anatomy import BM, ISE_OS, ISM_ISE
+from ai.datasets.example import Example, May
+from ai.errors import UserError
+from ai.tables import read_rows
+
+Sketch = list[tuple[str, Akima1DInterpolator]]
+
+_SLACK_UM = 18  # by which a line may be off
+_RPE_UM = 30
+
+
+def read_sketches(table: Path) -> dict[str, Sketch]:
+    sketches: dict[str, Sketch] = {}
+    for where, row in read_rows(table, ("name", "line", "points")):
+        if (line := row["line"].upper()) not in ("BM", "SRF", "PED"):
+            raise UserError(f"{where} must name the line as BM, SRF or PED.")
+        try:
+            columns, rows = np.array([p.split(":") for p in row["points"].split()], float).T
+            curve = Akima1DInterpolator(columns, rows, method="makima")
+        except ValueError:
+            raise UserError(f"{where} needs points as column:row, from left to right.") from None
+        sketches.setdefault(row["name"], []).append((line, curve))
+    return sketches
+
+
+def with_sketch(example: Example, sketch: Sketch) -> Example:
+    """Bound the surfaces by the lines, and fill each roof with its fluid where that is left open."""
+    slack, rpe = np.divide((_SLACK_UM, _RPE_UM), example.axial_mm * 1000)
+    rows, columns = (np.arange(size) for size in example.fluid.shape)
+    highest, lowest, fluid = example.highest.copy(), example.lowest.copy(), example.fluid.copy()
+
+    def bound(surface: int, least: NDArray[np.float64], most: NDArray[np.float64]) -> None:
+        """A NaN, beyond a line's ends, bounds nothing. The set's own bounds win."""
+        pair = np.fmax(highest[surface], least), np.fmin(lowest[surface], most)
+        highest[surface], lowest[surface] = np.clip(pair, highest[surface], lowest[surface])
+
+    membrane = np.full(len(columns), np.nan)
+    for line, curve in sorted(sketch, key=lambda each: each[0] != "BM"):
+        drawn = curve(columns)
+        if line == "BM":
+            bound(BM, (membrane := drawn) - slack, drawn + slack)
+            continue
+        floor = membrane - rpe * (line == "SRF")
+        if line == "SRF":
+            bound(ISE_OS, floor - slack + 0 * drawn, floor + slack + 0 * drawn)
+        bound(ISM_ISE if line == "SRF" else ISE_OS, np.full_like(drawn, np.nan), drawn + slack)
+        inside = (rows[:, None] > drawn + slack) & (rows[:, None] < floor - slack)
+        fluid[inside & (fluid & May[line] > 0)] = May[line]
+    return replace(example, highest=highest, lowest=lowest, fluid=fluid)
