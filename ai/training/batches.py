@@ -46,7 +46,9 @@ class Batches:
             return CropSource(each, view)
 
         self._recipe, self._design, self._source = recipe, network.design, source
-        self._chances = [[_chances(each.train, is_tall) for each in sets] for is_tall in (False, True)]
+        self._chances = [
+            [_chances(each.train, is_tall) for each in sets] for is_tall in (False, True)
+        ]
         shares = np.array([each.spec.share for each in sets])
         self._edges = np.cumsum(shares / shares.sum())[:-1]
 

@@ -153,7 +153,9 @@ def _subretinal_fluid(stack: Restacking, site: Site, rng: Random) -> Painter:
         shaggy = rng.uniform(-2, 8) + rng.uniform(0, 2.5) * _ripple(stack, 2.5, rng)
         solid = ramp(np.minimum(shaggy, gap / 2).astype(np.float32) - depth - 1, 2)
         if rng.random() < 0.3:  # fibrin or blood lies on the RPE
-            clot = _dome(stack, site.center + rng.normal(0, 20), half_width * rng.uniform(0.2, 0.8), rng)
+            clot = _dome(
+                stack, site.center + rng.normal(0, 20), half_width * rng.uniform(0.2, 0.8), rng
+            )
             clot_rows = (gap * (clot * rng.uniform(0.5, 2) - 1)).astype(np.float32)
             solid = np.maximum(solid, ramp(depth + clot_rows, 3) * (clot > 0))
         canvas.fill(inside * solid, canvas.tissue(rng.uniform(0.35, 0.8), rng))
@@ -223,7 +225,9 @@ def _lift_rpe(stack: Restacking, gap: Profile, brightness: float, rng: Random) -
         filling = canvas.tissue(brightness, rng)
         if brightness > 0.2 and rng.random() < 0.3:
             filling = canvas.choroid * rng.uniform(0.8, 1.3)
-        if gap.max() > 25 and rng.random() < 0.5:  # tissue hangs from the RPE, over a cleft of fluid
+        if (
+            gap.max() > 25 and rng.random() < 0.5
+        ):  # tissue hangs from the RPE, over a cleft of fluid
             reach = rng.uniform(0.2, 0.9) + 0.25 * _ripple(stack, rng.uniform(5, 40), rng)
             solid = ramp((gap * reach).astype(np.float32) - depth, rng.uniform(3, 25))
             hanging = canvas.tissue(rng.uniform(0.2, 0.7), rng)
@@ -307,7 +311,9 @@ def _cyst(
 
 def _atrophy(stack: Restacking, site: Site, rng: Random) -> Painter:
     """The photoreceptors and the RPE are lost, and more light reaches the choroid."""
-    lost = (_dome(stack, site.center, log_uniform(15, 200, rng), rng) * rng.uniform(2, 6)).clip(0, 1)
+    lost = (_dome(stack, site.center, log_uniform(15, 200, rng), rng) * rng.uniform(2, 6)).clip(
+        0, 1
+    )
     thinned = ndimage.gaussian_filter1d(lost, 5, mode="nearest")
     for slab, least in ((Slab.ONL, 0.1), (Slab.ISE, 0.05), (Slab.RPE, 0.3)):
         stack.thickness[slab] *= 1 - thinned * (1 - rng.uniform(least, least + 0.4))

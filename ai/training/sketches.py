@@ -37,7 +37,7 @@ def read_sketches(table: Path) -> dict[str, Sketch]:
 
 
 def with_sketch(example: Example, sketch: Sketch) -> Example:
-    """Bound the surfaces by the lines, and fill each roof with its fluid where that is left open."""
+    """Bound the surfaces by the lines, and fill each roof with its fluid where the set allows."""
     slack, rpe = np.divide((_SLACK_UM, _RPE_UM), example.axial_mm * 1000)
     rows, columns = (np.arange(size) for size in example.fluid.shape)
     highest, lowest, fluid = example.highest.copy(), example.lowest.copy(), example.fluid.copy()

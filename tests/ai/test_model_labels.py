@@ -63,9 +63,13 @@ def test_a_membrane_that_follows_a_lifted_rpe_is_carried_under_it(unlabelled, wi
     assert found.highest[BM, 250] > lifted[BM, 250] + 15
 
 
-def test_a_sketch_bounds_the_membrane_and_fills_its_roof_but_yields_to_outlines(unlabelled, tmp_path):
+def test_a_sketch_bounds_the_membrane_and_fills_its_roof_but_yields_to_outlines(
+    unlabelled, tmp_path
+):
     table = tmp_path / "lines.csv"
-    table.write_text("Name;Line;Points\na;srf;100:150 150:90 200:150\na;BM;50:160 150:160 300:160\n")
+    table.write_text(
+        "Name;Line;Points\na;srf;100:150 150:90 200:150\na;BM;50:160 150:160 300:160\n"
+    )
     unlabelled.fluid[120, 150] = May.DRY
     found = with_sketch(unlabelled, read_sketches(table)["a"])
     assert found.highest[BM, 200] < 160 < found.lowest[BM, 200] < found.highest[BM, 200] + 10
