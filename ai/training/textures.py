@@ -13,7 +13,7 @@ def mottle(shape: tuple[int, ...], rows: float, columns: float, rng: np.random.G
         (int(shape[0] / rows) + 2, int(shape[1] / columns) + 2), np.float32
     )
     fine = Image.fromarray(coarse).resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
-    return np.asarray(np.multiply(fine, np.float32(1.4)))
+    return np.asarray(fine, np.float32) * np.float32(1.4)
 
 
 def ramp(distance: NDArray[np.floating], width: float = 1) -> Pixels:
