@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ai.codes import Caution, CautionCode, Reason, ReasonCode
 from ai.comparison.change import CLEAR_UM
 from ai.comparison.inter_eye import THRESHOLD_UM
 from ai.comparison.noise import RETEST_UM
-from ai.findings import MAY_BE_WET, WET_NL, Findings, MsFinding, Outcome, Provenance, Quality
+from ai.findings import WET_NL, Findings, MsFinding, Outcome, Provenance, Quality
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.fshape.scoring import score_eye
 from ai.fshape.thinning import Thinning
@@ -52,6 +53,7 @@ class Analyzer:
         if self._card.segmenter_sha256 != card.sha256:
             inside = classifier_folder / SEGMENTER_INSIDE
             self._classifiers_segmenter, _ = load_segmenter(inside, runtime)
+        self.architecture = card.design.architecture
         runtimes = (each.runtime for each in (self._segmenter, self._classifiers_segmenter))
         self.models = Provenance(
             segmenter_sha256=card.sha256,
@@ -73,18 +75,21 @@ class Analyzer:
 
     def analyze(self, volume: Volume) -> Analysis:
         if reason := volume.why_not_a_cube():
-            return Analysis(Findings(outcome=Outcome.SKIPPED, reason=reason, eye=volume.eye))
+            return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
         try:
             retina = find_retina(volume, self._segmenter)
-        except DiscScanError as reason:
-            return Analysis(Findings(outcome=Outcome.SKIPPED, reason=str(reason), eye=volume.eye))
-        except PoorScanError as problem:
+        except DiscScanError as error:
+            reason = Reason(ReasonCode.OPTIC_DISC, str(error))
+            return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
+        except PoorScanError as error:
+            codes, sentences = zip(*error.problems, strict=True)
             return Analysis(
                 Findings(
                     outcome=Outcome.ANALYZED,
-                    reason=f"The scan failed quality. {problem}",
+                    reason=f"The scan failed quality. {error}",
+                    reason_code=ReasonCode.POOR_QUALITY,
                     eye=volume.eye,
-                    quality=Quality(problems=problem.problems),
+                    quality=Quality(problems=list(sentences), codes=list(codes)),
                     ms=MsFinding(reason="The scan failed quality."),
                     models=self.models,
                 ),
@@ -100,9 +105,8 @@ class Analyzer:
             fluid_nl=fluid_volumes(retina),
             fluid_zones_nl=fluid_in_circles(retina),
             ms=ms,
-            cautions=_cautions(volume, retina, self._validated_makes),
             models=self.models,
-        )
+        ).with_cautions(_cautions(volume, retina, self._validated_makes))
         return Analysis(findings, retina, thinning, self._thresholds)
 
     def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, Thinning | None]:
@@ -116,31 +120,52 @@ class Analyzer:
             return MsFinding(reason=str(reason), layer=self._classifier.layer), None
 
 
-def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> list[str]:
+def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> list[Caution]:
     cautions = []
     if is_wet_where_unread(retina):
-        cautions.append(MAY_BE_WET)
+        text = "There may be fluid where the scan is unreadable; the volumes leave it out."
+        cautions.append(Caution(CautionCode.MAY_BE_WET, text))
     if (unread := share_unread(retina)) >= _NOTABLY_UNREAD:
         cautions.append(
-            f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
+            Caution(
+                CautionCode.PARTLY_UNREADABLE,
+                f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable.",
+            )
         )
     if withheld := [name for name, nl in fluid_volumes(retina).items() if nl is None]:
         cautions.append(
-            f"No volume is given for {' or '.join(withheld)}: the model found next to none, but "
-            "cannot rule it out. Look at the B-scans."
+            Caution(
+                CautionCode.FLUID_WITHHELD,
+                f"No volume is given for {' or '.join(withheld)}: the model found "
+                "next to none, but "
+                "cannot rule it out. Look at the B-scans.",
+            )
         )
     if (unsure := share_without_layers(retina)) >= _NOTABLY_UNREAD:
         cautions.append(
-            f"In {unsure:.0%} of the central 5 mm, the layers could not be told apart. Total "
-            "thickness and fluid are measured there."
+            Caution(
+                CautionCode.LAYERS_WITHHELD,
+                f"In {unsure:.0%} of the central 5 mm, the layers could not be told apart. Total "
+                "thickness and fluid are measured there.",
+            )
         )
     if retina.signal_db() is None:
         cautions.append(
-            "The signal could not be judged, since the image shows no background noise."
+            Caution(
+                CautionCode.SIGNAL_UNKNOWN,
+                "The signal could not be judged, since the image shows no background noise.",
+            )
         )
     cautions += device_cautions(volume.manufacturer, validated_makes)
     if not volume.raster.knows_up:
-        cautions.append("The scan does not say which end is superior, so those zones are withheld.")
+        cautions.append(
+            Caution(
+                CautionCode.DIRECTION_UNKNOWN,
+                "The scan does not say which end is superior, so those zones are withheld.",
+            )
+        )
     if volume.lossy:
-        cautions.append("The scan has been through lossy compression.")
+        cautions.append(
+            Caution(CautionCode.LOSSY_COMPRESSION, "The scan has been through lossy compression.")
+        )
     return cautions

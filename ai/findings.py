@@ -1,12 +1,14 @@
 """What is said about one scan. Values are rounded here, once, so that every output agrees."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 from pydantic import BaseModel, FiniteFloat
 
 from ai.anatomy import Eye, Fluid, Layer
+from ai.codes import Caution, CautionCode, QualityCode, Reason, ReasonCode
 from ai.comparison.change import Change
 
 NOTICE = "Automated and unreviewed. For research use; not a cleared medical device."
@@ -15,7 +17,6 @@ MS_CAVEAT = (
     "neuropathies can look the same. A low score does not exclude MS."
 )
 WITHHELD_BECAUSE = "not wholly scanned, not readable, or of unknown direction"
-MAY_BE_WET = "There may be fluid where the scan is unreadable; the volumes leave it out."
 TOTAL = "total"  # ILM to Bruch's membrane
 WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
 
@@ -30,7 +31,7 @@ def is_wet(nl: Mapping[str, float | None]) -> bool:
     return _irf_and_srf(nl) >= WET_NL
 
 
-def may_be_wet(nl: Mapping[str, float | None]) -> bool:
+def is_wetness_unknown(nl: Mapping[str, float | None]) -> bool:
     """Whether an eye is not known to be wet, and its IRF or SRF is withheld."""
     return not is_wet(nl) and None in (nl[Fluid.IRF], nl[Fluid.SRF])
 
@@ -63,6 +64,7 @@ class MsOutcome(StrEnum):
 class Quality(BaseModel, frozen=True):
     passed: bool = False
     problems: list[str] = []
+    codes: list[QualityCode] = []  # one for each problem
 
 
 class MsFinding(BaseModel, frozen=True):
@@ -80,9 +82,15 @@ class Provenance(BaseModel, frozen=True):
     runtime: str
 
 
+class Quantity(StrEnum):
+    THICKNESS = "thickness"
+    VOLUME = "volume"
+    MS_SCORE = "ms_score"
+
+
 @dataclass(frozen=True)
 class Measurement:
-    quantity: str  # "thickness", "volume" or "ms_score"
+    quantity: Quantity
     structure: str
     zone: str
     value: float
@@ -92,6 +100,7 @@ class Measurement:
 class Findings(BaseModel, frozen=True):
     outcome: Outcome
     reason: str | None = None
+    reason_code: ReasonCode | None = None
     eye: Eye | None = None
     quality: Quality = Quality()
     thickness_um: ByZone | None = None
@@ -101,8 +110,25 @@ class Findings(BaseModel, frozen=True):
     ms: MsFinding = MsFinding(reason="The scan was not analysed.")
     change: Change | None = None  # None without an earlier visit
     cautions: list[str] = []
+    caution_codes: list[CautionCode] = []  # one for each caution
     models: Provenance | None = None
     notice: str = NOTICE
+
+    @classmethod
+    def unmeasured(cls, outcome: Outcome, reason: Reason, eye: Eye | None = None) -> Self:
+        """The findings of a scan that was skipped or that failed."""
+        return cls(outcome=outcome, reason=reason.text, reason_code=reason.code, eye=eye)
+
+    def with_cautions(self, cautions: Sequence[Caution]) -> Self:
+        """A copy, with these cautions ahead of its own."""
+        texts = [each.text for each in cautions] + self.cautions
+        codes = [each.code for each in cautions] + self.caution_codes
+        return self.model_copy(update={"cautions": texts, "caution_codes": codes})
+
+    @property
+    def may_be_wet(self) -> bool:
+        """Whether there may be fluid that the volumes leave out."""
+        return CautionCode.MAY_BE_WET in self.caution_codes
 
     @property
     def wet(self) -> bool:
@@ -110,7 +136,7 @@ class Findings(BaseModel, frozen=True):
 
     def wet_nl(self) -> float | None:
         """IRF and SRF together. None where that would pass for a dry eye, and is not known."""
-        if not self.fluid_nl or may_be_wet(self.fluid_nl):
+        if not self.fluid_nl or is_wetness_unknown(self.fluid_nl):
             return None
         return round(_irf_and_srf(self.fluid_nl), 1)
 
@@ -125,7 +151,7 @@ class Findings(BaseModel, frozen=True):
             return "nothing was measured"
         if self.wet:
             return "there is fluid in or under the retina, which distorts GCIPL"
-        if MAY_BE_WET in self.cautions:
+        if self.may_be_wet:
             return "there may be fluid where the scan is unreadable"
         if self.thickness_um[Layer.GCIPL]["annulus"] is None:
             return "the GCIPL annulus is not wholly scanned and readable"
@@ -134,9 +160,9 @@ class Findings(BaseModel, frozen=True):
     def measurements(self) -> Iterator[Measurement]:
         """Every number that was not withheld."""
         for quantity, structures, unit in (
-            ("thickness", self.thickness_um, "um"),
-            ("volume", self.volume_mm3, "mm3"),
-            ("volume", self.fluid_zones_nl, "nL"),
+            (Quantity.THICKNESS, self.thickness_um, "um"),
+            (Quantity.VOLUME, self.volume_mm3, "mm3"),
+            (Quantity.VOLUME, self.fluid_zones_nl, "nL"),
         ):
             for structure, zones in (structures or {}).items():
                 for zone, value in zones.items():
@@ -144,6 +170,6 @@ class Findings(BaseModel, frozen=True):
                         yield Measurement(quantity, structure, zone, value, unit)
         for fluid, value in (self.fluid_nl or {}).items():
             if value is not None:
-                yield Measurement("volume", fluid, "scan", value, "nL")
+                yield Measurement(Quantity.VOLUME, fluid, "scan", value, "nL")
         if self.ms.score is not None:
-            yield Measurement("ms_score", self.ms.layer, "region", self.ms.score, "1")
+            yield Measurement(Quantity.MS_SCORE, self.ms.layer, "region", self.ms.score, "1")

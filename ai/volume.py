@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from ai.anatomy import Eye
+from ai.codes import Reason, ReasonCode
 
 # A cube must hold the inner ETDRS ring, and sample it finely enough to find the fovea.
 CUBE_LEAST_MM = 2.9
@@ -36,6 +38,27 @@ class Raster:
         return self.between_mm * self.axial_mm * self.lateral_mm * 1000
 
 
+class GeometrySignature(BaseModel, frozen=True):
+    """All that the other objects of a study can change in how a scan is read.
+
+    It is stored with each result, which is outdated once a later object gives another signature.
+    """
+
+    error: ReasonCode | None = None  # if it is set, the scan cannot be read, and nothing else is
+    eye: Eye | None = None
+    between_mm: float | None = None
+    angle_deg: int | None = None
+    knows_up: bool | None = None
+    mirrored: bool | None = None
+    first_frame: int | None = None  # the source frame of B-scan 0
+
+    def __str__(self) -> str:
+        return self.error or (
+            f"{self.eye}, {self.between_mm:.4f} mm, {self.angle_deg} degrees, up {self.knows_up}, "
+            f"mirrored {self.mirrored}, first {self.first_frame}"
+        )
+
+
 @dataclass(frozen=True)
 class Volume:
     bscans: NDArray[Any]  # (B-scans, rows, columns); brighter is more reflective
@@ -48,17 +71,19 @@ class Volume:
         if self.bscans.ndim != 3:
             raise ValueError("A volume has three axes.")
 
-    def why_not_a_cube(self) -> str | None:
+    def why_not_a_cube(self) -> Reason | None:
         count, _, columns = self.bscans.shape
         width, height = columns * self.raster.lateral_mm, count * self.raster.between_mm
         if min(width, height) < CUBE_LEAST_MM:
-            return (
+            return Reason(
+                ReasonCode.CUBE_TOO_SMALL,
                 f"The scan covers {width:.1f} x {height:.1f} mm, and a macular cube must cover "
-                "3 x 3 mm or more."
+                "3 x 3 mm or more.",
             )
         if self.raster.between_mm > CUBE_WIDEST_STEP_MM:
-            return (
+            return Reason(
+                ReasonCode.CUBE_TOO_SPARSE,
                 f"The B-scans are {self.raster.between_mm:.2f} mm apart, and those of a macular "
-                f"cube must be at most {CUBE_WIDEST_STEP_MM} mm apart."
+                f"cube must be at most {CUBE_WIDEST_STEP_MM} mm apart.",
             )
         return None

@@ -23,9 +23,9 @@ from benchmarks.archive import accession_of, fill, patient_of
 from tests.support.command import OCTOPACS
 from tests.support.peers import Postgres, free_port, running
 from worker.access import tokens
-from worker.access.rights import Rights
 from worker.audit.questions import QUESTIONS
 from worker.db.engine import connect
+from worker.enums import Rights
 from worker.settings import load_settings
 
 _SCANS = {"sqlite": 100_000, "postgresql": 1_000_000}

@@ -19,7 +19,7 @@ from benchmarks.service import DEVICE, Service, installed, memory_mb
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers
 from worker.db.tables import Heartbeat, Result
-from worker.service.names import ESSENTIAL, Role
+from worker.enums import ESSENTIAL, Role
 from worker.storage.spool import sync
 
 app = typer.Typer(help=__doc__)

@@ -37,12 +37,12 @@ def bscan_problems(found: Segmentation, axial_mm: float, lateral_mm: float) -> l
     try:
         readable = readable_ascans(found, axial_mm, lateral_mm)
     except PoorScanError as error:
-        return error.problems
+        return [each.text for each in error.problems]
     columns = readable.total.shape[1]
     central = readable.without(abs(np.arange(columns) - columns / 2) * lateral_mm > 1.5)
     tilt = tilt_deg(found.surfaces, central.total, axial_mm, lateral_mm)
     tilted = [f"Tilted by {tilt:.1f} degrees."] if tilt > MOST_TILT_DEG else []
-    return [*tilted, *implausible(found.surfaces, central, axial_mm)]
+    return [*tilted, *(each.text for each in implausible(found.surfaces, central, axial_mm))]
 
 
 def eyes(data: Path, segmenter: Segmenter) -> None:

@@ -16,10 +16,9 @@ from dicom_io.network.association import Peer
 from dicom_io.network.errors import SendError
 from dicom_io.network.sender import echo, store
 from worker.db.engine import Database, connect
-from worker.db.states import DeliveryState, ScanState
 from worker.db.tables import Attempt, Delivery, Result, Scan
 from worker.demo.pacs import LOOPBACK, Pacs, free_port
-from worker.service.names import ESSENTIAL, Role
+from worker.enums import ESSENTIAL, DeliveryState, Role, ScanState
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
 from worker.settings import PREFIX, Settings

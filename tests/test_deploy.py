@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.command import OCTOPACS
 from tests.support.peers import program
-from worker.service.names import Role
+from worker.enums import Role
 from worker.settings import load_settings
 
 ROOT = Path(__file__).parents[1]

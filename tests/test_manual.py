@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from worker.settings import Settings
+from worker.settings import DicomDestination, Settings, WebDestination
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -27,7 +27,10 @@ def test_each_link_has_its_target(page):
 def test_each_setting_is_described():
     schema, text = Settings.model_json_schema(), (ROOT / "docs/settings.md").read_text()
     text += (ROOT / "docs/console.md").read_text()
+    destinations = (each.model_json_schema() for each in (DicomDestination, WebDestination))
     keys = {
-        key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
+        key
+        for part in (schema, *schema["$defs"].values(), *destinations)
+        for key in part.get("properties", ())
     }
     assert {key for key in keys if not re.search(rf"(`|\.|\[|\n){key}\b", text)} == set()

@@ -8,18 +8,19 @@ from pathlib import Path
 from pydicom import Dataset
 
 from ai.analyzer import Analyzer
+from ai.codes import Reason, ReasonCode
 from ai.comparison.inter_eye import InterEye
 from ai.findings import Findings, Outcome
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.errors import ReadError
 from dicom_io.reading.heyex import read_export
 from dicom_io.reading.media import is_vol
 from dicom_io.reading.study import Study
 from dicom_io.writing.tomogram import from_export
+from worker.enums import ObjectKind
 from worker.history.in_files import comparisons, oldest_first, studies
 from worker.history.matching import History, Measured
 from worker.logs import describe
 from worker.pipeline import Processed, process, refused
-from worker.settings import COMPARISON, SOURCE, Kind
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ Files = dict[str, str]  # by kind
 class Batch:
     analyzer: Analyzer
     out: Path
-    kinds: set[Kind]
+    kinds: set[ObjectKind]
     report_ms: bool
     _passed: dict[Path, Measured] = field(default_factory=dict)
     _inputs: dict[Path, list[Path]] = field(default_factory=dict)  # of each DICOM file
@@ -48,11 +49,17 @@ class Batch:
             if done.measured:
                 self._passed[path] = done.measured
             for given in self._inputs[path]:
-                yield given, done.findings, ({} if given == path else {SOURCE: str(path)}) | files
+                yield (
+                    given,
+                    done.findings,
+                    ({} if given == path else {ObjectKind.SOURCE: str(path)}) | files,
+                )
 
     def pairs(self) -> Iterator[tuple[list[Path], InterEye, Files]]:
         for both, found, report in comparisons(self._passed):
-            files = save({COMPARISON: report} if Kind.SR in self.kinds else {}, self.out)
+            files = save(
+                {ObjectKind.COMPARISON: report} if ObjectKind.SR in self.kinds else {}, self.out
+            )
             yield [given for path in both for given in self._inputs[path]], found, files
 
     def _process(self, path: Path, study: Study) -> Processed:
@@ -63,7 +70,7 @@ class Batch:
                 lambda: History(list(self._passed.values())),
                 report_ms=self.report_ms,
                 study=study,
-                capture=Kind.SC in self.kinds,
+                capture=ObjectKind.SC in self.kinds,
             )
         except Exception as error:  # the next file is unaffected
             return Processed(outcome_of(error))
@@ -73,25 +80,25 @@ def as_dicom(path: Path, out: Path) -> Path:
     """A SEG needs a DICOM source, so a .vol file's scan is written as one."""
     if not is_vol(path):
         return path
-    return Path(save({SOURCE: from_export(read_export(path))}, out)[SOURCE])
+    return Path(save({ObjectKind.SOURCE: from_export(read_export(path))}, out)[ObjectKind.SOURCE])
 
 
 def outcome_of(error: Exception) -> Findings:
-    if isinstance(error, NotAnalyzableError | UnreadableError):
+    if isinstance(error, ReadError):
         return refused(error)
     if not isinstance(error, OSError):
         logger.error("Unexpected error.", exc_info=error)
-    return Findings(outcome=Outcome.FAILED, reason=describe(error))
+    return Findings.unmeasured(Outcome.FAILED, Reason(ReasonCode.ANALYSIS_ERROR, describe(error)))
 
 
-def save(objects: dict[str, Dataset], out: Path) -> Files:
+def save(objects: dict[ObjectKind, Dataset], out: Path) -> Files:
     """Named by our own UID: an input's name may be a patient's, and two inputs may share one."""
-    files = {}
+    files: Files = {}
     for kind, dataset in objects.items():
         path = out / f"{kind}-{dataset.SOPInstanceUID}.dcm"
         dataset.save_as(path, enforce_file_format=True)
         files[kind] = str(path)
-        if kind == Kind.PDF:
+        if kind == ObjectKind.PDF:
             path.with_suffix(".pdf").write_bytes(dataset.EncapsulatedDocument)
             files["page"] = str(path.with_suffix(".pdf"))
     return files

@@ -9,12 +9,13 @@ import numpy as np
 from pydicom import Dataset
 
 from ai.analyzer import Analysis, Analyzer
+from ai.codes import Caution, CautionCode, Reason
 from ai.findings import Findings, Outcome
 from ai.makes import device_cautions
 from ai.models.cards import SegmenterCard
 from ai.quality.ascans import check_bscans
 from ai.segmentation.segmenter import Segmenter
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.errors import NotAnalyzableError, ReadError
 from dicom_io.reading.acquisition import Acquisition, read_acquisition
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing, stated_eyes, text
@@ -26,6 +27,7 @@ from dicom_io.report.pictures import Pictures
 from dicom_io.writing.capture import build_capture
 from dicom_io.writing.seg import build_seg
 from dicom_io.writing.sr import build_sr, build_withdrawal
+from worker.enums import ObjectKind
 from worker.history.matching import History, Measured
 from worker.history.reporting import page_of
 from worker.provenance import Particulars
@@ -39,16 +41,18 @@ class Earlier:
     reports: Sequence[Dataset] = ()
 
     @property
-    def caution(self) -> str:
+    def caution(self) -> Caution:
         if self.were_rejected:
-            return "Disregard the earlier results for this scan, and remove them from the PACS."
-        return "This scan was analysed before. These results replace the earlier ones."
+            text = "Disregard the earlier results for this scan, and remove them from the PACS."
+            return Caution(CautionCode.EARLIER_REJECTED, text)
+        text = "This scan was analysed before. These results replace the earlier ones."
+        return Caution(CautionCode.REPLACES_EARLIER, text)
 
 
 @dataclass(frozen=True)
 class Processed:
     findings: Findings
-    objects: dict[str, Dataset] = field(default_factory=dict)  # by kind, in sending order
+    objects: dict[ObjectKind, Dataset] = field(default_factory=dict)  # by kind, in sending order
     # Of a scan that passed quality:
     measured: Measured | None = None
     header: Dataset | None = None
@@ -71,7 +75,7 @@ def process(
     """A fault of the object comes back as findings. What is raised may go better another time."""
     try:
         scan = read_scan(path, study)
-    except (NotAnalyzableError, UnreadableError) as reason:
+    except ReadError as reason:
         return _unmeasured(path, refused(reason), earlier)
     analysis = analyzer.analyze(scan.volume)
     findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
@@ -79,13 +83,13 @@ def process(
         return _unmeasured(path, findings, earlier)
     models, replaces = findings.models, earlier.reports if earlier else ()
     if earlier:
-        findings = findings.model_copy(update={"cautions": [earlier.caution, *findings.cautions]})
+        findings = findings.with_cautions([earlier.caution])
     acquisition = read_acquisition(scan.header, scan.volume.raster, sender)
     particulars = _particulars(scan, analysis, acquisition)
     traced = partial(Processed, particulars=particulars, thresholds=analysis.thresholds)
     if retina is None:
         report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
-        return traced(findings, {"sr": report})
+        return traced(findings, {ObjectKind.SR: report})
     past = history()
     change = past.change_in(Measured(acquisition, findings))
     findings = findings.model_copy(update={"change": change})
@@ -93,15 +97,17 @@ def process(
     pictures = Pictures.of(scan, retina, labels, analysis.thinning, is_wet=findings.wet).packed()
     measured = Measured(acquisition, findings, pictures=pictures)
     fellow, labels = past.fellow_of(measured), scan.placement.to_source(labels)
-    seg = build_seg(scan.header, labels, eye, models.segmenter_sha256, findings.cautions)
+    seg = build_seg(
+        scan.header, labels, eye, models.segmenter_sha256, findings.cautions, analyzer.architecture
+    )
     objects = {
-        "seg": seg,
-        "sr": build_sr(scan.header, findings, seg, report_ms=report_ms, replaces=replaces),
-        "pdf": page_of(measured, fellow, scan.header, report_ms=report_ms),
+        ObjectKind.SEG: seg,
+        ObjectKind.SR: build_sr(scan.header, findings, seg, report_ms=report_ms, replaces=replaces),
+        ObjectKind.PDF: page_of(measured, fellow, scan.header, report_ms=report_ms),
     }
     if capture:
         frames = overlaid_frames(scan, labels, findings.cautions)
-        objects["sc"] = build_capture(scan.header, frames, eye)
+        objects[ObjectKind.SC] = build_capture(scan.header, frames, eye)
     return traced(findings, objects, measured, scan.header, fellow)
 
 
@@ -124,17 +130,17 @@ def _particulars(scan: Scan, analysis: Analysis, acquisition: Acquisition) -> Pa
     )
 
 
-def refused(reason: NotAnalyzableError | UnreadableError) -> Findings:
+def refused(reason: ReadError) -> Findings:
     outcome = Outcome.SKIPPED if isinstance(reason, NotAnalyzableError) else Outcome.FAILED
-    return Findings(outcome=outcome, reason=str(reason))
+    return Findings.unmeasured(outcome, Reason(reason.code, str(reason)))
 
 
 def _unmeasured(path: Path, findings: Findings, earlier: Earlier | None) -> Processed:
     if not earlier:
         return Processed(findings)
-    reason = f"{findings.reason} {earlier.caution}"
+    reason = f"{findings.reason} {earlier.caution.text}"
     withdrawal = build_withdrawal(read_header(path), reason)
-    return Processed(findings.model_copy(update={"reason": reason}), {"sr": withdrawal})
+    return Processed(findings.model_copy(update={"reason": reason}), {ObjectKind.SR: withdrawal})
 
 
 def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Dataset:
@@ -150,4 +156,5 @@ def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Datas
         labels[same] = found.labels(readable)
     eyes = stated_eyes(header)
     cautions = device_cautions(text(header, "Manufacturer"), card.validated_makes)
-    return build_seg(header, labels, eyes.pop() if len(eyes) == 1 else None, card.sha256, cautions)
+    eye, texts = eyes.pop() if len(eyes) == 1 else None, [each.text for each in cautions]
+    return build_seg(header, labels, eye, card.sha256, texts, card.design.architecture)

@@ -12,7 +12,7 @@ from ai.datasets.example import Example
 from ai.datasets.label_map import read_label_map
 from ai.datasets.readers import Reader
 from ai.errors import UserError
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.errors import ReadError
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing, text
 from dicom_io.reading.media import files_at, is_vol
@@ -95,7 +95,7 @@ def _read_pair(person: str, scan: Path, seg: Path) -> Iterator[Example]:
         order = read_scan(scan).placement.order.tolist()
         stack = frames[order]
         places = [(stack, order.index(n)) for n in range(len(frames))]
-    except (NotAnalyzableError, UnreadableError):  # no raster, so no B-scan has neighbours
+    except ReadError:  # no raster, so no B-scan has neighbours
         places = [(frame[None], 0) for frame in frames]
     has_layers = bool(painted.segments & set(Layer))
     for labels, place, (axial_mm, lateral_mm) in zip(painted.labels, places, spacing, strict=True):
@@ -108,5 +108,5 @@ def _read_pair(person: str, scan: Path, seg: Path) -> Iterator[Example]:
 def _naming(path: Path) -> Iterator[None]:
     try:
         yield
-    except (NotAnalyzableError, UnreadableError) as reason:
+    except ReadError as reason:
         raise UserError(f"{path}: {reason}") from reason

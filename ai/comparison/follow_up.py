@@ -9,7 +9,7 @@ from ai.comparison.change import CLEAR_UM, Change, Difference, Size, Slope, Visi
 from ai.comparison.noise import RETEST_UM
 from ai.findings import TOTAL, Findings
 
-SETTLED = timedelta(days=90)  # after optic neuritis. Most of the loss comes in two months.
+_SETTLED = timedelta(days=90)  # after optic neuritis. Most of the loss comes in two months.
 _LEAST_VISITS, _LEAST_SPAN = 3, timedelta(days=730)
 _RETEST_SD_UM = RETEST_UM / 1.96 / 2**0.5
 
@@ -48,6 +48,11 @@ def follow(visits: dict[date, Findings], onsets: list[date]) -> Change | None:
     )
 
 
+def baseline_start(day: date, onsets: list[date]) -> date | None:
+    """The first day whose GCIPL counts, after the last optic neuritis up to `day`, if any."""
+    return max((onset + _SETTLED for onset in onsets if onset <= day), default=None)
+
+
 def _gcipl_values(
     visits: dict[date, Findings], onsets: list[date]
 ) -> tuple[dict[date, float], str | None]:
@@ -58,11 +63,10 @@ def _gcipl_values(
     values = {
         day: um for day, each in visits.items() if (um := each.comparable_gcipl()) is not None
     }
-    if onset := max((day for day in onsets if day <= today), default=None):
-        values = {day: um for day, um in values.items() if day >= onset + SETTLED}
-        return values, (
-            f"After optic neuritis on {onset}, GCIPL's baseline is the first visit from "
-            f"{onset + SETTLED}."
+    if start := baseline_start(today, onsets):
+        return {day: um for day, um in values.items() if day >= start}, (
+            f"After optic neuritis on {start - _SETTLED}, GCIPL's baseline is the first visit from "
+            f"{start}."
         )
     alone = "GCIPL is not compared: each earlier scan had fluid, or lacked part of the annulus."
     return values, alone if len(values) == 1 else None

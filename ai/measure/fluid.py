@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import Fluid
-from ai.findings import WET_NL, is_wet, may_be_wet
+from ai.findings import WET_NL, is_wet, is_wetness_unknown
 from ai.measure import zones
 from ai.measure.retina import Retina
 from ai.quality.ascans import DARK_DB
@@ -58,7 +58,7 @@ def fluid_in_circles(retina: Retina) -> dict[str, dict[str, float | None]]:
 def is_wet_where_unread(retina: Retina) -> bool:
     """By the fluid that the network sees in the macula's unreadable A-scans, or cannot rule out."""
     unread = _volumes(retina, _macula(retina) & ~retina.readable.fluid)
-    return is_wet(unread) or may_be_wet(fluid_volumes(retina))
+    return is_wet(unread) or is_wetness_unknown(fluid_volumes(retina))
 
 
 def share_unread(retina: Retina) -> float:

@@ -74,7 +74,7 @@ class Calibration(BaseModel):
 class SegmenterCard(Card):
     format: Literal[1, 2] = 2
     kind: Literal["segmenter"] = "segmenter"
-    architecture: Literal["MDAN-UNet"] = "MDAN-UNet"
+    architecture: str = "MDAN-UNet"  # for the reader; the code goes by `design`
     width: int
     design: Design = Design()
     has_layers: bool = True  # a model that was not taught both can only be evaluated

@@ -55,6 +55,7 @@ def save_network(
         file=_WEIGHTS,
         sha256=file_sha256(folder / _WEIGHTS),
         terms=(_RESEARCH_ONLY.format(" and ".join(seen)) if seen else "") + _CREDIT,
+        architecture=network.design.architecture,
         width=network.width,
         design=network.design,
         has_layers=has_layers,

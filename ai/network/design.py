@@ -28,6 +28,13 @@ class Design(BaseModel, extra="forbid", frozen=True):
     median_across: bool = False  # a median over each B-scan and its two neighbours
     match_histogram: bool = False  # to that of one training B-scan
 
+    @property
+    def architecture(self) -> str:
+        """The name that the paper gives to this network."""
+        if self.attention or self.multi_scale_input:
+            return "MDAN-UNet"
+        return "UNet++" if self.nested else "U-Net"
+
     def input_shape(self, rows: int, columns: int) -> tuple[int, int]:
         """The smallest shape that holds the given one and that every level can halve."""
         down, across = (side << len(self.growth) for side in self.fold)

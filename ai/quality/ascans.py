@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ai.anatomy import BM, ILM
+from ai.codes import QualityCode, QualityProblem
 from ai.quality.problems import PoorScanError
 from ai.segmentation.result import Readable, Segmentation
 from ai.segmentation.segmenter import Segmenter
@@ -41,7 +42,12 @@ def check_bscans(
     middle = slice(3 * columns // 8, 5 * columns // 8 + 1)
     is_clear = sure.mean() > _SURE and sure[:, middle].mean() > turned(middle) + _CLEAR_LEAD
     if not is_clear and turned(slice(None)) > max(sure.mean(), LEAST_CONFIDENCE):
-        raise PoorScanError("The retina is upside down: the vitreous must be at the top.")
+        raise PoorScanError(
+            QualityProblem(
+                QualityCode.UPSIDE_DOWN,
+                "The retina is upside down: the vitreous must be at the top.",
+            )
+        )
     return readable_ascans(found, axial_mm, lateral_mm)
 
 
@@ -50,13 +56,20 @@ def readable_ascans(found: Segmentation, axial_mm: float, lateral_mm: float) -> 
     layers, extent = _sure_ascans(found, found.intact, axial_mm, lateral_mm)
     if extent.mean() < _LEAST_READABLE:
         raise PoorScanError(
-            "No retina could be read in most of the scan. The eye may have been closed, the signal "
-            "weak, or the retina out of the frame."
+            QualityProblem(
+                QualityCode.NO_RETINA,
+                "No retina could be read in most of the scan. The eye may have been "
+                "closed, the signal "
+                "weak, or the retina out of the frame.",
+            )
         )
     if (signal := np.median(found.signal_db[extent])) < LEAST_SIGNAL_DB:
         raise PoorScanError(
-            f"The signal is too weak: {signal:.1f} dB by our own measure, which is not the "
-            f"device's, and {LEAST_SIGNAL_DB} dB is needed."
+            QualityProblem(
+                QualityCode.WEAK_SIGNAL,
+                f"The signal is too weak: {signal:.1f} dB by our own measure, which is not the "
+                f"device's, and {LEAST_SIGNAL_DB} dB is needed.",
+            )
         )
     is_lit = found.signal_db >= DARK_DB
     return Readable(extent & is_lit, layers & is_lit, fluid_readable(found, axial_mm, lateral_mm))

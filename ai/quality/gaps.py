@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ai.anatomy import BM, ILM, Fluid
+from ai.codes import QualityCode, QualityProblem
 from ai.measure.maps import from_middle, smooth
 from ai.measure.retina import Retina
 
@@ -19,14 +20,14 @@ _FLUID_REACH_MM = 0.15
 _MOST_HIDDEN, _NEGLIGIBLE_NL = 0.05, 2.0
 
 
-def gap_problems(retina: Retina, near_disc: NDArray[np.bool_]) -> Iterator[str]:
+def gap_problems(retina: Retina, near_disc: NDArray[np.bool_]) -> Iterator[QualityProblem]:
     """Only the first, since one gap has many effects."""
     problem = _blink(retina) or _unreadable(retina) or _hidden_fovea(retina, near_disc)
     if problem := problem or _hidden_fluid(retina, near_disc):
         yield problem
 
 
-def _blink(retina: Retina) -> str | None:
+def _blink(retina: Retina) -> QualityProblem | None:
     frame, in_macula = retina.frame, retina.frame.distance(retina.readable.total.shape) <= 3
     is_lost = (retina.readable.total & in_macula).sum(1) < 0.2 * in_macula.sum(1)
     offset_mm = (np.arange(len(is_lost)) - frame.bscan) * frame.raster.between_mm
@@ -35,11 +36,13 @@ def _blink(retina: Retina) -> str | None:
         width_mm = count * frame.raster.between_mm
         if width_mm >= _BLINK_MM and np.abs(offset_mm[run]).min() <= _BLINK_WITHIN_MM:
             cause = _cause(retina, in_macula & is_lost[:, None], "as after a blink")
-            return f"A band {width_mm:.1f} mm wide could not be read, {cause}."
+            return QualityProblem(
+                QualityCode.BLINK, f"A band {width_mm:.1f} mm wide could not be read, {cause}."
+            )
     return None
 
 
-def _unreadable(retina: Retina) -> str | None:
+def _unreadable(retina: Retina) -> QualityProblem | None:
     distance = retina.frame.distance(retina.readable.total.shape)
     for diameter, most in _MOST_UNREADABLE:
         inside = distance <= diameter / 2
@@ -47,11 +50,14 @@ def _unreadable(retina: Retina) -> str | None:
             cause = _cause(
                 retina, inside & ~retina.readable.total, "as under a shadow or after a blink"
             )
-            return f"{share:.0%} of the central {diameter} mm could not be read, {cause}."
+            return QualityProblem(
+                QualityCode.UNREADABLE_AREA,
+                f"{share:.0%} of the central {diameter} mm could not be read, {cause}.",
+            )
     return None
 
 
-def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
+def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> QualityProblem | None:
     """With the true fovea in a gap, the search settles for another hollow."""
     frame, raster = retina.frame, retina.frame.raster
     spacing = raster.between_mm, raster.lateral_mm
@@ -64,10 +70,13 @@ def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
     if not nearer.any():
         return None
     cause = _cause(retina, nearer, "as under a shadow")
-    return f"The middle of the scan could not be read, {cause}, and the fovea may lie there."
+    return QualityProblem(
+        QualityCode.FOVEA_HIDDEN,
+        f"The middle of the scan could not be read, {cause}, and the fovea may lie there.",
+    )
 
 
-def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
+def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> QualityProblem | None:
     """A gap is taken to hold as much fluid as its surroundings."""
     raster, seen = retina.frame.raster, retina.readable.fluid
     if not (gaps := ~seen & ~near_disc).any():
@@ -76,8 +85,10 @@ def _hidden_fluid(retina: Retina, near_disc: NDArray[np.bool_]) -> str | None:
         nearby = smooth(np.where(seen, nl, np.nan), raster, _FLUID_REACH_MM)
         hidden = np.nansum(nearby[gaps])
         if hidden > max(_NEGLIGIBLE_NL, _MOST_HIDDEN * nl[seen].sum()):
-            return (
-                f"A part that could not be read lies in the {fluid}, whose volume would be too low."
+            return QualityProblem(
+                QualityCode.FLUID_HIDDEN,
+                f"A part that could not be read lies in the {fluid}, whose volume "
+                "would be too low.",
             )
     return None
 

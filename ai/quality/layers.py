@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL
+from ai.codes import QualityCode, QualityProblem
 from ai.measure.retina import Retina
 from ai.segmentation.result import Readable
 
@@ -17,7 +18,7 @@ _PLAUSIBLE = {
 }
 
 
-def layer_problems(retina: Retina) -> Iterator[str]:
+def layer_problems(retina: Retina) -> Iterator[QualityProblem]:
     """Of the inner ETDRS ring."""
     distance = retina.frame.distance(retina.readable.total.shape)
     ring, axial_mm = (distance > 0.5) & (distance <= 1.5), retina.frame.raster.axial_mm
@@ -26,9 +27,12 @@ def layer_problems(retina: Retina) -> Iterator[str]:
 
 def implausible(
     surfaces: NDArray[np.float32], readable: Readable, axial_mm: float
-) -> Iterator[str]:
+) -> Iterator[QualityProblem]:
     for name, (top, bottom, least, most) in _PLAUSIBLE.items():
         rows = (surfaces[:, bottom] - surfaces[:, top])[readable.between(top, bottom)]
         if len(rows) and not least <= (mean_um := rows.mean() * axial_mm * 1000) <= most:
             how = "thin" if mean_um < least else "thick"
-            yield f"The {name} came out implausibly {how}: the segmentation has failed."
+            yield QualityProblem(
+                QualityCode.IMPLAUSIBLE_LAYERS,
+                f"The {name} came out implausibly {how}: the segmentation has failed.",
+            )

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import BM, ILM
+from ai.codes import QualityCode, QualityProblem
 from ai.measure.maps import Map, smooth
 from ai.measure.retina import Retina
 
@@ -21,7 +22,7 @@ _TIMES_NEARBY = 1.5
 _LEAST_JUMP_UM, _TIMES_USUAL, _NEARBY_MM = 12.0, 3.5, 1.0
 
 
-def motion_problems(retina: Retina) -> Iterator[str]:
+def motion_problems(retina: Retina) -> Iterator[QualityProblem]:
     frame, raster = retina.frame, retina.frame.raster
     total = retina.thickness(ILM, BM)
     total = np.where(retina.readable.total, smooth(total, raster, _SMOOTHING_MM, 1e-6), np.nan)
@@ -46,7 +47,10 @@ def motion_problems(retina: Retina) -> Iterator[str]:
         )
         gap_mm = widths[k] * raster.between_mm
         if stands_out and (shift_mm := _shift_mm(before[k], after[k], along, gap_mm)):
-            yield f"The eye moved sideways by about {shift_mm:.1f} mm between two B-scans."
+            yield QualityProblem(
+                QualityCode.MOTION,
+                f"The eye moved sideways by about {shift_mm:.1f} mm between two B-scans.",
+            )
             return
         nearby, least_um = (
             jumps[is_nearby],
@@ -54,8 +58,12 @@ def motion_problems(retina: Retina) -> Iterator[str]:
         )
         if len(nearby) >= 4 and jumps[k] > max(least_um, _TIMES_USUAL * np.median(nearby)):
             yield (
-                "The retina's thickness breaks between two B-scans: the eye moved, or a surface "
-                "was not found."
+                QualityProblem(
+                    QualityCode.MOTION,
+                    "The retina's thickness breaks between two B-scans: the eye "
+                    "moved, or a surface "
+                    "was not found.",
+                )
             )
             return
 

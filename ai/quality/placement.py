@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import BM
+from ai.codes import QualityCode, QualityProblem
 from ai.measure.maps import FovealFrame, Map, from_middle
 from ai.measure.retina import Retina
 from ai.quality.problems import DiscScanError, PoorScanError
@@ -18,7 +19,7 @@ _WIDE_MM, _WIDE_OFFSET_MM = 10, 2.0
 _DISC_RNFL_UM = 55
 
 
-def placement_problems(retina: Retina) -> Iterator[str]:
+def placement_problems(retina: Retina) -> Iterator[QualityProblem]:
     frame, raster, shape = retina.frame, retina.frame.raster, retina.readable.total.shape
     if problem := _off_center(frame, shape):
         yield problem
@@ -26,25 +27,32 @@ def placement_problems(retina: Retina) -> Iterator[str]:
     tilt = tilt_deg(retina.segmentation.surfaces, central, raster.axial_mm, raster.lateral_mm)
     if tilt > MOST_TILT_DEG:
         yield (
-            f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MOST_TILT_DEG}. "
-            "Centre the beam in the pupil."
+            QualityProblem(
+                QualityCode.TILT,
+                f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MOST_TILT_DEG}. "
+                "Centre the beam in the pupil.",
+            )
         )
 
 
-def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> str | None:
+def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> QualityProblem | None:
     """Far from where the operator aimed, a hollow is as likely to be a patch of atrophy."""
     steps = np.array([frame.raster.between_mm, frame.raster.lateral_mm])
     sides, place = np.multiply(shape, steps), (np.array([frame.bscan, frame.column]) + 0.5) * steps
     # A cohort's strip is narrow by design.
     margin = np.minimum(place, sides - place)[sides >= CUBE_LEAST_MM].min(initial=np.inf)
     if margin < _LEAST_MARGIN_MM:
-        return f"The scan is off centre: the fovea lies {margin:.1f} mm from its edge."
+        return QualityProblem(
+            QualityCode.OFF_CENTER,
+            f"The scan is off centre: the fovea lies {margin:.1f} mm from its edge.",
+        )
     x, y = frame.positions(shape)
     aimed = np.clip(x.mean(), 0, _WIDE_OFFSET_MM if np.ptp(x) >= _WIDE_MM else 0)
     if np.hypot(x.mean() - aimed, y.mean()) > _MOST_OFFSET_MM:
-        return (
+        return QualityProblem(
+            QualityCode.OFF_CENTER,
             "The scan is off centre, or its fovea was not found: the likeliest hollow lies "
-            f"{np.hypot(x.mean(), y.mean()):.1f} mm from its middle."
+            f"{np.hypot(x.mean(), y.mean()):.1f} mm from its middle.",
         )
     return None
 
@@ -65,7 +73,15 @@ def why_no_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> PoorScanError:
     middle = from_middle(raster, rnfl.shape) <= 2
     middle &= np.isfinite(rnfl)
     if middle.any() and np.median(rnfl[middle]) > max(_DISC_RNFL_UM, np.median(gcipl[middle])):
-        return DiscScanError("No fovea was found: the scan seems to be centred on the optic disc.")
+        return DiscScanError(
+            QualityProblem(
+                QualityCode.NO_FOVEA,
+                "No fovea was found: the scan seems to be centred on the optic disc.",
+            )
+        )
     return PoorScanError(
-        "No fovea was found. The scan may be off centre, or a blink or a shadow may hide it."
+        QualityProblem(
+            QualityCode.NO_FOVEA,
+            "No fovea was found. The scan may be off centre, or a blink or a shadow may hide it.",
+        )
     )

@@ -1,11 +1,13 @@
 """How a scan is refused."""
 
+from ai.codes import QualityProblem
+
 
 class PoorScanError(Exception):
-    """Each of its problems is a sentence or two that says what is wrong with the scan."""
+    """A scan that fails quality, with each check that it failed."""
 
-    def __init__(self, *problems: str) -> None:
-        super().__init__(" ".join(problems))
+    def __init__(self, *problems: QualityProblem) -> None:
+        super().__init__(" ".join(each.text for each in problems))
         self.problems = list(problems)
 
 

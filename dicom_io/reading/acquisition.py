@@ -1,11 +1,8 @@
 """Whose eye a scan shows, and when, on what and how it was taken: all that pairing goes by."""
 
-import math
 import re
-from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
-from itertools import combinations
+from datetime import date, datetime, time
 
 from pydantic import BaseModel
 from pydicom import Dataset
@@ -13,10 +10,6 @@ from pydicom import Dataset
 from ai.anatomy import Eye
 from ai.volume import Raster
 from dicom_io.reading.header import as_date, frame_count, per_frame, read_eye, text
-
-# A device scales its millimetres by each eye's focus, and tilts a raster to each eye's disc.
-_SAME_SIZE, _SAME_ANGLE_DEG = 0.12, 30
-_ONE_SITTING = timedelta(hours=2)
 
 
 class Reference(BaseModel, frozen=True):
@@ -50,15 +43,6 @@ class Protocol(BaseModel, frozen=True):
     height_mm: float
     angle_deg: float
 
-    def matches(self, other: "Protocol") -> bool:
-        return (
-            self.columns == other.columns
-            and abs(self.bscans - other.bscans) <= 1  # a Spectralis "61-line" scan can have 60
-            and math.isclose(self.width_mm, other.width_mm, rel_tol=_SAME_SIZE)
-            and math.isclose(self.height_mm, other.height_mm, rel_tol=_SAME_SIZE)
-            and abs((self.angle_deg - other.angle_deg + 90) % 180 - 90) <= _SAME_ANGLE_DEG
-        )
-
 
 class Acquisition(BaseModel, frozen=True):
     source: Reference
@@ -75,36 +59,6 @@ class Acquisition(BaseModel, frozen=True):
     @property
     def day(self) -> date | None:
         return self.taken and self.taken.date()
-
-    def is_of_patient_of(self, other: "Acquisition") -> bool:
-        births, sexes = {self.birth_date, other.birth_date}, {self.sex, other.sex}
-        return (
-            bool(self.patient_id)
-            and (self.patient_id, self.issuer) == (other.patient_id, other.issuer)
-            and len(births - {None}) < 2  # a stand-in ID is often shared
-            and not sexes >= {"M", "F"}
-        )
-
-    def is_comparable_with(self, other: "Acquisition") -> bool:
-        """Of the same patient, on the same device and with the same protocol."""
-        alike = self.device == other.device and self.protocol.matches(other.protocol)
-        return alike and self.is_of_patient_of(other)
-
-    def is_at_visit_of(self, other: "Acquisition") -> bool:
-        """Some devices make a study for each eye, so a visit is a day. Without one, a study."""
-        one_study = self.source.study_uid == other.source.study_uid
-        if self.taken is None or other.taken is None:
-            return one_study and self.taken == other.taken
-        close = self.day == other.day or (
-            one_study and abs(self.taken - other.taken) <= _ONE_SITTING
-        )
-        return close and self.study_date == other.study_date
-
-
-def are_of_several_people(scans: Iterable[Acquisition]) -> bool:
-    """Of scans under one ID."""
-    kinds = {(each.birth_date, each.sex): each for each in scans}.values()
-    return not all(one.is_of_patient_of(other) for one, other in combinations(kinds, 2))
 
 
 def read_acquisition(header: Dataset, raster: Raster, sender: str = "") -> Acquisition:

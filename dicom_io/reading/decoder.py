@@ -12,6 +12,7 @@ from pathlib import Path
 from pydicom import Dataset, dcmread, uid
 from pydicom.pixels.utils import get_expected_length
 
+from ai.codes import ReasonCode
 from dicom_io.errors import UnreadableError
 from dicom_io.reading.files import read_header
 
@@ -32,7 +33,8 @@ SYNTAXES = (
 def decoded_size(header: Dataset) -> int:
     if (size := get_expected_length(header)) > MOST_DECODED_BYTES:
         raise UnreadableError(
-            f"The decoded scan is larger than the limit of {MOST_DECODED_BYTES >> 20} MB."
+            ReasonCode.TOO_LARGE,
+            f"The decoded scan is larger than the limit of {MOST_DECODED_BYTES >> 20} MB.",
         )
     return size
 
@@ -49,11 +51,11 @@ def decompressed(path: Path, header: Dataset) -> Dataset:
             timeout=_START_S + _S_PER_MB * (size >> 20),
         )
     except subprocess.TimeoutExpired as error:
-        raise UnreadableError(UNDECODABLE) from error
+        raise UnreadableError(ReasonCode.UNDECODABLE, UNDECODABLE) from error
     if -done.returncode in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
         raise InterruptedError(errno.EINTR, "the decoder was stopped")  # no fault of the scan
     if done.returncode:
-        raise UnreadableError(UNDECODABLE)
+        raise UnreadableError(ReasonCode.UNDECODABLE, UNDECODABLE)
     return dcmread(BytesIO(done.stdout), force=True)
 
 

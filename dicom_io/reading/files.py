@@ -10,6 +10,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels.utils import get_expected_length
 
+from ai.codes import ReasonCode
 from dicom_io.errors import UnreadableError
 from dicom_io.reading.header import frame_count, text
 
@@ -26,7 +27,7 @@ PIXEL_DESCRIPTION = (
     "BitsAllocated",
     "PhotometricInterpretation",
 )
-_TRUNCATED = "The object is truncated or damaged. Export or send it again."
+_TRUNCATED = ReasonCode.DAMAGED, "The object is truncated or damaged. Export or send it again."
 
 
 def looks_like_dicom(path: Path) -> bool:
@@ -39,7 +40,9 @@ def looks_like_dicom(path: Path) -> bool:
 def read_header(path: Path) -> Dataset:
     """Large values stay on disk. pydicom reads a truncated file without complaint; we do not."""
     if not looks_like_dicom(path):
-        raise UnreadableError("The file is not DICOM, or has lost its beginning.")
+        raise UnreadableError(
+            ReasonCode.DAMAGED, "The file is not DICOM, or has lost its beginning."
+        )
     try:
         size = _check_size(path)
         header = dcmread(path, defer_size=1 << 16, force=True)
@@ -49,7 +52,7 @@ def read_header(path: Path) -> Dataset:
     except UnreadableError:
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
-        raise UnreadableError(_TRUNCATED) from error
+        raise UnreadableError(*_TRUNCATED) from error
     if not header.file_meta.get("TransferSyntaxUID"):
         header.file_meta.TransferSyntaxUID = (
             uid.ImplicitVRLittleEndian
@@ -70,22 +73,26 @@ def _check_size(path: Path) -> int:
             while size <= MOST_BYTES and (chunk := file.read(1 << 14)):
                 size += len(inflater.decompress(chunk))
     if size > MOST_BYTES:
-        raise UnreadableError(f"The object is larger than the limit of {MOST_BYTES >> 20} MB.")
+        raise UnreadableError(
+            ReasonCode.TOO_LARGE, f"The object is larger than the limit of {MOST_BYTES >> 20} MB."
+        )
     return size
 
 
 def _check_complete(header: Dataset, size: int) -> None:
     if not header:
-        raise UnreadableError(_TRUNCATED)
+        raise UnreadableError(*_TRUNCATED)
     last = header.get_item(max(header.keys()), keep_deferred=True)
     # One byte over may be padding. More, and too few for a tag and a length, is a cut element.
     if _has_length(last) and (
         (over := size - last.value_tell - last.length) < 0
         or (1 < over < 8 and last.tag < _PIXEL_GROUP)
     ):
-        raise UnreadableError(_TRUNCATED)
+        raise UnreadableError(*_TRUNCATED)
     if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
-        raise UnreadableError("The object has no SOP Class UID or no SOP Instance UID.")
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER, "The object has no SOP Class UID or no SOP Instance UID."
+        )
 
 
 def _mend_and_check_pixels(header: Dataset) -> None:
@@ -94,7 +101,7 @@ def _mend_and_check_pixels(header: Dataset) -> None:
     An object whose description is past mending is kept, and its analysis names the fault.
     """
     if not (any(keyword in header for keyword in _PIXELS) or header.group_dataset(ZEISS_FRAMES)):
-        raise UnreadableError(_TRUNCATED)
+        raise UnreadableError(*_TRUNCATED)
     if not all(header.get(keyword) for keyword in PIXEL_DESCRIPTION):
         return
     pixels = header.get_item("PixelData", keep_deferred=True)
@@ -106,7 +113,7 @@ def _mend_and_check_pixels(header: Dataset) -> None:
     except UnreadableError:
         return
     if _has_length(pixels) and pixels.length < get_expected_length(header):
-        raise UnreadableError(_TRUNCATED)
+        raise UnreadableError(*_TRUNCATED)
 
 
 def _has_length(element: object) -> TypeGuard[RawDataElement]:

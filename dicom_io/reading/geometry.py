@@ -7,6 +7,7 @@ import numpy as np
 from pydicom import Dataset
 
 from ai.anatomy import Eye
+from ai.codes import ReasonCode
 from ai.volume import Raster
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading import lines
@@ -26,7 +27,9 @@ def read_raster(
     spacing = pixel_spacing(header)
     axial_mm, lateral_mm = spacing.mean(0).tolist()
     if not np.allclose(spacing, spacing[0], rtol=0.01):
-        raise NotAnalyzableError("The B-scans differ in pixel spacing, so they are not a cube.")
+        raise NotAnalyzableError(
+            ReasonCode.NOT_A_RASTER, "The B-scans differ in pixel spacing, so they are not a cube."
+        )
     located, positioned = lines.on_localizer(header, localizer), lines.in_patient(header)
     if located:
         stack, in_patient = stack_of(located, eye), None
@@ -42,25 +45,29 @@ def read_raster(
         counted = not positioned or lines.has_nominal_positions(header)
         if counted and _is_lateral(header, between_mm) and frame_count(header) != header.Columns:
             raise UnreadableError(
+                ReasonCode.GEOMETRY_MISSING,
                 "The only distance given between B-scans is that between A-scans, which some "
-                "exports fill in. Set the device to export Ophthalmic Frame Location (0022,0031)."
+                "exports fill in. Set the device to export Ophthalmic Frame Location (0022,0031).",
             )
         # Converters number their frames upwards, whichever way the device scanned.
         knows_up = not (counted or text(header, "ImageType").startswith("DERIVED"))
     else:
         raise UnreadableError(
+            ReasonCode.GEOMETRY_MISSING,
             "The scan does not say where its B-scans lie. Set the device to export Ophthalmic "
-            "Frame Location (0022,0031), or Plane Position and Orientation."
+            "Frame Location (0022,0031), or Plane Position and Orientation.",
         )
     if not knows_up and abs(stack.angle_deg) > _LEVEL_DEG:
         raise UnreadableError(
+            ReasonCode.GEOMETRY_MISSING,
             "The raster is tilted or vertical, and the header leaves open from which side it was "
-            "scanned. Export it with frame locations, and a localizer with a Patient Orientation."
+            "scanned. Export it with frame locations, and a localizer with a Patient Orientation.",
         )
     if between_mm * (frame_count(header) - 1) > WIDEST_MM:
         raise UnreadableError(
+            ReasonCode.GEOMETRY_CONFLICT,
             f"The B-scans are said to be {between_mm:g} mm apart, which is not plausible for a "
-            "retinal scan of so many. Check the device's export."
+            "retinal scan of so many. Check the device's export.",
         )
     return Raster(between_mm, axial_mm, lateral_mm, stack.angle_deg, knows_up), stack.placement
 
@@ -75,8 +82,9 @@ def _agree_on_up(header: Dataset, on_photo: Stack, in_patient: Stack | None) -> 
         if nominal:
             return True
         raise UnreadableError(
+            ReasonCode.GEOMETRY_CONFLICT,
             "Frame Location and Plane Orientation disagree on which way the B-scans run. Send a "
-            "localizer with a Patient Orientation, or check the device's export."
+            "localizer with a Patient Orientation, or check the device's export.",
         )
     return np.array_equal(on_photo.placement.order, in_patient.placement.order)
 
@@ -102,8 +110,9 @@ def _located_mm(
         return photo_mm
     if not math.isclose(drawn_mm, width_mm, rel_tol=AGREEMENT):
         raise UnreadableError(
+            ReasonCode.GEOMETRY_CONFLICT,
             f"The B-scans are {width_mm:.1f} mm wide by their Pixel Spacing, and {drawn_mm:.1f} mm "
-            "by their localizer's. Check the device's export."
+            "by their localizer's. Check the device's export.",
         )
     # The localizer outweighs Slice Thickness, and positions that may have been made from it.
     if opposed and not lines.has_nominal_positions(header):
@@ -141,5 +150,6 @@ def _agree(header: Dataset, one_mm: float, other_mm: float) -> bool:
 def _conflict(*stated_mm: float, remedy: str = "Check") -> UnreadableError:
     stated = " and ".join(dict.fromkeys(f"{mm:.3f} mm" for mm in stated_mm))
     return UnreadableError(
-        f"The header gives the distance between B-scans as {stated}. {remedy} the device's export."
+        ReasonCode.GEOMETRY_CONFLICT,
+        f"The header gives the distance between B-scans as {stated}. {remedy} the device's export.",
     )

@@ -11,6 +11,7 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 
 from ai.anatomy import Eye
+from ai.codes import ReasonCode
 from dicom_io.errors import UnreadableError
 
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
@@ -22,7 +23,10 @@ _YEARS = range(1850, 2200)  # year 1 and year 9999 stand for no date
 
 def frame_count(header: Dataset) -> int:
     if not (found := re.fullmatch(r"\+?(\d{1,9})(\.0*)?", text(header, "NumberOfFrames") or "1")):
-        raise UnreadableError("Number of Frames is not a number. Check the device's export.")
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER,
+            "Number of Frames is not a number. Check the device's export.",
+        )
     return int(found[1]) or 1
 
 
@@ -52,7 +56,10 @@ def per_frame(header: Dataset, group: str, keyword: str) -> list[Any]:
     common = header.get(keyword) if shared is None else shared
     frames = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * frame_count(header)
     if len(frames) != frame_count(header):
-        raise UnreadableError("The per-frame functional groups do not match Number of Frames.")
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER,
+            "The per-frame functional groups do not match Number of Frames.",
+        )
     return [common if (own := inside(frame)) is None else own for frame in frames]
 
 
@@ -80,14 +87,16 @@ def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
     spacing = numbers(header, "PixelMeasuresSequence", "PixelSpacing", 2)
     if spacing is None:
         raise UnreadableError(
-            "The scan has no usable Pixel Spacing (0028,0030). Set the device to export it."
+            ReasonCode.INVALID_PIXEL_SPACING,
+            "The scan has no usable Pixel Spacing (0028,0030). Set the device to export it.",
         )
     implausible = ~is_plausible(spacing, (header.Rows, header.Columns))
     if implausible.any():
         axial, lateral = spacing[implausible.any(1)][0]
         raise UnreadableError(
+            ReasonCode.INVALID_PIXEL_SPACING,
             f"Pixel Spacing (0028,0030) is {axial:g} mm axial by {lateral:g} mm lateral, which is "
-            "not plausible for a retinal scan of this size. Check the device's export."
+            "not plausible for a retinal scan of this size. Check the device's export.",
         )
     return spacing
 
@@ -110,11 +119,13 @@ def read_eye(header: Dataset) -> Eye:
     eyes = stated_eyes(header)
     if len(eyes) > 1:
         raise UnreadableError(
+            ReasonCode.LATERALITY_CONFLICT,
             "The laterality attributes disagree: the scan is marked both right and left. "
-            "Correct it on the device and export it again."
+            "Correct it on the device and export it again.",
         )
     if not eyes:
         raise UnreadableError(
-            "The scan does not say which eye it shows. Set the device to export laterality."
+            ReasonCode.LATERALITY_MISSING,
+            "The scan does not say which eye it shows. Set the device to export laterality.",
         )
     return eyes.pop()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ai.codes import ReasonCode
 from ai.volume import Raster, Volume
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.files import MOST_BYTES
@@ -38,30 +39,48 @@ def read_export(path: Path) -> Export:
     from eyepy.io.he import HeVolReader
 
     if path.stat().st_size > MOST_BYTES:
-        raise UnreadableError(f"The file is larger than the limit of {MOST_BYTES >> 20} MB.")
+        raise UnreadableError(
+            ReasonCode.TOO_LARGE, f"The file is larger than the limit of {MOST_BYTES >> 20} MB."
+        )
     try:
         vol = HeVolReader(path).parsed_file
     except OSError:
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
-        raise UnreadableError("The file is not a whole Heidelberg .vol export.") from error
+        raise UnreadableError(
+            ReasonCode.DAMAGED, "The file is not a whole Heidelberg .vol export."
+        ) from error
     if vol.n_bscans < 2:
-        raise NotAnalyzableError("The scan is a single line or circle, and not a raster.")
+        raise NotAnalyzableError(
+            ReasonCode.SINGLE_BSCAN, "The scan is a single line or circle, and not a raster."
+        )
     if vol.n_bscans > MOST_FRAMES:
-        raise UnreadableError(f"The scan has more frames than the limit of {MOST_FRAMES}.")
+        raise UnreadableError(
+            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MOST_FRAMES}."
+        )
     if not (eye := EYES.get(vol.scan_position.strip().upper())):
-        raise UnreadableError("The scan does not say which eye it shows.")
+        raise UnreadableError(
+            ReasonCode.LATERALITY_MISSING, "The scan does not say which eye it shows."
+        )
     if not is_plausible(np.array([vol.scale_y, vol.scale_x]), (vol.size_y, vol.size_x)).all():
-        raise UnreadableError("The pixel spacing is not plausible for a retinal scan.")
+        raise UnreadableError(
+            ReasonCode.INVALID_PIXEL_SPACING,
+            "The pixel spacing is not plausible for a retinal scan.",
+        )
     # In mm on the localizer, whose y runs down.
     starts = np.array([(bscan.start_x, -bscan.start_y) for bscan in vol.bscans])
     lines = np.array([(bscan.end_x, -bscan.end_y) for bscan in vol.bscans]) - starts
     lengths = np.linalg.norm(lines, axis=1, keepdims=True)
     if not np.allclose(lengths, vol.size_x * vol.scale_x, rtol=AGREEMENT):
-        raise UnreadableError("The B-scans' ends do not agree with their pixel spacing.")
+        raise UnreadableError(
+            ReasonCode.GEOMETRY_CONFLICT, "The B-scans' ends do not agree with their pixel spacing."
+        )
     stack = stack_of(Lines(starts, lines / lengths), eye)
     if not math.isclose(stack.between_mm, vol.distance, rel_tol=AGREEMENT):
-        raise UnreadableError("The B-scans' places do not agree with the distance between them.")
+        raise UnreadableError(
+            ReasonCode.GEOMETRY_CONFLICT,
+            "The B-scans' places do not agree with the distance between them.",
+        )
     frames = np.stack([from_vol_intensity(bscan.data.copy()) for bscan in vol.bscans])
     raster = Raster(stack.between_mm, vol.scale_y, vol.scale_x, stack.angle_deg)
     volume = Volume(stack.placement.to_canonical(frames), raster, eye, "Heidelberg Engineering")

@@ -8,6 +8,7 @@ from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_fragments, parse_basic_offsets
 
+from ai.codes import ReasonCode
 from dicom_io.errors import NotAnalyzableError
 from dicom_io.product import PRODUCT
 from dicom_io.reading.files import ZEISS_FRAMES
@@ -24,12 +25,20 @@ _JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
 # Words of the series description or the protocol, and then codes of the anatomy or the pattern.
 _MACULAR = re.compile(r"macul|fove|wide|posterior pole")
 _ELSEWHERE = {
-    "a scan of the optic disc": (r"dis[ck]|onh|optic nerve", {"81016008", "T-AA630"}),
-    "a scan of the front of the eye": (r"anterior|cornea|pachymetry", {"28726007", "T-AA200"}),
+    "a scan of the optic disc": (
+        r"dis[ck]|onh|optic nerve",
+        {"81016008", "T-AA630"},
+        ReasonCode.OPTIC_DISC,
+    ),
+    "a scan of the front of the eye": (
+        r"anterior|cornea|pachymetry",
+        {"28726007", "T-AA200"},
+        ReasonCode.ANTERIOR_SEGMENT,
+    ),
 }
 _NOT_RASTERS = {
-    "a radial scan": ("radial", {"128282"}),
-    "a circle scan": ("circle|circular", {"128284"}),
+    "a radial scan": ("radial", {"128282"}, ReasonCode.NOT_A_RASTER),
+    "a circle scan": ("circle|circular", {"128284"}, ReasonCode.NOT_A_RASTER),
 }
 
 
@@ -42,20 +51,25 @@ def check_tomogram(path: Path, header: Dataset) -> None:
     sop_class = uid.UID(text(header, "SOPClassUID"))
     if is_ours(header):
         raise NotAnalyzableError(
-            f"The object is a result of {PRODUCT}, routed back. It is not sent on."
+            ReasonCode.OWN_RESULT,
+            f"The object is a result of {PRODUCT}, routed back. It is not sent on.",
         )
     if _is_scrambled(path, header, sop_class):
         raise NotAnalyzableError(
+            ReasonCode.SCRAMBLED,
             "The object is in Zeiss's private, scrambled form. Have the Cirrus set to export "
             "scans as Ophthalmic Tomography (OPT) and Ophthalmic Photography (OP) images, and not "
-            "only as Raw Data or .EX.DCM files."
+            "only as Raw Data or .EX.DCM files.",
         )
     if sop_class in _ANGIOGRAPHY:
-        raise NotAnalyzableError(f"The object is OCT angiography (OCTA). {ONLY_CUBES}")
+        raise NotAnalyzableError(
+            ReasonCode.ANGIOGRAPHY, f"The object is OCT angiography (OCTA). {ONLY_CUBES}"
+        )
     if sop_class != uid.OphthalmicTomographyImageStorage:
         kind = sop_class.name if sop_class.keyword else "of a private or unknown class"
         raise NotAnalyzableError(
-            f"The object is {kind}. Only Ophthalmic Tomography Image Storage is analysed."
+            ReasonCode.NOT_TOMOGRAPHY,
+            f"The object is {kind}. Only Ophthalmic Tomography Image Storage is analysed.",
         )
 
 
@@ -67,9 +81,9 @@ def check_pattern(header: Dataset) -> None:
     codes = {text(item, "CodeValue") for items in coded for item in items or []}
     located = any(per_frame(header, FRAME_LOCATION, "ReferenceCoordinates"))  # these say it better
     kinds = ({} if located else _NOT_RASTERS) | ({} if _MACULAR.search(words) else _ELSEWHERE)
-    for kind, (names, its_codes) in kinds.items():
+    for kind, (names, its_codes, reason) in kinds.items():
         if codes & its_codes or re.search(rf"(?<![a-z])({names})(?![a-z])", words):
-            raise NotAnalyzableError(f"The header says that it is {kind}. {ONLY_CUBES}")
+            raise NotAnalyzableError(reason, f"The header says that it is {kind}. {ONLY_CUBES}")
 
 
 def _is_scrambled(path: Path, header: Dataset, sop_class: str) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
+from ai.codes import ReasonCode
 from dicom_io.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.header import frame_count, numbers, per_frame, pixel_spacing
 from dicom_io.reading.localizer import FRAME_LOCATION, Localizer
@@ -69,7 +70,7 @@ def _ends(
     points = per_frame(header, FRAME_LOCATION, "ReferenceCoordinates")
     curved = "NONLINEAR" in per_frame(header, FRAME_LOCATION, "OphthalmicImageOrientation")
     if curved or any(np.size(each) > 4 for each in points):
-        raise NotAnalyzableError(NOT_PARALLEL)
+        raise NotAnalyzableError(ReasonCode.NOT_A_RASTER, NOT_PARALLEL)
     is_line = [np.size(each) == 4 and each[:2] != each[2:] for each in points]
     if not any(is_line):
         return None
@@ -78,7 +79,10 @@ def _ends(
         not all(is_line)
         or (ends := numbers(header, FRAME_LOCATION, "ReferenceCoordinates", 4)) is None
     ):
-        raise UnreadableError("Some B-scans lack their frame location. Export the scan again.")
+        raise UnreadableError(
+            ReasonCode.GEOMETRY_MISSING,
+            "Some B-scans lack their frame location. Export the scan again.",
+        )
     start, end = localizer.en_face(ends[:, :2]), localizer.en_face(ends[:, 2:])
     return start, end - start
 

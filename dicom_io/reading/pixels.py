@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
+from ai.codes import ReasonCode
 from dicom_io.errors import UnreadableError
 from dicom_io.reading.decoder import UNDECODABLE, decoded_size, decompressed
 from dicom_io.reading.files import read_header
@@ -20,11 +21,16 @@ MAYBE_LOSSY = (*_ALWAYS_LOSSY, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
     """(frames, rows, columns), with 0 the darkest value."""
     if header.get("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2"):
-        raise UnreadableError("The B-scans are not greyscale. Set the device to export them so.")
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER,
+            "The B-scans are not greyscale. Set the device to export them so.",
+        )
     decoded_size(header)
     syntax = header.file_meta.TransferSyntaxUID
     if not syntax.is_transfer_syntax:
-        raise UnreadableError(f"The transfer syntax is a private one. {UNDECODABLE}")
+        raise UnreadableError(
+            ReasonCode.UNDECODABLE, f"The transfer syntax is a private one. {UNDECODABLE}"
+        )
     # Read again, so that the caller's header does not hold the pixels a second time.
     source = decompressed(path, header) if syntax.is_compressed else read_header(path)
     # Spare bits may hold junk. But under a High Bit that reaches into them, they hold the values.
@@ -35,7 +41,7 @@ def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
     except MemoryError:
         raise
     except Exception as error:  # pydicom raises nearly anything for a wrong description
-        raise UnreadableError(UNDECODABLE) from error
+        raise UnreadableError(ReasonCode.UNDECODABLE, UNDECODABLE) from error
     frames = frames.astype(frames.dtype.newbyteorder("="), copy=False)
     if frames.dtype.kind == "i":
         frames = frames.astype(np.int32) - frames.min()

@@ -6,8 +6,9 @@ from pathlib import Path
 from pydicom import Dataset
 
 from ai.anatomy import Eye
-from ai.volume import Raster, Volume
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from ai.codes import ReasonCode
+from ai.volume import GeometrySignature, Raster, Volume
+from dicom_io.errors import ReadError, UnreadableError
 from dicom_io.reading.files import PIXEL_DESCRIPTION, read_header
 from dicom_io.reading.geometry import read_raster
 from dicom_io.reading.header import frame_count, read_eye, stated_eyes, text
@@ -30,13 +31,19 @@ def read_tomogram_header(path: Path) -> Dataset:
     header = read_header(path)
     check_tomogram(path, header)
     if missing := [keyword for keyword in PIXEL_DESCRIPTION if not header.get(keyword)]:
-        raise UnreadableError(f"The scan lacks {', '.join(missing)}. Check the device's export.")
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER,
+            f"The scan lacks {', '.join(missing)}. Check the device's export.",
+        )
     if frame_count(header) > MOST_FRAMES:
-        raise UnreadableError(f"The scan has more frames than the limit of {MOST_FRAMES}.")
+        raise UnreadableError(
+            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MOST_FRAMES}."
+        )
     uids = (text(header, f"{level}InstanceUID") for level in ("Study", "Series", "SOP"))
     if not all(each and "\\" not in each for each in uids):
         raise UnreadableError(
-            "The scan needs one Study, Series and SOP Instance UID to file results under."
+            ReasonCode.INVALID_HEADER,
+            "The scan needs one Study, Series and SOP Instance UID to file results under.",
         )
     return header
 
@@ -50,19 +57,23 @@ def read_scan(path: Path, study: Study = ()) -> Scan:
     return Scan(header, volume, placement)
 
 
-def reading_of(path: Path, study: Study) -> str | None:
-    """All that the study can change in how a scan is read, to compare. None where it cannot."""
+def geometry_signature(path: Path, study: Study) -> GeometrySignature | None:
+    """How a scan reads beside these objects of its study. None if no study could change that."""
     try:
         header = _read_cube_header(path)
-    except (NotAnalyzableError, UnreadableError):
+    except ReadError:
         return None
     try:
         eye, raster, placement = _lay_out(header, study)
-    except (NotAnalyzableError, UnreadableError) as reason:
-        return str(reason)
-    return (
-        f"{eye}, {raster.between_mm:.4f} mm, {round(raster.angle_deg)} degrees, up "
-        f"{raster.knows_up}, mirrored {placement.mirrored}, first {placement.order[0]}"
+    except ReadError as error:
+        return GeometrySignature(error=error.code)
+    return GeometrySignature(
+        eye=eye,
+        between_mm=round(raster.between_mm, 4),
+        angle_deg=round(raster.angle_deg),
+        knows_up=raster.knows_up,
+        mirrored=placement.mirrored,
+        first_frame=int(placement.order[0]),
     )
 
 
@@ -82,7 +93,8 @@ def _lay_out(header: Dataset, study: Study) -> tuple[Eye, Raster, Placement]:
     eye = read_eye(header)
     if localizer.eyes - {eye}:
         raise UnreadableError(
+            ReasonCode.LATERALITY_CONFLICT,
             "The scan and its localizer are marked as different eyes. Correct it on the device "
-            "and export it again."
+            "and export it again.",
         )
     return eye, raster, placement

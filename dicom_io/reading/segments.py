@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from ai.anatomy import SEGMENTS, Fluid, Layer
+from ai.codes import ReasonCode
 from dicom_io.errors import UnreadableError
 from dicom_io.reading.header import frame_count, numbers, text
 from dicom_io.writing.seg_geometry import source_with_geometry
@@ -39,9 +40,13 @@ def read_segments(path: Path, source: Dataset) -> Painted:
     except UnreadableError:
         raise
     except Exception as error:  # highdicom raises nearly anything for a SEG that it cannot use
-        raise UnreadableError(f"The SEG cannot be laid on its scan's frames. {error}") from error
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER, f"The SEG cannot be laid on its scan's frames. {error}"
+        ) from error
     if not painted.labels.any():
-        raise UnreadableError("The SEG is empty, or does not say which frames it lies on.")
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER, "The SEG is empty, or does not say which frames it lies on."
+        )
     return painted
 
 
@@ -52,7 +57,10 @@ def _check_pixels(seg: Dataset, source: Dataset) -> None:
     )
     turned = ours is not None and theirs is not None and np.abs(theirs - ours[0]).max() > 0.01
     if turned or (seg.Rows, seg.Columns) != (source.Rows, source.Columns):
-        raise UnreadableError("The SEG is cropped, flipped or turned: save it on the scan's grid.")
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER,
+            "The SEG is cropped, flipped or turned: save it on the scan's grid.",
+        )
 
 
 def _paint(seg: hd.seg.Segmentation, source: Dataset) -> Painted:
@@ -66,7 +74,10 @@ def _paint(seg: hd.seg.Segmentation, source: Dataset) -> Painted:
             rivals = labels[mask] > (0 if isinstance(segment, Layer) else len(Layer))
             if rivals.any():
                 other = SEGMENTS[labels[mask][rivals][0] - 1]
-                raise UnreadableError(f"{segment} and {other} overlap: erase one of them there.")
+                raise UnreadableError(
+                    ReasonCode.INVALID_HEADER,
+                    f"{segment} and {other} overlap: erase one of them there.",
+                )
             labels[mask] = label
             if isinstance(segment, Fluid) or mask.any():
                 segments.add(segment)
@@ -80,8 +91,9 @@ def _segment_numbers(seg: hd.seg.Segmentation) -> dict[Layer | Fluid, int]:
         segment = _BY_LABEL.get(label.casefold())
         if segment is None or segment in found:
             raise UnreadableError(
+                ReasonCode.INVALID_HEADER,
                 f"The SEG has an unknown or a second segment '{label}'. Name each once: "
-                f"{', '.join(SEGMENTS)}."
+                f"{', '.join(SEGMENTS)}.",
             )
         found[segment] = number
     return found

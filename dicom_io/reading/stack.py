@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.anatomy import Eye
+from ai.codes import ReasonCode
 from dicom_io.errors import NotAnalyzableError
 
 ALIGNED_MM = 0.1
@@ -59,7 +60,7 @@ def stack_of(lines: Lines, eye: Eye) -> Stack:
     nasal = (1 if eye == Eye.RIGHT else -1, 1)
     starts, directions = lines.starts * nasal, lines.directions * nasal
     if (directions @ directions[0] < math.cos(math.radians(1))).any():
-        raise NotAnalyzableError(NOT_PARALLEL)
+        raise NotAnalyzableError(ReasonCode.NOT_A_RASTER, NOT_PARALLEL)
     along = directions.mean(0) / np.linalg.norm(directions.mean(0))
     mirrored = bool(along.sum() < 0)
     x, y = -along if mirrored else along
@@ -70,9 +71,12 @@ def stack_of(lines: Lines, eye: Eye) -> Stack:
     even = offsets.min() + between_mm * np.arange(len(offsets))
     slack_mm = max(0.3 * between_mm, lines.grain_mm)
     if between_mm < 0.001:
-        raise NotAnalyzableError("The B-scans all lie on one line, so they are not a cube.")
+        raise NotAnalyzableError(
+            ReasonCode.NOT_A_RASTER, "The B-scans all lie on one line, so they are not a cube."
+        )
     if np.abs(offsets[order] - even).max() > slack_mm or np.ptp(starts @ along) > ALIGNED_MM:
         raise NotAnalyzableError(
-            "The B-scans are not evenly spaced and aligned. Some may be missing from the export."
+            ReasonCode.UNEVEN_RASTER,
+            "The B-scans are not evenly spaced and aligned. Some may be missing from the export.",
         )
     return Stack(Placement(order, mirrored), between_mm, math.degrees(math.atan2(y, x)))

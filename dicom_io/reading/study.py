@@ -9,7 +9,8 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from ai.anatomy import Eye
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from ai.codes import ReasonCode
+from dicom_io.errors import NotAnalyzableError, ReadError, UnreadableError
 from dicom_io.reading import lines
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import frame_count, numbers, stated_eyes, text
@@ -41,7 +42,8 @@ def find_localizer(header: Dataset, study: Study) -> Localizer:
     found = [each for each in study if each.instance_uid == wanted]
     if any(not each.path.exists() for each in found):
         raise UnreadableError(
-            "Its localizer came earlier and has been deleted. Send the study again, and reprocess."
+            ReasonCode.LOCALIZER_DELETED,
+            "Its localizer came earlier and has been deleted. Send the study again, and reprocess.",
         )
     for photo in _headers(iter(found)):
         with suppress(UnreadableError):
@@ -58,14 +60,17 @@ def check_whole(header: Dataset) -> None:
     # Topcon marks a whole cube as part 1 of 1.
     parts = count("InConcatenationTotalNumber") or (2 if header.get("ConcatenationUID") else 1)
     if max(parts, count("InConcatenationNumber"), count("ConcatenationFrameOffsetNumber") + 1) > 1:
-        raise NotAnalyzableError(f"The object is one part of a concatenation. {SEND_WHOLE}")
+        raise NotAnalyzableError(
+            ReasonCode.SPLIT_CUBE, f"The object is one part of a concatenation. {SEND_WHOLE}"
+        )
     if frame_count(header) == 1:
         raise NotAnalyzableError(
+            ReasonCode.SINGLE_BSCAN,
             "The scan is a single line, or one B-scan of a cube that is split over many objects. "
-            "Only macular cubes are analysed, each as one multi-frame object."
+            "Only macular cubes are analysed, each as one multi-frame object.",
         )
     if min(_stack_positions(header), default=1) > 2:
-        raise NotAnalyzableError(_SPLIT)
+        raise NotAnalyzableError(ReasonCode.SPLIT_CUBE, _SPLIT)
 
 
 def check_no_other_part(header: Dataset, study: Study) -> None:
@@ -75,13 +80,13 @@ def check_no_other_part(header: Dataset, study: Study) -> None:
         if each.class_uid == header.SOPClassUID and each.instance_uid != header.SOPInstanceUID
     )
     if any(_continues(header, other) for other in _headers(tomograms)):
-        raise NotAnalyzableError(_SPLIT)
+        raise NotAnalyzableError(ReasonCode.SPLIT_CUBE, _SPLIT)
 
 
 def _continues(header: Dataset, other: Dataset) -> bool:
     """One goes on where the other ends, or fills its gaps. A repeat covers the same lines."""
     one_series = text(header, "SeriesInstanceUID") == text(other, "SeriesInstanceUID")
-    with suppress(NotAnalyzableError, UnreadableError):
+    with suppress(ReadError):
         place = _place(header)
         if frame_count(other) == 1 or place != _place(other) or not (one_series or any(place[:2])):
             return False

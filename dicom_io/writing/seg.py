@@ -24,23 +24,31 @@ def build_seg(
     eye: Eye | None,
     segmenter_sha256: str,
     cautions: Sequence[str] = (),
+    architecture: str = "MDAN-UNet",
 ) -> Dataset:
     """`labels` is in the source's own order and direction."""
     # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class. OHIF shifts binary frames
     # that are not a whole number of bytes, so those take a byte for each pixel.
     kind = "FRACTIONAL" if labels[0].size % 8 else "BINARY"
-    seg = filled(described(header, token_labels(labels), kind, eye, segmenter_sha256), labels)
+    seg = filled(
+        described(header, token_labels(labels), kind, eye, segmenter_sha256, architecture), labels
+    )
     seg.ImageComments = " ".join([NOTICE, *cautions])
     return seg
 
 
 def described(
-    header: Dataset, labels: NDArray[np.uint8], kind: str, eye: Eye | None, segmenter_sha256: str
+    header: Dataset,
+    labels: NDArray[np.uint8],
+    kind: str,
+    eye: Eye | None,
+    segmenter_sha256: str,
+    architecture: str,
 ) -> Dataset:
     source, nominal = source_with_geometry(header)
     source.Rows, source.Columns = labels.shape[1:]
     algorithm = hd.AlgorithmIdentificationSequence(
-        name=f"{PRODUCT} MDAN-UNet",
+        name=f"{PRODUCT} {architecture}",
         family=codes.ARTIFICIAL_INTELLIGENCE,
         version=VERSION,
         source=PRODUCT,

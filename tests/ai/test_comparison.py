@@ -4,7 +4,6 @@ import pytest
 
 from ai.comparison.follow_up import follow
 from ai.comparison.inter_eye import compare_eyes
-from ai.findings import MAY_BE_WET
 from tests.support.findings import measured
 
 
@@ -40,7 +39,7 @@ def test_the_difference_names_the_thinner_eye():
     ("left", "words"),
     [
         ({"irf": 5.0}, "is fluid"),
-        ({"cautions": [MAY_BE_WET]}, "may be fluid"),
+        ({"caution_codes": ["may_be_wet"]}, "may be fluid"),
         ({"gcipl": None}, "annulus"),
     ],
 )

@@ -34,7 +34,7 @@ def problems(drawn):
         try:
             place_retina(found, readable_ascans(found, raster.axial_mm, raster.lateral_mm), raster)
         except PoorScanError as error:
-            return error.problems
+            return [f"{each.code}: {each.text}" for each in error.problems]
         return []
 
     return problems

@@ -12,7 +12,7 @@ from tests.support.builders import photograph
 from tests.support.console import console
 from worker.db.engine import connect
 from worker.db.tables import Delivery, Heartbeat
-from worker.service.names import ESSENTIAL
+from worker.enums import ESSENTIAL
 
 RULES = Path(__file__).parents[2] / "deploy/prometheus/alerts.yml"
 

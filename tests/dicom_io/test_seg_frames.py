@@ -30,5 +30,5 @@ def test_it_is_the_seg_that_highdicom_would_write(tmp_path_factory, seed, count,
         without_patient_geometry(scan).FrameOfReferenceUID = "1.2.3"
     labels = rng.integers(0, 11, (count, 2, columns), np.uint8) * (rng.random((count, 1, 1)) < 0.6)
     ours = dcmread(save(build_seg(scan, labels, Eye.LEFT, "a"), folder / "ours.dcm"))
-    whole = described(scan, labels, ours.SegmentationType, Eye.LEFT, "a")
+    whole = described(scan, labels, ours.SegmentationType, Eye.LEFT, "a", "MDAN-UNet")
     assert content(ours) == content(dcmread(save(whole, folder / "whole.dcm")))

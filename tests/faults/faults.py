@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from tests.faults.devices import Exam
 from tests.support.builders import save
 from worker.db.tables import Answer, Attempt, Scan
-from worker.service.names import ESSENTIAL
+from worker.enums import ESSENTIAL
 
 _AIM_S = 12
 

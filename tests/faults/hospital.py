@@ -17,7 +17,7 @@ from tests.support import peers
 from tests.support.command import OCTOPACS
 from worker.db.engine import connect
 from worker.db.tables import Heartbeat
-from worker.service.names import ESSENTIAL
+from worker.enums import ESSENTIAL
 from worker.settings import load_settings
 
 DEVICES = [f"DEVICE{k}" for k in range(10)]

@@ -13,6 +13,8 @@ from worker.jobs import runner
 
 
 class Site:
+    architecture = "MDAN-UNet"
+
     def __init__(self, settings, database, analysis):
         self.settings, self.database, self.analysis = settings, database, analysis
         self.volumes, self.meanwhile, self._found = [], [], None

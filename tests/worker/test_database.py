@@ -1,6 +1,9 @@
+import json
+import tarfile
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from multiprocessing import get_context
+from pathlib import Path
 
 import pytest
 from alembic import command
@@ -8,20 +11,23 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from pydicom import dcmread
-from sqlalchemy import MetaData, make_url, select, text
+from sqlalchemy import MetaData, func, make_url, select, text
+from sqlalchemy import Table as SqlTable
 from sqlalchemy.orm import sessionmaker
 
 from ai.errors import UserError
 from tests.support import peers
-from tests.support.builders import save, tiny_scan
+from tests.support.builders import photograph, save, tiny_scan
 from tests.support.peers import free_port
 from tests.support.queries import audit
+from tests.support.site import Site
 from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
 from worker.db.tables import Result, Scan, Table
 from worker.delivery.courier import Courier
 from worker.jobs.claims import claim
 from worker.storage.spool import Spool
+from worker.trail.verifying import verify
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(database):
@@ -53,19 +59,21 @@ def fill(url, revision, rows):
     config, engine, old = Config(), make_engine(url), MetaData()
     config.set_main_option("script_location", "migrations:.")
     filler = {str: "x", int: 1, bool: False, datetime: datetime.now(UTC)}
+    coded = {"state": "failed", "outcome": "analyzed", "ms_outcome": "not_assessable"}
+    coded["verdict"] = "not_assessable"
     with engine.begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, revision)
         old.reflect(connection)
         for table, values in ((old.tables[name], e) for name in rows for e in rows[name]):
             needed = (c for c in table.c if not (c.nullable or c.name in ("id", *values)))
-            row = {column.name: filler[column.type.python_type] for column in needed}
+            row = {c.name: coded.get(c.name, filler[c.type.python_type]) for c in needed}
             connection.execute(table.insert().values(row | values))
     engine.dispose()
     return old
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004", "0005"])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004", "0005", "0006"])
 def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
     findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
     rows = {"scans": [{"patient_id": "P"}], "results": [{"findings": findings}]}
@@ -117,7 +125,8 @@ def test_work_in_hand_and_every_file_outlive_the_upgrade(service_settings, revis
     with database.begin() as session:
         for table in before.tables.values():
             if table.name in rows:
-                found = session.execute(table.select().order_by("id")).mappings().all()
+                kept = select(*(column for column in table.c if column.name != "reading"))
+                found = session.execute(kept.order_by("id")).mappings().all()
                 assert all(
                     row.items() >= e.items() for row, e in zip(found, rows[table.name], strict=True)
                 )
@@ -131,3 +140,62 @@ def test_work_in_hand_and_every_file_outlive_the_upgrade(service_settings, revis
         assert Courier(pacs, service_settings, database).send_next()
     database.kw["bind"].dispose()
     assert dcmread(next((tmp_path / "pacs").iterdir())).PixelData == scan.PixelData
+
+
+@pytest.fixture
+def stored_site(service_settings, tmp_path, small_analysis, plain_pages):
+    """A database and a spool that release 0.2.0 wrote from synthetic scans, after the upgrade."""
+    with tarfile.open(Path(__file__).parents[1] / "stored/service-0006.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
+    source = make_engine(make_url(f"sqlite:///{tmp_path}/database.sqlite"))
+    tables, target = (
+        fill(service_settings.database, "0006", {}),
+        make_engine(service_settings.database),
+    )
+    with source.begin() as old, target.begin() as new:
+        for table in (each for each in tables.sorted_tables if each.name != "alembic_version"):
+            stored = SqlTable(table.name, MetaData(), autoload_with=old)
+            for row in old.execute(stored.select()).mappings():
+                values = {
+                    k: v.replace(tzinfo=UTC) if isinstance(v, datetime) else v
+                    for k, v in row.items()
+                }
+                new.execute(
+                    table.insert().values({k: v for k, v in values.items() if v is not None})
+                )
+            if new.dialect.name == "postgresql":
+                sequence = func.pg_get_serial_sequence(table.name, "id")
+                new.execute(select(func.setval(sequence, func.max(table.c.id))))
+    source.dispose(), target.dispose()
+    upgrade(service_settings.database)
+    database = connect(service_settings.database)
+    yield Site(service_settings, database, small_analysis)
+    database.kw["bind"].dispose()
+
+
+def test_stored_results_stay_current_when_their_studies_get_another_image(stored_site):
+    before = audit(stored_site.database, "results")
+    for study in {each.study_instance_uid for each in stored_site.rows(Scan)}:
+        photo = photograph()
+        photo.StudyInstanceUID = study
+        stored_site.send(photo)
+    assert len(before) == 11
+    assert audit(stored_site.database, "results")[:11] == before
+    assert not stored_site.volumes
+    assert [each["superseded"] for each in audit(stored_site.database, "comparisons")] == [False]
+    assert not verify(stored_site.database, []).faults
+
+
+def test_stored_sentences_gain_codes_that_the_audit_and_the_views_go_by(stored_site):
+    assert [each.reason_code for each in stored_site.rows(Scan)] == [
+        *[None] * 4, "poor_quality", "geometry_conflict", "laterality_missing", "split_cube",
+        "split_cube", "not_a_raster", "not_tomography", "uid_conflict", "withdrawn",
+    ]  # fmt: skip
+    for code, scans in {"may_be_wet": [4], "Upside down": [5], "split_cube": [8, 9]}.items():
+        for query in ("scans", "results"):
+            assert sorted(e["scan"] for e in audit(stored_site.database, query, code=code)) == scans
+    assert [e["scan"] for e in audit(stored_site.database, "scans", code="withdrawn")] == [13]
+    with stored_site.database.begin() as session:
+        listed = session.scalar(text("SELECT caution_codes FROM audit_results WHERE scan = 4"))
+    assert json.loads(listed) == ["may_be_wet", "device_not_validated", "lossy_compression"]

@@ -16,10 +16,10 @@ from tests.support.builders import photograph
 from tests.support.certificates import as_settings
 from worker.cli.options import settings_from
 from worker.db.tables import Delivery, Heartbeat, Result, Scan
+from worker.enums import Role
 from worker.health import alarms, doctor, heartbeats
 from worker.health.ledger import Ledger, read_ledger
 from worker.receiving.refusals import Refusals
-from worker.service.names import Role
 
 EARLIER = datetime.now(UTC) - timedelta(hours=1)
 

@@ -3,7 +3,7 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
-from threading import Barrier
+from threading import Barrier, get_ident
 
 import highdicom as hd
 import pytest
@@ -26,6 +26,7 @@ from worker.audit.formats import Format, render
 from worker.audit.results import Pair
 from worker.cli.main import app
 from worker.db.tables import Scan
+from worker.history.comparability import have_same_setup
 from worker.history.in_files import comparisons, oldest_first
 from worker.history.matching import History, Measured
 from worker.jobs import recording, runner
@@ -155,9 +156,36 @@ def test_a_scan_is_dated_by_when_it_was_taken(stated, taken):
 
 
 def test_a_6_mm_and_a_7_mm_cube_are_two_protocols():
-    six = seen("R").acquisition.protocol.model_copy(update={"width_mm": 6})
-    assert six.matches(six.model_copy(update={"width_mm": 6.5}))
-    assert not six.matches(six.model_copy(update={"width_mm": 7}))
+    def of_width(mm):
+        scan = seen("R").acquisition
+        protocol = scan.protocol.model_copy(update={"width_mm": mm})
+        return scan.model_copy(update={"protocol": protocol})
+
+    assert have_same_setup(of_width(6), of_width(6.5))
+    assert not have_same_setup(of_width(6), of_width(7))
+
+
+@pytest.mark.parametrize(
+    ("born", "sex", "change"),
+    [("", "", None), ("", "F", None), ("19800101", "F", -3), ("19500101", "M", 10)],
+)
+def test_two_people_under_one_id_are_not_joined_by_a_scan_that_could_be_of_either(
+    born, sex, change
+):
+    earlier = [
+        seen("R", gcipl=83.0, StudyDate="20240105"),
+        seen("R", gcipl=70.0, StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M"),
+        seen("R", gcipl=60.0, StudyDate="20250601", PatientBirthDate="", PatientSex=""),
+    ]
+    found = History(earlier).change_in(seen("R", PatientBirthDate=born, PatientSex=sex))
+    assert (found and [each.um for each in found.gcipl]) == (change and [change])
+
+
+def test_new_fluid_is_not_judged_against_a_visit_that_may_be_another_persons(clinic):
+    clinic.send("R", StudyDate="20240105")
+    clinic.send("R", StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M")
+    clinic.send("R", irf=50.0, PatientBirthDate="", PatientSex="")
+    assert [each["flag"] for each in clinic.ask("flags")] == ["first_fluid"]
 
 
 def test_a_trend_keeps_to_one_eye_device_and_model_and_each_days_last_scan():
@@ -236,11 +264,12 @@ def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
 
 
 def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, monkeypatch):
-    together, wait = Barrier(2), recording.wait_for
+    together, wait, met = Barrier(2), recording.wait_for, set()
 
     def meet(session, *turn):
         # Both are about to record their result. SQLite never lets it come to that.
-        if session.get_bind().dialect.name == "postgresql":
+        if session.get_bind().dialect.name == "postgresql" and (get_ident(), turn) not in met:
+            met.add((get_ident(), turn))  # the second comes again, once its report is rendered
             together.wait(30)
         wait(session, *turn)
 

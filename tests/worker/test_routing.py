@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.builders import receive, tiny_scan
 from tests.support.site import Site
-from worker.db.states import DeliveryState
 from worker.db.tables import Delivery, Scan
 from worker.delivery import tries
+from worker.enums import DeliveryState
 from worker.jobs.dispatcher import dispatch
 from worker.receiving.routing import route_for
 from worker.settings import Route

@@ -20,9 +20,13 @@ from tests.support.builders import (
 from tests.support.peers import validator_errors
 from tests.support.queries import audit
 from tests.support.site import Site
+from worker.corrections.withdrawing import withdraw
 from worker.db.tables import Delivery
+from worker.delivery import rejecting
 from worker.delivery.outbox import retry_undelivered
+from worker.history import reporting
 from worker.jobs import runner
+from worker.storage.spool import Spool
 
 
 @pytest.fixture
@@ -135,3 +139,21 @@ def test_two_eyes_that_finish_together_still_get_a_page_of_both(site, phantom, m
     monkeypatch.setattr(runner, "process", overtaken)
     site.send(right)
     assert site.pages() == [b"L", b"R L"]
+
+
+def test_no_object_is_rendered_while_a_transaction_is_open(site, phantom, monkeypatch):
+    engine, rendered = site.worker._database.kw["bind"], []
+
+    def watch(module, name):
+        def checked(*arguments, render=getattr(module, name), **options):  # noqa: B008
+            pools = engine.pool, site.database.kw["bind"].pool
+            rendered.append((name, sum(each.checkedout() for each in pools)))
+            return render(*arguments, **options)
+
+        monkeypatch.setattr(module, name, checked)
+
+    watch(reporting, "build_comparison"), watch(rejecting, "build_rejection")
+    site.send(*(as_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye))
+    site.as_if_delivered()
+    withdraw(site.database, Spool(site.settings.data_dir), 1, "The wrong patient.")
+    assert set(rendered) == {("build_comparison", 0), ("build_rejection", 0)}

@@ -1,16 +1,11 @@
 """What a person may do."""
 
 from collections.abc import Iterable
-from enum import StrEnum
 
+from worker.enums import Rights
 from worker.settings.console import ProxySettings
 
 LONGEST_NAME = 128
-
-
-class Rights(StrEnum):
-    READER = "reader"
-    ADMINISTRATOR = "administrator"
 
 
 def is_a_name(text: str) -> bool:

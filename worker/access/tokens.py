@@ -8,9 +8,10 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from ai.errors import UserError
-from worker.access.rights import LONGEST_NAME, Rights, is_a_name
+from worker.access.rights import LONGEST_NAME, is_a_name
 from worker.db.engine import now
 from worker.db.tables import Token
+from worker.enums import Rights
 from worker.trail.actions import Action
 from worker.trail.writing import note
 

@@ -17,8 +17,8 @@ from worker.audit.records import Record
 from worker.audit.values import is_wet
 from worker.db.engine import Database
 from worker.db.paging import spans
-from worker.db.states import ScanState
 from worker.db.tables import Result, Scan
+from worker.enums import ScanState
 
 TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
 _EARLIER_MONTHS, _SIGNIFICANT = 6, 0.01
@@ -90,7 +90,7 @@ def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[st
     groups = [Scan.sender_ae_title, Scan.manufacturer, Scan.model_name, *month]
     query = (
         select(*groups, *counts.values())
-        .outerjoin(Result, (Result.scan_id == Scan.id) & ~Result.superseded)
+        .outerjoin(Result, (Result.scan_id == Scan.id) & Result.is_current)
         .where(Scan.state.in_([ScanState.ANALYZED, ScanState.FAILED]), *filters.on_scans())
         .where(Scan.sop_class_uid == TOMOGRAM, Scan.conflicts_with.is_(None))
         .group_by(*groups)

@@ -2,19 +2,21 @@
 
 import re
 from datetime import UTC, date, datetime, time
+from difflib import get_close_matches
 from enum import StrEnum
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
-from sqlalchemy import ColumnElement, SQLColumnExpression, select
+from sqlalchemy import ColumnElement, SQLColumnExpression, or_
 
 from ai.anatomy import Eye
+from ai.codes import CautionCode, QualityCode, ReasonCode
 from ai.findings import MsOutcome
 from dicom_io.reading.header import YEAR_FIRST
 from worker.audit.values import Limit, is_wet
 from worker.db.hints import Likely
-from worker.db.states import ScanState
 from worker.db.tables import MOST_NUMBER, Result, Scan
+from worker.enums import ScanState
 
 Conditions = list[ColumnElement[bool]]
 
@@ -56,6 +58,16 @@ def _a_model(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{6,64}|v?[0-9]+\.[0-9a-z.+]+", text := text.lower()):
         raise ValueError("give six or more digits of a model's hash, or a version such as 0.1.0")
     return text.removeprefix("v")
+
+
+def _a_code(text: str) -> str:
+    known = [*ReasonCode, *QualityCode, *CautionCode]
+    if (code := re.sub("[ -]", "_", text.lower())) not in known:
+        (nearest,) = get_close_matches(code, known, 1, 0)
+        raise ValueError(
+            f"no reason, quality problem or caution has that code; the nearest is {nearest}"
+        )
+    return code
 
 
 Day = Annotated[date, BeforeValidator(_year_first)]
@@ -115,6 +127,9 @@ class Filters(Callers, Whose, frozen=True):
     studied_since: Day | None = Field(None, description="From this Study Date.")
     studied_until: Day | None = Field(None, description="Up to and with this Study Date.")
     outcome: Outcome | None = Field(None, description="The scan's state, or what was found.")
+    code: Annotated[Text, AfterValidator(_a_code)] | None = Field(
+        None, description="The code of a reason, a quality problem or a caution, as in 'blink'."
+    )
     eye: Eye | None = Field(None, description="This eye.")
     model: Annotated[Text, AfterValidator(_a_model)] | None = Field(
         None, description="The start of a model's hash, or a software version."
@@ -129,14 +144,17 @@ class Filters(Callers, Whose, frozen=True):
 
     def on_scans(self) -> Conditions:
         """What asks about a result, asks about the one that stands."""
-        if not (of_result := self._of_result()):
-            return self._of_scan()
-        standing = select(Result.id).where(Result.scan_id == Scan.id, ~Result.superseded)
-        return [*self._of_scan(), standing.where(*of_result).correlate(Scan).exists()]
+        found = self._of_scan()
+        if of_result := self._of_result():
+            found.append(Scan.has_current_result(*of_result))
+        if self.code:  # a scan that was withdrawn, or never analysed, has only a reason of its own
+            has_it = Scan.has_current_result(_has_code(self.code))
+            found.append((Scan.reason_code == self.code) | has_it)
+        return found
 
     def on_results(self) -> Conditions:
         """For results that are joined to their scans."""
-        return self._of_scan() + self._of_result()
+        return self._of_scan() + self._of_result() + ([_has_code(self.code)] if self.code else [])
 
     def _of_scan(self) -> Conditions:
         found = self.named() + self.during(Scan.received_at)
@@ -167,3 +185,10 @@ class Filters(Callers, Whose, frozen=True):
         elif self.outcome in list[object](MsOutcome):
             found.append(Result.ms_outcome == self.outcome)
         return found
+
+
+def _has_code(code: str) -> ColumnElement[bool]:
+    """Whether a result has this code, for its reason, a quality problem or a caution."""
+    lists = Result.findings["quality", "codes"], Result.findings["caution_codes"]
+    is_listed = (each.as_string().contains(f'"{code}"', autoescape=True) for each in lists)
+    return or_(Result.findings["reason_code"].as_string() == code, *is_listed)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import contains_eager, selectinload
 
 from ai.comparison.change import CLEAR_UM
 from ai.comparison.inter_eye import THRESHOLD_UM, InterEye
-from ai.findings import MAY_BE_WET, Findings
+from ai.findings import Findings
 from worker.audit.filters import Filters
 from worker.audit.records import Record, joined
 from worker.audit.results import acquisition_of, in_time, pairs, scanned_on, standing
@@ -18,6 +18,7 @@ from worker.audit.values import is_wet
 from worker.db.engine import Database
 from worker.db.paging import rows
 from worker.db.tables import Comparison, Result
+from worker.history.comparability import of_same_person
 
 
 class Flag(StrEnum):
@@ -79,7 +80,7 @@ def flags(database: Database, filters: FlagFilters) -> Iterator[Flagged]:
 
 def _unequal(database: Database, filters: Filters) -> Iterator[Flagged]:
     """The thinner eye is the one that is flagged."""
-    query = pairs(filters).where(~Comparison.superseded, Comparison.difference_um >= THRESHOLD_UM)
+    query = pairs(filters).where(Comparison.is_current, Comparison.difference_um >= THRESHOLD_UM)
     eyes = (selectinload(e).selectinload(Result.scan) for e in (Comparison.right, Comparison.left))
     for each in rows(database, query.options(*eyes), Comparison.id):
         found = InterEye.model_validate(each.findings)
@@ -112,7 +113,7 @@ def _newly_wet(database: Database, filters: Filters) -> Iterator[Flagged]:
             said = "No earlier visit of this eye passed quality, or is on record."
             yield Flagged.of(Flag.FIRST_FLUID, each, nl, None, said, *notes)
         elif not (before := Findings.model_validate(last.findings)).wet:
-            doubt = ", but part of that scan was unreadable" * (MAY_BE_WET in before.cautions)
+            doubt = ", but part of that scan was unreadable" * before.may_be_wet
             said = f"The eye was dry on {scanned_on(last)}{doubt}."
             yield Flagged.of(Flag.NEW_FLUID, each, nl, last, said, *notes)
 
@@ -125,11 +126,10 @@ def _last_visit(database: Database, result: Result) -> Result | None:
     theirs = standing(Filters()).filter_by(
         patient_id=scan.patient_id, patient_id_issuer=scan.patient_id_issuer
     )
-    query = theirs.where(Result.eye == result.eye, Result.quality_passed)
-    earlier = (
-        each
-        for each in rows(database, query.options(contains_eager(Result.scan)), Result.id)
-        if not (own and (other := acquisition_of(each))) or other.is_of_patient_of(own)
-        if (scanned_on(each) or day) < day
-    )
+    query = theirs.where(Result.quality_passed).options(contains_eager(Result.scan))
+    found = list(rows(database, query, Result.id))
+    if own:  # a result from revision 0001 has no acquisition, and counts as one with no traits
+        bare = own.model_copy(update={"birth_date": None, "sex": ""})
+        found = of_same_person(own, found, lambda each: acquisition_of(each) or bare)
+    earlier = (e for e in found if e.eye == result.eye and (scanned_on(e) or day) < day)
     return max(earlier, key=in_time, default=None)

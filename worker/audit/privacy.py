@@ -13,8 +13,8 @@ from worker.audit.filters import Conditions, Filters, Period, Text, Whose
 from worker.audit.records import Record, Time
 from worker.db.engine import Database
 from worker.db.paging import PAGE, pages, rows
-from worker.db.states import ScanState
 from worker.db.tables import Event, Neuritis, Scan, Subject
+from worker.enums import ScanState
 from worker.storage.files import files_of
 from worker.trail.actions import Action
 from worker.trail.chain import LONGEST_RUN, Run, runs_of

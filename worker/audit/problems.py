@@ -13,8 +13,8 @@ from worker.audit.records import Record, Time, joined
 from worker.audit.scans import refusals
 from worker.db.engine import Database, now
 from worker.db.paging import rows
-from worker.db.states import UNDELIVERED, UNFINISHED, DeliveryState, Priority, ScanState
 from worker.db.tables import Delivery, Scan
+from worker.enums import UNDELIVERED, UNFINISHED, DeliveryState, Priority, ScanState
 from worker.health.alarms import LATE
 from worker.health.ledger import count_ledger, standings
 
@@ -109,4 +109,4 @@ def _why(scan: Scan) -> str:
         for each in scan.deliveries
         if each.state != DeliveryState.DELIVERED
     )
-    return joined(own.get(ScanState(scan.state)), scan.reason, *held_up)
+    return joined(own.get(scan.state), scan.reason, *held_up)

@@ -59,7 +59,7 @@ class Made(AboutScan, frozen=True):
             software_version=result.software_version,
             runtime=(result.findings.get("models") or {}).get("runtime"),
             settings=UsedSettings.model_validate(result.settings) if result.settings else None,
-            reading=result.reading,
+            reading=str(result.geometry) if result.geometry else None,
             patient=Patient.of(scan),
             study=Study.of(scan),
             delivery=Delivery.of([e for e in scan.deliveries if e.result_id == result.id]),

@@ -29,14 +29,11 @@ from worker.trail.writing import note
 
 @dataclass(frozen=True)
 class Question:
-    """Its name, its help, its filters and its record are those of its function."""
+    """Its help, its filters and its record are those of its function."""
 
+    name: str  # public: of the command, of the route, and in the trail
     ask: Callable[[Database, Any], Iterator[Record]]
     is_confidential: bool = False  # through the API, for administrators alone
-
-    @property
-    def name(self) -> str:
-        return self.ask.__name__
 
     @property
     def options(self) -> type[Options]:
@@ -82,19 +79,19 @@ def _about(records: list[Record]) -> list[int]:
 
 
 QUESTIONS = [
-    Question(scans),
-    Question(problems),
-    Question(refusals),
-    Question(ledger),
-    Question(turnaround),
-    Question(senders),
-    Question(results),
-    Question(history),
-    Question(comparisons),
-    Question(flags),
-    Question(provenance),
-    Question(drift),
-    Question(held),
-    Question(trail, is_confidential=True),
-    Question(research, is_confidential=True),
+    Question("scans", scans),
+    Question("problems", problems),
+    Question("refusals", refusals),
+    Question("ledger", ledger),
+    Question("turnaround", turnaround),
+    Question("senders", senders),
+    Question("results", results),
+    Question("history", history),
+    Question("comparisons", comparisons),
+    Question("flags", flags),
+    Question("provenance", provenance),
+    Question("drift", drift),
+    Question("held", held),
+    Question("trail", trail, is_confidential=True),
+    Question("research", research, is_confidential=True),
 ]

@@ -14,7 +14,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 from sqlalchemy.orm.attributes import set_committed_value
 
-from dicom_io.reading.acquisition import are_of_several_people
+from ai.findings import Outcome
 from worker.audit.drift import TOMOGRAM
 from worker.audit.filters import Filters, Text
 from worker.audit.research_rows import EyeVisit, Standing
@@ -22,8 +22,11 @@ from worker.audit.results import acquisition_of, in_time, scanned_on
 from worker.db.engine import Database
 from worker.db.keys import site_key
 from worker.db.paging import pages
-from worker.db.states import UNFINISHED, ScanState
 from worker.db.tables import Result, Scan
+from worker.enums import UNFINISHED, ScanState
+from worker.history.comparability import (
+    are_of_several_people,
+)
 
 _SHARED = "The patient ID stands for several birth dates or sexes, so it may be several people's."
 
@@ -88,7 +91,7 @@ def _last_word(scan: Scan) -> Result | None:
             superseded=scan.state == ScanState.WITHDRAWN,
         )
     set_committed_value(last, "scan", scan)
-    return None if last.outcome == ScanState.SKIPPED else last
+    return None if last.outcome == Outcome.SKIPPED else last
 
 
 def _subjects(
@@ -109,15 +112,15 @@ def _subjects(
 
 def _visits(results: list[Result]) -> Iterator[tuple[Result, Standing]]:
     """Of one patient, in time. An eye's latest scan that passed stands for its visit."""
-    kept = [each for each in results if not each.superseded]
-    is_shared = are_of_several_people(filter(None, map(acquisition_of, kept)))
+    kept = [each for each in results if each.is_current]
+    is_shared = are_of_several_people([*filter(None, map(acquisition_of, kept))])
     visits: dict[tuple[date | str, str | None], list[Result]] = defaultdict(list)
     for each in results:
         visits[scanned_on(each) or each.scan.study_instance_uid, each.eye].append(each)
     first_day = min(filter(None, map(scanned_on, kept)), default=None)
     for scans in visits.values():
-        best = max(reversed(scans), key=lambda each: (not each.superseded, each.quality_passed))
+        best = max(reversed(scans), key=lambda each: (each.is_current, each.quality_passed))
         day = scanned_on(best)
         excluded = "It was withdrawn." if best.superseded else _SHARED if is_shared else None
-        days = (day - first_day).days if day and first_day and not best.superseded else None
+        days = (day - first_day).days if day and first_day and best.is_current else None
         yield best, Standing(days, len(scans) - 1, excluded)

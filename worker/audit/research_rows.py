@@ -7,7 +7,6 @@ from functools import cache
 from pydantic import Field
 
 from ai.anatomy import SURFACES, Layer
-from ai.comparison.inter_eye import InterEye
 from ai.findings import NOTICE, ByZone, Findings, MsFinding
 from dicom_io.reading.acquisition import Acquisition, Protocol
 from worker.audit.records import AboutScan, joined
@@ -89,7 +88,7 @@ class EyeVisit(AboutScan, frozen=True):
         kept = Particulars.model_validate(result.particulars) if result.particulars else None
         exclusion = standing.excluded or _why_not(found, acquisition)
         shown = Findings(outcome=found.outcome) if exclusion else found
-        pairs = [InterEye(**each.findings) for each in result.comparisons if not each.superseded]
+        pair = result.current_comparison
         return cls(
             scan=result.scan_id,
             subject=subject,
@@ -117,7 +116,7 @@ class EyeVisit(AboutScan, frozen=True):
             fluid_nl=shown.fluid_nl,
             fluid_zones_nl=shown.fluid_zones_nl,
             wet=None if exclusion or found.wet_nl() is None else found.wet,
-            inter_eye_um=pairs[0].difference_um if pairs and not exclusion else None,
+            inter_eye_um=pair.difference_um if pair and not exclusion else None,
             ms=None if exclusion else found.ms,
             notes=joined(*shown.cautions, NOTICE),
         )

@@ -58,10 +58,10 @@ class Found(Findings, Filed, frozen=True):
 
     @classmethod
     def of(cls, result: Result) -> "Found":
-        scan, pairs = result.scan, (e.findings for e in result.comparisons if not e.superseded)
+        scan, pair = result.scan, result.current_comparison
         return cls(
             **result.findings,
-            inter_eye=next(map(InterEye.model_validate, pairs), None),
+            inter_eye=InterEye.model_validate(pair.findings) if pair else None,
             scanned_on=scanned_on(result),
             created_at=result.created_at,
             superseded=result.superseded,
@@ -126,7 +126,7 @@ class Pair(InterEye, Record, frozen=True):
 
 
 def standing(filters: Filters) -> Select[Result]:
-    return matching(filters).where(~Result.superseded)
+    return matching(filters).where(Result.is_current)
 
 
 def asked_for(filters: ResultFilters) -> Select[Result]:

@@ -8,13 +8,14 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
+from ai.codes import ReasonCode
 from worker.audit.filters import Callers, Filters
 from worker.audit.records import AboutScan, Patient, Record, Study, Time, as_hex, joined
 from worker.db import tables
 from worker.db.engine import Database
 from worker.db.paging import rows
-from worker.db.states import UNFINISHED, DeliveryState, Priority
 from worker.db.tables import Refusal, Scan
+from worker.enums import UNFINISHED, DeliveryState, Priority
 
 WITH_DELIVERIES = selectinload(Scan.deliveries).selectinload(tables.Delivery.answers)
 
@@ -123,6 +124,7 @@ class Received(Filed, frozen=True):
     sop_class_uid: str
     state: str
     reason: str | None
+    reason_code: ReasonCode | None
     attempts: int
     route: str | None
     priority: str
@@ -152,6 +154,7 @@ class Received(Filed, frozen=True):
             sop_class_uid=scan.sop_class_uid,
             state=scan.state,
             reason=scan.reason,
+            reason_code=scan.reason_code,
             attempts=scan.attempt,
             route=scan.route,
             priority=Priority(scan.priority).name.lower(),

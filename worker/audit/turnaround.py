@@ -13,9 +13,8 @@ from worker.audit.filters import Filters
 from worker.audit.records import Record
 from worker.db.engine import Database
 from worker.db.paging import pages
-from worker.db.states import UNDELIVERED, UNFINISHED, Priority
 from worker.db.tables import Answer, Delivery, Scan, UtcDateTime
-from worker.settings import Kind
+from worker.enums import RESULT_KINDS, UNDELIVERED, UNFINISHED, Priority
 
 _Sender = str | None  # None for all of them
 
@@ -68,12 +67,12 @@ def _durations(session: Session, scan_ids: Sequence[int]) -> Iterator[tuple[str,
     owed = select(
         Delivery.scan_id, Delivery.result_id, Delivery.destination, Delivery.state, stored
     )
-    owed = owed.where(Delivery.scan_id.in_(scan_ids), Delivery.kind.in_(list(Kind)))
+    owed = owed.where(Delivery.scan_id.in_(scan_ids), Delivery.kind.in_(RESULT_KINDS))
     sets: dict[int, dict[tuple[int | None, str], list[datetime | None]]] = defaultdict(dict)
     unsent = set[int]()
-    for scan_id, result_id, to, state, moment in session.execute(owed):
+    for scan_id, result_id, to, sent, moment in session.execute(owed):
         sets[scan_id].setdefault((result_id, to), []).append(moment)
-        unsent.update([scan_id] if state in UNDELIVERED else [])
+        unsent.update([scan_id] if sent in UNDELIVERED else [])
     scans = select(Scan.id, Scan.sender_ae_title, Scan.received_at, Scan.state)
     for scan_id, sender, received_at, state in session.execute(scans.where(Scan.id.in_(scan_ids))):
         if whole := [max(filter(None, each)) for each in sets[scan_id].values() if all(each)]:

@@ -50,7 +50,7 @@ class Limit:
             its = (Comparison.right_result_id == Result.id) | (
                 Comparison.left_result_id == Result.id
             )
-            return select(Comparison.id).where(its, ~Comparison.superseded, self.on_pair()).exists()
+            return select(Comparison.id).where(its, Comparison.is_current, self.on_pair()).exists()
         rows = select(Measurement.id).filter_by(result_id=Result.id, **_measured()[self.name])
         return rows.where(_SIGNS[self.sign](Measurement.value, self.value)).exists()
 

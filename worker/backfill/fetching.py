@@ -15,12 +15,12 @@ from ai.errors import UserError
 from dicom_io.network import retrieve
 from dicom_io.network.errors import RejectedError, SendError, UnreachableError
 from dicom_io.network.storing import Storing
-from worker.backfill.planning import STUDY_OF, Step
+from worker.backfill.planning import STUDY_OF
 from worker.backfill.yielding import why_wait
 from worker.db.engine import Database, now
-from worker.db.states import StepState
 from worker.db.tables import Backfill, BackfillStep, Scan
 from worker.delivery.tries import back_off
+from worker.enums import StepKind, StepState
 from worker.logs import Complaints, describe
 from worker.peers import dicom_peer
 from worker.receiving.admission import Admission, Expected
@@ -66,7 +66,7 @@ class Fetcher:
             if step is None or why_wait(session, self._settings, self._spool):
                 return False
         try:
-            if step.kind == Step.STUDY:
+            if step.kind == StepKind.STUDY:
                 self._fetch(step)
             else:
                 self._search(step)
@@ -85,12 +85,12 @@ class Fetcher:
             .order_by(BackfillStep.id)
             .limit(1)
         )
-        found = (session.scalar(due.where(BackfillStep.kind == kind)) for kind in Step)
+        found = (session.scalar(due.where(BackfillStep.kind == kind)) for kind in StepKind)
         return next(filter(None, found), None)
 
     def _search(self, step: BackfillStep) -> None:
         search = retrieve.Search(step.backfill.since, step.backfill.until, step.key)
-        if step.kind == Step.DAY:
+        if step.kind == StepKind.DAY:
             search = retrieve.Search(date.fromisoformat(step.key), date.fromisoformat(step.key))
         studies = retrieve.find_studies(
             dicom_peer(self._settings, self._pacs), self._calling, search
@@ -99,7 +99,7 @@ class Fetcher:
             session.get_one(Backfill, step.backfill_id, with_for_update=True)  # against a stop
             if not _finish(session, step, len(studies)):
                 return
-            of_it = {"backfill_id": step.backfill_id, "kind": Step.STUDY}
+            of_it = {"backfill_id": step.backfill_id, "kind": StepKind.STUDY}
             for study_uid in studies:
                 if not session.scalar(select(BackfillStep.id).filter_by(**of_it, key=study_uid)):
                     label = STUDY_OF + step.label
@@ -147,7 +147,7 @@ class Fetcher:
             raise SendError(f"An object of {peer} did not arrive: see `octopacs audit refusals`.")
 
     def _wants(self, backfill_id: int, patient_id: str) -> bool:
-        listed = select(BackfillStep.id).filter_by(backfill_id=backfill_id, kind=Step.PATIENT)
+        listed = select(BackfillStep.id).filter_by(backfill_id=backfill_id, kind=StepKind.PATIENT)
         with self._database.begin() as session:
             is_listed = session.scalar(listed.filter_by(key=patient_id))
             return bool(is_listed or not session.scalar(listed.limit(1)))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from datetime import date, timedelta
-from enum import StrEnum
 from pathlib import Path
 
 from sqlalchemy import insert, select, update
@@ -12,8 +11,8 @@ from sqlalchemy.orm import Session
 from ai.errors import UserError
 from ai.tables import read_rows
 from worker.db.engine import now
-from worker.db.states import StepState
 from worker.db.tables import Backfill, BackfillStep
+from worker.enums import StepKind, StepState
 from worker.trail.actions import Action
 from worker.trail.writing import note
 
@@ -21,12 +20,6 @@ MOST_PATIENTS, _MOST_LIST_BYTES = 100_000, 1 << 25
 FIRST_DAY = date(1990, 1, 1)  # before there was OCT
 STUDY_OF = "a study of "  # and then the label of the search that found it
 _LONGEST_ID = 64
-
-
-class Step(StrEnum):
-    STUDY = "study"
-    PATIENT = "patient"
-    DAY = "day"  # one at a time, since a PACS limits how many studies it lists
 
 
 def read_patients(table: Path) -> dict[str, str]:
@@ -53,7 +46,9 @@ def plan(session: Session, backfill: Backfill, patients: dict[str, str] | None) 
     backfill.created_at = now(session)
     session.add(backfill)
     session.flush()
-    kind, labels = (Step.PATIENT, patients) if patients else (Step.DAY, dict(_days(backfill)))
+    kind, labels = (
+        (StepKind.PATIENT, patients) if patients else (StepKind.DAY, dict(_days(backfill)))
+    )
     shared = {"backfill_id": backfill.id, "kind": kind, "next_try_at": backfill.created_at}
     rows = [shared | {"key": key, "label": label} for key, label in labels.items()]
     session.execute(insert(BackfillStep), rows)

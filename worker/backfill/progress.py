@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, aliased
 
-from worker.backfill.planning import STUDY_OF, Step
+from worker.backfill.planning import STUDY_OF
 from worker.backfill.yielding import why_wait
-from worker.db.states import StepState
 from worker.db.tables import Backfill, BackfillStep
+from worker.enums import StepKind, StepState
 from worker.settings import Settings
 from worker.storage.spool import Spool
 
 _MOST_LISTED = 20
 _PLURALS = {
-    Step.DAY: "days searched",
-    Step.PATIENT: "patients searched",
-    Step.STUDY: "studies done",
+    StepKind.DAY: "days searched",
+    StepKind.PATIENT: "patients searched",
+    StepKind.STUDY: "studies done",
 }
 
 
@@ -51,9 +51,11 @@ def _found_no_oct(backfill_id: int) -> ColumnElement[bool]:
     """A PACS may list a patient's other studies too."""
     study = aliased(BackfillStep)
     may_have_oct = select(study.label).where(
-        study.backfill_id == backfill_id, study.kind == Step.STUDY, study.found.is_distinct_from(0)
+        study.backfill_id == backfill_id,
+        study.kind == StepKind.STUDY,
+        study.found.is_distinct_from(0),
     )
-    is_searched = (BackfillStep.kind == Step.PATIENT) & (BackfillStep.state == StepState.DONE)
+    is_searched = (BackfillStep.kind == StepKind.PATIENT) & (BackfillStep.state == StepState.DONE)
     return is_searched & (STUDY_OF + BackfillStep.label).not_in(may_have_oct)
 
 

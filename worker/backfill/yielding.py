@@ -3,8 +3,8 @@
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from worker.db.states import DeliveryState, Priority, ScanState
 from worker.db.tables import Delivery, Scan
+from worker.enums import DeliveryState, Priority, ScanState
 from worker.settings import Settings
 from worker.storage.spool import Spool
 

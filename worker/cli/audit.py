@@ -41,10 +41,10 @@ def rerun(form: Format, config: Path | None, **given: Any) -> None:
     raise typer.Exit(bool(agreeing[False]))
 
 
-app.command()(with_options(ResultFilters, rerun))
+app.command("rerun")(with_options(ResultFilters, rerun))
 
 
-@app.command()
+@app.command("verify")
 def verify(
     kept: Annotated[
         list[str] | None, typer.Option("--head", help="As `audit head` once printed. May repeat.")
@@ -62,7 +62,7 @@ def verify(
         print("Only --head, with one that was kept elsewhere, shows that no end was cut off.")
 
 
-@app.command()
+@app.command("head")
 def head(config: Config = None) -> None:
     """Print the trail's last number and hash, to be kept where this machine cannot change it."""
     with open_database(config).begin() as session:

@@ -1,7 +1,6 @@
 """`backfill start`, `status`, `stop` and `resume`."""
 
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ import typer
 from ai.errors import UserError
 from worker.cli.options import Config, open_database, open_service
 from worker.db.tables import MOST_NUMBER, Backfill
+from worker.enums import RetrieveMethod
 from worker.settings import DicomDestination
 
 app = typer.Typer(help="Fetch old scans from a PACS, behind the live ones.", no_args_is_help=True)
@@ -21,12 +21,7 @@ Day = Annotated[
 ]
 
 
-class Method(StrEnum):
-    MOVE = "move"
-    GET = "get"
-
-
-@app.command()
+@app.command("start")
 def start(
     pacs: Annotated[str, typer.Option("--from", help="The name of a destination.")],
     since: Day = None,
@@ -35,8 +30,9 @@ def start(
         Path | None, typer.Option(help="A CSV file with a column patient_id.")
     ] = None,
     method: Annotated[
-        Method, typer.Option(case_sensitive=False, help="For move, the PACS must know our address.")
-    ] = Method.MOVE,
+        RetrieveMethod,
+        typer.Option(case_sensitive=False, help="For move, the PACS must know our address."),
+    ] = RetrieveMethod.MOVE,
     config: Config = None,
 ) -> None:
     """Plan a back-fill. The service works it off, and takes it up again after a restart."""
@@ -64,7 +60,7 @@ def start(
     )
 
 
-@app.command()
+@app.command("status")
 def status(config: Config = None) -> None:
     """How far each has come, and what holds it up."""
     from worker.backfill.progress import describe_all
@@ -75,7 +71,7 @@ def status(config: Config = None) -> None:
     print(*lines or ["There has been no back-fill."], sep="\n")
 
 
-@app.command()
+@app.command("stop")
 def stop(number: Number, config: Config = None) -> None:
     """Fetch no more. What has come is still analysed."""
     from worker.backfill import planning
@@ -85,7 +81,7 @@ def stop(number: Number, config: Config = None) -> None:
     print(f"Steps stopped: {steps}.")
 
 
-@app.command()
+@app.command("resume")
 def resume(number: Number, config: Config = None) -> None:
     """Go on with one that was stopped, and try again what failed."""
     from worker.backfill import planning

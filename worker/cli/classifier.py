@@ -37,7 +37,7 @@ Work = Annotated[
 ]
 
 
-@app.command()
+@app.command("fit")
 def fit(
     table: Table,
     out: Annotated[Path, typer.Option(help="The new model folder.")] = Path("ms-model"),
@@ -67,7 +67,7 @@ def fit(
     print(f"The model is in {out}.")
 
 
-@app.command()
+@app.command("evaluate")
 def evaluate(
     table: Table,
     out: Annotated[Path, typer.Option(help="For the curves and maps.")] = Path("ms-evaluation"),

@@ -10,7 +10,7 @@ import typer
 
 from ai.errors import UserError
 from worker.cli.options import Config, settings_from
-from worker.settings import USUAL_KINDS, Kind
+from worker.enums import RESULT_KINDS, USUAL_KINDS, ObjectKind
 
 Paths = Annotated[
     list[Path],
@@ -82,16 +82,16 @@ def segment(paths: Paths, out: Out, config: Config = None) -> None:
             print(f"{path}: failed. {why}", file=sys.stderr)
             failed = True
         else:
-            print(f"{path}: wrote {save({'seg': seg}, out)['seg']}", flush=True)
+            print(f"{path}: wrote {save({ObjectKind.SEG: seg}, out)[ObjectKind.SEG]}", flush=True)
     if failed:
         raise typer.Exit(1)
 
 
-def _kinds(listed: str) -> set[Kind]:
-    try:
-        return set(map(Kind, re.findall(r"[^\s,;]+", listed.lower())))
-    except ValueError:
-        raise UserError(f"--objects takes any of {','.join(Kind)}.") from None
+def _kinds(listed: str) -> set[ObjectKind]:
+    names = set(re.findall(r"[^\s,;]+", listed.lower()))
+    if names.difference(RESULT_KINDS):
+        raise UserError(f"--objects takes any of {','.join(RESULT_KINDS)}.")
+    return set(map(ObjectKind, names))
 
 
 def _inputs(paths: list[Path], out: Path) -> list[Path]:

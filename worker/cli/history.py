@@ -19,14 +19,13 @@ def optic_neuritis(
     config: Config = None,
 ) -> None:
     """Record an episode, so that this eye's later reports start a new GCIPL baseline."""
-    from ai.comparison.follow_up import SETTLED
+    from ai.comparison.follow_up import baseline_start
     from worker.history.stored import set_neuritis
 
     if onset.astimezone() > datetime.now().astimezone():
         raise UserError("The onset lies in the future.")
     with open_database(config).begin() as session:
         set_neuritis(session, patient.strip(), issuer, eye, onset.date(), happened=not undo)
-    baseline = (
-        f"The {eye.name.lower()} eye's baseline is its first visit from {(onset + SETTLED).date()}."
-    )
+    start = baseline_start(onset.date(), [onset.date()])
+    baseline = f"The {eye.name.lower()} eye's baseline is its first visit from {start}."
     print("Removed." if undo else f"Recorded. {baseline}", "Reports that exist are not changed.")

@@ -1,6 +1,7 @@
 """The `octopacs` command."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 from sqlalchemy.exc import DBAPIError
@@ -28,28 +29,29 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    service.demo,
-    service.init,
-    service.doctor,
-    service.serve,
-    service.status,
-    corrections.retry,
-    corrections.resend,
-    corrections.reprocess,
-    corrections.withdraw,
-    corrections.cancel,
-    corrections.erase,
-    storage.backup,
-    storage.restore,
-    storage.verify,
-    history.optic_neuritis,
-    files.analyze,
-    files.segment,
-    segmenter.train,
-    segmenter.evaluate,
-):
-    app.command()(command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": service.demo,
+    "init": service.init,
+    "doctor": service.doctor,
+    "serve": service.serve,
+    "status": service.status,
+    "retry": corrections.retry,
+    "resend": corrections.resend,
+    "reprocess": corrections.reprocess,
+    "withdraw": corrections.withdraw,
+    "cancel": corrections.cancel,
+    "erase": corrections.erase,
+    "backup": storage.backup,
+    "restore": storage.restore,
+    "verify": storage.verify,
+    "optic-neuritis": history.optic_neuritis,
+    "analyze": files.analyze,
+    "segment": files.segment,
+    "train": segmenter.train,
+    "evaluate": segmenter.evaluate,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 app.add_typer(audit.app, name="audit")
 app.add_typer(backfill.app, name="backfill")
 app.add_typer(classifier.app, name="ms")

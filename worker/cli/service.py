@@ -9,7 +9,7 @@ import typer
 
 from ai.errors import UserError
 from worker.cli.options import Config, open_service, service_settings
-from worker.service.names import Role
+from worker.enums import Role
 
 
 def demo(

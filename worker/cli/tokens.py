@@ -9,12 +9,12 @@ from sqlalchemy import select
 
 from ai.errors import UserError
 from worker.access import tokens
-from worker.access.rights import Rights
 from worker.audit.formats import Format, render
 from worker.audit.records import Record, Time
 from worker.cli.options import Config, open_database
 from worker.cli.questions import Form
 from worker.db.tables import MOST_NUMBER, Token
+from worker.enums import Rights
 
 app = typer.Typer(help="Let people and programs into the console.", no_args_is_help=True)
 
@@ -29,7 +29,7 @@ class Listed(Record, frozen=True):
     revoked_at: Time | None
 
 
-@app.command()
+@app.command("issue")
 def issue(
     name: Annotated[str, typer.Argument(help="Of its one holder, as the trail is to give it.")],
     role: Annotated[Rights, typer.Option(case_sensitive=False)] = Rights.READER,
@@ -55,7 +55,7 @@ def list_all(form: Form = Format.TABLE, config: Config = None) -> None:
     sys.stdout.writelines(render(Listed, listed, form))
 
 
-@app.command()
+@app.command("revoke")
 def revoke(
     name: Annotated[str | None, typer.Argument(help="All of this holder's.")] = None,
     number: Annotated[

@@ -21,7 +21,7 @@ from ai.models.cards import file_sha256
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.problems import PoorScanError
 from ai.volume import Raster
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.errors import ReadError
 from dicom_io.reading.heyex import read_vol
 from dicom_io.reading.media import is_vol
 from dicom_io.reading.scan import read_scan
@@ -71,7 +71,7 @@ class Measurer:
         try:
             volume = read_vol(path) if is_vol(path) else read_scan(path).volume
             maps = EyeMaps.of(find_retina(volume, self._segmenter))
-        except (NotAnalyzableError, UnreadableError, PoorScanError, NotAssessableError) as reason:
+        except (ReadError, PoorScanError, NotAssessableError) as reason:
             return {"reason": np.array(str(reason))}
         return {
             "layers_um": maps.layers_um,

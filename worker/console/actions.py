@@ -15,7 +15,7 @@ from worker.corrections import resending, retrying
 from worker.corrections.resending import Resent
 from worker.corrections.retrying import Retried
 from worker.corrections.selection import Selection
-from worker.db.states import ScanState
+from worker.enums import ScanState
 from worker.storage.spool import Spool
 
 _GUARDS = [Depends(as_administrator), Depends(check_csrf)]
@@ -43,26 +43,26 @@ class Withdrawn(BaseModel):
     left_without_report: list[int] = Field(description="The same, but their files are deleted.")
 
 
-@api.post("/retry")
+@api.post("/retry", name="retry_all")
 def retry_all(visitor: Administrator) -> Retried:
     """Try again now every undelivered object, and every scan that ran out of attempts."""
     return retrying.retry(visitor.database, Selection())
 
 
-@api.post("/scans/{scan}/retry")
+@api.post("/scans/{scan}/retry", name="retry")
 def retry(visitor: Administrator, scan: Number) -> Retried:
     """The same, for one scan."""
     return retrying.retry(visitor.database, _only(visitor, scan))
 
 
-@api.post("/scans/{scan}/resend")
+@api.post("/scans/{scan}/resend", name="resend")
 def resend(visitor: Administrator, scan: Number, asked: Resending | None = None) -> Resent:
     """Send the scan and its current results again, with the same UIDs."""
     to = asked.to if asked else None
     return resending.resend(visitor.site.settings, visitor.database, _only(visitor, scan), to)
 
 
-@api.post("/scans/{scan}/withdraw")
+@api.post("/scans/{scan}/withdraw", name="withdraw")
 def withdraw(visitor: Administrator, scan: Number, asked: Withdrawing) -> Withdrawn:
     """Take its results back, with a rejection note to each PACS that may hold them."""
     from worker.corrections import withdrawing  # which loads the DICOM writers

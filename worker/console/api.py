@@ -8,13 +8,13 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field, create_model
 
-from worker.access.rights import Rights
 from worker.audit.filters import Number, Options
 from worker.audit.formats import Format, render
 from worker.audit.questions import QUESTIONS, Question
 from worker.console.one_scan import Dossier, dossier
 from worker.console.visitors import Reader, as_administrator
 from worker.console.worklist import Wanted, Worklist, worklist
+from worker.enums import Rights
 from worker.health.overview import Overview
 from worker.trail.actions import Action
 
@@ -34,24 +34,24 @@ class Output(Options, frozen=True):
     limit: Number | None = Field(None, description="By default, the whole answer streams.")
 
 
-@router.get("/me", tags=["console"])
+@router.get("/me", name="me", tags=["console"])
 def me(visitor: Reader) -> Me:
     return Me(name=visitor.actor.name, role=visitor.rights, csrf=visitor.csrf)
 
 
-@router.get("/worklist", tags=["console"])
+@router.get("/worklist", name="newest_scans", tags=["console"])
 def newest_scans(visitor: Reader, wanted: Annotated[Wanted, Query()]) -> Worklist:
     """Fifty at a time."""
     return worklist(visitor, wanted)
 
 
-@router.get("/scans/{scan}", tags=["console"])
+@router.get("/scans/{scan}", name="one_scan", tags=["console"])
 def one_scan(visitor: Reader, scan: Number) -> Dossier:
     """With the result that stands, and its timeline."""
     return dossier(visitor, scan)
 
 
-@router.get("/operations", tags=["console"])
+@router.get("/operations", name="operations", tags=["console"])
 def operations(visitor: Reader) -> Overview:
     """Alarms, queue, destinations, turnaround, scanners and drift."""
     return visitor.site.overviews.latest()

@@ -1,12 +1,12 @@
 """Both eyes over time, laid out for an SVG. A line joins only what may be compared."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime
 
 from ai.anatomy import Eye
-from ai.comparison.follow_up import SETTLED
+from ai.comparison.follow_up import baseline_start
 from ai.comparison.noise import RETEST_UM
 from ai.findings import TOTAL, Findings
 from worker.history.matching import History, Measured
@@ -47,7 +47,7 @@ class Chart:
 
 def charts(history: History[Measured]) -> list[Chart]:
     """A narrower axis would make noise look like change."""
-    runs = _runs(history.scans)
+    runs = _runs(history)
     days = sorted(day for run in runs for day in run.visits)
     gcipl = [
         part
@@ -76,15 +76,13 @@ class _Run:
         """Each day's latest."""
         return {day: each.findings for each in self.scans if (day := each.acquisition.day)}
 
-    def takes(self, new: Measured) -> bool:
-        is_its_eye = new.acquisition.eye == self.scans[0].acquisition.eye
-        return is_its_eye and all(map(new.is_comparable_with, self.scans))
 
-
-def _runs(scans: Sequence[Measured]) -> list[_Run]:
+def _runs(history: History[Measured]) -> list[_Run]:
     runs: list[_Run] = []
-    for each in sorted(scans, key=lambda each: each.acquisition.taken or datetime.min):  # noqa: DTZ901
-        if run := next((run for run in runs if run.takes(each)), None):
+    for each in sorted(history.scans, key=lambda each: each.acquisition.taken or datetime.min):  # noqa: DTZ901
+        eye = each.acquisition.eye
+        alike = {id(e) for e in history.comparable_with(each) if e.acquisition.eye == eye}
+        if run := next((run for run in runs if alike.issuperset(map(id, run.scans))), None):
             run.scans.append(each)
         else:
             runs.append(_Run([each]))
@@ -107,9 +105,8 @@ def _parted(series: Series, onsets: list[date]) -> list[Series]:
     """Optic neuritis starts a new baseline, once it has settled."""
     parts: dict[date | None, list[Point]] = {}
     for point in series.points:
-        onset = max((each for each in onsets if each <= point.day), default=None)
-        settled = onset and (onset + SETTLED if point.day >= onset + SETTLED else point.day)
-        parts.setdefault(settled, []).append(point)
+        start = baseline_start(point.day, onsets)
+        parts.setdefault(start and min(start, point.day), []).append(point)  # unsettled ones alone
     return [Series(series.eye, points) for points in parts.values()]
 
 

@@ -11,21 +11,21 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from dicom_io.product import VERSION
 from worker.console.site import Here
+from worker.enums import ESSENTIAL
 from worker.health import heartbeats
 from worker.health.alarms import NAMES
 from worker.health.overview import Overview
-from worker.service.names import ESSENTIAL
 
 router = APIRouter(tags=["monitoring"])
 
 
-@router.get("/healthz")
+@router.get("/healthz", name="is_alive")
 async def is_alive() -> dict[str, bool]:
     """The console's own process answers."""
     return {"alive": True}
 
 
-@router.get("/readyz", responses={503: {"description": "One of them is false."}})
+@router.get("/readyz", name="is_ready", responses={503: {"description": "One of them is false."}})
 def is_ready(site: Here) -> Response:
     """The database answers, and each role that a scan needs has a heartbeat."""
     try:
@@ -37,7 +37,7 @@ def is_ready(site: Here) -> Response:
     return JSONResponse(checks, 200 if all(checks.values()) else 503)
 
 
-@router.get("/metrics", response_class=Response)
+@router.get("/metrics", name="metrics", response_class=Response)
 def metrics(site: Here) -> Response:
     """For Prometheus."""
     try:

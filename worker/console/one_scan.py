@@ -13,8 +13,8 @@ from worker.audit.results import Found, acquisition_of
 from worker.audit.scans import WITH_DELIVERIES, Received
 from worker.console.timeline import Moment, timeline
 from worker.console.visitors import Visitor
-from worker.db.states import UNDELIVERED
 from worker.db.tables import Result, Scan
+from worker.enums import UNDELIVERED
 from worker.jobs.claims import ran_out
 from worker.provenance import Particulars
 from worker.trail.actions import Action
@@ -40,13 +40,13 @@ def scan_numbered(session: Session, number: int, *also: ORMOption) -> tuple[Scan
     loads = selectinload(Scan.results), *also
     if (scan := session.scalar(select(Scan).filter_by(id=number).options(*loads))) is None:
         raise HTTPException(404, f"There is no scan {number}.")
-    return scan, next((each for each in scan.results if not each.superseded), None)
+    return scan, scan.current_result
 
 
 def dossier(visitor: Visitor, number: int) -> Dossier:
     with visitor.database.begin() as session:
         scan, result = scan_numbered(session, number, WITH_DELIVERIES)
-        pair = next((e for e in result.comparisons if not e.superseded), None) if result else None
+        pair = result.current_comparison if result else None
         both = {pair.right.scan_id, pair.left.scan_id} if pair else set()
         has_run_out = session.scalar(select(Scan.id).where(Scan.id == number, ran_out()))
         is_owed = any(each.state in UNDELIVERED for each in scan.deliveries)

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from ai.anatomy import SEGMENTS
-from dicom_io.reading.acquisition import are_of_several_people
 from worker.audit.filters import Number, Text
 from worker.audit.records import Patient
 from worker.audit.results import OnePatient, history
@@ -20,6 +19,9 @@ from worker.console.rendering import page
 from worker.console.shelf import Shelf
 from worker.console.visitors import Reader, Visitor
 from worker.console.worklist import Show, Wanted, worklist
+from worker.history.comparability import (
+    are_of_several_people,
+)
 from worker.history.stored import history_of
 
 router = APIRouter(include_in_schema=False)

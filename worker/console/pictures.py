@@ -11,7 +11,7 @@ from fastapi import APIRouter, HTTPException, Response
 from pydicom import dcmread
 
 from ai.findings import Findings
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.errors import ReadError
 from worker.audit.filters import Number
 from worker.console.shelf import Shelf
 from worker.console.visitors import Reader, Visitor
@@ -36,20 +36,20 @@ class Pdf(Response):
     media_type = "application/pdf"
 
 
-@router.get("/frames/{frame}.png", response_class=Png)
+@router.get("/frames/{frame}.png", name="bscan", response_class=Png)
 def bscan(visitor: Reader, scan: Number, frame: Number) -> Png:
     """One B-scan, by its frame number in the source."""
     return Png(_bscans(visitor, scan, frame).grey(frame - 1))
 
 
-@router.get("/overlays/{frame}.png", response_class=Png)
+@router.get("/overlays/{frame}.png", name="overlay", response_class=Png)
 def overlay(visitor: Reader, scan: Number, frame: Number) -> Png:
     """Its segmentation, at the same size, and transparent elsewhere."""
     _needed((bscans := _bscans(visitor, scan, frame)).labels)
     return Png(bscans.overlay(frame - 1))
 
 
-@router.get("/maps.png", response_class=Png)
+@router.get("/maps.png", name="maps", response_class=Png)
 def maps(visitor: Reader, scan: Number) -> Png:
     """Total and GCIPL thickness."""
     from dicom_io.report.browsing import maps_picture
@@ -59,7 +59,7 @@ def maps(visitor: Reader, scan: Number) -> Png:
         return Png(maps_picture(findings, pictures, _needed(findings.eye)))
 
 
-@router.get("/thinning.png", response_class=Png)
+@router.get("/thinning.png", name="thinning", response_class=Png)
 def thinning(visitor: Reader, scan: Number) -> Png:
     """The map behind the MS research score."""
     from dicom_io.report.browsing import thinning_picture
@@ -70,7 +70,7 @@ def thinning(visitor: Reader, scan: Number) -> Png:
         return Png(thinning_picture(pictures, _needed(findings.eye)))
 
 
-@router.get("/report.pdf", response_class=Pdf)
+@router.get("/report.pdf", name="report", response_class=Pdf)
 def report(visitor: Reader, scan: Number) -> Response:
     """The page that a PACS gets."""
     shelf = Shelf.of(visitor, scan)
@@ -110,7 +110,7 @@ def _bscans(visitor: Visitor, scan: int, frame: int) -> "Bscans":
     try:
         with _DECODING:
             return _decoded(source, shelf.seg)
-    except (NotAnalyzableError, UnreadableError) as reason:
+    except ReadError as reason:
         raise HTTPException(422, str(reason)) from None
 
 

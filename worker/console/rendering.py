@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ai.findings import MAY_BE_WET, MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, in_words, number
+from ai.findings import MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, in_words, number
 from dicom_io.product import VERSION
 from dicom_io.reading.header import as_date
 from dicom_io.reading.names import spelled
@@ -42,7 +42,6 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {
     "KINDS": KINDS,
-    "MAY_BE_WET": MAY_BE_WET,
     "MS_CAVEAT": MS_CAVEAT,
     "NOTICE": NOTICE,
     "VERSION": VERSION,

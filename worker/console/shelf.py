@@ -7,14 +7,14 @@ from pathlib import Path
 
 from sqlalchemy.orm import selectinload
 
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.errors import ReadError
 from dicom_io.reading.header import frame_count
 from dicom_io.reading.scan import read_tomogram_header
 from worker.console.one_scan import scan_numbered
 from worker.console.visitors import Visitor
 from worker.db.tables import Result, Scan
+from worker.enums import ObjectKind
 from worker.history.stored import PICTURES
-from worker.settings import Kind
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Shelf:
         rejected = {each.path for each in scan.deliveries if each.rejected}
         source, seg, pdf, pictures = (
             root / name if name and name not in rejected and (root / name).is_file() else None
-            for name in (scan.path, *map(made.get, (Kind.SEG, Kind.PDF, PICTURES)))
+            for name in (scan.path, *map(made.get, (ObjectKind.SEG, ObjectKind.PDF, PICTURES)))
         )
         return cls(None if scan.deleted_at else source, seg, pdf, pictures, result)
 
@@ -47,6 +47,6 @@ class Shelf:
 
 @lru_cache(256)
 def _frames_in(source: Path) -> int:
-    with suppress(NotAnalyzableError, UnreadableError):
+    with suppress(ReadError):
         return frame_count(read_tomogram_header(source))
     return 0

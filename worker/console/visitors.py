@@ -13,9 +13,10 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from dicom_io.network.callers import plain_address
 from worker.access import logins, tokens
-from worker.access.rights import Rights, is_a_name, rights_by_proxy
+from worker.access.rights import is_a_name, rights_by_proxy
 from worker.console.site import Here, Site, site_of
 from worker.db.engine import Database
+from worker.enums import Rights
 from worker.trail.actions import Action, Actor, Via
 from worker.trail.writing import acting_as, note
 

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, select, union
 from sqlalchemy.orm import Session, selectinload
 
 from ai.anatomy import Layer
+from ai.codes import CautionCode, ReasonCode
 from ai.findings import TOTAL, Findings
 from dicom_io.reading.names import search_key
 from worker.audit.filters import Number, Options, Text
@@ -16,8 +17,8 @@ from worker.audit.records import Patient, Study, Time
 from worker.audit.scans import overall
 from worker.console.visitors import Visitor
 from worker.db.engine import now
-from worker.db.states import SET_ASIDE, UNDER_WAY, UNFINISHED
 from worker.db.tables import Delivery, Scan
+from worker.enums import SET_ASIDE, UNDER_WAY, UNFINISHED
 
 _LINES = 50
 
@@ -43,6 +44,7 @@ class Line(BaseModel, frozen=True):
     study: Study
     state: str
     reason: str | None
+    reason_code: ReasonCode | None
     delivery: str
     is_held_up: bool
     eye: str | None
@@ -51,10 +53,11 @@ class Line(BaseModel, frozen=True):
     gcipl_um: float | None
     wet: bool | None
     cautions: list[str]
+    caution_codes: list[CautionCode]
 
     @classmethod
     def of(cls, scan: Scan) -> "Line":
-        found = next((Findings(**e.findings) for e in scan.results if not e.superseded), None)
+        found = Findings(**result.findings) if (result := scan.current_result) else None
         um = (found.thickness_um if found else None) or {}
         return cls(
             scan=scan.id,
@@ -64,14 +67,16 @@ class Line(BaseModel, frozen=True):
             study=Study.of(scan),
             state=scan.state,
             reason=scan.reason,
+            reason_code=scan.reason_code,
             delivery=overall(scan.deliveries, owes_more=scan.state in UNFINISHED),
             is_held_up=any(each.error for each in scan.deliveries),
             eye=found.eye if found else None,
             passed_quality=found.quality.passed if found and found.models else None,
             center_um=um.get(TOTAL, {}).get("center"),
             gcipl_um=um.get(Layer.GCIPL, {}).get("annulus"),
-            wet=found.wet if found and found.fluid_nl else None,
+            wet=found.wet if found and found.wet_nl() is not None else None,
             cautions=found.cautions if found else [],
+            caution_codes=found.caution_codes if found else [],
         )
 
 

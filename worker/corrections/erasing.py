@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
+from ai.codes import ReasonCode
 from ai.errors import UserError
 from ai.findings import MsOutcome
-from worker.backfill.planning import Step
 from worker.db.engine import Database, Turn, now, wait_for
-from worker.db.states import UNDER_WAY, UNFINISHED, DeliveryState, ScanState, StepState
 from worker.db.tables import (
     Answer,
     BackfillStep,
@@ -21,6 +20,7 @@ from worker.db.tables import (
     Scan,
 )
 from worker.delivery.outbox import cancel
+from worker.enums import UNDER_WAY, UNFINISHED, DeliveryState, ScanState, StepKind, StepState
 from worker.history.stored import issuer_of
 from worker.storage.files import files_of
 from worker.storage.settling import changing_scans, settle, sweep_files
@@ -88,8 +88,8 @@ def _check_at_rest(scans: Sequence[Scan]) -> None:
 def _forget_searches(session: Session, patient: str, scans: Sequence[Scan]) -> None:
     """A back-fill's steps hold IDs and UIDs too."""
     studies = BackfillStep.key.in_({scan.study_instance_uid for scan in scans})
-    searches = (BackfillStep.kind == Step.PATIENT) & (BackfillStep.key == patient)
-    steps = select(BackfillStep).where(searches | ((BackfillStep.kind == Step.STUDY) & studies))
+    searches = (BackfillStep.kind == StepKind.PATIENT) & (BackfillStep.key == patient)
+    steps = select(BackfillStep).where(searches | ((BackfillStep.kind == StepKind.STUDY) & studies))
     for step in session.scalars(steps):
         step.key, step.state, step.error = f"erased {step.id}", StepState.DONE, None
 
@@ -102,7 +102,7 @@ def _forget(session: Session, scan: Scan) -> None:
     for result in scan.results:
         result.superseded, result.findings, result.files = True, {"outcome": result.outcome}, {}
         result.quality_passed, result.ms_outcome = False, MsOutcome.NOT_ASSESSABLE
-        result.eye = result.reading = result.input_sha256 = result.settings = None
+        result.eye = result.geometry = result.input_sha256 = result.settings = None
         result.particulars = None
     cancel(session, Delivery.scan_id == scan.id)
     for sent in scan.deliveries:
@@ -112,6 +112,7 @@ def _forget(session: Session, scan: Scan) -> None:
         refusals = update(Answer).filter_by(delivery_id=sent.id).where(Answer.error.is_not(None))
         session.execute(refusals.values(error="Erased."))
     scan.state, scan.reason = ScanState.ERASED, "The patient was erased."
+    scan.reason_code = ReasonCode.ERASED
     scan.deleted_at = now(session)
     scan.sop_instance_uid = scan.study_instance_uid = f"erased {scan.id}"
     scan.patient_id = scan.patient_id_issuer = scan.patient_name = scan.accession_number = ""

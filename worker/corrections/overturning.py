@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
+from ai.codes import Caution, CautionCode
+from ai.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
 from worker.db.engine import Turn, wait_for
-from worker.db.states import ScanState
 from worker.db.tables import Comparison, Delivery, Result, Scan
 from worker.delivery.rejecting import reject
+from worker.enums import ObjectKind, ScanState
+from worker.history.comparability import may_have_been_compared
 from worker.jobs.claims import is_whole, requeue
 from worker.jobs.superseding import supersede
-from worker.settings import Kind
 from worker.storage.spool import Drafts
 from worker.trail.actions import Action
 from worker.trail.writing import note
@@ -40,7 +42,11 @@ def overturn(session: Session, drafts: Drafts) -> Overturned:
     redone = list(session.scalars(standing.where(is_whole()).order_by(Scan.id)))
     left = set(session.scalars(standing)) - set(redone)
     results = session.scalars(select(Result.id).where(Result.scan_id.in_([scan.id, *redone])))
-    wrong = supersede(session, results.all()) | _of(left, Kind.PDF) | _of(left & later, Kind.SR)
+    wrong = (
+        supersede(session, results.all())
+        | _of(left, ObjectKind.PDF)
+        | _of(left & later, ObjectKind.SR)
+    )
     requeue(session, Scan.id.in_(redone))
     _drop_trends(session, left & later)
     if redone or left:
@@ -51,14 +57,14 @@ def overturn(session: Session, drafts: Drafts) -> Overturned:
 def _drop_trends(session: Session, scan_ids: Collection[int]) -> None:
     """These cannot be made again, and would go on showing the withdrawn numbers."""
     for each in session.scalars(
-        select(Result).where(Result.scan_id.in_(scan_ids), ~Result.superseded)
+        select(Result).where(Result.scan_id.in_(scan_ids), Result.is_current)
     ):
-        if each.findings.get("change"):
-            cautions = [*each.findings["cautions"], _NO_TREND]
-            each.findings = each.findings | {"change": None, "cautions": cautions}
+        if (found := Findings.model_validate(each.findings)).change:
+            found = found.with_cautions([Caution(CautionCode.CHANGE_WITHDRAWN, _NO_TREND)])
+            each.findings = found.model_dump(mode="json") | {"change": None}
 
 
-def _of(scan_ids: Collection[int], kind: Kind) -> ColumnElement[bool]:
+def _of(scan_ids: Collection[int], kind: ObjectKind) -> ColumnElement[bool]:
     return Delivery.scan_id.in_(scan_ids) & (Delivery.kind == kind)
 
 
@@ -77,7 +83,7 @@ def _later_visits(session: Session, scan: Scan) -> set[int]:
     return {
         scan_id
         for scan_id, other in with_trend.items()
-        if other.is_comparable_with(own) and (other.day or own.day) > own.day
+        if may_have_been_compared(other, own) and (other.day or own.day) > own.day
     }
 
 

@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, case, select, update
 from ai.models.cards import ClassifierCard, SegmenterCard
 from worker.corrections.selection import Selection
 from worker.db.engine import Database
-from worker.db.states import UNFINISHED, Priority, ScanState
 from worker.db.tables import Result, Scan
+from worker.enums import UNFINISHED, Priority, ScanState
 from worker.jobs.claims import is_whole, requeue
 from worker.settings import Settings
 from worker.trail.actions import Action
@@ -50,6 +50,4 @@ def _is_outdated(settings: Settings) -> ColumnElement[bool]:
     segmenter = SegmenterCard.read(settings.models.segmenter).sha256
     classifier = ClassifierCard.read(settings.models.classifier).sha256
     by_others = (Result.segmenter_sha256 != segmenter) | (Result.classifier_sha256 != classifier)
-    return (
-        select(Result.id).where(Result.scan_id == Scan.id, ~Result.superseded, by_others).exists()
-    )
+    return Scan.has_current_result(by_others)

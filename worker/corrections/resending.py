@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 from dicom_io.product import PRODUCT
 from worker.corrections.selection import Selection
 from worker.db.engine import Database
-from worker.db.states import DeliveryState, Priority, ScanState
 from worker.db.tables import Delivery, Result, Scan
 from worker.delivery import outbox
 from worker.delivery.outbox import Parcel
-from worker.settings import COMPARISON, REJECTION, SOURCE, Destination, Kind, Settings
+from worker.enums import RESULT_KINDS, DeliveryState, ObjectKind, Priority, ScanState
+from worker.settings import Destination, Settings
 from worker.trail.actions import Action
 from worker.trail.writing import note
 
@@ -42,8 +42,7 @@ def resend(settings: Settings, database: Database, chosen: Selection, to: str | 
         with database.begin() as session:
             scans = select(Scan).where(Scan.id.in_(page), *which).order_by(Scan.id)
             for scan in session.scalars(scans.with_for_update()).all():
-                current = select(Result).filter_by(scan_id=scan.id, superseded=False)
-                result = session.scalar(current)
+                result = scan.current_result
                 lost = result and result.segmenter_sha256 and not result.files
                 done.deleted += bool(scan.deleted_at or lost)
                 places = named or outbox.on_route(settings.destinations, scan.destinations)
@@ -61,21 +60,25 @@ def resend(settings: Settings, database: Database, chosen: Selection, to: str | 
 def _canceled_corrections() -> ColumnElement[bool]:
     """Rejection notes, and the sources of withdrawn scans: no current result leads to these."""
     withdrawn = select(Scan.id).filter_by(state=ScanState.WITHDRAWN, deleted_at=None)
-    is_note = (Delivery.kind == REJECTION) & Delivery.identity.is_(None)
-    is_source = (Delivery.kind == SOURCE) & Delivery.scan_id.in_(withdrawn)
+    is_note = (Delivery.kind == ObjectKind.REJECTION) & Delivery.identity.is_(None)
+    is_source = (Delivery.kind == ObjectKind.SOURCE) & Delivery.scan_id.in_(withdrawn)
     return (Delivery.state == DeliveryState.CANCELED) & (is_note | is_source)
 
 
 def _parcels(scan: Scan, result: Result | None) -> Iterator[tuple[int | None, Parcel]]:
     if not scan.deleted_at and scan.manufacturer != PRODUCT:
-        yield None, Parcel(SOURCE, scan.sop_instance_uid, scan.path)
+        yield None, Parcel(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
     if result is None:
         return
-    standing = {each.report["instance_uid"] for each in result.comparisons if not each.superseded}
+    standing = {each.report["instance_uid"] for each in result.comparisons if each.is_current}
     rejected = {each.path for each in scan.deliveries if each.rejected}
-    for kind in (*Kind, COMPARISON):
+    for kind in (*RESULT_KINDS, ObjectKind.COMPARISON):
         path = (result.files or {}).get(kind)
-        if path and path not in rejected and (kind != COMPARISON or Path(path).stem in standing):
+        if (
+            path
+            and path not in rejected
+            and (kind != ObjectKind.COMPARISON or Path(path).stem in standing)
+        ):
             yield result.id, Parcel(kind, Path(path).stem, path)
 
 

@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, select
 from ai.errors import UserError
 from worker.db.engine import Database
 from worker.db.paging import pages
-from worker.db.states import ScanState
 from worker.db.tables import Delivery, Scan
+from worker.enums import ScanState
 
 
 @dataclass(frozen=True)

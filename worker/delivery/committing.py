@@ -19,9 +19,9 @@ from dicom_io.network.commitment import (
 )
 from dicom_io.network.errors import SendError
 from worker.db.engine import Database, now
-from worker.db.states import UNDER_WAY, DeliveryState, StepState
 from worker.db.tables import Commitment, Delivery, Scan
 from worker.delivery.tries import LONGEST_WAIT
+from worker.enums import UNDER_WAY, DeliveryState, StepState
 from worker.logs import Complaints
 from worker.peers import dicom_peer
 from worker.settings import Sender, Settings

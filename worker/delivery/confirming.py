@@ -13,9 +13,9 @@ from dicom_io.network.callers import SUCCESS
 from dicom_io.network.commitment import Item, Report, Request, ask
 from dicom_io.network.errors import SendError
 from worker.db.engine import Database, now
-from worker.db.states import DeliveryState
 from worker.db.tables import Answer, Delivery
 from worker.delivery import tries
+from worker.enums import DeliveryState
 from worker.logs import Complaints
 from worker.peers import dicom_peer
 from worker.settings import Destination, DicomDestination, Settings

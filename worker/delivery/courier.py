@@ -8,8 +8,8 @@ from dicom_io.network.errors import NoAnswerError, SendError, UnreachableError
 from dicom_io.network.sender import store
 from dicom_io.network.stow import stow
 from worker.db.engine import Database
-from worker.db.states import DeliveryState
 from worker.delivery import tries
+from worker.enums import DeliveryState
 from worker.logs import Complaints
 from worker.peers import dicom_peer, web_peer
 from worker.settings import Destination, DicomDestination, Settings, WebDestination

@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from worker.db.engine import now
-from worker.db.states import UNDELIVERED, DeliveryState
 from worker.db.tables import Delivery, Scan
+from worker.enums import UNDELIVERED, DeliveryState, ObjectKind
 from worker.settings import Destination
 from worker.trail.actions import Action
 from worker.trail.writing import note
@@ -16,7 +16,7 @@ from worker.trail.writing import note
 
 @dataclass(frozen=True)
 class Parcel:
-    kind: str
+    kind: ObjectKind
     sop_instance_uid: str
     path: str
 

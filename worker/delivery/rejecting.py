@@ -1,15 +1,16 @@
 """Take our objects back from each PACS that may hold them."""
 
+from functools import partial
+
 from pydicom import Dataset
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from dicom_io.writing.rejection import build_rejection
-from worker.db.states import Priority
 from worker.db.tables import Delivery
 from worker.delivery import outbox
 from worker.delivery.identities import cited
-from worker.settings import REJECTION
+from worker.enums import ObjectKind, Priority
 from worker.storage.spool import Drafts
 
 
@@ -27,7 +28,8 @@ def reject(session: Session, which: ColumnElement[bool], drafts: Drafts) -> dict
         if each:
             notes.setdefault((row.destination, each.StudyInstanceUID), []).append(each)
     for (destination, _), objects in notes.items():
-        note = build_rejection(objects)
-        parcel = outbox.Parcel(REJECTION, note.SOPInstanceUID, drafts.keep_object(note))
+        key = destination, *(each.SOPInstanceUID for each in objects)
+        note = drafts.keep_rendered(key, partial(build_rejection, objects))
+        parcel = outbox.Parcel(ObjectKind.REJECTION, *note)
         outbox.add(session, drafts.scan_id, None, parcel, destination, Priority.URGENT)
     return {row: bool(each) for row, each in rows.items()}

@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 
 from dicom_io.network.errors import NoAnswerError, SendError
 from worker.db.engine import now
-from worker.db.states import DeliveryState
 from worker.db.tables import Answer, Delivery
+from worker.enums import DeliveryState
 from worker.settings import Destination
 from worker.trail.actions import Action
 from worker.trail.writing import note

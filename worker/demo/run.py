@@ -21,13 +21,12 @@ from dicom_io.reading.files import read_header
 from dicom_io.report.overlay import save_overlay
 from dicom_io.writing.tomogram import as_tomogram, completed
 from worker.access import tokens
-from worker.access.rights import Rights
 from worker.audit import results, scans
 from worker.audit.filters import Filters
 from worker.audit.formats import Format, render
 from worker.db.engine import Database, connect
 from worker.demo.pacs import LOOPBACK, Pacs, free_port
-from worker.service.names import ESSENTIAL
+from worker.enums import ESSENTIAL, Rights
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
 from worker.settings import PREFIX, Settings, load_settings

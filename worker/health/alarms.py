@@ -9,12 +9,11 @@ from sqlalchemy.orm import Session
 
 from ai.errors import UserError
 from worker.db.engine import now
-from worker.db.states import UNDELIVERED, DeliveryState, Priority, ScanState, StepState
 from worker.db.tables import BackfillStep, Commitment, Delivery, Refusal, Scan
+from worker.enums import ESSENTIAL, UNDELIVERED, DeliveryState, Priority, ScanState, StepState
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.health.ledger import Ledger
-from worker.service.names import ESSENTIAL
 from worker.settings import Settings
 from worker.storage.spool import Spool
 

@@ -18,12 +18,12 @@ from dicom_io.network.sender import echo
 from dicom_io.network.stow import probe
 from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
+from worker.enums import Role
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.jobs.broker import declare_queue
 from worker.peers import dicom_peer, web_peer
 from worker.receiving.admission import addresses
-from worker.service.names import Role
 from worker.settings import Destination, DicomDestination, Sender, Settings, WebDestination
 from worker.settings.values import is_loopback
 from worker.storage.spool import Spool

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from worker.db.engine import Database, now
 from worker.db.tables import Heartbeat
-from worker.service.names import Role
+from worker.enums import Role
 
 EVERY_S = 10
 _SILENCE = timedelta(seconds=45)

@@ -9,9 +9,8 @@ from sqlalchemy.orm import Session
 
 from worker.db.engine import Database
 from worker.db.paging import spans
-from worker.db.states import SET_ASIDE, UNDER_WAY, DeliveryState, ScanState
 from worker.db.tables import Delivery, Result, Scan
-from worker.settings import COMPARISON
+from worker.enums import SET_ASIDE, UNDER_WAY, DeliveryState, ObjectKind, ScanState
 
 _ALWAYS = true()
 
@@ -53,7 +52,7 @@ def standings() -> dict[str, ColumnElement[bool]]:
         owed = select(Delivery.id).where(Delivery.scan_id == Scan.id, Delivery.state.in_(states))
         return owed.where(also).exists()
 
-    standing = select(func.count()).where(Result.scan_id == Scan.id, ~Result.superseded)
+    standing = select(func.count()).where(Result.scan_id == Scan.id, Result.is_current)
     is_explained = Scan.reason.is_not(None)
     is_analyzed = (Scan.state == ScanState.ANALYZED) & (standing.scalar_subquery() == 1)
     is_set_aside = Scan.state.in_(SET_ASIDE) & is_explained
@@ -63,7 +62,7 @@ def standings() -> dict[str, ColumnElement[bool]]:
     is_running = (Scan.state == ScanState.RUNNING) & Scan.lease_until.is_not(None)
     sending, unsent = owes(*UNDER_WAY), owes(DeliveryState.FAILED)
     its_result = select(Result.id).where(Result.id == Delivery.result_id, Result.superseded)
-    stands = (Delivery.kind != COMPARISON) & ~its_result.exists()
+    stands = (Delivery.kind != ObjectKind.COMPARISON) & ~its_result.exists()
     given_up = owes(DeliveryState.CANCELED, also=stands)
     return {
         "delivered": is_analyzed & ~sending & ~unsent & ~given_up,

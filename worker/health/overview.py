@@ -17,12 +17,11 @@ from worker.audit.records import Time
 from worker.audit.senders import Heard, senders
 from worker.audit.turnaround import Turnaround, turnaround
 from worker.db.engine import Database, now
-from worker.db.states import UNDELIVERED, UNDER_WAY, DeliveryState, Priority, ScanState
 from worker.db.tables import Delivery, Refusal, Scan
+from worker.enums import UNDELIVERED, UNDER_WAY, DeliveryState, Priority, Role, ScanState
 from worker.health import heartbeats
 from worker.health.alarms import Alarm, alarms
 from worker.health.ledger import Ledger, count_ledger
-from worker.service.names import Role
 from worker.settings import Settings
 from worker.storage.spool import Spool
 from worker.trail.chain import read_head

@@ -11,6 +11,7 @@ from ai.comparison.change import Change
 from ai.comparison.follow_up import follow
 from ai.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
+from worker.history.comparability import are_of_one_visit, have_same_setup, of_same_person
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,6 @@ class Measured:
     def segmenter(self) -> str:
         assert self.findings.models is not None
         return self.findings.models.segmenter_sha256
-
-    def is_comparable_with(self, other: "Measured") -> bool:
-        same_model = self.segmenter == other.segmenter
-        return same_model and self.acquisition.is_comparable_with(other.acquisition)
 
 
 M_co = TypeVar("M_co", bound=Measured, covariant=True)
@@ -45,7 +42,7 @@ class History(Generic[M_co]):
             return None
         visits = {
             day: each.findings
-            for each in self._by_time(new)
+            for each in self.comparable_with(new)
             if each.acquisition.eye == eye and (day := each.acquisition.day) and day < today
         }
         onsets = [onset for side, onset in self.neuritis if side == eye]
@@ -53,7 +50,9 @@ class History(Generic[M_co]):
 
     def at_visit_of(self, new: Measured) -> list[M_co]:
         return [
-            each for each in self._by_time(new) if each.acquisition.is_at_visit_of(new.acquisition)
+            each
+            for each in self.comparable_with(new)
+            if are_of_one_visit(each.acquisition, new.acquisition)
         ]
 
     def pair_of(self, new: Measured) -> tuple[M_co, M_co] | None:
@@ -68,7 +67,15 @@ class History(Generic[M_co]):
         both = History[Measured]([*self.scans, new]).pair_of(new) or ()
         return next((each for each in both if each is not new), None)
 
-    def _by_time(self, new: Measured) -> list[M_co]:
-        """Of two taken at one time, the later to arrive comes last."""
-        comparable = filter(new.is_comparable_with, self.scans)
+    def comparable_with(self, new: Measured) -> list[M_co]:
+        """Those of the same person, device, protocol and segmenter, oldest first.
+
+        Of two that were taken at one time, the later to arrive comes last.
+        """
+        comparable = (
+            each
+            for each in of_same_person(new.acquisition, self.scans, lambda e: e.acquisition)
+            if each.segmenter == new.segmenter
+            and have_same_setup(each.acquisition, new.acquisition)
+        )
         return sorted(comparable, key=lambda each: each.acquisition.taken or datetime.min)  # noqa: DTZ901

@@ -4,14 +4,17 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ai.comparison.inter_eye import compare_eyes
 from dicom_io.reading.acquisition import Reference
+from dicom_io.reading.files import read_header
 from worker.db.engine import now
 from worker.db.tables import Comparison, Result
 from worker.delivery.outbox import Parcel, owe
+from worker.enums import ObjectKind
 from worker.history.matching import Measured
 from worker.history.reporting import compare
-from worker.history.stored import history_of
-from worker.settings import COMPARISON, Destination
+from worker.history.stored import Stored, history_of
+from worker.settings import Destination
 from worker.storage.spool import Drafts
 
 
@@ -22,7 +25,7 @@ def pair(
     header: Dataset,
     drafts: Drafts,
     to: list[Destination],
-) -> Measured | None:
+) -> Stored | None:
     """Record `new` in its patient's history. If that completes a pair, owe its comparison, and
     return the other eye. The caller has its turn on the patient.
     """
@@ -32,10 +35,16 @@ def pair(
         return None
     (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
     outdated = session.scalars(
-        select(Comparison).filter_by(superseded=False).where(Comparison.of(visit))
+        select(Comparison).where(Comparison.is_current, Comparison.of(visit))
     ).all()
     replaces = [Reference.model_validate(each.report) for each in outdated]
-    found, report = compare(right, left, header, replaces)
+    fellow = left if right.result_id == result.id else right
+    key = ObjectKind.COMPARISON, new.findings.model_dump_json(), fellow.result_id, *replaces
+    uid, path = drafts.keep_rendered(key, lambda: compare(right, left, header, replaces)[1])
+    report, found = (
+        read_header(drafts.spool.root / path),
+        compare_eyes(right.findings, left.findings),
+    )
     for each in outdated:
         each.superseded = True
     session.add(
@@ -49,7 +58,7 @@ def pair(
             report=Reference.to(report).model_dump(),
         )
     )
-    parcel = Parcel(COMPARISON, report.SOPInstanceUID, drafts.keep_object(report))
-    result.files = (result.files or {}) | {COMPARISON: parcel.path}
+    parcel = Parcel(ObjectKind.COMPARISON, uid, path)
+    result.files = (result.files or {}) | {ObjectKind.COMPARISON: parcel.path}
     owe(session, result.scan_id, result.id, [parcel], to)
-    return left if right.result_id == result.id else right
+    return fellow

@@ -33,7 +33,7 @@ def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
     patient = {"patient_id": scan.patient_id, "patient_id_issuer": scan.patient_id_issuer}
     passed = (
         select(Result, Scan)
-        .where(Result.quality_passed, ~Result.superseded)
+        .where(Result.quality_passed, Result.is_current)
         .join(Scan)
         .filter_by(**patient)
     )
@@ -49,7 +49,7 @@ def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
             for result, each in session.execute(passed.order_by(Scan.id, Result.id))
             if each.acquisition  # one from revision 0001 has none, and passed fewer checks
         ],
-        [(Eye(eye), onset) for eye, onset in session.execute(onsets)],
+        [(eye, onset) for eye, onset in session.execute(onsets)],
     )
 
 

@@ -7,12 +7,13 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, Executable, case, select, update
 from sqlalchemy.orm import Session, aliased
 
+from ai.codes import ReasonCode
 from ai.findings import Findings
 from dicom_io.product import VERSION
 from worker.db.engine import now
-from worker.db.states import ScanState
 from worker.db.tables import Attempt, Measurement, Result, Scan
 from worker.delivery.outbox import Parcel, owe
+from worker.enums import ScanState
 from worker.jobs.superseding import supersede
 from worker.settings import Destination
 from worker.trail.actions import Action
@@ -96,11 +97,15 @@ def finish(
     session: Session, held: Claim, findings: Findings, parcels: list[Parcel], to: list[Destination]
 ) -> Result | None:
     """Record the result and what is owed. None if the scan has passed to another worker."""
-    done = update(Scan).where(held.held).values(state=findings.outcome, reason=findings.reason)
+    done = (
+        update(Scan)
+        .where(held.held)
+        .values(state=findings.outcome, reason=findings.reason, reason_code=findings.reason_code)
+    )
     if not (sha256 := session.scalar(done.values(lease_until=None).returning(Scan.sha256))):
         return None
     _end_attempt(session, held, None)
-    standing = select(Result.id).filter_by(scan_id=held.scan_id, superseded=False)
+    standing = select(Result.id).where(Result.scan_id == held.scan_id, Result.is_current)
     if earlier := session.scalars(standing).all():
         supersede(session, earlier)
     result = Result(
@@ -145,6 +150,7 @@ def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> bool:
         .values(
             state=case((has_more, ScanState.QUEUED), else_=ScanState.FAILED),
             reason=case((has_more, error), else_=f"{MOST_ATTEMPTS} attempts failed. {error}"),
+            reason_code=ReasonCode.ANALYSIS_ERROR,
             lease_until=None,
             hints=0,
             next_hint_at=now(session) + wait,
@@ -196,12 +202,24 @@ def requeue(session: Session, *which: ColumnElement[bool]) -> list[int]:
     moment = now(session)
     fresh = {"attempts_left": MOST_ATTEMPTS, "hints": 0, "next_hint_at": moment}
     return _interrupt(
-        session, which, state=ScanState.QUEUED, reason=None, requeued_at=moment, **fresh
+        session,
+        which,
+        state=ScanState.QUEUED,
+        reason=None,
+        reason_code=None,
+        requeued_at=moment,
+        **fresh,
     )
 
 
 def withdraw(session: Session, scan_id: int, reason: str) -> None:
-    _interrupt(session, [Scan.id == scan_id], state=ScanState.WITHDRAWN, reason=reason)
+    _interrupt(
+        session,
+        [Scan.id == scan_id],
+        state=ScanState.WITHDRAWN,
+        reason=reason,
+        reason_code=ReasonCode.WITHDRAWN,
+    )
 
 
 def is_whole() -> ColumnElement[bool]:

@@ -2,16 +2,18 @@
 
 from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
+from functools import partial
 
-from pydicom import Dataset
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from dicom_io.reading.scan import reading_of
+from ai.volume import GeometrySignature
+from dicom_io.reading.scan import geometry_signature
 from dicom_io.reading.study import Study
 from worker.db.engine import Database, Turn, wait_for
 from worker.db.tables import Delivery, Result, Scan
 from worker.delivery.outbox import Parcel
+from worker.enums import ObjectKind
 from worker.history.pairing import pair
 from worker.history.reporting import page_of
 from worker.history.stored import PICTURES
@@ -19,7 +21,7 @@ from worker.jobs import claims
 from worker.jobs.studies import study_of
 from worker.pipeline import Processed
 from worker.provenance import UsedSettings
-from worker.settings import Destination, Kind
+from worker.settings import Destination
 from worker.storage.spool import Drafts
 
 
@@ -34,7 +36,7 @@ class Basis:
     """What a result was made from, besides its scan."""
 
     study: Study
-    reading: str | None
+    geometry: GeometrySignature | None
     history: list[int] = field(default_factory=list)  # the patient's results
 
 
@@ -49,16 +51,17 @@ class Recording:
 
     def record(self, database: Database) -> Recorded:
         """It may be called again after an error, even one whose commit did land."""
-        parcels = self._write_files()
-        with database.begin() as session:
-            if self._is_outdated(session):
-                return Recorded.OUTDATED
-            result = claims.finish(session, self.held, self.done.findings, parcels, self.to)
-            if result is None:
-                return Recorded.FENCED
-            result.reading, result.files = self.basis.reading, dict(self.files)
-            self._trace(result)
-            self._pair(session, result)
+        return self.drafts.transact(database, partial(self._record, self._write_files()))
+
+    def _record(self, parcels: list[Parcel], session: Session) -> Recorded:
+        if self._is_outdated(session):
+            return Recorded.OUTDATED
+        result = claims.finish(session, self.held, self.done.findings, parcels, self.to)
+        if result is None:
+            return Recorded.FENCED
+        result.geometry, result.files = self.basis.geometry, dict(self.files)
+        self._trace(result)
+        self._pair(session, result)
         return Recorded.YES
 
     def _write_files(self) -> list[Parcel]:
@@ -75,15 +78,18 @@ class Recording:
     def _is_outdated(self, session: Session) -> bool:
         """A localizer or more of the cube may have come, or an earlier visit been withdrawn."""
         root, basis, scan_id = self.drafts.spool.root, self.basis, self.held.scan_id
-        latest = study_of(session, scan_id, root) if basis.reading else basis.study
+        latest = study_of(session, scan_id, root) if basis.geometry else basis.study
         # Or two workers would each miss the other's eye.
         wait_for(session, Turn.PATIENT, session.get_one(Scan, scan_id).patient_id)
         if self.done.findings.change:
             used = set(session.scalars(select(Result.scan_id).where(Result.id.in_(basis.history))))
-            standing = select(Result.scan_id).where(Result.scan_id.in_(used), ~Result.superseded)
+            standing = select(Result.scan_id).where(Result.scan_id.in_(used), Result.is_current)
             if used - set(session.scalars(standing)):
                 return True
-        return latest != basis.study and reading_of(root / self.held.path, latest) != basis.reading
+        return (
+            latest != basis.study
+            and geometry_signature(root / self.held.path, latest) != basis.geometry
+        )
 
     def _trace(self, result: Result) -> None:
         held, particulars = self.held, self.done.particulars
@@ -102,12 +108,11 @@ class Recording:
             return
         fellow = pair(session, result, done.measured, done.header, self.drafts, self.to)
         # Another worker may have finished or superseded the other eye while the page was drawn.
-        if fellow != done.fellow and result.files and (drawn := result.files.get(Kind.PDF)):
-            page = self._parcel(
-                page_of(done.measured, fellow, done.header, report_ms=self.held.report_ms)
+        if fellow != done.fellow and result.files and (drawn := result.files.get(ObjectKind.PDF)):
+            key = ObjectKind.PDF, done.findings.model_dump_json(), fellow and fellow.result_id
+            draw = partial(
+                page_of, done.measured, fellow, done.header, report_ms=self.held.report_ms
             )
+            page = Parcel(ObjectKind.PDF, *self.drafts.keep_rendered(key, draw))
             session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
-            result.files = result.files | {Kind.PDF: page.path}
-
-    def _parcel(self, page: Dataset) -> Parcel:
-        return Parcel(Kind.PDF, page.SOPInstanceUID, self.drafts.keep_object(page))
+            result.files = result.files | {ObjectKind.PDF: page.path}

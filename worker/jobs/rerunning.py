@@ -19,7 +19,7 @@ from ai.models.cards import (
     Card,
     file_sha256,
 )
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from dicom_io.errors import ReadError
 from dicom_io.product import VERSION
 from dicom_io.reading.scan import read_scan
 from worker.audit.records import AboutScan, joined
@@ -128,7 +128,7 @@ def _again(settings: Settings, database: Database, result: Result, runtime: str)
         study = study_of(session, result.scan_id, settings.data_dir)
     try:
         scan = read_scan(path, study[: (result.settings or {}).get("study_objects")])
-    except (NotAnalyzableError, UnreadableError) as reason:
+    except ReadError as reason:
         raise UserError(f"Its input is no longer read as a cube. {reason}") from None
     return analyzer.analyze(scan.volume).findings
 

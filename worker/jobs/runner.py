@@ -18,12 +18,14 @@ from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
 from ai.analyzer import Analyzer
+from ai.codes import Reason, ReasonCode
 from ai.findings import Findings, Outcome
 from ai.network.hardware import gpu_fault
-from dicom_io.reading.scan import reading_of
+from dicom_io.reading.scan import geometry_signature
 from worker.db.engine import connect
 from worker.db.tables import Delivery
 from worker.delivery.identities import cited
+from worker.enums import RESULT_KINDS, ObjectKind
 from worker.history.matching import History
 from worker.history.stored import Stored, history_of
 from worker.jobs import claims
@@ -31,7 +33,7 @@ from worker.jobs.recording import Basis, Recorded, Recording
 from worker.jobs.studies import reopen_outdated, study_of
 from worker.logs import Complaints, describe
 from worker.pipeline import Earlier, Processed, process
-from worker.settings import Kind, Settings
+from worker.settings import Settings
 from worker.storage.settling import settle
 from worker.storage.spool import Drafts, Spool
 
@@ -39,7 +41,9 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _FENCED = "Scan %d is no longer this worker's, so it stops here."
-_NOT_WANTED = Findings(outcome=Outcome.SKIPPED, reason="Its route asks for no analysis.")
+_NOT_WANTED = Findings.unmeasured(
+    Outcome.SKIPPED, Reason(ReasonCode.NOT_REQUESTED, "Its route asks for no analysis.")
+)
 
 
 class Runner:
@@ -109,7 +113,7 @@ class Runner:
                 sender=held.sender,
                 study=basis.study,
                 earlier=earlier,
-                capture=any(Kind.SC in each.objects for each in to),
+                capture=any(ObjectKind.SC in each.objects for each in to),
             )
         recorded = _patiently(
             partial(Recording(held, done, basis, drafts, to).record, self._database)
@@ -131,7 +135,9 @@ class Runner:
                 sent.where(Delivery.result_id.is_not(None), Delivery.may_be_held())
             )
             earlier = _earlier(list(rows), root)
-        return Basis(study, reading_of(root / held.path, study) if held.analyze else None), earlier
+        return Basis(
+            study, geometry_signature(root / held.path, study) if held.analyze else None
+        ), earlier
 
     def _history(self, scan_id: int, basis: Basis) -> History[Stored]:
         with self._database.begin() as session:
@@ -158,9 +164,9 @@ class Runner:
 def _earlier(sent: list[Delivery], root: Path) -> Earlier | None:
     if not sent:
         return None
-    last = [cited(each, root) for each in [e for e in sent if e.kind == Kind.SR][-1:]]
+    last = [cited(each, root) for each in [e for e in sent if e.kind == ObjectKind.SR][-1:]]
     return Earlier(
-        any(each.rejected for each in sent if each.kind in tuple(Kind)), [*filter(None, last)]
+        any(each.rejected for each in sent if each.kind in RESULT_KINDS), [*filter(None, last)]
     )
 
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from dicom_io.errors import UnreadableError
 from dicom_io.reading.files import read_header
-from dicom_io.reading.scan import reading_of
+from dicom_io.reading.scan import geometry_signature
 from dicom_io.reading.study import Companion, Study, may_bear_on_others
 from worker.corrections.overturning import overturn
 from worker.db.engine import Database, Turn, wait_for
@@ -42,26 +42,28 @@ def reopen_outdated(database: Database, newcomer: Claim, spool: Spool) -> None:
     with database.begin() as session:
         study = study_of(session, newcomer.scan_id, root)
         study_uid = session.get_one(Scan, newcomer.scan_id).study_instance_uid
-        current = select(Result.id, Result.reading, Scan.path).join(Result.scan)
-        current = current.where(Result.reading.is_not(None), ~Result.superseded, is_whole())
+        current = select(Result.id, Result.geometry, Scan.id, Scan.path).join(Result.scan)
+        current = current.where(Result.geometry.is_not(None), Result.is_current, is_whole())
         others = current.where(Scan.study_instance_uid == study_uid, Scan.id != newcomer.scan_id)
         results = session.execute(others).all()
-    for result_id, reading, path in results:
-        if (root / path).exists() and reading_of(root / path, study) != reading:
-            _reopen(database, spool, result_id, newcomer.scan_id)
+    for result_id, geometry, scan_id, path in results:
+        if (root / path).exists() and geometry_signature(root / path, study) != geometry:
+            _reopen(database, Drafts(spool, scan_id), result_id, newcomer.scan_id)
 
 
-def _reopen(database: Database, spool: Spool, result_id: int, by: int) -> None:
-    with database.begin() as session:
+def _reopen(database: Database, drafts: Drafts, result_id: int, by: int) -> None:
+    def step(session: Session) -> list[int]:
         result = session.get_one(Result, result_id)
         wait_for(session, Turn.PATIENT, result.scan.patient_id)
         session.refresh(result)
-        if result.superseded:
-            return
-        drafts = Drafts(spool, result.scan_id)
+        if not result.is_current:
+            return []
         redone = overturn(session, drafts).redone
         requeue(session, Scan.id == result.scan_id)
         note(session, Action.WITHDRAWAL, [result.scan_id], outdated_by=by)
-    settle(database, spool, drafts.marks, ours=True)
-    for scan_id in (result.scan_id, *redone):
+        return [result.scan_id, *redone]
+
+    requeued = drafts.transact(database, step)
+    settle(database, drafts.spool, drafts.marks, ours=True)
+    for scan_id in requeued:
         logger.warning("Scan %d: its result is superseded, now that scan %d has come.", scan_id, by)

@@ -7,8 +7,8 @@ from celery.worker import state
 from sqlalchemy import select
 
 from worker.db.engine import Database
-from worker.db.states import ScanState
 from worker.db.tables import Scan
+from worker.enums import ScanState
 
 PATIENCE_S = 120
 

@@ -11,6 +11,7 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
+from ai.codes import ReasonCode
 from ai.models.cards import file_sha256
 from dicom_io.network.callers import Caller, CannotKeepError, NotAllowedError
 from dicom_io.reading.content import fingerprint, same_content
@@ -18,13 +19,13 @@ from dicom_io.reading.header import as_date, text
 from dicom_io.reading.kinds import is_ours
 from dicom_io.reading.names import search_key
 from worker.db.engine import Database, now
-from worker.db.states import Priority, ScanState
 from worker.db.tables import Delivery, Scan
 from worker.delivery.outbox import Parcel, owe
+from worker.enums import ObjectKind, Priority, ScanState
 from worker.jobs.claims import MOST_ATTEMPTS
 from worker.receiving.admission import Admission
 from worker.receiving.routing import route_for
-from worker.settings import SOURCE, Analysis, Settings
+from worker.settings import Analysis, Settings
 from worker.storage.settling import changing_scans
 from worker.storage.spool import SCANS, Mark, Spool, sync
 from worker.trail.actions import Action, Actor, Via
@@ -80,7 +81,7 @@ class Intake:
                     _take_for(session, scan, twin.id)
                 said = record(session, scan)
                 if scan.state == ScanState.QUEUED:
-                    source = Parcel(SOURCE, scan.sop_instance_uid, scan.path)
+                    source = Parcel(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
                     owe(session, scan.id, None, [source], to)
                 session.flush()
                 self._spool.place_scan(arrived, Mark(scan.path))
@@ -148,6 +149,7 @@ def record(session: Session, scan: Scan) -> str:
     if earlier:
         # A PACS keeps one object for each UID, so our overlay could land on other pixels.
         scan.state, scan.conflicts_with = ScanState.FAILED, earlier[0].id
+        scan.reason_code = ReasonCode.UID_CONFLICT
         scan.reason = (
             f"It has the SOP Instance UID of scan {earlier[0].id} but other bytes. It is kept, "
             "and neither analysed nor forwarded. If it is new, export it with a new UID."
@@ -168,7 +170,7 @@ def _take_for(session: Session, scan: Scan, deleted_id: int) -> None:
     """These bytes take the place of those that were deleted."""
     row = update(Scan).where(Scan.id == deleted_id, Scan.deleted_at.is_not(None))
     if session.scalar(row.values(sha256=scan.sha256, path=scan.path).returning(Scan.id)):
-        sources = update(Delivery).filter_by(scan_id=deleted_id, kind=SOURCE)
+        sources = update(Delivery).filter_by(scan_id=deleted_id, kind=ObjectKind.SOURCE)
         session.execute(sources.values(path=scan.path))
 
 

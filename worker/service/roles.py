@@ -15,6 +15,7 @@ from worker.db.engine import Database, connect
 from worker.delivery.committing import Committer
 from worker.delivery.confirming import Confirmer
 from worker.delivery.courier import Courier
+from worker.enums import Role
 from worker.health import heartbeats
 from worker.jobs import broker
 from worker.jobs.dispatcher import dispatch
@@ -22,7 +23,6 @@ from worker.jobs.sweeper import Sweeper
 from worker.jobs.watchdog import Watchdog
 from worker.receiving.reception import Reception
 from worker.service.loops import Loops, stop_on_signal
-from worker.service.names import Role
 from worker.settings import Settings
 from worker.storage.retention import Retention
 from worker.storage.settling import sweep_files

@@ -8,9 +8,9 @@ from ai.errors import UserError
 from ai.models.cards import ClassifierCard, SegmenterCard
 from dicom_io.network.gate import check_port
 from worker.db.migrate import upgrade
+from worker.enums import ESSENTIAL, Role
 from worker.jobs.broker import declare_queue
 from worker.service.loops import stop_on_signal
-from worker.service.names import ESSENTIAL, Role
 from worker.service.roles import run_role
 from worker.service.supervisor import Supervisor
 from worker.settings import Settings

@@ -15,8 +15,8 @@ from threading import Thread
 from typing import Self
 
 from ai.errors import UserError
+from worker.enums import Role
 from worker.logs import hide_stray_values, set_up_logging
-from worker.service.names import Role
 from worker.service.roles import run_role
 from worker.settings import Settings
 

@@ -4,10 +4,9 @@ from worker.settings.loading import DEFAULT_FILE, load_settings
 from worker.settings.model import PREFIX, ListenerSettings, Settings
 from worker.settings.peers import Destination, DicomDestination, Sender, WebDestination
 from worker.settings.routes import Analysis, Route
-from worker.settings.values import COMPARISON, REJECTION, SOURCE, USUAL_KINDS, Kind, read_secret
+from worker.settings.values import read_secret
 
-__all__ = [
-    "COMPARISON", "DEFAULT_FILE", "PREFIX", "REJECTION", "SOURCE", "USUAL_KINDS", "Analysis",
-    "Destination", "DicomDestination", "Kind", "ListenerSettings", "Route", "Sender", "Settings",
+__all__ = [ "DEFAULT_FILE", "PREFIX", "Analysis",
+    "Destination", "DicomDestination", "ListenerSettings", "Route", "Sender", "Settings",
     "WebDestination", "load_settings", "read_secret",
 ]  # fmt: skip

@@ -6,17 +6,13 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, PositiveFloat, field_validator, model_validator
 
+from worker.enums import USUAL_KINDS, ObjectKind
 from worker.settings.values import (
-    COMPARISON,
-    REJECTION,
-    SOURCE,
-    USUAL_KINDS,
     AeTitle,
-    AnyCase,
     Host,
-    Kind,
     OneOrMore,
     Port,
+    ResultKind,
     Section,
     is_loopback,
 )
@@ -44,16 +40,19 @@ class Sender(Node, frozen=True):
 class Destination(Section, frozen=True):
     name: str = Field(min_length=1, max_length=64)
     forward_source: bool = True
-    objects: Annotated[tuple[Annotated[Kind, AnyCase], ...], OneOrMore] = USUAL_KINDS
+    objects: Annotated[tuple[ResultKind, ...], OneOrMore] = USUAL_KINDS
     shadow: bool = False
     retry_days: PositiveFloat = Field(7, le=3650)
 
     def takes(self, kind: str) -> bool:
-        if kind == SOURCE:
+        if kind == ObjectKind.SOURCE:
             return self.forward_source
-        if kind == REJECTION:  # only ever of what it was sent
+        if kind == ObjectKind.REJECTION:  # only ever of what it was sent
             return True
-        return not self.shadow and (Kind.SR if kind == COMPARISON else kind) in self.objects
+        return (
+            not self.shadow
+            and (ObjectKind.SR if kind == ObjectKind.COMPARISON else kind) in self.objects
+        )
 
     @property
     def commits(self) -> bool:

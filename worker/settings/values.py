@@ -1,7 +1,6 @@
 """The kinds of value that several sections share."""
 
 import re
-from enum import StrEnum
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
@@ -9,23 +8,20 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from ai.errors import UserError
+from worker.enums import RESULT_KINDS, ObjectKind
 
 
 class Section(BaseModel, extra="forbid", frozen=True):
     pass
 
 
-class Kind(StrEnum):
-    """Of result objects. The inter-eye comparison is an SR."""
-
-    SEG = "seg"
-    SR = "sr"
-    PDF = "pdf"
-    SC = "sc"
+def _result_kind(value: object) -> object:
+    if (name := str(value).strip().lower()) not in RESULT_KINDS:
+        raise ValueError(f"it must be one of {', '.join(RESULT_KINDS)}")
+    return name
 
 
-USUAL_KINDS = (Kind.SEG, Kind.SR, Kind.PDF)
-SOURCE, COMPARISON, REJECTION = "source", "comparison", "rejection"
+ResultKind = Annotated[ObjectKind, BeforeValidator(_result_kind)]
 
 
 def _ae_title(value: str) -> str:

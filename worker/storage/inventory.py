@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from ai.codes import ReasonCode
 from ai.models.cards import file_sha256
 from dicom_io.errors import UnreadableError
 from dicom_io.network.callers import Caller
 from dicom_io.reading.files import read_header
 from worker.corrections.selection import Selection
 from worker.db.engine import Database
-from worker.db.states import ScanState
 from worker.db.tables import Scan
+from worker.enums import ScanState
 from worker.receiving.intake import new_scan, record
 from worker.storage.files import files_of
 from worker.storage.spool import RESULTS, SCANS, Mark, Spool
@@ -72,6 +73,7 @@ def adopt_strays(database: Database, spool: Spool, *, was_routed: bool) -> int:
                 record(session, scan)
                 if scan.state == ScanState.QUEUED:
                     scan.state, scan.reason = ScanState.FAILED, _ADOPTED
+                    scan.reason_code = ReasonCode.AFTER_BACKUP
                 adopted += scan.id is not None
     return adopted
 

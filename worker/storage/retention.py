@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session, aliased
 from dicom_io.reading.content import fingerprint
 from dicom_io.reading.identity import identity_of
 from worker.db.engine import Database, now
-from worker.db.states import UNDELIVERED, DeliveryState, ScanState
 from worker.db.tables import Delivery, Result, Scan
-from worker.settings import SOURCE, Settings
+from worker.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
+from worker.settings import Settings
 from worker.storage.files import files_of
 from worker.storage.settling import changing_scans, sweep_files
 from worker.storage.spool import Mark, Spool
@@ -72,7 +72,7 @@ class Retention:
         for path in files_of(session, [scan.id]):
             self._spool.mark(Mark(path, scan.id))
         for each in scan.deliveries:
-            if each.kind != SOURCE and each.identity is None:
+            if each.kind != ObjectKind.SOURCE and each.identity is None:
                 each.identity = identity_of(self._spool.root / each.path)
         for result in session.scalars(select(Result).filter_by(scan_id=scan.id)):
             result.files = {}

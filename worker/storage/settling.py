@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 
 from dicom_io.network.callers import CannotKeepError
 from worker.db.engine import Database, Turn, wait_for
-from worker.db.states import ScanState
 from worker.db.tables import Scan
+from worker.enums import ScanState
 from worker.storage.files import files_of
 from worker.storage.spool import SCANS, Mark, Spool
 

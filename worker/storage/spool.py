@@ -8,18 +8,23 @@ ever deleted: a database that is new or old can never cost a scan.
 import fcntl
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from threading import Lock
-from typing import TextIO
+from typing import TextIO, TypeVar
 from uuid import uuid4
 
 from pydicom import Dataset
+from sqlalchemy.orm import Session
 
 from ai.errors import UserError
+from worker.db.engine import Database
+
+T = TypeVar("T")
 
 SCANS, RESULTS = "scans", "results"
 _LISTENER_LOCK, _DELETING_LOCK = "listener.lock", "deleting.lock"
@@ -103,6 +108,10 @@ class Spool:
         (self._marks / mark.name).unlink(missing_ok=True)
 
 
+class _NotRenderedError(Exception):
+    """Rolls back a transaction that needs an object which is not rendered yet."""
+
+
 @dataclass
 class Drafts:
     """Result files that have no row yet. Each has a fresh name, so no two writers share one."""
@@ -111,6 +120,31 @@ class Drafts:
     scan_id: int
     attempt: int = 0
     marks: list[Mark] = field(default_factory=list)
+
+    _rendered: dict[Hashable, tuple[str, bytes]] = field(default_factory=dict)
+
+    def transact(self, database: Database, step: Callable[[Session], T]) -> T:
+        """Run `step` in a transaction. For each object that it asks `keep_rendered` for, roll
+        back, render that with no lock held, and run `step` again.
+        """
+        while True:
+            try:
+                with database.begin() as session:
+                    return step(session)
+            except _NotRenderedError as missing:
+                key, render = missing.args
+                (dataset := render()).save_as(buffer := BytesIO(), enforce_file_format=True)
+                self._rendered[key] = dataset.SOPInstanceUID, buffer.getvalue()
+
+    def keep_rendered(self, key: Hashable, render: Callable[[], Dataset]) -> tuple[str, str]:
+        """Within `transact`, write an object and return its SOP Instance UID and its path.
+
+        `key` must name all that the object shows. `render` must not use the transaction.
+        """
+        if key not in self._rendered:
+            raise _NotRenderedError(key, render)
+        uid, content = self._rendered[key]
+        return uid, self._keep(f"{RESULTS}/{uid}.dcm", lambda path: path.write_bytes(content))
 
     def keep_object(self, dataset: Dataset) -> str:
         save = partial(dataset.save_as, enforce_file_format=True)

@@ -6,6 +6,7 @@ from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 from worker.db.tables.base import Table
+from worker.enums import Rights
 
 
 class SiteKey(Table):
@@ -19,7 +20,7 @@ class Token(Table):
     __tablename__ = "tokens"
 
     holder: Mapped[str]
-    role: Mapped[str]
+    role: Mapped[Rights]
     sha256: Mapped[str] = mapped_column(unique=True)
     issued_at: Mapped[datetime]
     expires_at: Mapped[datetime]

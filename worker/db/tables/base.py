@@ -1,10 +1,37 @@
 """What every table shares."""
 
 from datetime import UTC, datetime
-from typing import ClassVar
+from enum import StrEnum
+from typing import Any, ClassVar
 
-from sqlalchemy import BigInteger, DateTime, Dialect, Double, Integer, MetaData, Text, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from ai.anatomy import Eye
+from ai.codes import ReasonCode
+from ai.comparison.inter_eye import Verdict
+from ai.findings import MsOutcome, Outcome, Quantity
+from ai.volume import GeometrySignature
+from worker.enums import (
+    DeliveryState,
+    ObjectKind,
+    RetrieveMethod,
+    Rights,
+    Role,
+    ScanState,
+    StepKind,
+    StepState,
+)
 
 MOST_NUMBER = (1 << 63) - 1  # of a row
 
@@ -22,6 +49,39 @@ class UtcDateTime(TypeDecorator[datetime]):
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
+class EnumText(TypeDecorator[StrEnum]):
+    """An enum's value in a plain text column, so that a new member needs no migration."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, enum: type[StrEnum]) -> None:
+        super().__init__()
+        self.enum = enum
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> StrEnum | None:
+        return None if value is None else self.enum(value)
+
+
+class GeometryJson(TypeDecorator[GeometrySignature]):
+    """A geometry signature, stored as JSON."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: GeometrySignature | None, dialect: Dialect) -> Any:
+        return value and value.model_dump(mode="json", exclude_none=True)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> GeometrySignature | None:
+        return None if value is None else GeometrySignature.model_validate(value)
+
+
+_ENUMS = (
+    DeliveryState, Eye, MsOutcome, ObjectKind, Outcome, Quantity, ReasonCode, RetrieveMethod,
+    Rights, Role, ScanState, StepKind, StepState, Verdict,
+)  # fmt: skip
+
+
 class Table(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -31,10 +91,12 @@ class Table(DeclarativeBase):
             "ix": "ix_%(table_name)s_%(column_0_N_name)s",
         }
     )
-    type_annotation_map: ClassVar = {
+    type_annotation_map: ClassVar[dict[type, Any]] = {
         int: BigInteger().with_variant(Integer, "sqlite"),
         float: Double,
         str: Text,
         datetime: UtcDateTime,
+        GeometrySignature: GeometryJson,
+        **{each: EnumText(each) for each in _ENUMS},
     }
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)

@@ -5,8 +5,8 @@ from datetime import date, datetime
 from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from worker.db.states import StepState
 from worker.db.tables.base import Table
+from worker.enums import RetrieveMethod, Role, StepKind, StepState
 
 
 class Commitment(Table):
@@ -21,7 +21,7 @@ class Commitment(Table):
     items: Mapped[list[list[str]]] = mapped_column(JSON)  # class and instance UIDs
     requested_at: Mapped[datetime]
 
-    state: Mapped[str] = mapped_column(default=StepState.PENDING)
+    state: Mapped[StepState] = mapped_column(default=StepState.PENDING)
     next_try_at: Mapped[datetime]
     reported_at: Mapped[datetime | None]
     verdicts: Mapped[list[int] | None] = mapped_column(JSON)  # as reported, for each item
@@ -47,7 +47,7 @@ class Backfill(Table):
 
     created_at: Mapped[datetime]
     pacs: Mapped[str]  # a destination's name
-    method: Mapped[str]
+    method: Mapped[RetrieveMethod]
     since: Mapped[date | None]
     until: Mapped[date | None]
 
@@ -62,11 +62,11 @@ class BackfillStep(Table):
     )
 
     backfill_id: Mapped[int] = mapped_column(ForeignKey("backfills.id"))
-    kind: Mapped[str]
+    kind: Mapped[StepKind]
     key: Mapped[str]
     label: Mapped[str]  # for messages, where a patient's ID may not stand
 
-    state: Mapped[str] = mapped_column(default=StepState.PENDING)
+    state: Mapped[StepState] = mapped_column(default=StepState.PENDING)
     tries: Mapped[int] = mapped_column(default=0)
     next_try_at: Mapped[datetime]
     found: Mapped[int | None]  # studies, or objects
@@ -78,7 +78,7 @@ class BackfillStep(Table):
 class Heartbeat(Table):
     __tablename__ = "heartbeats"
 
-    role: Mapped[str]
+    role: Mapped[Role]
     host: Mapped[str]
     pid: Mapped[int]
     seen_at: Mapped[datetime]

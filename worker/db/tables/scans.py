@@ -21,13 +21,39 @@ from sqlalchemy import (
     true,
     union,
 )
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from worker.db.states import DeliveryState, Priority
+from ai.anatomy import Eye
+from ai.codes import ReasonCode
+from ai.comparison.inter_eye import Verdict
+from ai.findings import MsOutcome, Outcome, Quantity
+from ai.volume import GeometrySignature
 from worker.db.tables.base import Table
+from worker.enums import (
+    DeliveryState,
+    ObjectKind,
+    Priority,
+    ScanState,
+)
 
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
 _BY_CODE_POINT = Text().with_variant(Text(collation="C"), "postgresql")  # so a prefix is a range
+
+
+class Versioned:
+    """A row that is never overwritten: a later one, or a withdrawal, supersedes it."""
+
+    superseded: Mapped[bool] = mapped_column(default=False)
+
+    @hybrid_property
+    def is_current(self) -> bool:
+        return not self.superseded
+
+    @is_current.inplace.expression
+    @classmethod
+    def _is_current(cls) -> ColumnElement[bool]:
+        return ~cls.superseded
 
 
 class Scan(Table):
@@ -70,8 +96,9 @@ class Scan(Table):
     fingerprint: Mapped[str | None]  # of its content, taken just before
     returned_at: Mapped[datetime | None]  # sent again after that
 
-    state: Mapped[str]
+    state: Mapped[ScanState]
     reason: Mapped[str | None]
+    reason_code: Mapped[ReasonCode | None]
     requeued_at: Mapped[datetime | None]
     attempt: Mapped[int] = mapped_column(default=0)  # the fence: only its holder may write
     attempts_left: Mapped[int]
@@ -81,6 +108,17 @@ class Scan(Table):
 
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id")
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", viewonly=True)
+
+    @property
+    def current_result(self) -> "Result | None":
+        """The one result, if any, that has been neither replaced nor withdrawn."""
+        return next((each for each in self.results if each.is_current), None)
+
+    @classmethod
+    def has_current_result(cls, *conditions: ColumnElement[bool]) -> Exists:
+        """Whether the scan has a current result, which meets these conditions."""
+        current = select(Result.id).where(Result.scan_id == cls.id, Result.is_current)
+        return current.where(*conditions).correlate(cls).exists()
 
     @classmethod
     def waiting_since(cls) -> ColumnElement[datetime]:
@@ -100,17 +138,17 @@ class Attempt(Table):
     error: Mapped[str | None]
 
 
-class Result(Table):
+class Result(Versioned, Table):
     __tablename__ = "results"
     __table_args__ = (UniqueConstraint("scan_id", "attempt"),)
 
     scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"))
     attempt: Mapped[int]
     created_at: Mapped[datetime]
-    outcome: Mapped[str]
-    eye: Mapped[str | None]
+    outcome: Mapped[Outcome]
+    eye: Mapped[Eye | None]
     quality_passed: Mapped[bool]
-    ms_outcome: Mapped[str]
+    ms_outcome: Mapped[MsOutcome]
     segmenter_sha256: Mapped[str | None]
     classifier_sha256: Mapped[str | None]
     software_version: Mapped[str]
@@ -120,8 +158,7 @@ class Result(Table):
     particulars: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
     files: Mapped[dict[str, str] | None] = mapped_column(JSON)  # in the spool, by kind
-    reading: Mapped[str | None]  # of the scan, as far as the rest of its study can change it
-    superseded: Mapped[bool] = mapped_column(server_default=false())  # replaced, or withdrawn
+    geometry: Mapped[GeometrySignature | None]  # None if no later object can change the result
 
     scan: Mapped[Scan] = relationship()
     measurements: Mapped[list["Measurement"]] = relationship()
@@ -131,20 +168,25 @@ class Result(Table):
         viewonly=True,
     )
 
+    @property
+    def current_comparison(self) -> "Comparison | None":
+        """The comparison with the fellow eye, unless either eye has a later scan or result."""
+        return next((each for each in self.comparisons if each.is_current), None)
+
 
 class Measurement(Table):
     __tablename__ = "measurements"
     __table_args__ = (UniqueConstraint("result_id", "quantity", "structure", "zone"),)
 
     result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
-    quantity: Mapped[str]
+    quantity: Mapped[Quantity]
     structure: Mapped[str]
     zone: Mapped[str]
     value: Mapped[float]
     unit: Mapped[str]
 
 
-class Comparison(Table):
+class Comparison(Versioned, Table):
     """Of a visit's two eyes. Its report is delivered with the result that completed the pair."""
 
     __tablename__ = "comparisons"
@@ -153,8 +195,7 @@ class Comparison(Table):
     right_result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
     left_result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
     created_at: Mapped[datetime]
-    superseded: Mapped[bool] = mapped_column(default=False)  # an eye has a later scan or result
-    verdict: Mapped[str]
+    verdict: Mapped[Verdict]
     difference_um: Mapped[float | None]
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
     report: Mapped[dict[str, str]] = mapped_column(JSON)  # its UIDs
@@ -179,7 +220,7 @@ class Neuritis(Table):
 
     patient_id: Mapped[str]
     patient_id_issuer: Mapped[str]
-    eye: Mapped[str]
+    eye: Mapped[Eye]
     onset: Mapped[date]
     recorded_at: Mapped[datetime]
 
@@ -197,7 +238,7 @@ class Delivery(Table):
     scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"), index=True)
     result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"))  # None for the source
     destination: Mapped[str]
-    kind: Mapped[str]
+    kind: Mapped[ObjectKind]
     sop_instance_uid: Mapped[str]
     path: Mapped[str]
     priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
@@ -205,7 +246,7 @@ class Delivery(Table):
     identity: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     rejected: Mapped[bool] = mapped_column(server_default=false())  # it was taken back
 
-    state: Mapped[str] = mapped_column(default=DeliveryState.PENDING)
+    state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
     queued_at: Mapped[datetime]
     tries: Mapped[int] = mapped_column(default=0)
     turned_away: Mapped[int] = mapped_column(server_default=text("0"))  # surely did not arrive
@@ -219,7 +260,7 @@ class Delivery(Table):
     @classmethod
     def of_source(cls, scan_id: SQLColumnExpression[int], *states: DeliveryState) -> Exists:
         """Whether a delivery of that scan's source is in one of these states."""
-        is_source = (cls.scan_id == scan_id) & (cls.kind == "source")
+        is_source = (cls.scan_id == scan_id) & (cls.kind == ObjectKind.SOURCE)
         return select(cls.id).where(is_source, cls.state.in_(states)).exists()
 
     @classmethod

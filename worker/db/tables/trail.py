@@ -15,6 +15,7 @@ class Event(Table):
 
     at: Mapped[datetime] = mapped_column(index=True)
     actor: Mapped[str]
+    # Plain text, not enums, so that `audit verify` can read a row that someone has altered.
     via: Mapped[str]
     place: Mapped[str]
     action: Mapped[str]

@@ -1,0 +1,95 @@
+"""Stable codes for what a result says in words. Programs go by the code, never by the sentence.
+
+The values are stored and public, and docs/codes.md lists them: add to them, but never change one.
+"""
+
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
+
+
+class ReasonCode(StrEnum):
+    """Why a scan has no measurements."""
+
+    POOR_QUALITY = "poor_quality"
+    # It was skipped:
+    NOT_REQUESTED = "not_requested"
+    OWN_RESULT = "own_result"
+    NOT_TOMOGRAPHY = "not_tomography"
+    SCRAMBLED = "scrambled"
+    ANGIOGRAPHY = "angiography"
+    OPTIC_DISC = "optic_disc"
+    ANTERIOR_SEGMENT = "anterior_segment"
+    NOT_A_RASTER = "not_a_raster"
+    UNEVEN_RASTER = "uneven_raster"
+    SINGLE_BSCAN = "single_bscan"
+    SPLIT_CUBE = "split_cube"
+    CUBE_TOO_SMALL = "cube_too_small"
+    CUBE_TOO_SPARSE = "cube_too_sparse"
+    # It failed:
+    DAMAGED = "damaged"
+    TOO_LARGE = "too_large"
+    INVALID_HEADER = "invalid_header"
+    UNDECODABLE = "undecodable"
+    INVALID_PIXEL_SPACING = "invalid_pixel_spacing"
+    LATERALITY_MISSING = "laterality_missing"
+    LATERALITY_CONFLICT = "laterality_conflict"
+    GEOMETRY_MISSING = "geometry_missing"
+    GEOMETRY_CONFLICT = "geometry_conflict"
+    LOCALIZER_DELETED = "localizer_deleted"
+    UID_CONFLICT = "uid_conflict"
+    ANALYSIS_ERROR = "analysis_error"
+    AFTER_BACKUP = "after_backup"
+    # An administrator removed it:
+    WITHDRAWN = "withdrawn"
+    ERASED = "erased"
+    OTHER = "other"  # stored before there were codes, in words that the upgrade did not know
+
+
+class QualityCode(StrEnum):
+    """Which quality check a scan failed."""
+
+    UPSIDE_DOWN = "upside_down"
+    NO_RETINA = "no_retina"
+    WEAK_SIGNAL = "weak_signal"
+    BLINK = "blink"
+    UNREADABLE_AREA = "unreadable_area"
+    FOVEA_HIDDEN = "fovea_hidden"
+    FLUID_HIDDEN = "fluid_hidden"
+    NO_FOVEA = "no_fovea"
+    OFF_CENTER = "off_center"
+    TILT = "tilt"
+    MOTION = "motion"
+    IMPLAUSIBLE_LAYERS = "implausible_layers"
+    OTHER = "other"
+
+
+class CautionCode(StrEnum):
+    """What a reader must know about a result's numbers."""
+
+    MAY_BE_WET = "may_be_wet"
+    PARTLY_UNREADABLE = "partly_unreadable"
+    FLUID_WITHHELD = "fluid_withheld"
+    LAYERS_WITHHELD = "layers_withheld"
+    SIGNAL_UNKNOWN = "signal_unknown"
+    DEVICE_NOT_VALIDATED = "device_not_validated"
+    DIRECTION_UNKNOWN = "direction_unknown"
+    LOSSY_COMPRESSION = "lossy_compression"
+    REPLACES_EARLIER = "replaces_earlier"
+    EARLIER_REJECTED = "earlier_rejected"
+    CHANGE_WITHDRAWN = "change_withdrawn"
+    OTHER = "other"
+
+
+CodeT = TypeVar("CodeT", ReasonCode, QualityCode, CautionCode)
+
+
+class Coded(NamedTuple, Generic[CodeT]):
+    """A code, and the sentence that explains it to a person."""
+
+    code: CodeT
+    text: str
+
+
+Reason = Coded[ReasonCode]
+QualityProblem = Coded[QualityCode]
+Caution = Coded[CautionCode]
