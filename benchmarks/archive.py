@@ -5,7 +5,7 @@ import json
 from sqlalchemy import URL, text
 
 from ai.comparison.inter_eye import compare_eyes
-from ai.findings import Findings, Provenance, Quality
+from ai.core.findings import Findings, Provenance, Quality
 from worker.audit.drift import TOMOGRAM
 from worker.audit.values import measured_paths
 from worker.db.engine import make_engine

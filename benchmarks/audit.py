@@ -23,10 +23,10 @@ from benchmarks.archive import accession_of, fill, patient_of
 from tests.support.command import OCTOPACS
 from tests.support.peers import Postgres, free_port, running
 from worker.access import tokens
-from worker.audit.questions import QUESTIONS
+from worker.audit.queries import AUDIT_QUERIES
+from worker.core.enums import Rights
 from worker.db.engine import connect
-from worker.enums import Rights
-from worker.settings import load_settings
+from worker.settings.loading import load_settings
 
 _SCANS = {"sqlite": 100_000, "postgresql": 1_000_000}
 _ROUNDS = 101
@@ -54,7 +54,7 @@ class Archive:
 
     def ask(self, name: str, **filters: str) -> None:
         """Without its entry in the trail, whose fixed cost would flatter the ratio."""
-        (question,) = (each for each in QUESTIONS if each.name == name)
+        (question,) = (each for each in AUDIT_QUERIES if each.name == name)
         assert list(question.ask(self.database, question.options(**filters)))
 
     def get(self, path: str, expected: str, **query: str) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from pydicom import dcmread, uid
 
-from ai.phantom import make_phantom
+from ai.core.volume import Volume
+from ai.datasets.phantom import make_phantom
 from ai.segmentation.prepare import resample
-from ai.volume import Volume
 from dicom_io.writing.tomogram import as_tomogram, completed
 
 SMALLEST, MIDDLE, LARGEST = SHAPES = (49, 496, 512), (61, 496, 768), (128, 1024, 512)

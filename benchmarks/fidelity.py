@@ -9,20 +9,20 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ai.findings import MsFinding
+from ai.analyses.ms_score import score_eye
+from ai.core.errors import PoorScanError
+from ai.core.findings import MsFinding
+from ai.core.volume import Volume
 from ai.fshape.eye_maps import NotAssessableError
-from ai.fshape.scoring import score_eye
 from ai.inference.engine import available
 from ai.inference.runtime import Runtime
 from ai.measure.fluid import fluid_volumes
-from ai.measure.locate import find_retina
 from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
-from ai.quality.problems import PoorScanError
+from ai.quality.scan_checks import find_retina
 from ai.segmentation.segmenter import Segmenter
-from ai.volume import Volume
 from dicom_io.reading.scan import read_scan
 
 HEADINGS = ["Scan", "Runtime", "Zones", "Withheld in one", "Largest change, um", "Where"]

@@ -13,10 +13,10 @@ from typing import Annotated
 
 import typer
 
+from ai.core.errors import UserError
 from ai.datasets.example import Example
 from ai.datasets.packed import cropped, pack_readers, write_pack
 from ai.datasets.readers import READERS
-from ai.errors import UserError
 from ai.models.cards import SHIPPED_SEGMENTER
 from ai.network.hardware import best_device
 from ai.segmentation.prepare import AXIAL_MM, prepare
@@ -27,8 +27,7 @@ from ai.training.run import train
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 RecipeOption = Annotated[str, typer.Option(help="A TOML file, or a shipped recipe's name.")]
 # Those of the code that runs on the GPU. They need no other program.
-_TESTS = [f"tests/ai/test_{name}.py" for name in ("inference", "analyzer", "training")]
-_TESTS += [f"tests/ai/test_fshape_{name}.py" for name in ("maths", "cohort")]
+_TESTS = [f"tests/ai/{name}" for name in ("inference", "analyses", "training", "fshape")]
 _MARGIN_ROWS = 24  # beyond the band
 
 

@@ -13,13 +13,13 @@ from statistics import median
 import typer
 from sqlalchemy import func, select
 
-from ai.phantom import make_phantom
+from ai.datasets.phantom import make_phantom
 from benchmarks.cubes import LARGEST, SMALLEST, as_new_patient, write_phantom
 from benchmarks.service import DEVICE, Service, installed, memory_mb
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers
+from worker.core.enums import ESSENTIAL, Role
 from worker.db.tables import Heartbeat, Result
-from worker.enums import ESSENTIAL, Role
 from worker.storage.spool import sync
 
 app = typer.Typer(help=__doc__)

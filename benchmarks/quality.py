@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from ai.core.errors import PoorScanError
 from ai.datasets.readers import READERS
-from ai.measure.locate import find_retina, place_retina
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_SEGMENTER
@@ -23,7 +23,7 @@ from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import readable_ascans
 from ai.quality.layers import implausible
 from ai.quality.placement import MOST_TILT_DEG, tilt_deg
-from ai.quality.problems import PoorScanError
+from ai.quality.scan_checks import find_retina, place_retina
 from ai.segmentation.result import Segmentation
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.reading.scan import read_scan

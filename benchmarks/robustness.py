@@ -14,21 +14,21 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.analyzer import Analyzer
-from ai.anatomy import BM, ILM, Eye
-from ai.findings import Findings
+from ai.analyses.analyzer import Analyzer
+from ai.analyses.ms_score import score_eye
+from ai.core.anatomy import BM, ILM, Eye
+from ai.core.errors import PoorScanError
+from ai.core.findings import Findings
+from ai.core.volume import Volume
 from ai.fshape.eye_maps import NotAssessableError
-from ai.fshape.scoring import score_eye
-from ai.measure.locate import find_retina
 from ai.measure.retina import Retina
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
-from ai.quality.problems import PoorScanError
-from ai.volume import Volume
+from ai.quality.scan_checks import find_retina
 from dicom_io.reading.scan import read_scan
 from dicom_io.writing.tomogram import as_tomogram
-from worker.cohort.table import read_table
+from worker.offline.cohort import read_table
 
 Bscans = NDArray[np.uint8]
 

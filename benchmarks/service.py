@@ -15,13 +15,13 @@ from benchmarks.cubes import as_new_patient
 from dicom_io.network.association import Peer
 from dicom_io.network.errors import SendError
 from dicom_io.network.sender import echo, store
+from worker.core.enums import ESSENTIAL, DeliveryState, Role, ScanState
 from worker.db.engine import Database, connect
 from worker.db.tables import Attempt, Delivery, Result, Scan
 from worker.demo.pacs import LOOPBACK, Pacs, free_port
-from worker.enums import ESSENTIAL, DeliveryState, Role, ScanState
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
-from worker.settings import PREFIX, Settings
+from worker.settings.model import PREFIX, Settings
 
 DEVICE = "DEVICE"
 

@@ -13,8 +13,8 @@ from ai.fshape.cohort import Cohort, CohortEye
 from ai.fshape.cross_validation import Baselines, Split
 from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.intervals import auc_gain, figures
+from ai.fshape.metrics import Method
 from ai.fshape.region import common_region
-from ai.fshape.worth import Method
 from benchmarks.simulation import Thinning, Variation, diffuse, focal, real_eye
 
 TRAINING, TEST = 40, 80

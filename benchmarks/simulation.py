@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import Layer
+from ai.core.anatomy import Layer
+from ai.core.volume import Raster
 from ai.fshape.eye_maps import EyeMaps
-from ai.measure.locate import find_retina
 from ai.measure.maps import FovealFrame, Map, smooth
 from ai.models.cards import SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
-from ai.volume import Raster
+from ai.quality.scan_checks import find_retina
 from dicom_io.reading.scan import read_scan
 
 Thinning = Callable[[Map, Map], Map]  # the share of GCIPL that is lost at each x and y

@@ -23,32 +23,32 @@ from tabulate import tabulate
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from ai import analyzer as analyzing
-from ai.measure import locate
+from ai.analyses import analyzer as analyzing
+from ai.core.volume import Volume
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.network.design import Design
 from ai.network.mdan_unet import MdanUnet
-from ai.segmentation.runner import padded
+from ai.quality import scan_checks
+from ai.segmentation.band_runner import padded
 from ai.segmentation.segmenter import Segmenter
-from ai.volume import Volume
 from benchmarks.cubes import SHAPES, write_phantom
 from benchmarks.service import Service, installed, memory_mb
 from dicom_io.reading.scan import read_scan
-from worker import pipeline
-from worker.storage.spool import Drafts, Spool
+from worker.pipeline import processing
+from worker.storage.spool import Spool, StagedFiles
 
 BASELINE, OURS, JOB = "Baseline, s", "Segmentation, s", "C-STORE to PACS, s"
 _STAGES = {
-    "Read": [(pipeline, "read_scan")],
-    "Check that it is upright": [(locate, "check_bscans")],
-    "Place and check": [(locate, "place_retina")],
+    "Read": [(processing, "read_scan")],
+    "Check that it is upright": [(scan_checks, "check_bscans")],
+    "Place and check": [(scan_checks, "place_retina")],
     "F-shape": [(analyzing, "score_eye")],
     "Measure": [(analyzing, n) for n in ("zone_thickness", "zone_volumes", "fluid_in_circles")],
-    "Labels and pictures": [(analyzing.Retina, "labels"), (pipeline.Pictures, "packed")],
-    "SEG": [(pipeline, "build_seg")],
-    "SR": [(pipeline, "build_sr")],
-    "PDF": [(pipeline, "page_of")],
-    "Encode, write and sync": [(Drafts, "keep_object")],
+    "Labels and pictures": [(analyzing.Retina, "labels"), (processing.Pictures, "packed")],
+    "SEG": [(processing, "build_seg")],
+    "SR": [(processing, "build_sr")],
+    "PDF": [(processing, "page_of")],
+    "Encode, write and sync": [(StagedFiles, "keep_object")],
 }
 Figures = dict[str, float]
 
@@ -92,8 +92,8 @@ def stages_s(path: Path, analyzer: analyzing.Analyzer, folder: Path) -> Figures:
         for stage, steps in _STAGES.items():
             for owner, name in steps:
                 stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
-        drafts = Drafts(Spool(folder), 1)
-        for each in pipeline.process(path, analyzer, report_ms=True).objects.values():
+        drafts = StagedFiles(Spool(folder), 1)
+        for each in processing.process(path, analyzer, report_ms=True).objects.values():
             drafts.keep_object(each)
     return {f"- {stage}, s": spent[stage] for stage in _STAGES}
 

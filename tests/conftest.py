@@ -9,11 +9,11 @@ from hypothesis import settings
 from sqlalchemy import make_url
 from typer.testing import CliRunner
 
-from ai.analyzer import Analyzer
-from ai.anatomy import Eye
+from ai.analyses.analyzer import Analyzer
+from ai.core.anatomy import Eye
+from ai.datasets.phantom import make_phantom
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
-from ai.phantom import make_phantom
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers
 from tests.support.certificates import Authority
@@ -22,7 +22,7 @@ from tests.support.site import Site
 from worker.cli.main import app
 from worker.db.engine import connect
 from worker.db.migrate import upgrade
-from worker.settings import Settings
+from worker.settings.model import Settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest first, or one process is left to finish them alone."""
-    longest = ("tests/loop/", "tests/worker/test_commands.py")
+    longest = ("tests/loop/", "tests/worker/cli/test_commands.py")
     items.sort(key=lambda item: not item.nodeid.startswith(longest))
 
 
@@ -105,7 +105,7 @@ def small_analysis(analyzer, small_cube):
 def plain_pages(monkeypatch):
     """Drawing is the slow part, and has its own tests. These pages only name their eyes."""
     monkeypatch.setattr(
-        "worker.history.reporting.render_page",
+        "worker.pipeline.visit_reports.render_page",
         lambda _, eyes, *__, **___: (
             " ".join(each.eye for each in eyes if each.pictures).ljust(4).encode()
         ),

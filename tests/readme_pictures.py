@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
-from ai.anatomy import Eye
-from ai.phantom import make_phantom
+from ai.core.anatomy import Eye
+from ai.datasets.phantom import make_phantom
 from dicom_io.network.sender import Peer, store
 from dicom_io.writing.tomogram import as_tomogram, completed
 from tests.support import peers

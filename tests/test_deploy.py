@@ -11,8 +11,8 @@ import pytest
 
 from tests.support.command import OCTOPACS
 from tests.support.peers import program
-from worker.enums import Role
-from worker.settings import load_settings
+from worker.core.enums import Role
+from worker.settings.loading import load_settings
 
 ROOT = Path(__file__).parents[1]
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from worker.settings import DicomDestination, Settings, WebDestination
+from worker.settings.model import Settings
+from worker.settings.peers import DicomDestination, WebDestination
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from typer.main import get_command
 
-from ai import codes
-from worker import enums
+from ai.core import codes
 from worker.cli.main import app
 from worker.console.app import make_app
-from worker.settings import Settings
+from worker.core import enums
+from worker.settings.model import Settings
 from worker.trail.actions import Action, Via
 
 NAMES = Path(__file__).with_name("public_names.txt")

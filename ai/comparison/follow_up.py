@@ -5,9 +5,8 @@ from datetime import date, timedelta
 import numpy as np
 from scipy import stats
 
-from ai.comparison.change import CLEAR_UM, Change, Difference, Size, Slope, Visit
-from ai.comparison.noise import RETEST_UM
-from ai.findings import TOTAL, Findings
+from ai.core.change import CLEAR_UM, RETEST_UM, Change, Difference, Size, Slope, Visit
+from ai.core.findings import TOTAL, Findings
 
 _SETTLED = timedelta(days=90)  # after optic neuritis. Most of the loss comes in two months.
 _LEAST_VISITS, _LEAST_SPAN = 3, timedelta(days=730)

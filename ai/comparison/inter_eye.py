@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from pydantic import BaseModel, FiniteFloat
 
-from ai.anatomy import Eye
-from ai.comparison.noise import RETEST_UM
-from ai.findings import NOTICE, Findings
+from ai.core.anatomy import Eye
+from ai.core.change import RETEST_UM
+from ai.core.findings import NOTICE, Findings
 
 THRESHOLD_UM = 4.0
 CAVEAT = (

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import Eye
+from ai.core.anatomy import Eye
+from ai.core.volume import Raster, Volume
 from ai.datasets.example import reading
-from ai.volume import Raster, Volume
 
 _RASTER = Raster(0.08946, 0.003872, 0.011182)
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ai.anatomy import Eye
-from ai.datasets.example import HEALTHY, Example, May, reading, unbounded
-from ai.measure.maps import FovealFrame
-from ai.volume import Raster, Volume
+from ai.core.anatomy import Eye
+from ai.core.volume import Raster, Volume
+from ai.datasets.example import HEALTHY, AllowedClasses, Example, reading, unbounded
 
 CREDIT = (
     "Spectralis cubes: github.com/parth-pathak/Segmentation-of-OCT-Scan-Images; no terms stated"
@@ -20,7 +19,7 @@ _TEST = ("amd2", "healthy2")
 @dataclass(frozen=True)
 class DeviceCube:
     volume: Volume
-    grid: FovealFrame  # about the device's grid centre, which need not be the fovea
+    grid_center: tuple[float, float]  # the device's B-scan and column, which need not be the fovea
     etdrs_um: dict[str, float]  # the device's total thickness, by zone
 
 
@@ -42,14 +41,16 @@ def read_cube(folder: Path, name: str) -> DeviceCube:
         raster = Raster(*file["spacing_mm"].tolist())
         etdrs_um = dict(zip(file["etdrs_zones"].tolist(), file["etdrs_um"].tolist(), strict=True))
     volume = Volume(images, raster, eye, "Heidelberg Engineering")
-    return DeviceCube(volume, FovealFrame(raster, float(bscan), float(column)), etdrs_um)
+    return DeviceCube(volume, (float(bscan), float(column)), etdrs_um)
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
     for name in people:
         volume, is_healthy = read_cube(folder, name).volume, name.startswith(HEALTHY)
         count, rows, columns = volume.bscans.shape
-        fluid = np.broadcast_to(np.uint8(May.DRY if is_healthy else May.ANY), (rows, columns))
+        fluid = np.broadcast_to(
+            np.uint8(AllowedClasses.DRY if is_healthy else AllowedClasses.ANY), (rows, columns)
+        )
         for index in range(count):
             place = volume.bscans, index, volume.raster.axial_mm, volume.raster.lateral_mm
             disease = HEALTHY if is_healthy else "AMD"

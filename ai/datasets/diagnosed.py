@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ai.datasets.example import HEALTHY, Example, May, unbounded
+from ai.datasets.example import HEALTHY, AllowedClasses, Example, unbounded
 from ai.datasets.pictures import read_image, read_index, split_by
 
 OCTID_CREDIT = "OCTID: Gholami et al., Comput. Electr. Eng. 81:106532, 2020; terms unclear"
@@ -36,7 +36,9 @@ def _examples(
     for row in read_index(folder, "name", "diagnosis"):
         if (name := row["name"]) in people:
             image, is_healthy = read_image(folder, name), row["diagnosis"].lower() == HEALTHY
-            fluid = np.broadcast_to(np.uint8(May.DRY if is_healthy else May.ANY), image.shape)
+            fluid = np.broadcast_to(
+                np.uint8(AllowedClasses.DRY if is_healthy else AllowedClasses.ANY), image.shape
+            )
             place, bounds = (image[None], 0, *spacing_mm(*image.shape)), unbounded(image.shape[1])
             disease = HEALTHY if is_healthy else row["diagnosis"].upper()
             yield Example(

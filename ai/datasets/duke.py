@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.io import loadmat
 
-from ai.anatomy import SURFACES, Eye
-from ai.datasets.example import Example, May, reading, traced
-from ai.errors import UserError
-from ai.volume import Raster, Volume
+from ai.core.anatomy import SURFACES, Eye
+from ai.core.errors import UserError
+from ai.core.volume import Raster, Volume
+from ai.datasets.example import AllowedClasses, Example, reading, traced
 
 CREDIT = "Duke DME: Chiu et al., Biomed. Opt. Express 6(4):1172, 2015; research and education only"
 AXIAL_MM, LATERAL_MM = 0.00387, 0.01133
@@ -64,7 +64,7 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
         for bscan in read_subject(folder, subject):
             surfaces = bscan.experts.mean(0)
             fluid = _fluid(bscan)
-            fluid[:, np.isnan(surfaces[0])] = May.ANY
+            fluid[:, np.isnan(surfaces[0])] = AllowedClasses.ANY
             stack = bscan.image[None]
             yield Example(subject, stack, 0, AXIAL_MM, LATERAL_MM, *traced(surfaces), fluid)
 
@@ -83,9 +83,13 @@ def _fill_gaps(surfaces: NDArray[np.float64]) -> NDArray[np.float32]:
 
 def _fluid(bscan: DukeBscan) -> NDArray[np.uint8]:
     """The outlines name no kind and take in swollen tissue: only their darker half is certain."""
-    fluid = np.full(bscan.image.shape, May.DRY, np.uint8)
+    fluid = np.full(bscan.image.shape, AllowedClasses.DRY, np.uint8)
     if bscan.fluid.any():
         smooth = ndimage.gaussian_filter(bscan.image.astype(np.float32), 1.5)
-        fluid[ndimage.binary_dilation(bscan.fluid, iterations=2)] = May.DRY | May.IRF | May.SRF
-        fluid[bscan.fluid & (smooth < np.median(smooth[bscan.fluid]))] = May.IRF | May.SRF
+        fluid[ndimage.binary_dilation(bscan.fluid, iterations=2)] = (
+            AllowedClasses.DRY | AllowedClasses.IRF | AllowedClasses.SRF
+        )
+        fluid[bscan.fluid & (smooth < np.median(smooth[bscan.fluid]))] = (
+            AllowedClasses.IRF | AllowedClasses.SRF
+        )
     return fluid

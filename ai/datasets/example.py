@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ISE_OS, ISM_ISE, SURFACES, Fluid
-from ai.errors import UserError
+from ai.core.anatomy import BM, ISE_OS, ISM_ISE, SURFACES, Fluid
+from ai.core.errors import UserError
 
 FAR = 1e4  # a bound this many rows away bounds nothing
 
@@ -21,7 +21,7 @@ HEALTHY, CONTROL = "healthy", "control"
 Bounds = tuple[NDArray[np.float32], NDArray[np.float32]]  # highest and lowest
 
 
-class May(IntFlag):
+class AllowedClasses(IntFlag):
     """The fluid classes that a pixel may have, a bit for each in the network's order."""
 
     DRY = 1

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 from scipy.io import loadmat
 
-from ai.datasets.example import Example, May, reading, traced_but_ise_os
-from ai.errors import UserError
+from ai.core.errors import UserError
+from ai.datasets.example import AllowedClasses, Example, reading, traced_but_ise_os
 
 CREDIT = "JHU: He et al., Data in Brief 22:601, 2019; CC BY-NC-ND, non-commercial research"
 _TEST = {*(f"hc{n:02}" for n in range(1, 9)), *(f"ms{n:02}" for n in range(1, 13))}
@@ -37,7 +37,11 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
         if delineation is None:
             raise UserError(f"{path} has no delineation: {path.stem}.mat is not in {folder}.")
         # Some eyes with MS have microcysts, which nobody outlined.
-        may = May.DRY if person.startswith("hc") else May.DRY | May.IRF
+        may = (
+            AllowedClasses.DRY
+            if person.startswith("hc")
+            else AllowedClasses.DRY | AllowedClasses.IRF
+        )
         fluid = np.broadcast_to(np.uint8(may), bscans.shape[1:])
         for index, surfaces in enumerate(_read_surfaces(delineation, len(bscans), fluid.shape[1])):
             if np.isfinite(surfaces).any():

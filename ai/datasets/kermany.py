@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ai.datasets.example import Example, May
+from ai.datasets.example import AllowedClasses, Example
 from ai.datasets.label_map import lesion_bounds
 from ai.datasets.pictures import read_image, read_index, read_mask, split_by
 
@@ -15,7 +15,16 @@ AXIAL_MM = 0.00387
 # By mask value: nothing, cyst, lamellar rupture, subretinal fluid, RPE elevation,
 # hyper-reflective material (which takes in some PED), traction, vitreous detachment.
 _MEANING = np.array(
-    [May.DRY, May.IRF, May.DRY | May.IRF, May.SRF, May.PED, May.DRY | May.PED, May.DRY, May.DRY],
+    [
+        AllowedClasses.DRY,
+        AllowedClasses.IRF,
+        AllowedClasses.DRY | AllowedClasses.IRF,
+        AllowedClasses.SRF,
+        AllowedClasses.PED,
+        AllowedClasses.DRY | AllowedClasses.PED,
+        AllowedClasses.DRY,
+        AllowedClasses.DRY,
+    ],
     np.uint8,
 )
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, Fluid, Layer
-from ai.datasets.example import FAR, Bounds, May, unbounded
+from ai.core.anatomy import BM, ILM, ISE_OS, ISM_ISE, Fluid, Layer
+from ai.datasets.example import FAR, AllowedClasses, Bounds, unbounded
 
 
 def read_label_map(
@@ -16,8 +16,11 @@ def read_label_map(
 
     If those include layers, a blank column is one that nobody could read.
     """
-    unknown = sum(May[fluid] for fluid in Fluid if fluid not in segments)
-    meaning = [*[May.DRY | unknown] * (len(Layer) + 1), *(May[fluid] for fluid in Fluid)]
+    unknown = sum(AllowedClasses[fluid] for fluid in Fluid if fluid not in segments)
+    meaning = [
+        *[AllowedClasses.DRY | unknown] * (len(Layer) + 1),
+        *(AllowedClasses[fluid] for fluid in Fluid),
+    ]
     fluid = np.array(meaning, np.uint8)[labels]
     highest, lowest = lesion_bounds(fluid)
     is_layer = (labels > 0) & (labels <= len(Layer))
@@ -37,18 +40,18 @@ def read_label_map(
         highest, lowest = highest.clip(highest[ILM]), lowest.clip(None, lowest[BM])
     highest[:, muddled], lowest[:, muddled] = -FAR, FAR
     if set(Layer) & set(segments):
-        fluid[:, ~labels.any(0)] = May.ANY
+        fluid[:, ~labels.any(0)] = AllowedClasses.ANY
     return (highest.clip(-FAR, lowest), lowest), fluid
 
 
 def lesion_bounds(fluid: NDArray[np.uint8]) -> Bounds:
     """Where no layer is traced, each lesion still says something of the surfaces around it."""
     highest, lowest = unbounded(fluid.shape[1])
-    at, top, bottom = _extent(fluid == May.IRF)
+    at, top, bottom = _extent(fluid == AllowedClasses.IRF)
     lowest[ILM, at], highest[ISM_ISE, at] = top, bottom - 2
-    at, top, bottom = _extent(fluid == May.SRF)
+    at, top, bottom = _extent(fluid == AllowedClasses.SRF)
     lowest[ISM_ISE, at], highest[ISE_OS, at] = top, bottom - 2
-    at, top, bottom = _extent(fluid == May.PED)
+    at, top, bottom = _extent(fluid == AllowedClasses.PED)
     lowest[ISE_OS, at], highest[BM, at], lowest[BM, at] = top + 2, bottom - 2, bottom + 3
     return highest, lowest
 

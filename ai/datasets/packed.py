@@ -15,10 +15,10 @@ from zipfile import ZipFile
 import numpy as np
 from PIL import Image
 
-from ai.anatomy import Fluid
+from ai.core.anatomy import Fluid
+from ai.core.errors import UserError
 from ai.datasets.example import Example, reading
 from ai.datasets.readers import Reader
-from ai.errors import UserError
 
 _QUALITIES = (95, 90, 85, 80, 75, 70, 60)
 _INDEX = "index.json"

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from ai.core.errors import UserError
+from ai.core.tables import read_rows
 from ai.datasets.example import reading
-from ai.errors import UserError
-from ai.tables import read_rows
 
 _PARTS = ("train", "test")
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ai.core.errors import UserError
 from ai.datasets import cubes, diagnosed, duke, jhu, kermany, retouch, tian, unal
 from ai.datasets.example import Example
-from ai.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import metaimageio
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import Fluid
-from ai.datasets.example import Example, May, reading
+from ai.core.anatomy import Fluid
+from ai.core.errors import UserError
+from ai.core.volume import Raster
+from ai.datasets.example import AllowedClasses, Example, reading
 from ai.datasets.label_map import lesion_bounds
-from ai.errors import UserError
-from ai.volume import Raster
 
 CREDIT = "RETOUCH: Bogunović et al., IEEE Trans. Med. Imaging 38(8):1858, 2019; by agreement only"
 # Each vendor's first volume, its first in the paper's test part, and its last.
@@ -52,7 +52,7 @@ def read_volume(folder: Path, name: str) -> RetouchVolume:
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
-    meaning = np.array([May.DRY, *(May[fluid] for fluid in Fluid)], np.uint8)
+    meaning = np.array([AllowedClasses.DRY, *(AllowedClasses[fluid] for fluid in Fluid)], np.uint8)
     for name in people:
         volume = read_volume(folder, name)
         spacing = volume.raster.axial_mm, volume.raster.lateral_mm

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import SURFACES
-from ai.datasets.example import Example, May, reading, traced_but_ise_os
-from ai.errors import UserError
+from ai.core.anatomy import SURFACES
+from ai.core.errors import UserError
+from ai.datasets.example import AllowedClasses, Example, reading, traced_but_ise_os
 
 CREDIT = "Healthy eyes: Tian et al., PLoS ONE 10(8):e0133908, 2015; CC BY 4.0"
 AXIAL_MM = 0.00387
@@ -34,5 +34,8 @@ def read_subject(folder: Path, subject: str) -> tuple[NDArray[np.uint8], NDArray
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
     for subject in people:
         for image, surfaces in zip(*read_subject(folder, subject), strict=True):
-            bounds, dry = traced_but_ise_os(surfaces), np.full(image.shape, May.DRY, np.uint8)
+            bounds, dry = (
+                traced_but_ise_os(surfaces),
+                np.full(image.shape, AllowedClasses.DRY, np.uint8),
+            )
             yield Example(subject, image[None], 0, AXIAL_MM, LATERAL_MM, *bounds, dry)

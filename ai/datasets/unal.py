@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ai.anatomy import Fluid
-from ai.datasets.example import CONTROL, Example, May
+from ai.core.anatomy import Fluid
+from ai.datasets.example import CONTROL, AllowedClasses, Example
 from ai.datasets.label_map import lesion_bounds
 from ai.datasets.pictures import read_image, read_index, read_mask, split_by
 
@@ -28,8 +28,14 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
             outlined = frozenset(fluid for word, fluid in _OUTLINED.items() if word in words)
             disease = CONTROL if row["disease"].lower() == CONTROL else row["disease"].upper()
             meaning = np.full(_DOUBTFUL + 1, _background(outlined, disease), np.uint8)
-            meaning[[_CYST, _SUBRETINAL, _DRUSEN]] = May.IRF, May.SRF, May.PED
-            meaning[[_DIFFUSE, _DOUBTFUL]] = May.DRY | May.IRF | May.SRF
+            meaning[[_CYST, _SUBRETINAL, _DRUSEN]] = (
+                AllowedClasses.IRF,
+                AllowedClasses.SRF,
+                AllowedClasses.PED,
+            )
+            meaning[[_DIFFUSE, _DOUBTFUL]] = (
+                AllowedClasses.DRY | AllowedClasses.IRF | AllowedClasses.SRF
+            )
             fluid = read_mask(folder, row["name"], meaning, image.shape)
             place = image[None], 0, AXIAL_MM, LATERAL_MM
             yield Example(
@@ -46,9 +52,9 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
 
 def _background(outlined: frozenset[Fluid], disease: str) -> int:
     """A class that nobody outlined on a B-scan may lie anywhere on it."""
-    may = May.DRY | May.PED
+    may = AllowedClasses.DRY | AllowedClasses.PED
     if disease != CONTROL:
-        may |= sum(May[fluid] for fluid in {Fluid.IRF, Fluid.SRF} - outlined)
+        may |= sum(AllowedClasses[fluid] for fluid in {Fluid.IRF, Fluid.SRF} - outlined)
     return may
 
 

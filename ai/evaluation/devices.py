@@ -5,21 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ai.anatomy import BM, ILM, RNFL_GCL, Fluid
+from ai.core.anatomy import BM, ILM, RNFL_GCL, Fluid
+from ai.core.errors import PoorScanError, UserError
 from ai.datasets import cubes
 from ai.datasets.example import reading
 from ai.datasets.readers import READERS, unseen_test_people
-from ai.errors import UserError
-from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
+from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
 from ai.measure.fluid import volumes_nl
-from ai.measure.locate import find_retina
-from ai.measure.maps import Map
+from ai.measure.maps import FovealFrame, Map
 from ai.measure.thickness import zone_means
-from ai.quality.problems import PoorScanError
+from ai.quality.scan_checks import find_retina
 from ai.segmentation.segmenter import Segmenter
 
 
-def on_device_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> Outcome:
+def on_device_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialResult:
     """About the device's own grid centre. Under drusen its lower line may follow the RPE."""
     names = unseen_test_people(READERS["cubes"], folder, seen)
     differences, fluids = dict[str, Row](), dict[str, Row]()
@@ -36,18 +35,18 @@ def on_device_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -
         differences[f"{name}, without RPE elevation"] = _less_the_device(total - elevation, cube)
         fluids[name] = volumes_nl(found.fluid * retina.readable.fluid[:, None], raster)
     tables = [
-        Table("Spectralis cubes: total thickness, ours minus the device's, µm", differences),
-        Table("Spectralis cubes: fluid, nL", fluids),
+        FigureTable("Spectralis cubes: total thickness, ours minus the device's, µm", differences),
+        FigureTable("Spectralis cubes: fluid, nL", fluids),
     ]
-    return Outcome(f"Heidelberg Spectralis; {len(names)} cubes, healthy or with drusen", tables)
+    return TrialResult(f"Heidelberg Spectralis; {len(names)} cubes, healthy or with drusen", tables)
 
 
 def _less_the_device(um: Map, cube: cubes.DeviceCube) -> Row:
-    means = zone_means(um, cube.grid, with_annulus=False)
+    means = zone_means(um, FovealFrame(cube.volume.raster, *cube.grid_center), with_annulus=False)
     return {zone: ours - cube.etdrs_um[zone] for zone, ours in means.items() if ours is not None}
 
 
-def on_rings(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_rings(segmenter: Segmenter, folder: Path) -> TrialResult:
     """Each circle's mean, over the A-scans that its reference lines cover."""
     rows, cases = {}, []
     for path in sorted(folder.glob("[!.]*.npz")):
@@ -62,5 +61,5 @@ def on_rings(segmenter: Segmenter, folder: Path) -> Outcome:
         cases.append(Case(caption, abs(mine - theirs), image, Labels(ours), true))
     if not rows:
         raise UserError(f"{folder} holds no .npz file.")
-    table = Table("Ring scans: mean RNFL, µm", rows)
-    return Outcome(f"Heidelberg Spectralis; {len(rows)} circles about the disc", [table], cases)
+    table = FigureTable("Ring scans: mean RNFL, µm", rows)
+    return TrialResult(f"Heidelberg Spectralis; {len(rows)} circles about the disc", [table], cases)

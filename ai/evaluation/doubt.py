@@ -7,23 +7,27 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from ai.core.errors import UserError
 from ai.datasets import duke
 from ai.datasets.example import Example
-from ai.errors import UserError
-from ai.evaluation.outcome import Outcome, Table
+from ai.evaluation.trial_result import FigureTable, TrialResult
 from ai.segmentation.segmenter import Segmenter
 
 _GROSS_UM = 20
 _PERCENTILES = (0, 50, 80, 95, 99, 100)
 
 
-def on_doubt(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_doubt(segmenter: Segmenter, folder: Path) -> TrialResult:
     examples = duke.examples(folder, list(duke.TEST_SUBJECTS))
     tables = doubt_tables(segmenter, examples, "Duke 6 to 10")
-    return Outcome("Heidelberg Spectralis; 5 eyes with diabetic oedema, both experts' mean", tables)
+    return TrialResult(
+        "Heidelberg Spectralis; 5 eyes with diabetic oedema, both experts' mean", tables
+    )
 
 
-def doubt_tables(segmenter: Segmenter, examples: Iterable[Example], title: str) -> list[Table]:
+def doubt_tables(
+    segmenter: Segmenter, examples: Iterable[Example], title: str
+) -> list[FigureTable]:
     """Each traced point of each surface counts once."""
     parts = []
     for each in examples:
@@ -43,8 +47,10 @@ def doubt_tables(segmenter: Segmenter, examples: Iterable[Example], title: str) 
             "mean error, µm": float(error[chosen].mean()),
             f"share over {_GROSS_UM} µm": float((error[chosen] > _GROSS_UM).mean()),
         }
-    tables = [Table(f"{title}: surface points, by the model's doubt", rows)]
+    tables = [FigureTable(f"{title}: surface points, by the model's doubt", rows)]
     if 0 < (is_gross := error > _GROSS_UM).mean() < 1:
         auc = {"This model": {"AUC": float(roc_auc_score(is_gross, doubt))}}
-        tables.append(Table(f"{title}: doubt as a test for an error over {_GROSS_UM} µm", auc))
+        tables.append(
+            FigureTable(f"{title}: doubt as a test for an error over {_GROSS_UM} µm", auc)
+        )
     return tables

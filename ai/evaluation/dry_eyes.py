@@ -8,19 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ai.anatomy import BM, IPL_INL, ISE_OS, RNFL_GCL, Fluid, Layer
+from ai.core.anatomy import BM, IPL_INL, ISE_OS, RNFL_GCL, Fluid, Layer
+from ai.core.errors import UserError
+from ai.core.findings import is_wet
+from ai.core.tables import read_rows
+from ai.core.volume import Raster
 from ai.datasets import bonn, tian
 from ai.datasets.example import reading
-from ai.errors import UserError
 from ai.evaluation.intervals import with_interval
-from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
-from ai.findings import is_wet
+from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
 from ai.measure.fluid import volumes_nl
 from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import layer_labels
 from ai.segmentation.segmenter import Segmenter
-from ai.tables import read_rows
-from ai.volume import Raster
 
 # These sets hold only a few B-scans of each eye. For a volume, they share a whole cube's height.
 _CUBE_MM = 6
@@ -30,7 +30,7 @@ _NR206 = Raster(_CUBE_MM, 0.004, 0.008)
 _NR206_COLORS = {Layer.RNFL: (255, 0, 0), Layer.GCIPL: (128, 128, 0)}
 
 
-def on_tian(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_tian(segmenter: Segmenter, folder: Path) -> TrialResult:
     """ISE/OS is left out, since this set traces another line."""
     cases, fluids = [], []
     for subject in tian.TEST_SUBJECTS:
@@ -40,12 +40,12 @@ def on_tian(segmenter: Segmenter, folder: Path) -> Outcome:
         cases += _surface_cases(f"Eye {subject}", images, surfaces, traced, _TIAN)
         fluids.append(fluid)
     row = {"mean surface error, µm": float(np.mean([case.badness for case in cases]))}
-    table = Table("Tian 6 and 7", {"This model": row | _false_fluid(fluids, _TIAN)})
+    table = FigureTable("Tian 6 and 7", {"This model": row | _false_fluid(fluids, _TIAN)})
     eyes = f"{len(fluids)} healthy eyes, {len(cases)} B-scans"
-    return Outcome(f"Heidelberg Spectralis; {eyes}", [table], cases)
+    return TrialResult(f"Heidelberg Spectralis; {eyes}", [table], cases)
 
 
-def on_bonn(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_bonn(segmenter: Segmenter, folder: Path) -> TrialResult:
     volume, traced = bonn.read_cube(folder)
     surfaces, fluid = _segment(segmenter, volume.bscans, volume.raster)
     ours, theirs = surfaces[:, BM, None], traced[:, None]
@@ -54,10 +54,12 @@ def on_bonn(segmenter: Segmenter, folder: Path) -> Outcome:
     row = {"Bruch's membrane, mean error, µm": error_um} | {f"{k}, nL": v for k, v in nl.items()}
     cases = _surface_cases("Bruch's membrane", volume.bscans, ours, theirs, volume.raster)
     eyes = f"1 eye with drusen, {len(surfaces)} B-scans"
-    return Outcome(f"Heidelberg Spectralis; {eyes}", [Table("Bonn", {"This model": row})], cases)
+    return TrialResult(
+        f"Heidelberg Spectralis; {eyes}", [FigureTable("Bonn", {"This model": row})], cases
+    )
 
 
-def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> Outcome:
+def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialResult:
     """Each strip's seven B-scans, against the authors' mean over the ten central ones."""
     pairs, healthy = [], []
     for where, row in read_rows(folder / "manual_means.csv", ("subject", "gcipl_central_um")):
@@ -77,14 +79,14 @@ def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> Outcome
     if len(pairs) < 3:
         raise UserError(f"{folder} needs the strips of three people who were not trained on.")
     rows = with_interval("This model", pairs, [*map(str, range(len(pairs)))], _agreement)
-    tables = [Table("JHU strips: mean GCIPL", rows)]
+    tables = [FigureTable("JHU strips: mean GCIPL", rows)]
     if healthy:
-        tables.append(Table("JHU controls", {"This model": _false_fluid(healthy, _JHU)}))
+        tables.append(FigureTable("JHU controls", {"This model": _false_fluid(healthy, _JHU)}))
     eyes = f"{len(healthy)} healthy eyes and {len(pairs) - len(healthy)} with MS"
-    return Outcome(f"Heidelberg Spectralis, posterised; {eyes}", tables)
+    return TrialResult(f"Heidelberg Spectralis, posterised; {eyes}", tables)
 
 
-def on_nr206(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_nr206(segmenter: Segmenter, folder: Path) -> TrialResult:
     """Its outer layers are divided differently, so only the two inner ones are scored."""
     scores, cases, fluids = [], [], []
     for path in sorted((folder / "images").resolve(strict=True).glob("*.png")):
@@ -104,8 +106,8 @@ def on_nr206(segmenter: Segmenter, folder: Path) -> Outcome:
     if not cases:
         raise UserError(f"{folder / 'images'} holds no PNG file.")
     row = {f"{k} Dice": float(v) for k, v in zip(_NR206_COLORS, np.mean(scores, 0), strict=True)}
-    table = Table("NR206", {"This model": row | _false_fluid(fluids, _NR206)})
-    return Outcome(f"Zeiss Cirrus; {len(cases)} healthy B-scans", [table], cases)
+    table = FigureTable("NR206", {"This model": row | _false_fluid(fluids, _NR206)})
+    return TrialResult(f"Zeiss Cirrus; {len(cases)} healthy B-scans", [table], cases)
 
 
 def _agreement(pairs: list[tuple[float, float]]) -> Row:

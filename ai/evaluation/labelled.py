@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import Fluid
-from ai.datasets.example import LARGEST_DRUSE_UM, Example, May
-from ai.evaluation.outcome import Case, Labels, Row, best_and_worst
+from ai.core.anatomy import Fluid
+from ai.core.errors import PoorScanError
+from ai.datasets.example import LARGEST_DRUSE_UM, AllowedClasses, Example
+from ai.evaluation.trial_result import Case, Labels, Row, best_and_worst
 from ai.quality.ascans import check_bscans, reported_fluid
-from ai.quality.problems import PoorScanError
 from ai.segmentation.result import Readable
 from ai.segmentation.segmenter import Segmenter
 
@@ -56,7 +56,9 @@ def score(segmenter: Segmenter, examples: Iterable[Example]) -> tuple[list[Tally
             1 - float(readable.total[example.index].mean()) if readable else 1,
         )
         tallies.append(tally)
-        true = sum((example.fluid == May[f]) * np.uint8(k) for k, f in enumerate(Fluid, 1))
+        true = sum(
+            (example.fluid == AllowedClasses[f]) * np.uint8(k) for k, f in enumerate(Fluid, 1)
+        )
         if readable:
             shown = np.where(readable.total[example.index], ours.surfaces, np.float32("nan"))
             ours = replace(ours, surfaces=shown)
@@ -127,8 +129,8 @@ def _segmented(
 def _count(guess: NDArray[np.bool_], example: Example, fluid: Fluid) -> list[int]:
     if example.outlined is not None and fluid not in example.outlined:
         return [0] * 4
-    truth = example.fluid == May[fluid]
-    is_open = ~truth & (example.fluid & May[fluid] > 0)
+    truth = example.fluid == AllowedClasses[fluid]
+    is_open = ~truth & (example.fluid & AllowedClasses[fluid] > 0)
     if example.outlined is not None and fluid == Fluid.PED:
         # Only an elevation that is too tall for a druse may have been passed over.
         stretches, _ = ndimage.label(guess.any(0) & ~truth.any(0))

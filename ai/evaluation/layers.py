@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import SURFACES, Layer
+from ai.core.anatomy import SURFACES, Layer
 from ai.datasets import duke
 from ai.evaluation import published
 from ai.evaluation.intervals import with_interval
-from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
+from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
 from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import layer_labels
 from ai.segmentation.segmenter import Segmenter
@@ -39,7 +39,7 @@ def compare(
     }
 
 
-def on_duke(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_duke(segmenter: Segmenter, folder: Path) -> TrialResult:
     found, cases, people, by_bscan = [], [], [], []
     experts: dict[int, list[NDArray[np.float32]]] = {1: [], 2: []}
     for subject in duke.TEST_SUBJECTS:
@@ -57,7 +57,7 @@ def on_duke(segmenter: Segmenter, folder: Path) -> Outcome:
             cases.append(Case(caption, -dice, image, Labels(ours), Labels(theirs[0])))
     agreement = compare(experts[2], experts[1], rows)
     tables = [
-        Table(
+        FigureTable(
             f"Duke 6 to 10 against expert {expert}: {measure}",
             {"This model": row, "The other expert": agreement[measure]},
             {
@@ -69,12 +69,12 @@ def on_duke(segmenter: Segmenter, folder: Path) -> Outcome:
         for measure, row in compare(found, traced, rows).items()
     ]
     means = with_interval("This model", by_bscan, people, _mean_by_expert)
-    tables.append(Table("Duke 6 to 10: mean Dice", means))
+    tables.append(FigureTable("Duke 6 to 10: mean Dice", means))
     eyes = f"{len(duke.TEST_SUBJECTS)} eyes with diabetic oedema, {len(found)} B-scans"
-    return Outcome(f"Heidelberg Spectralis; {eyes}", tables, cases)
+    return TrialResult(f"Heidelberg Spectralis; {eyes}", tables, cases)
 
 
-def on_duke_fluid(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_duke_fluid(segmenter: Segmenter, folder: Path) -> TrialResult:
     """Duke's outlines are generous: they take in swollen tissue, where ours are of cysts."""
     rows, spacing = {}, (duke.AXIAL_MM, duke.LATERAL_MM)
     for subject in duke.TEST_SUBJECTS:
@@ -87,8 +87,8 @@ def on_duke_fluid(segmenter: Segmenter, folder: Path) -> Outcome:
         shares = {"of the outlined, found": both / max(1, outlined)}
         shares["of the found, outlined"] = both / max(1, found)
         rows[f"Eye {subject}"] = {"found, px": found, "outlined, px": outlined} | shares
-    table = Table("Duke 6 to 10: IRF and SRF against the outlines", rows)
-    return Outcome(f"Heidelberg Spectralis; {len(rows)} eyes with diabetic oedema", [table])
+    table = FigureTable("Duke 6 to 10: IRF and SRF against the outlines", rows)
+    return TrialResult(f"Heidelberg Spectralis; {len(rows)} eyes with diabetic oedema", [table])
 
 
 def _mean_by_expert(pairs: list[tuple[float, float]]) -> Row:

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ai.anatomy import Fluid
+from ai.core.anatomy import Fluid
 from ai.datasets import retouch
 from ai.datasets.readers import READERS, unseen_test_people
 from ai.evaluation import published
-from ai.evaluation.outcome import Case, Labels, Outcome, Row, Table
+from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
 from ai.quality.ascans import reported_fluid
 from ai.segmentation.segmenter import Segmenter
 
 _MEASURES = ("Dice", "volume error, mm³")
 
 
-def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -> Outcome:
+def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -> TrialResult:
     """Each figure is a mean over the volumes that hold that fluid."""
     names, cases = unseen_test_people(READERS["retouch"], folder, seen), []
     scores: dict[str, dict[str, list[tuple[float, float]]]] = {}
@@ -39,7 +39,7 @@ def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -
         caption = f"{name}, B-scan {wettest + 1}: {wrong:.0%} of the fluid pixels differ"
         cases.append(Case(caption, wrong, image, Labels(fluid=ours), Labels(fluid=theirs)))
     tables = [
-        Table(
+        FigureTable(
             f"RETOUCH, {vendor}: {measure}", {"This model": _row(each, k)}, _paper(measure, vendor)
         )
         for vendor, each in scores.items()
@@ -47,7 +47,7 @@ def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -
     ]
     what = f"{', '.join(scores)}; {len(names)} eyes with neovascular AMD or vein occlusion"
     what += "; means over the eyes that have each fluid"
-    return Outcome(what, tables, cases)
+    return TrialResult(what, tables, cases)
 
 
 def _row(scores: dict[str, list[tuple[float, float]]], measure: int) -> Row:

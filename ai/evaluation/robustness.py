@@ -7,19 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ai.anatomy import IPL_INL, RNFL_GCL, Layer
+from ai.core.anatomy import IPL_INL, RNFL_GCL, Layer
+from ai.core.errors import PoorScanError, UserError
+from ai.core.findings import TOTAL
+from ai.core.volume import Volume
 from ai.datasets import bonn, duke, tian
-from ai.errors import UserError
-from ai.evaluation.outcome import Outcome, Row, Table
-from ai.findings import TOTAL
+from ai.evaluation.trial_result import FigureTable, Row, TrialResult
 from ai.measure import zones
 from ai.measure.fluid import volumes_nl
-from ai.measure.locate import find_retina
 from ai.measure.thickness import zone_thickness
 from ai.quality.ascans import reported_fluid
-from ai.quality.problems import PoorScanError
+from ai.quality.scan_checks import find_retina
 from ai.segmentation.segmenter import Segmenter
-from ai.volume import Volume
 
 # Grey levels, and the share of them at the dark end that falls to black, as in the JHU images.
 POSTERIZED = {
@@ -48,13 +47,13 @@ def gcipl_shifts(segmenter: Segmenter, images: NDArray[np.uint8]) -> Row:
     return {name: gcipl_um(posterize(images, *how)) - plain for name, how in POSTERIZED.items()}
 
 
-def on_posterized(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_posterized(segmenter: Segmenter, folder: Path) -> TrialResult:
     rows = {
         f"Tian {subject}": gcipl_shifts(segmenter, tian.read_subject(folder, subject)[0])
         for subject in tian.TEST_SUBJECTS
     }
-    table = Table("Posterising: change in mean GCIPL, µm", rows)
-    return Outcome(f"Simulated on {len(rows)} healthy Spectralis eyes", [table])
+    table = FigureTable("Posterising: change in mean GCIPL, µm", rows)
+    return TrialResult(f"Simulated on {len(rows)} healthy Spectralis eyes", [table])
 
 
 def resampled(volume: Volume, axial_mm: float, lateral_mm: float) -> Volume:
@@ -81,16 +80,16 @@ def zone_shifts(segmenter: Segmenter, volume: Volume) -> dict[str, Row]:
     return rows
 
 
-def on_resampled(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_resampled(segmenter: Segmenter, folder: Path) -> TrialResult:
     try:
         rows = zone_shifts(segmenter, bonn.read_cube(folder)[0])
     except PoorScanError as problem:
         raise UserError(f"With this model the cube fails quality. {problem}") from problem
-    table = Table("Other makers' pixel sizes: largest change in an ETDRS zone, µm", rows)
-    return Outcome("Simulated on 1 Spectralis eye with drusen", [table])
+    table = FigureTable("Other makers' pixel sizes: largest change in an ETDRS zone, µm", rows)
+    return TrialResult("Simulated on 1 Spectralis eye with drusen", [table])
 
 
-def on_resampled_fluid(segmenter: Segmenter, folder: Path) -> Outcome:
+def on_resampled_fluid(segmenter: Segmenter, folder: Path) -> TrialResult:
     """Duke 6, the one whole test cube with oedema."""
     volume = duke.read_cube(folder, "6")
     cubes = {"Spectralis": volume} | {k: resampled(volume, *mm) for k, mm in _PIXELS_MM.items()}
@@ -99,5 +98,5 @@ def on_resampled_fluid(segmenter: Segmenter, folder: Path) -> Outcome:
         spacing = cube.raster.axial_mm, cube.raster.lateral_mm
         fluid = reported_fluid(segmenter.segment(cube.bscans, *spacing), *spacing)
         rows[maker] = volumes_nl(fluid, cube.raster)
-    table = Table("Other makers' pixel sizes: fluid, nL", rows)
-    return Outcome("Simulated on 1 Spectralis eye with diabetic oedema", [table])
+    table = FigureTable("Other makers' pixel sizes: fluid, nL", rows)
+    return TrialResult("Simulated on 1 Spectralis eye with diabetic oedema", [table])

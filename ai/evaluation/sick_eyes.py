@@ -8,32 +8,38 @@ from ai.datasets.example import CONTROL, HEALTHY
 from ai.datasets.readers import Reader, unseen_test_people
 from ai.evaluation.intervals import with_interval
 from ai.evaluation.labelled import Tally, areas_px, coverage, dice, score, surface_error
-from ai.evaluation.outcome import Outcome, Row, Table
+from ai.evaluation.trial_result import FigureTable, Row, TrialResult
 from ai.segmentation.segmenter import Segmenter
 
 
 def on_test_people(
     segmenter: Segmenter, folder: Path, seen: Collection[str], reader: Reader, title: str, what: str
-) -> Outcome:
+) -> TrialResult:
     people = unseen_test_people(reader, folder, seen)
     tallies, cases = score(segmenter, reader.examples(folder, people))
     groups, tables = _by_disease(tallies), []
     if segmenter.has_layers and surface_error(tallies):
-        tables.append(Table(f"{title}: surfaces", _rows({"This model": tallies}, surface_error)))
+        tables.append(
+            FigureTable(f"{title}: surfaces", _rows({"This model": tallies}, surface_error))
+        )
     if dice(tallies, where_known=True):
         errors, outlined = areas_px(tallies)
         known = partial(dice, where_known=True)
         rows = _rows({"Dice, pooled over every pixel": tallies}, partial(dice, where_known=False))
         rows |= _rows({"Dice, without pixels left open": tallies}, known)
         rows |= {"Mean area error on a B-scan, px": errors, "Mean outlined area, px": outlined}
-        tables.append(Table(f"{title}: fluid", rows))
+        tables.append(FigureTable(f"{title}: fluid", rows))
         if by_disease := _rows(groups, known):
-            tables.append(Table(f"{title}: Dice without pixels left open, by disease", by_disease))
+            tables.append(
+                FigureTable(f"{title}: Dice without pixels left open, by disease", by_disease)
+            )
     if segmenter.has_layers:
         tables.append(
-            Table(f"{title}: shares of the B-scans", _rows({"All": tallies} | groups, coverage))
+            FigureTable(
+                f"{title}: shares of the B-scans", _rows({"All": tallies} | groups, coverage)
+            )
         )
-    return Outcome(f"{what}; {len(people)} people, {len(tallies)} B-scans", tables, cases)
+    return TrialResult(f"{what}; {len(people)} people, {len(tallies)} B-scans", tables, cases)
 
 
 def _by_disease(tallies: list[Tally]) -> dict[str, list[Tally]]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ai.datasets.readers import READERS, Reader
 from ai.evaluation import devices, doubt, dry_eyes, layers, retouch, robustness
-from ai.evaluation.outcome import Outcome
 from ai.evaluation.sick_eyes import on_test_people
+from ai.evaluation.trial_result import TrialResult
 from ai.models.cards import SegmenterCard
 from ai.segmentation.segmenter import Segmenter
 
@@ -20,7 +20,7 @@ _OCTID = "Zeiss Cirrus; healthy, AMD, serous detachment, diabetic retinopathy or
 @dataclass(frozen=True)
 class Trial:
     folder: str  # below the data folder
-    run: Callable[[Segmenter, Path], Outcome]
+    run: Callable[[Segmenter, Path], TrialResult]
 
 
 def trials(card: SegmenterCard, site: Reader) -> dict[str, Trial]:
@@ -63,7 +63,7 @@ def trials(card: SegmenterCard, site: Reader) -> dict[str, Trial]:
     return {name: trial for applies, tests in groups if applies for name, trial in tests.items()}
 
 
-def record(folder: Path, name: str, outcome: Outcome | None, runtime: str) -> None:
+def record(folder: Path, name: str, outcome: TrialResult | None, runtime: str) -> None:
     """With no outcome, the card says that the data was not there, unless it holds figures."""
     card = SegmenterCard.read(folder)
     if outcome is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ai.fshape.recipe import Recipe
+from ai.fshape.recipe import FShapeRecipe
 from ai.fshape.registration import Match, controls_of, flow_unit, leveled, minimize, on_device
 from ai.fshape.shape import FShape
 from ai.fshape.shooting import Controls
@@ -14,7 +14,7 @@ from ai.fshape.varifold import Varifold
 _FIELD_TOLERANCE = 0.02
 
 
-def estimate_atlas(eyes: list[FShape], recipe: Recipe) -> FShape:
+def estimate_atlas(eyes: list[FShape], recipe: FShapeRecipe) -> FShape:
     """Fit its geometry and signal together with every eye's momenta and residual.
 
     The eyes share one mesh, and the template starts at their mean.

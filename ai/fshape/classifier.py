@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ai.anatomy import Layer
+from ai.core.anatomy import Layer
 from ai.fshape.eye_maps import EyeMaps
-from ai.fshape.recipe import Recipe
+from ai.fshape.recipe import FShapeRecipe
 from ai.fshape.region import Region
 from ai.fshape.registration import register
 from ai.fshape.shape import FShape
@@ -43,7 +43,7 @@ class Classifier:
     region: Region
     layer: Layer
     template: FShape
-    recipe: Recipe
+    recipe: FShapeRecipe
     rule: Rule
 
     def residual(self, eye: EyeMaps) -> NDArray[np.float64]:

@@ -7,12 +7,12 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import Layer
-from ai.checkpoints import Arrays, Checkpoints
+from ai.core.anatomy import Layer
+from ai.core.checkpoints import Arrays, Checkpoints
 from ai.fshape.atlas import estimate_atlas
 from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.groups import Groups, check_groups
-from ai.fshape.recipe import Recipe
+from ai.fshape.recipe import FShapeRecipe
 from ai.fshape.region import Region
 from ai.fshape.registration import register
 from ai.fshape.shape import FShape
@@ -43,7 +43,7 @@ class Cohort:
     eyes: list[CohortEye]
     region: Region
     layer: Layer = Layer.GCIPL
-    recipe: Recipe = field(default_factory=Recipe)
+    recipe: FShapeRecipe = field(default_factory=FShapeRecipe)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
     def __post_init__(self) -> None:

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import Layer
+from ai.core.anatomy import Layer
 from ai.fshape.cohort import Advance, Cohort
 from ai.fshape.fitting import Fitted, fit_on_maps, fit_on_sectors
 from ai.fshape.groups import FOLDS, Groups
 from ai.fshape.intervals import Scores, auc, summarize
-from ai.fshape.worth import CrossValidation, Method
+from ai.fshape.metrics import CrossValidation, Method
 
 
 @dataclass(frozen=True)

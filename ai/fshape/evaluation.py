@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from ai.anatomy import Layer
+from ai.core.anatomy import Layer
 from ai.fshape.cohort import Registered
 from ai.fshape.cross_validation import CrossValidated
 from ai.fshape.group_tests import LEVEL, Contrast
 from ai.fshape.intervals import auc
-from ai.fshape.worth import Estimate, Method
+from ai.fshape.metrics import Estimate, Method
 
 _MEASURES = {
     "auc": "AUC",

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import Layer
-from ai.findings import is_wet
+from ai.core.anatomy import Layer
+from ai.core.findings import is_wet
 from ai.measure.fluid import fluid_volumes, is_wet_where_unread
 from ai.measure.maps import FovealFrame, Map
 from ai.measure.retina import Retina

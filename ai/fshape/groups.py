@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 
 FOLDS = 5
 LEAST_PEOPLE = FOLDS  # in each group

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import optimize, stats
 
 from ai.fshape.groups import Groups
-from ai.fshape.worth import CrossValidation, Estimate, Figures, Method
+from ai.fshape.metrics import CrossValidation, Estimate, Figures, Method
 
 Scores = NDArray[np.float64]
 _Z = 1.959964

@@ -12,7 +12,7 @@ class Scale(BaseModel, frozen=True):
     signal_um: PositiveFloat
 
 
-class Recipe(BaseModel, frozen=True):
+class FShapeRecipe(BaseModel, frozen=True):
     deformation_mm: PositiveFloat = 1.5
     scales: tuple[Scale, ...] = Field(
         (Scale(space_mm=0.8, signal_um=40), Scale(space_mm=0.4, signal_um=20)), min_length=1

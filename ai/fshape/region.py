@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ai.anatomy import Layer
-from ai.errors import UserError
+from ai.core.anatomy import Layer
+from ai.core.errors import UserError
 from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.shape import FShape
 from ai.measure.maps import Map, smooth

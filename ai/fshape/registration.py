@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ai.fshape.recipe import Recipe
+from ai.fshape.recipe import FShapeRecipe
 from ai.fshape.shape import FShape
 from ai.fshape.shooting import Controls, hamiltonian, shoot
 from ai.fshape.varifold import Varifold
@@ -24,7 +24,7 @@ COARSE_ITERATIONS, FINAL_ITERATIONS = 10, 40
 
 
 def register(
-    template: FShape, eye: FShape, recipe: Recipe, device: torch.device | None = None
+    template: FShape, eye: FShape, recipe: FShapeRecipe, device: torch.device | None = None
 ) -> NDArray[np.float64]:
     """The template's signal minus the registered eye's, in µm: positive where it is thinner."""
     template, eye = on_device(template, device), on_device(eye, device)
@@ -45,21 +45,23 @@ def on_device(shape: FShape, device: torch.device | None = None) -> FShape:
     return shape.to(device or best_device(), torch.float32)
 
 
-def leveled(eye: FShape, template: FShape, recipe: Recipe) -> tuple[FShape, float]:
+def leveled(eye: FShape, template: FShape, recipe: FShapeRecipe) -> tuple[FShape, float]:
     """The eye as it is matched, and the factor that gives back its true thickness."""
     own, wanted = (max(shape.signal.mean().item(), 1e-3) for shape in (eye, template))
     factor = own / wanted if recipe.level else 1.0
     return replace(eye, signal=eye.signal / factor), factor
 
 
-def controls_of(template: FShape, recipe: Recipe) -> Controls:
+def controls_of(template: FShape, recipe: FShapeRecipe) -> Controls:
     return Controls.among(template.vertices, recipe.deformation_mm, _CONTROL_TOLERANCE)
 
 
 class Match:
     """One eye's momenta and registered signal, in units that make the cost about equally steep."""
 
-    def __init__(self, template: FShape, eye: FShape, controls: Controls, recipe: Recipe) -> None:
+    def __init__(
+        self, template: FShape, eye: FShape, controls: Controls, recipe: FShapeRecipe
+    ) -> None:
         self._eye, self._controls, self._recipe = eye, controls, recipe
         self._start = template.signal
         self._flow = eye.vertices.new_zeros(len(controls.index), 3, requires_grad=True)
@@ -87,12 +89,12 @@ class Match:
         )
 
 
-def flow_unit(recipe: Recipe) -> Tensor:
+def flow_unit(recipe: FShapeRecipe) -> Tensor:
     """A match holds the surface's height more stiffly than its place along the retina."""
     return torch.tensor([0.3, 0.3, 0.1]) / math.sqrt(recipe.match_weight)
 
 
-def signal_unit(template: FShape, recipe: Recipe) -> Tensor:
+def signal_unit(template: FShape, recipe: FShapeRecipe) -> Tensor:
     finest = recipe.scales[-1]
     stiffness = recipe.match_weight * template.vertex_areas()
     return 0.4 * finest.signal_um / finest.space_mm * stiffness.rsqrt()

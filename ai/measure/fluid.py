@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import Fluid
-from ai.findings import WET_NL, is_wet, is_wetness_unknown
+from ai.core.anatomy import Fluid
+from ai.core.findings import WET_NL, is_wet, is_wetness_unknown
+from ai.core.volume import Raster
 from ai.measure import zones
 from ai.measure.retina import Retina
-from ai.quality.ascans import DARK_DB
-from ai.volume import Raster
+from ai.segmentation.signal import DARK_DB
 
 _MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padded sides
 _NEXT_TO_NOTHING_NL = 1.0

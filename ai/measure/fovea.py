@@ -5,8 +5,8 @@ Oedema can turn the pit of the whole retina into a dome, but the inner layers st
 
 import numpy as np
 
+from ai.core.volume import Raster
 from ai.measure.maps import FovealFrame, Map, smooth
-from ai.volume import Raster
 
 _PIT_MM, _RIM_MM, _SURROUND_MM = 0.15, 0.6, 0.7
 _LEAST_DEPTH = 0.25  # as a share of the surround's thickness

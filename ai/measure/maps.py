@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.volume import Raster
+from ai.core.volume import Raster
 
 Map = NDArray[np.float64]  # (B-scans, columns); NaN where the scan could not be read
 
@@ -56,3 +56,10 @@ def smooth(values: Map, raster: Raster, sigma_mm: float, across_mm: float | None
     weight = ndimage.gaussian_filter(np.isfinite(values).astype(float), sigma, mode="constant")
     total = ndimage.gaussian_filter(np.nan_to_num(values), sigma, mode="constant")
     return total / np.where(weight > 1e-3, weight, np.nan)
+
+
+@dataclass(frozen=True)
+class Thinning:
+    points: NDArray[np.float64]  # (n, 2): mm nasal of the fovea, and superior
+    triangles: NDArray[np.intp]
+    um: NDArray[np.float64]  # (n,): positive where the eye is thinner

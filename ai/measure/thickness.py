@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ILM, Layer
-from ai.findings import TOTAL
+from ai.core.anatomy import BM, ILM, Layer
+from ai.core.findings import TOTAL
 from ai.measure import zones
 from ai.measure.maps import FovealFrame, Map
 from ai.measure.retina import Retina

@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, JsonValue, ValidationError
 
-from ai.anatomy import Layer
-from ai.errors import UserError, first_fault
-from ai.fshape.recipe import Recipe, SvmSettings
-from ai.fshape.worth import CrossValidation
+from ai.core.anatomy import Layer
+from ai.core.errors import UserError, first_fault
+from ai.fshape.metrics import CrossValidation
+from ai.fshape.recipe import FShapeRecipe, SvmSettings
 from ai.network.design import Design
 
 # A classifier folder carries its segmenter, so the shipped pair is stored once.
@@ -104,7 +104,7 @@ class ClassifierCard(Card):
     layer: Layer = Layer.GCIPL
     region: dict[str, JsonValue]
     focus: dict[str, tuple[float, float]] = {}  # for the reader: the components are 0 outside it
-    recipe: Recipe
+    recipe: FShapeRecipe
     components: int | None = None
     svm: SvmSettings = SvmSettings()
     accuracy: CrossValidation

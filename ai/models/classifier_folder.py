@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from ai.fshape.classifier import Classifier, Rule
+from ai.fshape.metrics import CrossValidation
 from ai.fshape.region import Region
 from ai.fshape.shape import FShape
 from ai.fshape.svm import Svm
-from ai.fshape.worth import CrossValidation
 from ai.models.cards import CARD, SEGMENTER_INSIDE, ClassifierCard, SegmenterCard, file_sha256
 
 if TYPE_CHECKING:  # scoring need not import scikit-learn

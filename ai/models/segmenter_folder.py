@@ -4,7 +4,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from ai.inference.runtime import Runtime
 from ai.models.cards import SegmenterCard, TrainingRun, file_sha256
 from ai.network.mdan_unet import MdanUnet

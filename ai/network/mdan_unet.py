@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ai.anatomy import FLUID_CLASSES, REGIONS
-from ai.network.attention import DualAttention
-from ai.network.blocks import conv_block
+from ai.core.anatomy import FLUID_CLASSES, REGIONS
+from ai.network.blocks import DualAttention, conv_block
 from ai.network.design import Design
 
 QUANTILES = 256

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM
-from ai.codes import QualityCode, QualityProblem
-from ai.quality.problems import PoorScanError
+from ai.core.anatomy import BM, ILM
+from ai.core.codes import QualityCode, QualityProblem
+from ai.core.errors import PoorScanError
 from ai.segmentation.result import Readable, Segmentation
 from ai.segmentation.segmenter import Segmenter
+from ai.segmentation.signal import DARK_DB
 
 LEAST_CONFIDENCE = 0.6
 _CONFIDENCE_OVER_MM = 0.25  # wider than a vessel's shadow, which the surfaces cross unharmed
@@ -20,7 +21,6 @@ _LEAST_RETINA_UM = 60
 _LEAST_RPE_UM = 15  # all that is left of the retina in a macular hole
 _LEAST_READABLE = 0.3  # of all A-scans, below which there is no retina to speak of
 LEAST_SIGNAL_DB = 5  # of a scan's median A-scan
-DARK_DB = 2  # of one A-scan
 
 
 def check_bscans(

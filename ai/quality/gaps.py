@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM, Fluid
-from ai.codes import QualityCode, QualityProblem
+from ai.core.anatomy import BM, ILM, Fluid
+from ai.core.codes import QualityCode, QualityProblem
 from ai.measure.maps import from_middle, smooth
 from ai.measure.retina import Retina
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ILM, IPL_INL, RNFL_GCL
-from ai.codes import QualityCode, QualityProblem
+from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL
+from ai.core.codes import QualityCode, QualityProblem
 from ai.measure.retina import Retina
 from ai.segmentation.result import Readable
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ILM
-from ai.codes import QualityCode, QualityProblem
+from ai.core.anatomy import BM, ILM
+from ai.core.codes import QualityCode, QualityProblem
 from ai.measure.maps import Map, smooth
 from ai.measure.retina import Retina
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM
-from ai.codes import QualityCode, QualityProblem
+from ai.core.anatomy import BM
+from ai.core.codes import QualityCode, QualityProblem
+from ai.core.errors import DiscScanError, PoorScanError
+from ai.core.volume import CUBE_LEAST_MM, Raster
 from ai.measure.maps import FovealFrame, Map, from_middle
 from ai.measure.retina import Retina
-from ai.quality.problems import DiscScanError, PoorScanError
-from ai.volume import CUBE_LEAST_MM, Raster
 
 MOST_TILT_DEG = 10  # there a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
 _LEAST_MARGIN_MM, _MOST_OFFSET_MM = 1.0, 1.5

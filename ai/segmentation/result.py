@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ILM, Fluid, Layer
+from ai.core.anatomy import BM, ILM, Fluid, Layer
 
 
 @dataclass(frozen=True)

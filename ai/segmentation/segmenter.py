@@ -9,20 +9,20 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM, ISE_OS, ISM_ISE, OPL_ONL, Fluid
+from ai.core.anatomy import BM, ILM, ISE_OS, ISM_ISE, OPL_ONL, Fluid
 from ai.inference.engine import start_engine
 from ai.inference.runtime import Runtime
 from ai.network.hardware import core_pool
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.band import Band
+from ai.segmentation.band_runner import POSSIBLE_P, BandRunner, Decoded
+from ai.segmentation.network_input import NetworkInput, prepare_input
 from ai.segmentation.prepare import AXIAL_MM, Prepared, resample, resample_surfaces
 from ai.segmentation.result import Doubt, Segmentation
-from ai.segmentation.runner import POSSIBLE_P, BandRunner, Decoded
 from ai.segmentation.signal import signal_db
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
 from ai.segmentation.surfaces import dropped_by
-from ai.segmentation.view import View, look
 
 _BAND_CLEARANCE = 10  # rows between the retina and the band's edge, or it is widened
 _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust a column
@@ -75,7 +75,7 @@ class Segmenter:
         size, over_groups, in_group = (
             (1, spread, map) if self.runtime.device == "cpu" else (_GROUP_ON_GPU, map, spread)
         )
-        see = partial(look, self._network, stack, axial_mm=axial_mm, lateral_mm=lateral_mm)
+        see = partial(prepare_input, self._network, stack, axial_mm=axial_mm, lateral_mm=lateral_mm)
 
         def group(at: int) -> list[tuple[NDArray[Any], ...]]:
             views = list(in_group(see, chosen[at : at + size]))
@@ -88,7 +88,7 @@ class Segmenter:
         doubt = Doubt(*parts) if self._reports_doubt else None
         return Segmentation(surfaces, fluid, confidence, intact, signal, doubt, self.has_layers)
 
-    def _passes(self, views: Sequence[View], each: Map) -> list[_Pass]:
+    def _passes(self, views: Sequence[NetworkInput], each: Map) -> list[_Pass]:
         """Again for as long as a band may have cut off some retina."""
         bands, passes = {n: view.band for n, view in enumerate(views)}, dict[int, _Pass]()
         while bands:

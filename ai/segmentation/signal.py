@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM
+from ai.core.anatomy import BM, ILM
 from ai.segmentation.prepare import Prepared
 
 _VITREOUS_ROWS = (40, 4)  # above the ILM
@@ -41,3 +41,6 @@ def signal_db(prepared: Prepared, surfaces: NDArray[np.float32]) -> NDArray[np.f
     level = _MEAN_OVER_PEAK * ndimage.uniform_filter1d(peak.repeat(_EVERY)[:columns], _OVER_COLUMNS)
     ratio = (level / max(noise, 1e-6)).clip(1e-6)
     return np.asarray((20 * np.log10(ratio)).clip(_WEAKEST_DB, NO_NOISE_DB), np.float32)
+
+
+DARK_DB = 2  # of one A-scan

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solveh_banded
 
-from ai.anatomy import ILM, ISM_ISE
+from ai.core.anatomy import ILM, ISM_ISE
 
 # Chosen on validation eyes. A surface is smoothed over about 5.6 columns for each row of doubt.
 _STIFFNESS = 1000.0

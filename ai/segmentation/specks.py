@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import Fluid
+from ai.core.anatomy import Fluid
 
 # The cross-section under which a pocket is a speck, chosen on validation eyes.
 _SPECK_UM2 = {Fluid.IRF: 1000, Fluid.SRF: 2000, Fluid.PED: 2000}

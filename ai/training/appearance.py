@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
-from ai.anatomy import BM, ILM, IPL_INL
+from ai.core.anatomy import BM, ILM, IPL_INL
 from ai.datasets.example import FAR
 from ai.segmentation.prepare import BRIGHTNESS
 from ai.training.crops import Crop

@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ai.anatomy import BM, ILM
-from ai.datasets.example import Example, May
+from ai.core.anatomy import BM, ILM
+from ai.datasets.example import AllowedClasses, Example
 from ai.network.mdan_unet import MdanUnet
-from ai.segmentation.view import look
+from ai.segmentation.network_input import prepare_input
 from ai.training.appearance import blur, requantize, vary
 from ai.training.crops import Crop, CropSource
 from ai.training.data import LoadedSet
@@ -42,7 +42,7 @@ class Batches:
         @lru_cache(_KEPT_SOURCES)
         def source(k: int, n: int) -> CropSource:
             each = sets[k].train[n]
-            view = look(network, each.stack, each.index, each.axial_mm, each.lateral_mm)
+            view = prepare_input(network, each.stack, each.index, each.axial_mm, each.lateral_mm)
             return CropSource(each, view)
 
         self._recipe, self._design, self._source = recipe, network.design, source
@@ -94,7 +94,12 @@ def _chances(examples: list[Example], is_tall: bool) -> NDArray[np.float64]:
     """Draw the rarer lesions more often, and for a tall crop, the retinas that need one."""
     weights = np.array(
         [
-            (1 + 2 * (e.fluid == May.IRF).any() + 3 * (e.fluid == May.SRF).any() + _hardness(e))
+            (
+                1
+                + 2 * (e.fluid == AllowedClasses.IRF).any()
+                + 3 * (e.fluid == AllowedClasses.SRF).any()
+                + _hardness(e)
+            )
             * (1 + 2 * (is_tall and _is_swollen(e)))
             for e in examples
         ]

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM
-from ai.datasets.example import FAR, Example, May
+from ai.core.anatomy import BM, ILM
+from ai.datasets.example import FAR, AllowedClasses, Example
 from ai.segmentation.band import sample
-from ai.segmentation.view import View
+from ai.segmentation.network_input import NetworkInput
 from ai.training.lesions import draw_lesions
 from ai.training.recipe import Recipe
 from ai.training.restacking import Restacking
@@ -31,7 +31,7 @@ class Crop:
 class CropSource:
     """An example in network pixels."""
 
-    def __init__(self, example: Example, view: View) -> None:
+    def __init__(self, example: Example, view: NetworkInput) -> None:
         self.slices, shape = view.slices, view.slices.shape[1:]
         rows, columns = (
             ((np.arange(new) + 0.5) * old / new).astype(int)
@@ -46,10 +46,10 @@ class CropSource:
         lowest = np.minimum.accumulate(example.lowest[::-1, columns])[::-1]
         self.highest = (np.minimum(highest, lowest) + 0.5) * scale - 0.5
         self.lowest = (np.maximum(highest, lowest) + 0.5) * scale - 0.5
-        labelled = np.flatnonzero((self.fluid != May.ANY).any(0))
+        labelled = np.flatnonzero((self.fluid != AllowedClasses.ANY).any(0))
         self.labelled = labelled if len(labelled) else np.arange(shape[1])
-        self.lesions = np.nonzero(self.fluid & May.DRY == 0)[1].astype(np.int16)
-        self.is_dry = np.asarray((self.fluid & May.DRY > 0).all(0))
+        self.lesions = np.nonzero(self.fluid & AllowedClasses.DRY == 0)[1].astype(np.int16)
+        self.is_dry = np.asarray((self.fluid & AllowedClasses.DRY > 0).all(0))
         self.is_traced = np.asarray((self.lowest - self.highest < _TRACED_ROWS).all(0))
         self.surfaces = self._filled((self.highest + self.lowest) / 2)
         # The columns of lesions that are outlined, or that swell the retina to over 450 µm.

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ai.core.errors import UserError
 from ai.datasets.example import Example
 from ai.datasets.readers import READERS, Reader
-from ai.errors import UserError
 from ai.training.recipe import DataSet
 
 

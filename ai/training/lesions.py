@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.datasets.example import May
+from ai.datasets.example import AllowedClasses
 from ai.segmentation.band import sample
 from ai.training.restacking import Restacking, Slab
 from ai.training.textures import Pixels, log_uniform, mottle, ramp
@@ -58,7 +58,7 @@ class Canvas:
         return np.asarray(brightness * (1 + layers + speckle) + self.vitreous)
 
 
-class Site(NamedTuple):
+class LesionSite(NamedTuple):
     center: float  # column
     tallest: float  # rows that one lesion may lift the retina by
 
@@ -103,12 +103,16 @@ def draw_lesions(stack: Restacking, rows: int, rng: Random) -> Lesions:
     kinds, chances = zip(*_DISEASES, strict=True)
     center = rng.uniform(0.15, 0.85) * stack.thickness.shape[1]
     chosen = kinds[rng.choice(len(kinds), p=np.divide(chances, sum(chances)))]
-    site = Site(center, max(40, (rows - 100) / len(chosen) ** 0.5))
+    site = LesionSite(center, max(40, (rows - 100) / len(chosen) ** 0.5))
     return Lesions(stack, [lesion(stack, site, rng) for lesion in chosen])
 
 
 def _size(
-    stack: Restacking, site: Site, least_width: float, slopes: tuple[float, float], rng: Random
+    stack: Restacking,
+    site: LesionSite,
+    least_width: float,
+    slopes: tuple[float, float],
+    rng: Random,
 ) -> tuple[float, float]:
     """A half width and a height. Two lesions in five are about as large as the crop can show."""
     widest = max(least_width + 1, 0.6 * stack.thickness.shape[1])
@@ -137,7 +141,7 @@ def _press_on(stack: Restacking, gap: Profile, most: float, rng: Random) -> None
     nuclear -= np.minimum(gap * rng.uniform(0, most), nuclear * rng.uniform(0.3, 0.8))
 
 
-def _subretinal_fluid(stack: Restacking, site: Site, rng: Random) -> Painter:
+def _subretinal_fluid(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     half_width, height = _size(stack, site, 12, (0.05, 1), rng)
     dome = _dome(stack, site.center + rng.normal(0, 25), half_width, rng)
     lift, under = height * dome, stack.thickness[Slab.SUB_RPE_GAP]
@@ -159,15 +163,15 @@ def _subretinal_fluid(stack: Restacking, site: Site, rng: Random) -> Painter:
             clot_rows = (gap * (clot * rng.uniform(0.5, 2) - 1)).astype(np.float32)
             solid = np.maximum(solid, ramp(depth + clot_rows, 3) * (clot > 0))
         canvas.fill(inside * solid, canvas.tissue(rng.uniform(0.35, 0.8), rng))
-        canvas.fluid[inside > 0.5] = May.DRY
-        canvas.label(inside * (1 - solid), May.SRF)
+        canvas.fluid[inside > 0.5] = AllowedClasses.DRY
+        canvas.label(inside * (1 - solid), AllowedClasses.SRF)
         if rng.random() < 0.5:  # tilted photoreceptors lose their bright band
             canvas.image *= 1 - canvas.inside(Slab.ISE) * ramp(gap - 4, 6) * rng.uniform(0, 0.45)
 
     return paint
 
 
-def _subretinal_tissue(stack: Restacking, site: Site, rng: Random) -> Painter:
+def _subretinal_tissue(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     """A neovascular membrane or a scar above the RPE. It is not fluid."""
     half_width, height = _size(stack, site, 15, (0.15, 0.8), rng)
     gap = _dome(stack, site.center, half_width, rng) * min(height, 130)
@@ -189,13 +193,13 @@ def _subretinal_tissue(stack: Restacking, site: Site, rng: Random) -> Painter:
         )
         if is_scar:  # the RPE is lost in it
             canvas.fill(canvas.inside(Slab.RPE) * thick * rng.uniform(0.5, 1), tissue)
-        canvas.fluid[inside > 0.5] = May.DRY | May.PED * is_scar
+        canvas.fluid[inside > 0.5] = AllowedClasses.DRY | AllowedClasses.PED * is_scar
         _shade(canvas, Slab.SUBRETINAL_GAP, gap, rng.uniform(0.002, 0.02), rng)
 
     return paint
 
 
-def _drusen(stack: Restacking, site: Site, rng: Random) -> Painter:
+def _drusen(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     gap = np.zeros(stack.thickness.shape[1])
     for _ in range(rng.integers(1, 9)):
         half_width = log_uniform(4, 30, rng)
@@ -204,7 +208,7 @@ def _drusen(stack: Restacking, site: Site, rng: Random) -> Painter:
     return _lift_rpe(stack, gap, rng.uniform(0.3, 0.7), rng)
 
 
-def _detached_rpe(stack: Restacking, site: Site, rng: Random) -> Painter:
+def _detached_rpe(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     """Serous and smooth, or fibrovascular and uneven."""
     is_serous = rng.random() < 0.3
     half_width, height = _size(stack, site, 20, (0.4, 1.8) if is_serous else (0.06, 1.3), rng)
@@ -237,7 +241,7 @@ def _lift_rpe(stack: Restacking, gap: Profile, brightness: float, rng: Random) -
         line = ramp(2.2 - np.abs(canvas.below(Slab.MEMBRANE) - 0.5), 1.5) * ramp(gap - 4, 4)
         canvas.fill(line * rng.uniform(0, 0.9), (filling + canvas.choroid) / 2)
         is_near = (gap > 0.5) & (depth > -8) & (canvas.below(Slab.MEMBRANE) < 2)
-        canvas.label(inside, May.PED, is_near)
+        canvas.label(inside, AllowedClasses.PED, is_near)
         _shade(canvas, Slab.SUB_RPE_GAP, gap, log_uniform(0.002, 0.035, rng), rng)
 
     return paint
@@ -251,7 +255,7 @@ def _shade(canvas: Canvas, slab: int, gap: Profile, per_row: float, rng: Random)
     canvas.fill(1 - np.exp(-per_row * streaks * crossed), canvas.vitreous)
 
 
-def _oedema(stack: Restacking, site: Site, rng: Random) -> Painter:
+def _oedema(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     """The nuclear layers swell, and hold cysts between thin walls."""
     half_width, height = _size(stack, site, 25, (0.2, 1.4), rng)
     swelling = _dome(stack, site.center, half_width, rng) * height
@@ -284,8 +288,10 @@ def _oedema(stack: Restacking, site: Site, rng: Random) -> Painter:
         walls = np.maximum(canvas.tissue(rng.uniform(0.25, 0.45), rng), canvas.image[0])
         canvas.fill(canvas.inside(Slab.ONL) * swollen * rng.uniform(0.3, 1), walls)
         canvas.fill(cysts, canvas.vitreous + turbid)
-        canvas.fluid[(canvas.inside(Slab.ONL) + canvas.inside(Slab.INL)) * swollen > 0.5] = May.DRY
-        canvas.label(cysts, May.IRF)
+        canvas.fluid[(canvas.inside(Slab.ONL) + canvas.inside(Slab.INL)) * swollen > 0.5] = (
+            AllowedClasses.DRY
+        )
+        canvas.label(cysts, AllowedClasses.IRF)
         _shade(canvas, Slab.INL, swelling, rng.uniform(0, 0.012), rng)
 
     return paint
@@ -309,7 +315,7 @@ def _cyst(
     return np.asarray(ramp(reach.astype(np.float32) - np.abs(canvas.rows - middle), 2) * side)
 
 
-def _atrophy(stack: Restacking, site: Site, rng: Random) -> Painter:
+def _atrophy(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     """The photoreceptors and the RPE are lost, and more light reaches the choroid."""
     lost = (_dome(stack, site.center, log_uniform(15, 200, rng), rng) * rng.uniform(2, 6)).clip(
         0, 1
@@ -329,7 +335,7 @@ def _atrophy(stack: Restacking, site: Site, rng: Random) -> Painter:
     return paint
 
 
-def _hole(stack: Restacking, site: Site, rng: Random) -> Painter:
+def _hole(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     """A full-thickness macular hole. Its floor is the bare RPE."""
     distance = np.abs(np.arange(stack.thickness.shape[1]) - site.center) - rng.uniform(6, 40)
     rim = (distance / rng.uniform(3, 14)).clip(0, 1) ** 0.5
@@ -337,7 +343,7 @@ def _hole(stack: Restacking, site: Site, rng: Random) -> Painter:
     return lambda canvas: None
 
 
-Lesion = Callable[[Restacking, Site, Random], Painter]
+Lesion = Callable[[Restacking, LesionSite, Random], Painter]
 # Each disease's lesions, from the deepest up, and its weight.
 _DISEASES: list[tuple[tuple[Lesion, ...], float]] = [
     ((_subretinal_fluid,), 4),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ai.anatomy import FLUID_CLASSES
+from ai.core.anatomy import FLUID_CLASSES
 from ai.network.mdan_unet import Logits
 from ai.training.batches import Batch
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.anatomy import BM, ILM, ISE_OS, Fluid
-from ai.datasets.example import FAR, LARGEST_DRUSE_UM, Bounds, Example, May
+from ai.core.anatomy import BM, ILM, ISE_OS, Fluid
+from ai.datasets.example import FAR, LARGEST_DRUSE_UM, AllowedClasses, Bounds, Example
 from ai.segmentation.prepare import prepare, resample
 from ai.segmentation.segmenter import Segmenter
 from ai.segmentation.smoothing import spline
@@ -114,23 +114,25 @@ def _fluid_classes(
     is_read = (lowest - highest).max(0) * row_um < _LOOSE_UM
     # A teacher misses fluid where it cannot read the layers, so its silence there proves nothing.
     inside = (rows > highest[ILM]) & (rows < lowest[BM] + 2)
-    may = np.where(inside & ~is_read, May.ANY, May.DRY).astype(np.uint8)
-    may[inside & _is_dark(example)] |= np.uint8(May.IRF | May.SRF)
+    may = np.where(inside & ~is_read, AllowedClasses.ANY, AllowedClasses.DRY).astype(np.uint8)
+    may[inside & _is_dark(example)] |= np.uint8(AllowedClasses.IRF | AllowedClasses.SRF)
     is_lifted = (lowest[BM] - highest[ISE_OS]) * row_um > 55
-    may[inside & is_lifted & (rows > highest[ISE_OS])] |= np.uint8(May.PED)
+    may[inside & is_lifted & (rows > highest[ISE_OS])] |= np.uint8(AllowedClasses.PED)
     certain = np.zeros_like(may)
     for label, fluid in enumerate(Fluid, 1):
         votes = (views == label).mean(0, dtype=np.float32)
-        may[ndimage.maximum_filter(votes > 0, 3)] |= np.uint8(May[fluid])
-        certain[(votes > 0.8) & inside] = May[fluid]
+        may[ndimage.maximum_filter(votes > 0, 3)] |= np.uint8(AllowedClasses[fluid])
+        certain[(votes > 0.8) & inside] = AllowedClasses[fluid]
     may = np.where(certain > 0, certain, may)
     if Fluid.PED in (example.outlined or ()):
-        is_tall = (may & May.PED > 0).sum(0) * row_um > LARGEST_DRUSE_UM
+        is_tall = (may & AllowedClasses.PED > 0).sum(0) * row_um > LARGEST_DRUSE_UM
         stretches, _ = ndimage.label(
-            (may & May.PED > 0).any(0) & ~(example.fluid == May.PED).any(0)
+            (may & AllowedClasses.PED > 0).any(0) & ~(example.fluid == AllowedClasses.PED).any(0)
         )
         is_large = np.isin(stretches, stretches[is_tall]) & (stretches > 0)
-        may[:, ~is_large] = may[:, ~is_large] & ~np.uint8(May.PED) | np.uint8(May.DRY)
+        may[:, ~is_large] = may[:, ~is_large] & ~np.uint8(AllowedClasses.PED) | np.uint8(
+            AllowedClasses.DRY
+        )
     both = may & example.fluid
     return np.asarray(np.where(both > 0, both, example.fluid), np.uint8)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
-from ai.errors import UserError, first_fault
+from ai.core.errors import UserError, first_fault
 from ai.network.design import Design
 
 SHIPPED_RECIPES = Path(__file__).parent / "recipes"

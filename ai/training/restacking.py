@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import BM, ISE_OS
+from ai.core.anatomy import BM, ISE_OS
 from ai.datasets.example import FAR
 
 _BEYOND = 4 * FAR  # rows, past any bound

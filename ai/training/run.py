@@ -9,24 +9,23 @@ from statistics import fmean
 
 import torch
 
-from ai.datasets.example import Example, May
+from ai.core.errors import UserError
+from ai.datasets.example import AllowedClasses, Example
 from ai.datasets.readers import READERS, Reader
-from ai.errors import UserError
 from ai.inference.runtime import Runtime
 from ai.models.cards import CARD, SegmenterCard, TrainingRun
 from ai.models.segmenter_folder import load_network, save_network
 from ai.network.hardware import best_device, has_bfloat16
 from ai.network.mdan_unet import MdanUnet
+from ai.segmentation.network_input import histogram_of
 from ai.segmentation.segmenter import Segmenter
-from ai.segmentation.view import histogram_of
 from ai.training.batches import Batches
 from ai.training.data import LoadedSet, load_set, people_of
 from ai.training.label_cache import label_set
-from ai.training.log import log_checkpoint
 from ai.training.recipe import SHIPPED_RECIPES, Recipe
 from ai.training.sketches import read_sketches, with_sketch
 from ai.training.trainer import Trainer
-from ai.training.validation import validate
+from ai.training.validation import log_checkpoint, validate
 
 
 def train(
@@ -131,7 +130,9 @@ def _taught(recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None) -
             "No set in the recipe has traced layers, so the model would forget them. Add one, or "
             "set model_labelled_layers = true."
         )
-    shown = recipe.synthetic_lesions > 0 or any((e.fluid & May.DRY == 0).any() for e in examples)
+    shown = recipe.synthetic_lesions > 0 or any(
+        (e.fluid & AllowedClasses.DRY == 0).any() for e in examples
+    )
     return has_layers, recipe.fluid_weight > 0 and (shown or bool(card and card.has_fluid))
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import Akima1DInterpolator
 
-from ai.anatomy import BM, ISE_OS, ISM_ISE
-from ai.datasets.example import Example, May
-from ai.errors import UserError
-from ai.tables import read_rows
+from ai.core.anatomy import BM, ISE_OS, ISM_ISE
+from ai.core.errors import UserError
+from ai.core.tables import read_rows
+from ai.datasets.example import AllowedClasses, Example
 
 Sketch = list[tuple[str, Akima1DInterpolator]]
 
@@ -58,5 +58,5 @@ def with_sketch(example: Example, sketch: Sketch) -> Example:
             bound(ISE_OS, floor - slack + 0 * drawn, floor + slack + 0 * drawn)
         bound(ISM_ISE if line == "SRF" else ISE_OS, np.full_like(drawn, np.nan), drawn + slack)
         inside = (rows[:, None] > drawn + slack) & (rows[:, None] < floor - slack)
-        fluid[inside & (fluid & May[line] > 0)] = May[line]
+        fluid[inside & (fluid & AllowedClasses[line] > 0)] = AllowedClasses[line]
     return replace(example, highest=highest, lowest=lowest, fluid=fluid)

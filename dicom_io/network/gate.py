@@ -13,7 +13,7 @@ from threading import BoundedSemaphore, Thread
 from pynetdicom import AE, evt
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from dicom_io.network.callers import Caller, Refused, plain_address
 from dicom_io.network.tls import cause
 

@@ -7,7 +7,7 @@ from pydicom.filereader import read_file_meta_info
 from pynetdicom import _config, build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from dicom_io.errors import UnreadableError
+from dicom_io.core.errors import UnreadableError
 from dicom_io.network.association import Peer, associate, status_of
 from dicom_io.network.errors import SendError
 from dicom_io.reading.decoder import decompressed

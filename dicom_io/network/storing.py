@@ -9,7 +9,7 @@ from pydicom import Dataset
 from pynetdicom import evt
 from pynetdicom.events import Event
 
-from dicom_io.errors import UnreadableError
+from dicom_io.core.errors import UnreadableError
 from dicom_io.network.association import SILENCE_S
 from dicom_io.network.callers import (
     CANNOT_UNDERSTAND,

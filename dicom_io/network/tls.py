@@ -5,7 +5,7 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 
 
 @dataclass(frozen=True)

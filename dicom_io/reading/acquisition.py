@@ -7,8 +7,8 @@ from datetime import date, datetime, time
 from pydantic import BaseModel
 from pydicom import Dataset
 
-from ai.anatomy import Eye
-from ai.volume import Raster
+from ai.core.anatomy import Eye
+from ai.core.volume import Raster
 from dicom_io.reading.header import as_date, frame_count, per_frame, read_eye, text
 
 

@@ -1,13 +1,15 @@
 """Whether two files hold the same object. A PACS that sends one back may have encoded it anew."""
 
 import hashlib
+import struct
 from pathlib import Path
+from typing import Any
 
-from pydicom import Dataset
+from pydicom import Dataset, dcmread
+from pydicom.errors import InvalidDicomError
 
-from dicom_io.encoding import encoded
 from dicom_io.reading.decoder import decompressed
-from dicom_io.reading.files import read_header
+from dicom_io.reading.files import encoded, read_header
 
 # Pixel Data, trailing padding, and where a codec notes its work: the derivation's text and code.
 _NOT_DESCRIPTION = {0x7FE00010, 0xFFFCFFFC, 0x00082111, 0x00089215}
@@ -52,3 +54,22 @@ def _described(dataset: Dataset) -> bytes:
 def _plain(path: Path, header: Dataset) -> Dataset:
     is_packed = header.file_meta.TransferSyntaxUID.is_compressed and "PixelData" in header
     return decompressed(path, header) if is_packed else header
+
+
+_KEYWORDS = [
+    "SpecificCharacterSet", "SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID",
+    "StudyInstanceUID", "PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate",
+    "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime", "StudyDescription",
+    "ReferringPhysicianName", "Rows", "Columns",
+]  # fmt: skip
+
+Identity = dict[str, Any]  # as DICOM JSON
+
+
+def identity_of(path: Path) -> Identity:
+    """Empty if the file is lost or damaged."""
+    try:
+        found = dcmread(path, stop_before_pixels=True, specific_tags=[*_KEYWORDS])
+        return found.to_json_dict() if "StudyID" in found else {}  # the last that all ours have
+    except (FileNotFoundError, InvalidDicomError, EOFError, ValueError, struct.error):
+        return {}

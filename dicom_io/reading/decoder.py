@@ -12,8 +12,8 @@ from pathlib import Path
 from pydicom import Dataset, dcmread, uid
 from pydicom.pixels.utils import get_expected_length
 
-from ai.codes import ReasonCode
-from dicom_io.errors import UnreadableError
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.files import read_header
 
 MOST_DECODED_BYTES = 1 << 30

@@ -7,11 +7,13 @@ from typing import TypeGuard
 
 from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
+from pydicom.filebase import DicomBytesIO
 from pydicom.filereader import read_dataset, read_preamble
+from pydicom.filewriter import write_dataset
 from pydicom.pixels.utils import get_expected_length
 
-from ai.codes import ReasonCode
-from dicom_io.errors import UnreadableError
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.header import frame_count, text
 
 # The largest cubes in use, 512 x 992 x 512 at 16 bits, are half of this.
@@ -118,3 +120,11 @@ def _mend_and_check_pixels(header: Dataset) -> None:
 
 def _has_length(element: object) -> TypeGuard[RawDataElement]:
     return isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH
+
+
+def encoded(dataset: Dataset, *, implicit_vr: bool = False) -> bytes:
+    """Little-endian, and without group lengths."""
+    stream = DicomBytesIO()
+    stream.is_implicit_VR, stream.is_little_endian = implicit_vr, True
+    write_dataset(stream, dataset)
+    return stream.getvalue()

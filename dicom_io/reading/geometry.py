@@ -6,10 +6,10 @@ from contextlib import suppress
 import numpy as np
 from pydicom import Dataset
 
-from ai.anatomy import Eye
-from ai.codes import ReasonCode
-from ai.volume import Raster
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from ai.core.anatomy import Eye
+from ai.core.codes import ReasonCode
+from ai.core.volume import Raster
+from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading import lines
 from dicom_io.reading.header import WIDEST_MM, frame_count, numbers, pixel_spacing, text
 from dicom_io.reading.localizer import Localizer

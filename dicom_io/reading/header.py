@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
-from ai.anatomy import Eye
-from ai.codes import ReasonCode
-from dicom_io.errors import UnreadableError
+from ai.core.anatomy import Eye
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import UnreadableError
 
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)

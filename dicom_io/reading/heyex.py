@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ai.codes import ReasonCode
-from ai.volume import Raster, Volume
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from ai.core.codes import ReasonCode
+from ai.core.volume import Raster, Volume
+from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.files import MOST_BYTES
 from dicom_io.reading.geometry import AGREEMENT
 from dicom_io.reading.header import EYES, is_plausible

@@ -8,9 +8,9 @@ from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_fragments, parse_basic_offsets
 
-from ai.codes import ReasonCode
-from dicom_io.errors import NotAnalyzableError
-from dicom_io.product import PRODUCT
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import NotAnalyzableError
+from dicom_io.core.product import PRODUCT
 from dicom_io.reading.files import ZEISS_FRAMES
 from dicom_io.reading.header import per_frame, text
 from dicom_io.reading.localizer import FRAME_LOCATION

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from ai.codes import ReasonCode
-from dicom_io.errors import NotAnalyzableError, UnreadableError
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.header import frame_count, numbers, per_frame, pixel_spacing
 from dicom_io.reading.localizer import FRAME_LOCATION, Localizer
 from dicom_io.reading.stack import NOT_PARALLEL, Lines

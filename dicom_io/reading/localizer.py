@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from ai.anatomy import Eye
+from ai.core.anatomy import Eye
 from dicom_io.reading.header import numbers, per_frame, stated_eyes, text
 
 FRAME_LOCATION = "OphthalmicFrameLocationSequence"

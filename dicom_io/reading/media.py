@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydicom import dcmread
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from dicom_io.reading.files import looks_like_dicom
 from dicom_io.reading.header import text
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
-from ai.codes import ReasonCode
-from dicom_io.errors import UnreadableError
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.decoder import UNDECODABLE, decoded_size, decompressed
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import frame_count, text

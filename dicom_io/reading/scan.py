@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from ai.anatomy import Eye
-from ai.codes import ReasonCode
-from ai.volume import GeometrySignature, Raster, Volume
-from dicom_io.errors import ReadError, UnreadableError
+from ai.core.anatomy import Eye
+from ai.core.codes import ReasonCode
+from ai.core.volume import GeometrySignature, Raster, Volume
+from dicom_io.core.errors import ReadError, UnreadableError
 from dicom_io.reading.files import PIXEL_DESCRIPTION, read_header
 from dicom_io.reading.geometry import read_raster
 from dicom_io.reading.header import frame_count, read_eye, stated_eyes, text
@@ -21,7 +21,7 @@ MOST_FRAMES = 2048
 
 
 @dataclass(frozen=True)
-class Scan:
+class SourceScan:
     header: Dataset
     volume: Volume
     placement: Placement
@@ -48,13 +48,13 @@ def read_tomogram_header(path: Path) -> Dataset:
     return header
 
 
-def read_scan(path: Path, study: Study = ()) -> Scan:
+def read_scan(path: Path, study: Study = ()) -> SourceScan:
     """Any parallel raster. Raise NotAnalyzableError for other objects, or UnreadableError."""
     header = _read_cube_header(path)
     eye, raster, placement = _lay_out(header, study)
     bscans = placement.to_canonical(read_frames(path, header))
     volume = Volume(bscans, raster, eye, text(header, "Manufacturer"), is_lossy(header))
-    return Scan(header, volume, placement)
+    return SourceScan(header, volume, placement)
 
 
 def geometry_signature(path: Path, study: Study) -> GeometrySignature | None:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.anatomy import Eye
-from ai.codes import ReasonCode
-from dicom_io.errors import NotAnalyzableError
+from ai.core.anatomy import Eye
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import NotAnalyzableError
 
 ALIGNED_MM = 0.1
 NOT_PARALLEL = (

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 
-from ai.anatomy import Eye
-from ai.codes import ReasonCode
-from dicom_io.errors import NotAnalyzableError, ReadError, UnreadableError
+from ai.core.anatomy import Eye
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import NotAnalyzableError, ReadError, UnreadableError
 from dicom_io.reading import lines
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import frame_count, numbers, stated_eyes, text

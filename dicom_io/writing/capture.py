@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 from pydicom.tag import Tag
 
-from ai.anatomy import Eye
+from ai.core.anatomy import Eye
 from dicom_io.writing.filing import citing, clean_source, item, new_object, new_series
 
 _SERIES_NUMBER = 9005

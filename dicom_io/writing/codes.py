@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom.sr.coding import Code
 
-from ai.anatomy import Eye, Fluid, Layer
-from ai.findings import TOTAL, in_words
+from ai.core.anatomy import Eye, Fluid, Layer
+from ai.core.findings import TOTAL, in_words
 
 _PRIVATE = "99OCTOPACS"
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from highdicom import sr
 from pydicom import Dataset
 
-from ai.anatomy import Eye, Layer
 from ai.comparison.inter_eye import InterEye
+from ai.core.anatomy import Eye, Layer
 from dicom_io.reading.acquisition import Reference
 from dicom_io.writing import codes
 from dicom_io.writing.document import build_document, group

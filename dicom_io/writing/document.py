@@ -9,8 +9,8 @@ from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
-from ai.anatomy import Eye, Layer
-from dicom_io.product import PRODUCT, VERSION
+from ai.core.anatomy import Eye, Layer
+from dicom_io.core.product import PRODUCT, VERSION
 from dicom_io.writing import codes
 
 Group = sr.MeasurementsAndQualitativeEvaluations

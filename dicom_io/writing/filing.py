@@ -9,8 +9,8 @@ from pydicom import Dataset, FileMetaDataset, config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import MAX_VALUE_LEN, validate_value
 
-from ai.anatomy import Eye
-from dicom_io.product import PRODUCT, VERSION
+from ai.core.anatomy import Eye
+from dicom_io.core.product import PRODUCT, VERSION
 from dicom_io.reading.header import as_date, text
 from dicom_io.writing import codes
 
@@ -44,7 +44,7 @@ def clean_source(header: Dataset) -> Dataset:
         setattr(source, keyword, text(header, keyword))
     for keyword in _ALWAYS + _IF_GIVEN:
         value = text(header, keyword)
-        value = value if keyword in _IDENTIFYING else valid(keyword, value)
+        value = value if keyword in _IDENTIFYING else sanitize_value(keyword, value)
         if value or keyword in _ALWAYS:
             setattr(source, keyword, value)
     return source
@@ -95,7 +95,7 @@ def new_series(number: int, kind: str, *eyes: Eye) -> dict[str, Any]:
     }
 
 
-def valid(keyword: str, value: str) -> str:
+def sanitize_value(keyword: str, value: str) -> str:
     """The value in today's spelling, cut to length, or else empty."""
     vr, value = (
         dictionary_VR(keyword),

@@ -3,7 +3,7 @@
 import highdicom as hd
 from pydicom import Dataset, uid
 
-from ai.anatomy import Eye
+from ai.core.anatomy import Eye
 from dicom_io.reading.acquisition import Reference
 from dicom_io.writing import codes
 from dicom_io.writing.filing import citing, clean_source, new_object, new_series

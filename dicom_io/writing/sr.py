@@ -8,9 +8,9 @@ from highdicom import UID, sr
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 
-from ai.anatomy import SEGMENTS, Eye, Fluid, Layer
-from ai.comparison.change import Change
-from ai.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding, in_words
+from ai.core.anatomy import SEGMENTS, Eye, Fluid, Layer
+from ai.core.change import Change
+from ai.core.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding, in_words
 from ai.measure.zones import ANNULUS
 from dicom_io.writing import codes
 from dicom_io.writing.document import Group, add_texts, build_document, group, sites

@@ -9,12 +9,12 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
-from ai.anatomy import Eye
-from ai.volume import Volume
-from dicom_io.product import PRODUCT, VERSION
+from ai.core.anatomy import Eye
+from ai.core.volume import Volume
+from dicom_io.core.product import PRODUCT, VERSION
 from dicom_io.reading.heyex import Export
 from dicom_io.writing import codes
-from dicom_io.writing.filing import item, valid
+from dicom_io.writing.filing import item, sanitize_value
 
 _SCANNER = Code("392012008", "SCT", "Optical Coherence Tomography Scanner")
 _UNKNOWN_DAY = "1900"
@@ -50,7 +50,7 @@ def from_export(export: Export) -> Dataset:
     )
     scan.update(item(
         StudyInstanceUID=uid.generate_uid(entropy_srcs=["study", visit or content]),
-        PatientID=valid("PatientID", export.patient_id), ManufacturerModelName="Spectralis",
+        PatientID=sanitize_value("PatientID", export.patient_id), ManufacturerModelName="Spectralis",
         PatientBirthDate=f"{export.born:%Y%m%d}" if export.born else "",
         SeriesDescription=f"Converted from .vol by {PRODUCT}", ImageType=["ORIGINAL", "SECONDARY"],
     ))  # fmt: skip

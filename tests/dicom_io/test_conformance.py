@@ -9,20 +9,20 @@ import pytest
 from PIL import Image
 from pydicom import uid
 
-from ai.anatomy import Eye, Fluid, Layer
 from ai.comparison.inter_eye import compare_eyes
+from ai.core.anatomy import Eye, Fluid, Layer
 from dicom_io.network import callers
 from dicom_io.reading.acquisition import Reference
 from dicom_io.reading.decoder import MOST_DECODED_BYTES, SYNTAXES
 from dicom_io.reading.files import MOST_BYTES, read_header
 from dicom_io.reading.pixels import is_lossy, read_frames
 from dicom_io.reading.scan import MOST_FRAMES
+from dicom_io.seg.building import build_seg
 from dicom_io.writing.capture import build_capture
 from dicom_io.writing.codes import SEGMENT_STYLES
 from dicom_io.writing.comparison import build_comparison
 from dicom_io.writing.pdf import build_pdf
 from dicom_io.writing.rejection import build_rejection
-from dicom_io.writing.seg import build_seg
 from dicom_io.writing.sr import build_sr
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import reports

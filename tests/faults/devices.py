@@ -10,8 +10,8 @@ from threading import Event, Thread
 
 from pydicom import Dataset, uid
 
-from ai.anatomy import Eye
-from ai.phantom import make_phantom
+from ai.core.anatomy import Eye
+from ai.datasets.phantom import make_phantom
 from dicom_io.writing.tomogram import as_tomogram
 from tests.faults.hospital import DEVICES
 from tests.support import peers

@@ -15,8 +15,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from tests.faults.devices import Exam
 from tests.support.builders import save
-from worker.db.tables import Answer, Attempt, Scan
-from worker.enums import ESSENTIAL
+from worker.core.enums import ESSENTIAL
+from worker.db.tables import Attempt, DeliveryResponse, Scan
 
 _AIM_S = 12
 
@@ -186,7 +186,9 @@ class Faults:
         return bool(in_hand)
 
     def _is_sending(self):
-        last = self._first(select(Answer).filter_by(transaction_uid=None).order_by(-Answer.id))
+        last = self._first(
+            select(DeliveryResponse).filter_by(transaction_uid=None).order_by(-DeliveryResponse.id)
+        )
         return last and not last.answered_at
 
     def _running(self):

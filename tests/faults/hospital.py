@@ -15,10 +15,10 @@ import worker
 from tests.faults.relay import Relay
 from tests.support import peers
 from tests.support.command import OCTOPACS
+from worker.core.enums import ESSENTIAL
 from worker.db.engine import connect
 from worker.db.tables import Heartbeat
-from worker.enums import ESSENTIAL
-from worker.settings import load_settings
+from worker.settings.loading import load_settings
 
 DEVICES = [f"DEVICE{k}" for k in range(10)]
 _REFUSING = """

@@ -16,7 +16,7 @@ from tests.faults import verdict
 from tests.faults.devices import Devices, make_exams
 from tests.faults.faults import Faults
 from tests.faults.hospital import DEVICES, Hospital
-from worker.db.tables import Answer, Attempt, Refusal, Scan
+from worker.db.tables import Attempt, DeliveryResponse, Refusal, Scan
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def run(options, folder, *, own_disk):
             "attempts that were lost": _count(hospital, Attempt.error.is_not(None)),
             "stale workers fenced": hospital.log.read_text().count("no longer this worker's"),
             "scans that ran out of attempts": ran_out,
-            "sends that failed": _count(hospital, Answer.error.is_not(None)),
+            "sends that failed": _count(hospital, DeliveryResponse.error.is_not(None)),
             "violations": {name: value for name, value in violations.items() if value},
         }
 

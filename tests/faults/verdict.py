@@ -11,8 +11,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from tests.faults.devices import NAME
 from tests.support.queries import audit
+from worker.audit.ledger_counts import read_ledger
 from worker.db.tables import Attempt, Result, Scan
-from worker.health.ledger import read_ledger
 from worker.trail.verifying import verify
 
 _SEG, _SR, _PDF, _COMPARISON = 9001, 9002, 9003, 9004  # Series Numbers

@@ -13,7 +13,7 @@ from tests.support.command import Service, octopacs
 from worker.db.engine import connect
 from worker.db.migrate import upgrade
 from worker.db.tables import Scan
-from worker.settings import load_settings
+from worker.settings.loading import load_settings
 
 
 def test_neither_a_scan_that_hangs_nor_a_frozen_pacs_holds_back_the_rest(authority, tmp_path):

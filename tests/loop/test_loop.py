@@ -9,14 +9,14 @@ from pydicom import dcmread
 from sqlalchemy import select
 
 from ai.segmentation.result import layer_labels
-from dicom_io.report.overlay import read_labels
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support import peers, reports
 from tests.support.builders import photograph, save, tiny_scan, with_frames
 from tests.support.command import Service
 from worker.db.engine import connect
 from worker.db.tables import Measurement
-from worker.settings import load_settings
+from worker.rendering.overlay import read_labels
+from worker.settings.loading import load_settings
 
 
 @pytest.fixture

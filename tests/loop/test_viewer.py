@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 from pydicom import dcmread
 
-from ai.anatomy import SEGMENTS, Eye
-from ai.phantom import make_phantom
+from ai.core.anatomy import SEGMENTS, Eye
+from ai.datasets.phantom import make_phantom
 from dicom_io.network.sender import Peer, store
-from dicom_io.report.overlay import read_labels
+from dicom_io.seg.building import build_seg
 from dicom_io.writing.codes import SEGMENT_STYLES
-from dicom_io.writing.seg import build_seg
 from dicom_io.writing.tomogram import as_tomogram, completed
 from tests.support import peers, reports
 from tests.support.builders import (
@@ -23,6 +22,7 @@ from tests.support.builders import (
 )
 from tests.support.command import Service
 from tests.support.viewer import ohif
+from worker.rendering.overlay import read_labels
 
 
 def test_a_scan_sent_to_the_service_opens_with_its_overlay_and_its_numbers(tmp_path):

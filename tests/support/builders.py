@@ -5,8 +5,8 @@ from copy import deepcopy
 import numpy as np
 from pydicom import uid
 
-from ai.anatomy import Eye
-from ai.volume import Raster, Volume
+from ai.core.anatomy import Eye
+from ai.core.volume import Raster, Volume
 from dicom_io.network.callers import Caller
 from dicom_io.reading.files import read_header
 from dicom_io.writing.filing import item

@@ -9,7 +9,7 @@ import httpx
 from tests.support.peers import free_port
 from worker.access import tokens
 from worker.console.serving import serving
-from worker.settings import Settings
+from worker.settings.model import Settings
 
 
 class Console:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ai.core.volume import Raster
 from ai.fshape.cohort import Cohort, CohortEye
 from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.region import Region
 from ai.measure.maps import FovealFrame
-from ai.volume import Raster
 
 STRIP = Region(width_mm=3.0, height_mm=0.25, symmetric=False, step_mm=0.125)
 

@@ -1,6 +1,6 @@
 """Findings of a scan that passed quality, made up from a few numbers."""
 
-from ai.findings import Findings, Provenance, Quality
+from ai.core.findings import Findings, Provenance, Quality
 
 
 def measured(eye="R", gcipl=80.0, center=270.0, irf=0.0, segmenter="s", **others):

@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 from tests.support.builders import receive
 from tests.support.queries import audit
 from worker.db.tables import Delivery, Scan
-from worker.delivery.courier import Courier
+from worker.delivery.sending import DeliverySender
 from worker.jobs import runner
 
 
@@ -51,7 +51,7 @@ class Site:
 
     def deliver(self):
         for to in self.settings.destinations:
-            courier = Courier(to, self.settings, self.database)
+            courier = DeliverySender(to, self.settings, self.database)
             while courier.send_next():
                 pass
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from worker.enums import Rights
+from worker.core.enums import Rights
 from worker.settings.console import ProxySettings
 
 LONGEST_NAME = 128

@@ -7,13 +7,13 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.access.rights import LONGEST_NAME, is_a_name
+from worker.core.enums import Rights
 from worker.db.engine import now
 from worker.db.tables import Token
-from worker.enums import Rights
 from worker.trail.actions import Action
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 
 def hashed(secret: str) -> str:
@@ -33,7 +33,7 @@ def issue(session: Session, holder: str, rights: Rights, valid: timedelta) -> tu
     )
     session.add(token)
     session.flush()
-    note(session, Action.TOKEN, issued=token.id, holder=holder, role=rights)
+    record_event(session, Action.TOKEN, issued=token.id, holder=holder, role=rights)
     return token, secret
 
 
@@ -43,7 +43,7 @@ def revoke(session: Session, holder: str | None, number: int | None) -> list[Tok
     tokens = [e for e in valid if e.id == number or e.holder.casefold() == name.casefold()]
     for each in tokens:
         each.revoked_at = now(session)
-        note(session, Action.TOKEN, revoked=each.id, holder=each.holder)
+        record_event(session, Action.TOKEN, revoked=each.id, holder=each.holder)
     return tokens
 
 

@@ -11,14 +11,14 @@ from pydantic import Field
 from pydicom import uid
 from sqlalchemy import extract, func, select
 
-from ai.findings import MsOutcome
+from ai.core.findings import MsOutcome
 from worker.audit.filters import Filters
 from worker.audit.records import Record
 from worker.audit.values import is_wet
+from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import spans
 from worker.db.tables import Result, Scan
-from worker.enums import ScanState
 
 TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
 _EARLIER_MONTHS, _SIGNIFICANT = 6, 0.01

@@ -9,19 +9,19 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from sqlalchemy import ColumnElement, SQLColumnExpression, or_
 
-from ai.anatomy import Eye
-from ai.codes import CautionCode, QualityCode, ReasonCode
-from ai.findings import MsOutcome
+from ai.core.anatomy import Eye
+from ai.core.codes import CautionCode, QualityCode, ReasonCode
+from ai.core.findings import MsOutcome
 from dicom_io.reading.header import YEAR_FIRST
 from worker.audit.values import Limit, is_wet
-from worker.db.hints import Likely
+from worker.core.enums import ScanState
+from worker.db.paging import Likely
 from worker.db.tables import MOST_NUMBER, Result, Scan
-from worker.enums import ScanState
 
 Conditions = list[ColumnElement[bool]]
 
 
-class Outcome(StrEnum):
+class OutcomeFilter(StrEnum):
     QUEUED = ScanState.QUEUED
     RUNNING = ScanState.RUNNING
     ANALYZED = ScanState.ANALYZED
@@ -37,7 +37,7 @@ class Outcome(StrEnum):
     NOT_ASSESSABLE = MsOutcome.NOT_ASSESSABLE
 
 
-_COMMON = (Outcome.ANALYZED, Outcome.SKIPPED)
+_COMMON = (OutcomeFilter.ANALYZED, OutcomeFilter.SKIPPED)
 
 
 def _year_first(value: object) -> object:
@@ -126,7 +126,7 @@ class Callers(Period, frozen=True):
 class Filters(Callers, Whose, frozen=True):
     studied_since: Day | None = Field(None, description="From this Study Date.")
     studied_until: Day | None = Field(None, description="Up to and with this Study Date.")
-    outcome: Outcome | None = Field(None, description="The scan's state, or what was found.")
+    outcome: OutcomeFilter | None = Field(None, description="The scan's state, or what was found.")
     code: Annotated[Text, AfterValidator(_a_code)] | None = Field(
         None, description="The code of a reason, a quality problem or a caution, as in 'blink'."
     )
@@ -178,9 +178,9 @@ class Filters(Callers, Whose, frozen=True):
         elif self.model:
             hashes = (Result.segmenter_sha256, Result.classifier_sha256)
             found.append(hashes[0].startswith(self.model) | hashes[1].startswith(self.model))
-        if self.outcome == Outcome.POOR_QUALITY:
+        if self.outcome == OutcomeFilter.POOR_QUALITY:
             found.append((Result.outcome == ScanState.ANALYZED) & ~Result.quality_passed)
-        elif self.outcome == Outcome.WET:
+        elif self.outcome == OutcomeFilter.WET:
             found.append(is_wet())
         elif self.outcome in list[object](MsOutcome):
             found.append(Result.ms_outcome == self.outcome)

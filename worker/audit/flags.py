@@ -8,17 +8,17 @@ from pydantic import Field
 from sqlalchemy import or_
 from sqlalchemy.orm import contains_eager, selectinload
 
-from ai.comparison.change import CLEAR_UM
 from ai.comparison.inter_eye import THRESHOLD_UM, InterEye
-from ai.findings import Findings
+from ai.core.change import CLEAR_UM
+from ai.core.findings import Findings
 from worker.audit.filters import Filters
 from worker.audit.records import Record, joined
-from worker.audit.results import acquisition_of, in_time, pairs, scanned_on, standing
+from worker.audit.results import acquisition_of, in_time, pairs, scanned_on, select_current_results
 from worker.audit.values import is_wet
 from worker.db.engine import Database
 from worker.db.paging import rows
 from worker.db.tables import Comparison, Result
-from worker.history.comparability import of_same_person
+from worker.pipeline.comparability import of_same_person
 
 
 class Flag(StrEnum):
@@ -94,7 +94,7 @@ def _unequal(database: Database, filters: Filters) -> Iterator[Flagged]:
 def _thinned(database: Database, filters: Filters) -> Iterator[Flagged]:
     """As the result's own report has it: since the eye's last value, or since its baseline."""
     losses = (Result.findings["change", "gcipl", k, "um"].as_float() <= -CLEAR_UM for k in (0, 1))
-    query = standing(filters).where(or_(*losses)).options(contains_eager(Result.scan))
+    query = select_current_results(filters).where(or_(*losses)).options(contains_eager(Result.scan))
     for each in rows(database, query, Result.id):
         found = Findings.model_validate(each.findings)
         assert found.change is not None
@@ -104,7 +104,7 @@ def _thinned(database: Database, filters: Filters) -> Iterator[Flagged]:
 
 
 def _newly_wet(database: Database, filters: Filters) -> Iterator[Flagged]:
-    query = standing(filters).where(is_wet()).options(contains_eager(Result.scan))
+    query = select_current_results(filters).where(is_wet()).options(contains_eager(Result.scan))
     for each in rows(database, query, Result.id):
         found, last = Findings.model_validate(each.findings), _last_visit(database, each)
         nl, notes = found.wet_nl(), [*found.cautions, found.notice]
@@ -123,7 +123,7 @@ def _last_visit(database: Database, result: Result) -> Result | None:
     scan, own, day = result.scan, acquisition_of(result), scanned_on(result)
     if not (day and scan.patient_id):
         return None
-    theirs = standing(Filters()).filter_by(
+    theirs = select_current_results(Filters()).filter_by(
         patient_id=scan.patient_id, patient_id_issuer=scan.patient_id_issuer
     )
     query = theirs.where(Result.quality_passed).options(contains_eager(Result.scan))

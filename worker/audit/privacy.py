@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session, selectinload
 
 from worker.audit.filters import Conditions, Filters, Period, Text, Whose
 from worker.audit.records import Record, Time
+from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import PAGE, pages, rows
 from worker.db.tables import Event, Neuritis, Scan, Subject
-from worker.enums import ScanState
-from worker.storage.files import files_of
+from worker.storage.reconciliation import files_of
 from worker.trail.actions import Action
 from worker.trail.chain import LONGEST_RUN, Run, runs_of
 
@@ -31,7 +31,7 @@ class TrailFilters(Period, Whose, frozen=True):
         return self
 
 
-class Deed(Record, frozen=True):
+class TrailEventRow(Record, frozen=True):
     event: int
     at: Time
     user: str
@@ -54,7 +54,7 @@ class Deed(Record, frozen=True):
         return ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in self.scans)
 
     @classmethod
-    def of(cls, event: Event) -> "Deed":
+    def of(cls, event: Event) -> "TrailEventRow":
         return cls(
             event=event.id,
             at=event.at,
@@ -84,12 +84,14 @@ class Held(Record, frozen=True):
         return [self.scan] if self.scan else []
 
 
-def latest_deeds(session: Session, scan: int, actions: Iterable[Action], most: int) -> list[Deed]:
+def latest_events(
+    session: Session, scan: int, actions: Iterable[Action], most: int
+) -> list[TrailEventRow]:
     numbers = _about(session, (scan, scan), [Event.action.in_(list(actions))])
     return _deeds(session, sorted(numbers)[-most:])[::-1]
 
 
-def trail(database: Database, filters: TrailFilters) -> Iterator[Deed]:
+def trail(database: Database, filters: TrailFilters) -> Iterator[TrailEventRow]:
     """Who received, analysed, sent, viewed, exported or deleted what, and when."""
     which = filters.during(Event.at)
     if filters.action:
@@ -98,7 +100,7 @@ def trail(database: Database, filters: TrailFilters) -> Iterator[Deed]:
         which.append(func.lower(Event.actor) == func.lower(filters.user))
     if not filters.is_narrow:
         query = select(Event).where(*which).options(selectinload(Event.subjects))
-        yield from map(Deed.of, rows(database, query, Event.id))
+        yield from map(TrailEventRow.of, rows(database, query, Event.id))
         return
     found = set[int]()
     for run in runs_of(rows(database, select(Scan.id).where(*filters.named()), Scan.id)):
@@ -119,9 +121,9 @@ def _about(session: Session, run: Run, which: Conditions) -> Sequence[int]:
     return session.scalars(numbers.where(is_wanted.is_not(None))).all()
 
 
-def _deeds(session: Session, numbers: list[int]) -> list[Deed]:
+def _deeds(session: Session, numbers: list[int]) -> list[TrailEventRow]:
     query = select(Event).where(Event.id.in_(numbers)).options(selectinload(Event.subjects))
-    return list(map(Deed.of, session.scalars(query.order_by(Event.id))))
+    return list(map(TrailEventRow.of, session.scalars(query.order_by(Event.id))))
 
 
 def held(database: Database, filters: Filters) -> Iterator[Held]:

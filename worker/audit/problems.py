@@ -9,14 +9,13 @@ from sqlalchemy import ColumnElement, select, union
 from sqlalchemy.orm import selectinload
 
 from worker.audit.filters import Callers, Filters
+from worker.audit.ledger_counts import LATE, count_ledger, standings
 from worker.audit.records import Record, Time, joined
 from worker.audit.scans import refusals
+from worker.core.enums import UNDELIVERED, UNFINISHED, DeliveryState, Priority, ScanState
 from worker.db.engine import Database, now
 from worker.db.paging import rows
 from worker.db.tables import Delivery, Scan
-from worker.enums import UNDELIVERED, UNFINISHED, DeliveryState, Priority, ScanState
-from worker.health.alarms import LATE
-from worker.health.ledger import count_ledger, standings
 
 
 class Kind(StrEnum):

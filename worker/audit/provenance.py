@@ -8,14 +8,14 @@ from sqlalchemy.orm import selectinload
 from worker.audit.filters import Filters
 from worker.audit.records import AboutScan, Patient, Study, Time
 from worker.audit.results import matching
-from worker.audit.scans import WITH_DELIVERIES, Delivery
+from worker.audit.scans import WITH_DELIVERIES, DeliverySummary
+from worker.core.provenance import UsedSettings
 from worker.db.engine import Database
 from worker.db.paging import rows
 from worker.db.tables import Result
-from worker.provenance import UsedSettings
 
 
-class Made(AboutScan, frozen=True):
+class ProvenanceRow(AboutScan, frozen=True):
     result: int
     created_at: Time
     outcome: str
@@ -29,7 +29,7 @@ class Made(AboutScan, frozen=True):
     reading: str | None
     patient: Patient
     study: Study
-    delivery: Delivery
+    delivery: DeliverySummary
 
     COLUMNS: ClassVar = {
         "result": "result",
@@ -45,7 +45,7 @@ class Made(AboutScan, frozen=True):
     }
 
     @classmethod
-    def of(cls, result: Result) -> "Made":
+    def of(cls, result: Result) -> "ProvenanceRow":
         scan = result.scan
         return cls(
             result=result.id,
@@ -62,11 +62,11 @@ class Made(AboutScan, frozen=True):
             reading=str(result.geometry) if result.geometry else None,
             patient=Patient.of(scan),
             study=Study.of(scan),
-            delivery=Delivery.of([e for e in scan.deliveries if e.result_id == result.id]),
+            delivery=DeliverySummary.of([e for e in scan.deliveries if e.result_id == result.id]),
         )
 
 
-def provenance(database: Database, filters: Filters) -> Iterator[Made]:
+def provenance(database: Database, filters: Filters) -> Iterator[ProvenanceRow]:
     """The input, models and settings of each result, superseded ones too, and where it went."""
     query = matching(filters).options(selectinload(Result.scan).options(WITH_DELIVERIES))
-    return map(Made.of, rows(database, query, Result.id))
+    return map(ProvenanceRow.of, rows(database, query, Result.id))

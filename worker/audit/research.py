@@ -14,19 +14,17 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 from sqlalchemy.orm.attributes import set_committed_value
 
-from ai.findings import Outcome
+from ai.core.findings import Outcome
 from worker.audit.drift import TOMOGRAM
 from worker.audit.filters import Filters, Text
 from worker.audit.research_rows import EyeVisit, Standing
 from worker.audit.results import acquisition_of, in_time, scanned_on
+from worker.core.enums import UNFINISHED, ScanState
 from worker.db.engine import Database
 from worker.db.keys import site_key
 from worker.db.paging import pages
 from worker.db.tables import Result, Scan
-from worker.enums import UNFINISHED, ScanState
-from worker.history.comparability import (
-    are_of_several_people,
-)
+from worker.pipeline.comparability import are_of_several_people
 
 _SHARED = "The patient ID stands for several birth dates or sexes, so it may be several people's."
 
@@ -57,7 +55,9 @@ def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]
         with database.begin() as session:
             theirs = _of_patient(session.get_one(Scan, scan_id))
             loads = selectinload(Scan.results).selectinload(Result.comparisons)
-            results = list(filter(None, map(_last_word, session.scalars(theirs.options(loads)))))
+            results = list(
+                filter(None, map(_latest_result, session.scalars(theirs.options(loads))))
+            )
             chosen = theirs.with_only_columns(Scan.id).where(*filters.on_scans())
             wanted = set(session.scalars(chosen))
         for result, standing in _visits(sorted(results, key=in_time)):
@@ -77,7 +77,7 @@ def _of_patient(one: Scan) -> Select[Scan]:
     return _tomograms().filter_by(**whose if one.patient_id else {"id": one.id})
 
 
-def _last_word(scan: Scan) -> Result | None:
+def _latest_result(scan: Scan) -> Result | None:
     """Even if it was withdrawn, or never got a result. None if it is no cube, or still waits."""
     last = scan.results[-1] if scan.results else None
     if scan.state in UNFINISHED and (last is None or last.superseded):

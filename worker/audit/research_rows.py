@@ -6,14 +6,14 @@ from functools import cache
 
 from pydantic import Field
 
-from ai.anatomy import SURFACES, Layer
-from ai.findings import NOTICE, ByZone, Findings, MsFinding
+from ai.core.anatomy import SURFACES, Layer
+from ai.core.findings import NOTICE, ByZone, Findings, MsFinding
 from dicom_io.reading.acquisition import Acquisition, Protocol
 from worker.audit.records import AboutScan, joined
 from worker.audit.results import acquisition_of, scanned_on
 from worker.audit.values import measured_paths
+from worker.core.provenance import ScanMetadata
 from worker.db.tables import Result
-from worker.provenance import Particulars
 
 _OLDEST = 90  # above which an age can name a person
 _METHOD = {
@@ -85,7 +85,7 @@ class EyeVisit(AboutScan, frozen=True):
     @classmethod
     def of(cls, result: Result, subject: str, device: str | None, standing: Standing) -> "EyeVisit":
         found, acquisition = Findings.model_validate(result.findings), acquisition_of(result)
-        kept = Particulars.model_validate(result.particulars) if result.particulars else None
+        kept = ScanMetadata.model_validate(result.particulars) if result.particulars else None
         exclusion = standing.excluded or _why_not(found, acquisition)
         shown = Findings(outcome=found.outcome) if exclusion else found
         pair = result.current_comparison

@@ -9,11 +9,11 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 
 from ai.comparison.inter_eye import InterEye
-from ai.findings import Findings
+from ai.core.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
 from worker.audit.filters import Filters, Text
 from worker.audit.records import Patient, Record, Study, Time, joined
-from worker.audit.scans import WITH_DELIVERIES, Delivery, Filed
+from worker.audit.scans import WITH_DELIVERIES, DeliverySummary, Filed
 from worker.audit.values import DIFFERENCE, HEADLINES
 from worker.db.engine import Database
 from worker.db.paging import rows
@@ -70,7 +70,7 @@ class Found(Findings, Filed, frozen=True):
         )
 
 
-class Visit(Found, frozen=True):
+class HistoryRow(Found, frozen=True):
     COLUMNS: ClassVar = {
         "issuer": "patient.issuer",
         "eye": "eye",
@@ -104,7 +104,7 @@ class Pair(InterEye, Record, frozen=True):
     sop_instance_uid: str
     patient: Patient
     study: Study
-    delivery: Delivery
+    delivery: DeliverySummary
 
     COLUMNS: ClassVar = {
         "comparison": "comparison",
@@ -125,7 +125,7 @@ class Pair(InterEye, Record, frozen=True):
         return [self.right_scan, self.left_scan]
 
 
-def standing(filters: Filters) -> Select[Result]:
+def select_current_results(filters: Filters) -> Select[Result]:
     return matching(filters).where(Result.is_current)
 
 
@@ -165,12 +165,16 @@ def results(database: Database, filters: ResultFilters) -> Iterator[Found]:
     return map(Found.of, rows(database, query, Result.id))
 
 
-def history(database: Database, filters: OnePatient) -> Iterator[Visit]:
+def history(database: Database, filters: OnePatient) -> Iterator[HistoryRow]:
     """One patient's results, eye by eye, in the order in which they were scanned."""
-    query = standing(filters).where(Result.segmenter_sha256.is_not(None)).options(*WITH_FILING)
+    query = (
+        select_current_results(filters)
+        .where(Result.segmenter_sha256.is_not(None))
+        .options(*WITH_FILING)
+    )
     found = sorted(rows(database, query, Result.id), key=in_time)
     for each in sorted(found, key=lambda each: (each.scan.patient_id_issuer, each.eye != "R")):
-        yield Visit(**dict(Found.of(each)), device=device_of(each.scan))
+        yield HistoryRow(**dict(Found.of(each)), device=device_of(each.scan))
 
 
 def pairs(filters: Filters) -> Select[Comparison]:
@@ -204,5 +208,5 @@ def comparisons(database: Database, filters: Filters) -> Iterator[Pair]:
             sop_instance_uid=uid,
             patient=Patient.of(right),
             study=Study.of(right),
-            delivery=Delivery.of(sent),
+            delivery=DeliverySummary.of(sent),
         )

@@ -8,19 +8,19 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
-from ai.codes import ReasonCode
+from ai.core.codes import ReasonCode
 from worker.audit.filters import Callers, Filters
 from worker.audit.records import AboutScan, Patient, Record, Study, Time, as_hex, joined
+from worker.core.enums import UNFINISHED, DeliveryState, Priority
 from worker.db import tables
 from worker.db.engine import Database
 from worker.db.paging import rows
 from worker.db.tables import Refusal, Scan
-from worker.enums import UNFINISHED, DeliveryState, Priority
 
 WITH_DELIVERIES = selectinload(Scan.deliveries).selectinload(tables.Delivery.answers)
 
 
-class Answer(BaseModel, frozen=True):
+class ResponseRow(BaseModel, frozen=True):
     to: str
     asked_at: Time
     answered_at: Time | None
@@ -38,7 +38,7 @@ class Sent(BaseModel, frozen=True):
     error: str | None
     delivered_at: Time | None
     rejected: bool
-    answers: list[Answer]
+    answers: list[ResponseRow]
 
     @classmethod
     def of(cls, row: tables.Delivery) -> "Sent":
@@ -53,7 +53,7 @@ class Sent(BaseModel, frozen=True):
             delivered_at=row.delivered_at,
             rejected=row.rejected,
             answers=[
-                Answer(
+                ResponseRow(
                     to="commitment" if each.transaction_uid else "store",
                     asked_at=each.asked_at,
                     answered_at=each.answered_at,
@@ -65,12 +65,12 @@ class Sent(BaseModel, frozen=True):
         )
 
 
-class Delivery(BaseModel, frozen=True):
+class DeliverySummary(BaseModel, frozen=True):
     state: str
     objects: list[Sent]
 
     @classmethod
-    def of(cls, owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> "Delivery":
+    def of(cls, owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> "DeliverySummary":
         return cls(state=overall(owed, owes_more=owes_more), objects=list(map(Sent.of, owed)))
 
     @property
@@ -103,7 +103,7 @@ class Filed(AboutScan, frozen=True):
     sha256: str
     patient: Patient
     study: Study
-    delivery: Delivery
+    delivery: DeliverySummary
 
     @staticmethod
     def fields_of(scan: Scan) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class Filed(AboutScan, frozen=True):
             "sha256": scan.sha256,
             "patient": Patient.of(scan),
             "study": Study.of(scan),
-            "delivery": Delivery.of(scan.deliveries, owes_more=scan.state in UNFINISHED),
+            "delivery": DeliverySummary.of(scan.deliveries, owes_more=scan.state in UNFINISHED),
         }
 
 

@@ -8,9 +8,9 @@ from sqlalchemy import func, select
 
 from worker.audit.filters import Filters
 from worker.audit.records import Record, Time
+from worker.core.enums import Priority
 from worker.db.engine import Database, now
 from worker.db.tables import Scan
-from worker.enums import Priority
 
 _HABIT, _LEAST_SILENCE, _HOUR = timedelta(weeks=8), timedelta(days=1), timedelta(hours=1)
 

@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 
 from worker.audit.filters import Filters
 from worker.audit.records import Record
+from worker.core.enums import RESULT_KINDS, UNDELIVERED, UNFINISHED, Priority
 from worker.db.engine import Database
 from worker.db.paging import pages
-from worker.db.tables import Answer, Delivery, Scan, UtcDateTime
-from worker.enums import RESULT_KINDS, UNDELIVERED, UNFINISHED, Priority
+from worker.db.tables import Delivery, DeliveryResponse, Scan, UtcDateTime
 
 _Sender = str | None  # None for all of them
 
@@ -60,7 +60,7 @@ def turnaround(database: Database, filters: Filters) -> Iterator[Turnaround]:
 def _durations(session: Session, scan_ids: Sequence[int]) -> Iterator[tuple[str, float | None]]:
     """None for a scan that is still waiting. One that is owed to nobody is left out."""
     # A resend moves delivered_at, so that counts only where it is older than our list of answers.
-    first_stored = select(func.min(Answer.answered_at)).filter_by(
+    first_stored = select(func.min(DeliveryResponse.answered_at)).filter_by(
         delivery_id=Delivery.id, transaction_uid=None, error=None
     )
     stored = func.coalesce(first_stored.scalar_subquery(), Delivery.delivered_at, type_=UtcDateTime)

@@ -10,8 +10,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
-from ai.anatomy import Fluid, Layer
-from ai.findings import TOTAL, WET_NL
+from ai.core.anatomy import Fluid, Layer
+from ai.core.findings import TOTAL, WET_NL
 from worker.db.tables import Comparison, Measurement, Result
 
 DIFFERENCE = "difference_um"

@@ -11,20 +11,21 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, joinedload
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from dicom_io.network import retrieve
 from dicom_io.network.errors import RejectedError, SendError, UnreachableError
 from dicom_io.network.storing import Storing
 from worker.backfill.planning import STUDY_OF
 from worker.backfill.yielding import why_wait
+from worker.core.enums import StepKind, StepState
+from worker.core.logs import DeduplicatingLogger, describe
 from worker.db.engine import Database, now
 from worker.db.tables import Backfill, BackfillStep, Scan
-from worker.delivery.tries import back_off
-from worker.enums import StepKind, StepState
-from worker.logs import Complaints, describe
-from worker.peers import dicom_peer
+from worker.delivery.attempts import back_off
 from worker.receiving.admission import Admission, Expected
-from worker.settings import DicomDestination, Settings
+from worker.settings.connections import dicom_peer
+from worker.settings.model import Settings
+from worker.settings.peers import DicomDestination
 from worker.storage.spool import Spool
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class Fetcher:
     ) -> None:
         self._pacs, self._settings, self._database = pacs, settings, database
         self._admission, self._storing, self._spool = admission, storing, Spool(settings.data_dir)
-        self._calling, self._complaints = settings.listener.ae_title, Complaints(logger)
+        self._calling, self._complaints = settings.listener.ae_title, DeduplicatingLogger(logger)
         self._study: _Study | None = None
         self._resting_until = 0.0
 

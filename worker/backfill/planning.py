@@ -8,13 +8,13 @@ from pathlib import Path
 from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
-from ai.errors import UserError
-from ai.tables import read_rows
+from ai.core.errors import UserError
+from ai.core.tables import read_rows
+from worker.core.enums import StepKind, StepState
 from worker.db.engine import now
 from worker.db.tables import Backfill, BackfillStep
-from worker.enums import StepKind, StepState
 from worker.trail.actions import Action
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 MOST_PATIENTS, _MOST_LIST_BYTES = 100_000, 1 << 25
 FIRST_DAY = date(1990, 1, 1)  # before there was OCT
@@ -52,7 +52,9 @@ def plan(session: Session, backfill: Backfill, patients: dict[str, str] | None) 
     shared = {"backfill_id": backfill.id, "kind": kind, "next_try_at": backfill.created_at}
     rows = [shared | {"key": key, "label": label} for key, label in labels.items()]
     session.execute(insert(BackfillStep), rows)
-    note(session, Action.BACKFILL, number=backfill.id, pacs=backfill.pacs, searches=len(rows))
+    record_event(
+        session, Action.BACKFILL, number=backfill.id, pacs=backfill.pacs, searches=len(rows)
+    )
     return len(rows)
 
 
@@ -70,7 +72,7 @@ def _move(session: Session, number: int, states: list[StepState], to: StepState)
         raise UserError(f"There is no back-fill {number}: see `octopacs backfill status`.")
     steps = update(BackfillStep).filter_by(backfill_id=number).where(BackfillStep.state.in_(states))
     moved = steps.values(state=to, tries=0, next_try_at=now(session))
-    note(session, Action.BACKFILL, number=number, now=to)
+    record_event(session, Action.BACKFILL, number=number, now=to)
     return len(session.scalars(moved.returning(BackfillStep.id)).all())
 
 

@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session, aliased
 
 from worker.backfill.planning import STUDY_OF
 from worker.backfill.yielding import why_wait
+from worker.core.enums import StepKind, StepState
 from worker.db.tables import Backfill, BackfillStep
-from worker.enums import StepKind, StepState
-from worker.settings import Settings
+from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
 _MOST_LISTED = 20

@@ -3,9 +3,9 @@
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from worker.core.enums import DeliveryState, Priority, ScanState
 from worker.db.tables import Delivery, Scan
-from worker.enums import DeliveryState, Priority, ScanState
-from worker.settings import Settings
+from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
 _MOST_QUEUED, _MOST_UNSENT = 4, 200

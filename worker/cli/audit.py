@@ -8,23 +8,23 @@ from typing import Annotated, Any
 
 import typer
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.audit.formats import Format, render
-from worker.audit.questions import QUESTIONS
+from worker.audit.queries import AUDIT_QUERIES
 from worker.audit.results import ResultFilters
+from worker.cli.audit_options import as_command, read_options, with_options
 from worker.cli.options import Config, open_database, open_service
-from worker.cli.questions import as_command, read_options, with_options
 from worker.trail import verifying
 from worker.trail.chain import Head, read_head
 
 app = typer.Typer(help="Ask the database what happened.", no_args_is_help=True)
-for question in QUESTIONS:
+for question in AUDIT_QUERIES:
     app.command(question.name)(as_command(question))
 
 
 def rerun(form: Format, config: Path | None, **given: Any) -> None:
     """Compute results again, and say whether they agree. It exits with 1 unless all do."""
-    from worker.jobs.rerunning import Rerun, rerun_all
+    from worker.admin.rerunning import Rerun, rerun_all
 
     filters, agreeing = read_options(ResultFilters, given), Counter[bool]()
     if not filters.on_results():

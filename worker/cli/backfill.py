@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.cli.options import Config, open_database, open_service
+from worker.core.enums import RetrieveMethod
 from worker.db.tables import MOST_NUMBER, Backfill
-from worker.enums import RetrieveMethod
-from worker.settings import DicomDestination
+from worker.settings.peers import DicomDestination
 
 app = typer.Typer(help="Fetch old scans from a PACS, behind the live ones.", no_args_is_help=True)
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import Progress
 
-from ai.anatomy import Layer
-from ai.errors import UserError
+from ai.core.anatomy import Layer
+from ai.core.errors import UserError
 from worker.cli.options import Config, settings_from
 from worker.settings.model import ModelSettings
 
@@ -108,11 +108,10 @@ def _measure(
     progress: Progress,
     symmetric: bool,
 ) -> "Cohort":
-    from ai.checkpoints import Checkpoints
+    from ai.core.checkpoints import Checkpoints
     from ai.fshape.cohort import Cohort
     from ai.fshape.groups import check_groups
-    from worker.cohort.measuring import Measurer, in_common_region
-    from worker.cohort.table import read_table
+    from worker.offline.cohort import Measurer, in_common_region, read_table
 
     def excluded(name: str, reason: str) -> None:
         print(f"Excluded {name}: {reason}", flush=True)

@@ -1,16 +1,18 @@
 """`retry`, `resend`, `reprocess`, `withdraw`, `cancel` and `erase`."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ai.errors import UserError
+from ai.core.anatomy import Eye
+from ai.core.errors import UserError
 from worker.audit.formats import printable
-from worker.cli.options import Accession, Config, Patient, open_service
+from worker.cli.options import Accession, Config, Patient, open_database, open_service
 from worker.db.tables import MOST_NUMBER
 
 if TYPE_CHECKING:
-    from worker.corrections.selection import Selection
+    from worker.admin.selection import Selection
 
 Numbers = Annotated[
     list[int] | None,
@@ -26,7 +28,7 @@ def retry(
     config: Config = None,
 ) -> None:
     """Try again now: undelivered objects, and scans that ran out of attempts. By default, all."""
-    from worker.corrections import retrying
+    from worker.admin import retrying
 
     chosen = _selection(scans, patient, accession, everything=True)
     done = retrying.retry(open_service(config)[1], chosen)
@@ -44,7 +46,7 @@ def resend(
     config: Config = None,
 ) -> None:
     """Send scans and their current results again, with the same UIDs."""
-    from worker.corrections import resending
+    from worker.admin import resending
 
     chosen = _selection(scans, patient, accession, everything=everything)
     done = resending.resend(*open_service(config), chosen, to)
@@ -62,7 +64,7 @@ def reprocess(
     config: Config = None,
 ) -> None:
     """Analyse scans again, behind live ones. The old results are superseded, and kept."""
-    from worker.corrections import reprocessing
+    from worker.admin import reprocessing
 
     chosen = _selection(scans, patient, accession, everything=outdated, every="--outdated")
     done = reprocessing.reprocess(*open_service(config), chosen, outdated=outdated)
@@ -79,7 +81,7 @@ def withdraw(
     config: Config = None,
 ) -> None:
     """Take results back, with a rejection note to each PACS that may hold them."""
-    from worker.corrections import withdrawing
+    from worker.admin import withdrawing
     from worker.storage.spool import Spool
 
     if not reason.strip():
@@ -112,10 +114,10 @@ def cancel(
     config: Config = None,
 ) -> None:
     """Stop trying to deliver to a destination. The objects are kept, and `resend` undoes it."""
-    from worker.corrections import canceling
+    from worker.admin import retrying
 
     chosen = _selection(scans, patient, accession, everything=everything)
-    print(f"Canceled: {canceling.cancel(open_service(config)[1], chosen, to)}.")
+    print(f"Canceled: {retrying.cancel(open_service(config)[1], chosen, to)}.")
 
 
 def erase(
@@ -125,7 +127,7 @@ def erase(
     config: Config = None,
 ) -> None:
     """Delete a patient's scans, results and names here, for good. The trail stays whole."""
-    from worker.corrections import erasing
+    from worker.admin import erasing
     from worker.storage.spool import Spool
 
     settings, database = open_service(config)
@@ -149,7 +151,7 @@ def _selection(
     everything: bool,
     every: str = "--all",
 ) -> "Selection":
-    from worker.corrections.selection import Selection
+    from worker.admin.selection import Selection
 
     if not (chosen := Selection(scans or (), patient, accession)) and not everything:
         raise UserError(f"Name the scans: by number, with --patient or --accession, or {every}.")
@@ -162,3 +164,24 @@ def _say_deleted(count: int) -> None:
             f"Scans whose files retention has deleted: {count}. Send their studies to us "
             "again, then reprocess them."
         )
+
+
+def optic_neuritis(
+    patient: Annotated[str, typer.Option(help="The patient's ID.")],
+    eye: Annotated[Eye, typer.Option(case_sensitive=False)],
+    onset: Annotated[datetime, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD")],
+    issuer: Annotated[str | None, typer.Option(help="Of the ID, if it has several.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Remove this episode.")] = False,
+    config: Config = None,
+) -> None:
+    """Record an episode, so that this eye's later reports start a new GCIPL baseline."""
+    from ai.comparison.follow_up import baseline_start
+    from worker.results.stored_history import set_neuritis
+
+    if onset.astimezone() > datetime.now().astimezone():
+        raise UserError("The onset lies in the future.")
+    with open_database(config).begin() as session:
+        set_neuritis(session, patient.strip(), issuer, eye, onset.date(), happened=not undo)
+    start = baseline_start(onset.date(), [onset.date()])
+    baseline = f"The {eye.name.lower()} eye's baseline is its first visit from {start}."
+    print("Removed." if undo else f"Recorded. {baseline}", "Reports that exist are not changed.")

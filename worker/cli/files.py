@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.cli.options import Config, settings_from
-from worker.enums import RESULT_KINDS, USUAL_KINDS, ObjectKind
+from worker.core.enums import RESULT_KINDS, USUAL_KINDS, ObjectKind
 
 Paths = Annotated[
     list[Path],
@@ -34,12 +34,12 @@ def analyze(
     config: Config = None,
 ) -> None:
     """Turn macular cubes into a SEG, an SR and a PDF each, and compare eyes and visits."""
-    from ai.analyzer import Analyzer
-    from worker.batch import Batch
-    from worker.summary import print_comparison, print_findings
+    from ai.analyses.analyzer import Analyzer
+    from worker.offline.batch import FileBatch
+    from worker.rendering.summary import print_comparison, print_findings
 
     kinds, models, inputs = _kinds(objects), settings_from(config).models, _inputs(paths, out)
-    batch = Batch(
+    batch = FileBatch(
         Analyzer(models.segmenter, models.classifier, models.runtime), out, kinds, report_ms
     )
     records = {}
@@ -64,11 +64,11 @@ def analyze(
 
 def segment(paths: Paths, out: Out, config: Config = None) -> None:
     """Write only the SEG, for any B-scans, line scans too."""
+    from ai.core.errors import PoorScanError
     from ai.models.segmenter_folder import load_segmenter
-    from ai.quality.problems import PoorScanError
-    from dicom_io.errors import NotAnalyzableError
-    from worker.batch import as_dicom, outcome_of, save
-    from worker.pipeline import segment_only
+    from dicom_io.core.errors import NotAnalyzableError
+    from worker.offline.batch import as_dicom, outcome_of, save
+    from worker.pipeline.processing import segment_only
 
     models, inputs = settings_from(config).models, _inputs(paths, out)
     (segmenter, card), failed = load_segmenter(models.segmenter, models.runtime), False

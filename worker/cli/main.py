@@ -6,21 +6,20 @@ from collections.abc import Callable
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.cli import (
     audit,
     backfill,
     classifier,
     corrections,
     files,
-    history,
     segmenter,
     service,
     storage,
     tokens,
 )
 from worker.cli.options import remember_config
-from worker.logs import set_up_logging
+from worker.core.logs import set_up_logging
 
 app = typer.Typer(
     help="Macular OCT in by DICOM; layers, fluid and reports out to the PACS. For research use.",
@@ -44,7 +43,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "backup": storage.backup,
     "restore": storage.restore,
     "verify": storage.verify,
-    "optic-neuritis": history.optic_neuritis,
+    "optic-neuritis": corrections.optic_neuritis,
     "analyze": files.analyze,
     "segment": files.segment,
     "train": segmenter.train,

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ai.errors import UserError
-from worker.logs import hide_stray_values
+from ai.core.errors import UserError
+from worker.core.logs import hide_stray_values
 
 if TYPE_CHECKING:
     from worker.db.engine import Database
-    from worker.settings import Settings
+    from worker.settings.model import Settings
 
 CONFIG_VARIABLE = "OCTOPACS_CONFIG"
 
@@ -30,7 +30,7 @@ def remember_config(config: Config = None) -> None:
 
 
 def settings_from(config: Path | None) -> "Settings":
-    from worker.settings import load_settings
+    from worker.settings.loading import load_settings
 
     settings = load_settings(config)
     if (runtime := settings.models.runtime) and runtime.device == "cpu":

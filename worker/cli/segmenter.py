@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.progress import Progress
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from ai.models.cards import SHIPPED_SEGMENTER
 from worker.cli.options import Config, settings_from
 
@@ -34,7 +34,7 @@ def train(
     from ai.datasets.readers import READERS
     from ai.training import run
     from ai.training.recipe import read_recipe
-    from worker import site_labels
+    from worker.offline import site_labels
 
     plan, runtime = read_recipe(recipe), settings_from(config).models.runtime
     start, teacher = (
@@ -70,7 +70,7 @@ def evaluate(
     from ai.evaluation import suite
     from ai.evaluation.overlays import save_overlays
     from ai.models.segmenter_folder import load_segmenter
-    from worker import site_labels
+    from worker.offline import site_labels
 
     models = settings_from(config).models
     folder = model or models.segmenter

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.cli.options import Config, open_service, service_settings
-from worker.enums import Role
+from worker.core.enums import Role
 
 
 def demo(
@@ -31,7 +31,7 @@ def init(
     config: Config = None,
 ) -> None:
     """Write a commented settings file."""
-    from worker.settings import DEFAULT_FILE
+    from worker.settings.loading import DEFAULT_FILE
 
     path = path or config or DEFAULT_FILE
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,8 +80,8 @@ def status(
     if role:
         print(f"The {role} is {'alive' if alive[role] else 'not running, or is frozen'}.")
         raise typer.Exit(not alive[role])
+    from worker.audit.ledger_counts import count_ledger
     from worker.health.alarms import alarms
-    from worker.health.ledger import count_ledger
 
     ledger = count_ledger(database)
     with database.begin() as session:

@@ -16,7 +16,7 @@ def backup(
     config: Config = None,
 ) -> None:
     """Back up the database and every file. The service may be running."""
-    from worker.storage.backup import back_up
+    from worker.admin.backups import back_up
 
     done = back_up(*open_service(config), folder, check=check)
     print(f"Wrote {done.database}. Files: {done.files}, of which new: {done.copied}.")
@@ -30,7 +30,7 @@ def restore(
     config: Config = None,
 ) -> None:
     """Restore a backup into an empty database, of either kind."""
-    from worker.storage import backup as backups
+    from worker.admin import backups
 
     done = backups.restore(service_settings(config), backup)
     print(f"Restored {done.database}. Files: {done.files}.")
@@ -42,7 +42,7 @@ def restore(
 
 def verify(config: Config = None) -> None:
     """Find files that are missing or damaged, or that the database does not know."""
-    from worker.storage.inventory import take_inventory
+    from worker.admin.inventory import take_inventory
     from worker.storage.spool import Spool
 
     settings, database = open_service(config)

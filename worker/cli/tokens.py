@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 from sqlalchemy import select
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.access import tokens
 from worker.audit.formats import Format, render
 from worker.audit.records import Record, Time
+from worker.cli.audit_options import Form
 from worker.cli.options import Config, open_database
-from worker.cli.questions import Form
+from worker.core.enums import Rights
 from worker.db.tables import MOST_NUMBER, Token
-from worker.enums import Rights
 
 app = typer.Typer(help="Let people and programs into the console.", no_args_is_help=True)
 

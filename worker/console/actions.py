@@ -6,16 +6,16 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
+from worker.admin import resending, retrying
+from worker.admin.resending import Resent
+from worker.admin.retrying import Retried
+from worker.admin.selection import Selection
 from worker.audit.filters import Number, Options, Text
 from worker.audit.formats import printable
 from worker.console.forgery import check_csrf
-from worker.console.one_scan import scan_numbered
+from worker.console.scan_detail import scan_numbered
 from worker.console.visitors import Administrator, Visitor, as_administrator
-from worker.corrections import resending, retrying
-from worker.corrections.resending import Resent
-from worker.corrections.retrying import Retried
-from worker.corrections.selection import Selection
-from worker.enums import ScanState
+from worker.core.enums import ScanState
 from worker.storage.spool import Spool
 
 _GUARDS = [Depends(as_administrator), Depends(check_csrf)]
@@ -65,7 +65,7 @@ def resend(visitor: Administrator, scan: Number, asked: Resending | None = None)
 @api.post("/scans/{scan}/withdraw", name="withdraw")
 def withdraw(visitor: Administrator, scan: Number, asked: Withdrawing) -> Withdrawn:
     """Take its results back, with a rejection note to each PACS that may hold them."""
-    from worker.corrections import withdrawing  # which loads the DICOM writers
+    from worker.admin import withdrawing  # which loads the DICOM writers
 
     with visitor.database.begin() as session:
         if (state := scan_numbered(session, scan)[0].state) in (

@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field, create_model
 
 from worker.audit.filters import Number, Options
 from worker.audit.formats import Format, render
-from worker.audit.questions import QUESTIONS, Question
-from worker.console.one_scan import Dossier, dossier
+from worker.audit.queries import AUDIT_QUERIES, AuditQuery
+from worker.console.scan_detail import ScanDetail, load_scan_detail
 from worker.console.visitors import Reader, as_administrator
 from worker.console.worklist import Wanted, Worklist, worklist
-from worker.enums import Rights
+from worker.core.enums import Rights
 from worker.health.overview import Overview
 from worker.trail.actions import Action
 
@@ -46,9 +46,9 @@ def newest_scans(visitor: Reader, wanted: Annotated[Wanted, Query()]) -> Worklis
 
 
 @router.get("/scans/{scan}", name="one_scan", tags=["console"])
-def one_scan(visitor: Reader, scan: Number) -> Dossier:
+def one_scan(visitor: Reader, scan: Number) -> ScanDetail:
     """With the result that stands, and its timeline."""
-    return dossier(visitor, scan)
+    return load_scan_detail(visitor, scan)
 
 
 @router.get("/operations", name="operations", tags=["console"])
@@ -57,7 +57,7 @@ def operations(visitor: Reader) -> Overview:
     return visitor.site.overviews.latest()
 
 
-def _route(question: Question) -> Callable[..., Response]:
+def _route(question: AuditQuery) -> Callable[..., Response]:
     both = create_model(f"{question.name}_query", __base__=(Output, question.options))
 
     def answer(visitor: Reader, asked: Annotated[both, Query()]) -> Response:
@@ -80,7 +80,7 @@ def _in_chunks(pieces: Iterator[str]) -> Iterator[str]:
         yield chunk
 
 
-for each in QUESTIONS:
+for each in AUDIT_QUERIES:
     router.add_api_route(
         f"/audit/{each.name}",
         _route(each),

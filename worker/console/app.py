@@ -10,14 +10,14 @@ from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError, TimeoutError
 from starlette.exceptions import HTTPException
 
-from ai.errors import UserError
-from ai.findings import NOTICE
-from dicom_io.product import PRODUCT, VERSION
+from ai.core.errors import UserError
+from ai.core.findings import NOTICE
+from dicom_io.core.product import PRODUCT, VERSION
 from worker.console import actions, api, monitoring, pages, pictures, signing_in
 from worker.console.rendering import page
-from worker.console.site import Site
+from worker.console.site import ConsoleState
 from worker.db.engine import Database
-from worker.settings import Settings
+from worker.settings.model import Settings
 
 API = "/api/v1"
 # The server adds these to every answer, even to an error of its own.
@@ -32,7 +32,7 @@ HEADERS = {
 }
 
 
-class Refusal(BaseModel):
+class ErrorResponse(BaseModel):
     detail: str
 
 
@@ -48,10 +48,10 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
         max_body_size=16 << 10,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.site = Site(settings, database)
+    app.state.site = ConsoleState(settings, database)
     for router in (signing_in.router, pages.router, actions.forms, monitoring.router):
         app.include_router(router)
-    refused = {"model": Refusal, "description": "Why it was not done."}
+    refused = {"model": ErrorResponse, "description": "Why it was not done."}
     for router in (api.router, actions.api, pictures.router):
         app.include_router(router, prefix=API, responses={"4XX": refused, "5XX": refused})
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -71,7 +71,7 @@ def _refuse(request: Request, error: Exception) -> Response:
     status, why = _explain(error)
     headers = error.headers if isinstance(error, HTTPException) else None
     if request.url.path.startswith(API):
-        return JSONResponse(Refusal(detail=why).model_dump(), status, headers)
+        return JSONResponse(ErrorResponse(detail=why).model_dump(), status, headers)
     if status == 401:
         return signing_in.login_page(request, f"{request.url.path}?{request.url.query}".rstrip("?"))
     return page(request, "error", status, status_code=status, why=why)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from ai.anatomy import Eye
 from ai.comparison.follow_up import baseline_start
-from ai.comparison.noise import RETEST_UM
-from ai.findings import TOTAL, Findings
-from worker.history.matching import History, Measured
+from ai.core.anatomy import Eye
+from ai.core.change import RETEST_UM
+from ai.core.findings import TOTAL, Findings
+from worker.pipeline.history import History, Measured
 
 
 @dataclass(frozen=True)

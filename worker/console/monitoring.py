@@ -9,9 +9,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from sqlalchemy.exc import SQLAlchemyError
 
-from dicom_io.product import VERSION
+from dicom_io.core.product import VERSION
 from worker.console.site import Here
-from worker.enums import ESSENTIAL
+from worker.core.enums import ESSENTIAL
 from worker.health import heartbeats
 from worker.health.alarms import NAMES
 from worker.health.overview import Overview

@@ -8,21 +8,19 @@ from cryptography.fernet import InvalidToken
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from ai.anatomy import SEGMENTS
+from ai.core.anatomy import SEGMENTS
 from worker.audit.filters import Number, Text
 from worker.audit.records import Patient
 from worker.audit.results import OnePatient, history
 from worker.console.charts import charts
 from worker.console.forgery import check_csrf
-from worker.console.one_scan import Dossier, dossier, scan_numbered
 from worker.console.rendering import page
-from worker.console.shelf import Shelf
+from worker.console.scan_detail import ScanDetail, load_scan_detail, scan_numbered
+from worker.console.scan_files import ScanFiles
 from worker.console.visitors import Reader, Visitor
 from worker.console.worklist import Show, Wanted, worklist
-from worker.history.comparability import (
-    are_of_several_people,
-)
-from worker.history.stored import history_of
+from worker.pipeline.comparability import are_of_several_people
+from worker.results.stored_history import history_of
 
 router = APIRouter(include_in_schema=False)
 
@@ -56,12 +54,12 @@ def scan_page(
 ) -> Response:
     from dicom_io.writing.codes import SEGMENT_STYLES
 
-    found = dossier(visitor, scan)
+    found = load_scan_detail(visitor, scan)
     return page(
         request,
         "scan",
         it=found,
-        shelf=Shelf.of(visitor, scan),
+        shelf=ScanFiles.of(visitor, scan),
         ends=_ends(found),
         colors={each: f"#{bytes(SEGMENT_STYLES[each].rgb).hex()}" for each in SEGMENTS},
         destinations=[each.name for each in visitor.site.settings.destinations],
@@ -106,9 +104,9 @@ def _search_address(visitor: Visitor, text: str) -> str:
     return f"/?{urlencode({'found': sealed})}" if text.strip() else "/"
 
 
-def _ends(found: Dossier) -> tuple[str, ...]:
+def _ends(found: ScanDetail) -> tuple[str, ...]:
     """Of the source's first column, and its last."""
-    from dicom_io.report.overlay import end_names
+    from worker.rendering.overlay import end_names
 
     if not (kept := found.particulars):
         return ()

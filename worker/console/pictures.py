@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, TypeVar
 from fastapi import APIRouter, HTTPException, Response
 from pydicom import dcmread
 
-from ai.findings import Findings
-from dicom_io.errors import ReadError
+from ai.core.findings import Findings
+from dicom_io.core.errors import ReadError
 from worker.audit.filters import Number
-from worker.console.shelf import Shelf
+from worker.console.scan_files import ScanFiles
 from worker.console.visitors import Reader, Visitor
 from worker.trail.actions import Action
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 if TYPE_CHECKING:
-    from dicom_io.report.browsing import Bscans
-    from dicom_io.report.pictures import Pictures
+    from worker.rendering.browsing import Bscans
+    from worker.rendering.pictures import Pictures
 
 router = APIRouter(prefix="/scans/{scan}", tags=["pictures"])
 
@@ -52,7 +52,7 @@ def overlay(visitor: Reader, scan: Number, frame: Number) -> Png:
 @router.get("/maps.png", name="maps", response_class=Png)
 def maps(visitor: Reader, scan: Number) -> Png:
     """Total and GCIPL thickness."""
-    from dicom_io.report.browsing import maps_picture
+    from worker.rendering.browsing import maps_picture
 
     findings, pictures = _kept(visitor, scan)
     with _DRAWING:
@@ -62,7 +62,7 @@ def maps(visitor: Reader, scan: Number) -> Png:
 @router.get("/thinning.png", name="thinning", response_class=Png)
 def thinning(visitor: Reader, scan: Number) -> Png:
     """The map behind the MS research score."""
-    from dicom_io.report.browsing import thinning_picture
+    from worker.rendering.browsing import thinning_picture
 
     findings, pictures = _kept(visitor, scan)
     _needed(pictures.thinning)
@@ -73,12 +73,12 @@ def thinning(visitor: Reader, scan: Number) -> Png:
 @router.get("/report.pdf", name="report", response_class=Pdf)
 def report(visitor: Reader, scan: Number) -> Response:
     """The page that a PACS gets."""
-    shelf = Shelf.of(visitor, scan)
+    shelf = ScanFiles.of(visitor, scan)
     pdf = _needed(_read(_whole_pdf, shelf.pdf))
     with visitor.database.begin() as session:
         pairs = session.merge(_needed(shelf.result), load=False).comparisons
         shown = {eye.scan_id for each in pairs for eye in (each.right, each.left)}
-        note(session, Action.EXPORT, {scan, *shown}, of="report")
+        record_event(session, Action.EXPORT, {scan, *shown}, of="report")
     return Pdf(
         pdf,
         headers={"Content-Disposition": f'attachment; filename="report-{scan}.pdf"'},
@@ -104,7 +104,7 @@ def _whole_pdf(path: Path) -> bytes | None:
 
 
 def _bscans(visitor: Visitor, scan: int, frame: int) -> "Bscans":
-    shelf = Shelf.of(visitor, scan)
+    shelf = ScanFiles.of(visitor, scan)
     source = _needed(shelf.source if frame <= shelf.frames else None)
     visitor.sees("pictures", [scan], in_parts=True)
     try:
@@ -117,15 +117,15 @@ def _bscans(visitor: Visitor, scan: int, frame: int) -> "Bscans":
 @lru_cache(3)
 def _decoded(source: Path, seg: Path | None) -> "Bscans":
     """A file never changes under its name."""
-    from dicom_io.report.browsing import Bscans
+    from worker.rendering.browsing import Bscans
 
     return Bscans.read(source, seg)
 
 
 def _kept(visitor: Visitor, scan: int) -> tuple[Findings, "Pictures"]:
-    from dicom_io.report.pictures import Pictures
+    from worker.rendering.pictures import Pictures
 
-    shelf = Shelf.of(visitor, scan)
+    shelf = ScanFiles.of(visitor, scan)
     pictures = _needed(_read(Pictures.unpacked, shelf.pictures))
     visitor.sees("pictures", [scan], in_parts=True)
     return Findings.model_validate(_needed(shelf.result).findings), pictures

@@ -7,8 +7,8 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ai.findings import MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, in_words, number
-from dicom_io.product import VERSION
+from ai.core.findings import MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, in_words, number
+from dicom_io.core.product import VERSION
 from dicom_io.reading.header import as_date
 from dicom_io.reading.names import spelled
 from worker.audit.formats import printable

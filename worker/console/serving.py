@@ -10,7 +10,7 @@ import uvicorn
 from dicom_io.network.gate import listen
 from worker.console.app import HEADERS, make_app
 from worker.db.engine import Database
-from worker.settings import Settings
+from worker.settings.model import Settings
 
 
 @contextmanager

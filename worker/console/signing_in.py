@@ -19,7 +19,7 @@ from worker.console.visitors import (
     place_of,
 )
 from worker.trail.actions import Action, Actor, Via
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(check_way_in)])
 
@@ -48,7 +48,7 @@ def sign_in(
         if found := tokens.find(session, token):
             cookie = logins.start(session, found, site.settings.console)
             actor = Actor(found.holder, Via.TOKEN, place_of(request))
-            note(session, Action.LOGIN, by=actor, token=found.id, role=found.role)
+            record_event(session, Action.LOGIN, by=actor, token=found.id, role=found.role)
     if not found:
         note_failure(request, Via.TOKEN)
         return login_page(request, then, failed=True)
@@ -62,7 +62,7 @@ def sign_in(
 def sign_out(request: Request, visitor: Reader) -> Response:
     with visitor.database.begin() as session:
         logins.end(session, request.cookies.get(COOKIE, ""))
-        note(session, Action.LOGOUT)
+        record_event(session, Action.LOGOUT)
     answer = RedirectResponse("/login", 303)
     answer.delete_cookie(COOKIE)
     return answer

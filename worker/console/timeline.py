@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from worker.audit.privacy import Deed, latest_deeds
+from worker.audit.privacy import TrailEventRow, latest_events
 from worker.audit.records import Time, as_hex
 from worker.db.tables import Attempt, Delivery, Scan
 from worker.trail.actions import Action
@@ -47,7 +47,7 @@ def timeline(session: Session, scan: Scan) -> list[Moment]:
     moments = [Moment(at=scan.received_at, what="Received", text=sender)]
     moments += _analyses(session, scan)
     moments += (moment for each in scan.deliveries for moment in _answers(each))
-    deeds = latest_deeds(session, scan.id, _DEEDS, 100)
+    deeds = latest_events(session, scan.id, _DEEDS, 100)
     moments += (_deed(e) for e in deeds if e.action != Action.RECEIPT or e.detail.get("again"))
     return sorted(moments, key=lambda each: each.at)
 
@@ -87,7 +87,7 @@ def _answers(delivery: Delivery) -> Iterator[Moment]:
             yield Moment(at=each.answered_at, what=f"{kind} {verb} {to}", text=status)
 
 
-def _deed(deed: Deed) -> Moment:
+def _deed(deed: TrailEventRow) -> Moment:
     said = [f"By {deed.user}."]
     if other := deed.detail.get("for_showing"):
         said.append(f"Its report showed scan {other}.")

@@ -14,11 +14,11 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from dicom_io.network.callers import plain_address
 from worker.access import logins, tokens
 from worker.access.rights import is_a_name, rights_by_proxy
-from worker.console.site import Here, Site, site_of
+from worker.console.site import ConsoleState, Here, site_of
+from worker.core.enums import Rights
 from worker.db.engine import Database
-from worker.enums import Rights
 from worker.trail.actions import Action, Actor, Via
-from worker.trail.writing import acting_as, note
+from worker.trail.writing import acting_as, record_event
 
 COOKIE = "octopacs_session"
 _SECRET_HEADER, _LIVE_HEADER = "Octopacs-Proxy-Secret", "Octopacs-Live"
@@ -27,7 +27,7 @@ _BEARER = HTTPBearer(auto_error=False, description="From `octopacs token issue`.
 
 @dataclass(frozen=True)
 class Visitor:
-    site: Site
+    site: ConsoleState
     actor: Actor
     rights: Rights
     csrf: str | None  # None for a program, whose token no browser sends of its own accord
@@ -48,7 +48,7 @@ class Visitor:
             keys = {key: scan for key, scan in keys.items() if key not in self.site.views}
         if keys or not is_repeated:
             with self.database.begin() as session:
-                note(session, Action.VIEW, keys.values(), of=what)
+                record_event(session, Action.VIEW, keys.values(), of=what)
             self.site.views.add(keys)
 
 
@@ -79,7 +79,7 @@ def note_failure(
     if (name, action) not in site.failures:
         site.failures.add([(name, action)])
         with site.database.begin() as session:
-            note(session, action, by=Actor(name, via, place_of(request)))
+            record_event(session, action, by=Actor(name, via, place_of(request)))
 
 
 def identify(
@@ -110,7 +110,7 @@ def as_administrator(request: Request, visitor: Reader) -> Visitor:
 Administrator = Annotated[Visitor, Depends(as_administrator)]
 
 
-def _by_proxy(request: Request, site: Site) -> Visitor | None:
+def _by_proxy(request: Request, site: ConsoleState) -> Visitor | None:
     proxy = site.settings.console.proxy
     if not (proxy and site.proxy_secret and is_through_proxy(request)):
         return None
@@ -125,13 +125,13 @@ def _by_proxy(request: Request, site: Site) -> Visitor | None:
     actor = Actor(user, Via.PROXY, place_of(request))
     if actor not in site.proxy_logins:  # the proxy keeps the session, so this is its first sign
         with site.database.begin() as session:
-            note(session, Action.LOGIN, by=actor, role=rights)
+            record_event(session, Action.LOGIN, by=actor, role=rights)
     site.proxy_logins.add([actor])
     csrf = _csrf(site.proxy_secret, user)
     return Visitor(site, actor, rights, csrf, _LIVE_HEADER in request.headers)
 
 
-def _by_token(request: Request, site: Site, bearer: str | None) -> Visitor | None:
+def _by_token(request: Request, site: ConsoleState, bearer: str | None) -> Visitor | None:
     cookie, is_live = request.cookies.get(COOKIE), _LIVE_HEADER in request.headers
     if not (bearer or cookie):
         return None

@@ -7,18 +7,18 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, select, union
 from sqlalchemy.orm import Session, selectinload
 
-from ai.anatomy import Layer
-from ai.codes import CautionCode, ReasonCode
-from ai.findings import TOTAL, Findings
+from ai.core.anatomy import Layer
+from ai.core.codes import CautionCode, ReasonCode
+from ai.core.findings import TOTAL, Findings
 from dicom_io.reading.names import search_key
 from worker.audit.filters import Number, Options, Text
 from worker.audit.problems import needs_attention
 from worker.audit.records import Patient, Study, Time
 from worker.audit.scans import overall
 from worker.console.visitors import Visitor
+from worker.core.enums import SET_ASIDE, UNDER_WAY, UNFINISHED
 from worker.db.engine import now
 from worker.db.tables import Delivery, Scan
-from worker.enums import SET_ASIDE, UNDER_WAY, UNFINISHED
 
 _LINES = 50
 

@@ -15,7 +15,7 @@ Database = sessionmaker[Session]
 _TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
 
 
-class Turn(IntEnum):
+class LockKind(IntEnum):
     """What transactions take turns on. One that needs several takes them in this order."""
 
     ARRIVALS = 2
@@ -71,7 +71,7 @@ def now(session: Session) -> datetime:
     return moment
 
 
-def wait_for(session: Session, kind: Turn, name: str = "") -> None:
+def acquire_lock(session: Session, kind: LockKind, name: str = "") -> None:
     """Take turns on a name until the transaction ends. SQLite has one writer at a time anyway."""
     if session.get_bind().dialect.name == "postgresql":
         session.execute(select(func.pg_advisory_xact_lock(kind << 32 | zlib.crc32(name.encode()))))

@@ -4,14 +4,14 @@ import secrets
 
 from sqlalchemy import select
 
-from worker.db.engine import Database, Turn, wait_for
+from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import SiteKey
 
 
 def site_key(database: Database, purpose: str) -> bytes:
     """Made on first use."""
     with database.begin() as session:
-        wait_for(session, Turn.KEYS)
+        acquire_lock(session, LockKind.KEYS)
         if (key := session.scalar(select(SiteKey.value).filter_by(purpose=purpose))) is None:
             session.add(SiteKey(purpose=purpose, value=(key := secrets.token_hex(32))))
     return bytes.fromhex(key)

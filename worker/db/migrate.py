@@ -7,7 +7,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, func, select
 from sqlalchemy.exc import DBAPIError
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.db.engine import describe_failure, make_engine
 
 _LOCK = 0x6F63746F  # any number that every process agrees on

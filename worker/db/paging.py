@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Select, func, select, true
+from sqlalchemy import Boolean, ColumnElement, Select, func, select, true
+from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import InstrumentedAttribute
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from worker.db.engine import Database
 
@@ -50,3 +53,15 @@ def spans(database: Database, key: InstrumentedAttribute[int]) -> Iterator[Colum
         began = time.monotonic()
         yield key.between(start + 1, start + _SPAN)
         time.sleep(min(time.monotonic() - began, _WRITERS_POLL_S))
+
+
+class Likely(FunctionElement[bool]):
+    """A condition that most rows meet. By its index, each page would sort all of them again."""
+
+    type, inherit_cache, _is_implicitly_boolean = Boolean(), True, True
+
+
+@compiles(Likely)
+def _as_it_is(element: Likely, compiler: SQLCompiler, **options: Any) -> str:
+    hint = "likely" if compiler.dialect.name == "sqlite" else ""
+    return f"{hint}({compiler.process(element.clauses, **options)})"

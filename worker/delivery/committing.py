@@ -18,15 +18,16 @@ from dicom_io.network.commitment import (
     tell,
 )
 from dicom_io.network.errors import SendError
+from worker.core.enums import UNDER_WAY, DeliveryState, StepState
+from worker.core.logs import DeduplicatingLogger
 from worker.db.engine import Database, now
 from worker.db.tables import Commitment, Delivery, Scan
-from worker.delivery.tries import LONGEST_WAIT
-from worker.enums import UNDER_WAY, DeliveryState, StepState
-from worker.logs import Complaints
-from worker.peers import dicom_peer
-from worker.settings import Sender, Settings
+from worker.delivery.attempts import LONGEST_WAIT
+from worker.settings.connections import dicom_peer
+from worker.settings.model import Settings
+from worker.settings.peers import Sender
 from worker.trail.actions import Action
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def take_request(session: Session, sender: Sender, request: Request) -> None:
 class Committer:
     def __init__(self, sender: Sender, settings: Settings, database: Database) -> None:
         self._sender, self._settings, self._database = sender, settings, database
-        self._complaints = Complaints(logger)
+        self._complaints = DeduplicatingLogger(logger)
 
     def report_next(self) -> bool:
         """Whether anything was due."""
@@ -81,7 +82,7 @@ class Committer:
                 item.instance_uid for item, status in report.verdicts.items() if status == SUCCESS
             ]
             held_scans = session.scalars(select(Scan.id).where(Scan.sop_instance_uid.in_(uids)))
-            note(session, Action.COMMITMENT, held_scans, to=asked.sender_ae_title)
+            record_event(session, Action.COMMITMENT, held_scans, to=asked.sender_ae_title)
         held = verdicts.count(SUCCESS)
         logger.info("Committed to %d of %d objects of %s.", held, len(items), asked.sender_ae_title)
         return True

@@ -12,15 +12,16 @@ from sqlalchemy import select, update
 from dicom_io.network.callers import SUCCESS
 from dicom_io.network.commitment import Item, Report, Request, ask
 from dicom_io.network.errors import SendError
+from worker.core.enums import DeliveryState
+from worker.core.logs import DeduplicatingLogger
 from worker.db.engine import Database, now
-from worker.db.tables import Answer, Delivery
-from worker.delivery import tries
-from worker.enums import DeliveryState
-from worker.logs import Complaints
-from worker.peers import dicom_peer
-from worker.settings import Destination, DicomDestination, Settings
+from worker.db.tables import Delivery, DeliveryResponse
+from worker.delivery import attempts
+from worker.settings.connections import dicom_peer
+from worker.settings.model import Settings
+from worker.settings.peers import Destination, DicomDestination
 from worker.trail.actions import Action
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
@@ -31,14 +32,14 @@ _UNANSWERED = "The PACS has not reported on commitment: check that it can call u
 class Confirmer:
     def __init__(self, to: Destination, settings: Settings, database: Database) -> None:
         self._to, self._settings, self._database = to, settings, database
-        self._complaints = Complaints(logger)
+        self._complaints = DeduplicatingLogger(logger)
 
     def ask_next(self) -> bool:
         """Whether anything was due."""
         to, transaction_uid = self._to, uid.generate_uid(prefix=None)
         with self._database.begin() as session:
             moment = now(session)
-            due = tries.due(session, to, DeliveryState.UNCONFIRMED, _MOST_AT_ONCE)
+            due = attempts.due(session, to, DeliveryState.UNCONFIRMED, _MOST_AT_ONCE)
             rows = session.scalars(due).all()
             for row in rows:
                 if not to.commits:  # any longer
@@ -53,7 +54,9 @@ class Confirmer:
                 if moment - row.queued_at > timedelta(days=to.retry_days):
                     row.state, row.error = DeliveryState.FAILED, _UNANSWERED
                 session.add(
-                    Answer(delivery_id=row.id, transaction_uid=transaction_uid, asked_at=moment)
+                    DeliveryResponse(
+                        delivery_id=row.id, transaction_uid=transaction_uid, asked_at=moment
+                    )
                 )
         if rows and isinstance(to, DicomDestination) and to.commits:
             self._ask(to, transaction_uid, rows)
@@ -68,7 +71,9 @@ class Confirmer:
         except SendError as error:
             self._complaints.say(str(error))
             with self._database.begin() as session:
-                asked = update(Answer).filter_by(transaction_uid=transaction_uid, answered_at=None)
+                asked = update(DeliveryResponse).filter_by(
+                    transaction_uid=transaction_uid, answered_at=None
+                )
                 session.execute(asked.values(status=error.status, error=str(error)))
                 waiting = update(Delivery).filter_by(state=DeliveryState.UNCONFIRMED)
                 waiting = waiting.where(Delivery.id.in_(row.id for row in rows))
@@ -88,10 +93,11 @@ def take_report(database: Database, sent_by: Collection[Destination], report: Re
     verdicts = {item.instance_uid: status for item, status in report.verdicts.items()}
     with database.begin() as session:
         asked = (
-            select(Answer, Delivery)
+            select(DeliveryResponse, Delivery)
             .join(Delivery)
             .where(
-                Answer.transaction_uid == report.transaction_uid, Delivery.destination.in_(by_name)
+                DeliveryResponse.transaction_uid == report.transaction_uid,
+                Delivery.destination.in_(by_name),
             )
         )
         moment = now(session)
@@ -100,7 +106,7 @@ def take_report(database: Database, sent_by: Collection[Destination], report: Re
                 continue
             error = f"The PACS did not commit to it: reason 0x{status:04X}." if status else None
             answer.answered_at, answer.status, answer.error = moment, status, error
-            note(
+            record_event(
                 session,
                 Action.COMMITMENT,
                 [row.scan_id],
@@ -109,13 +115,15 @@ def take_report(database: Database, sent_by: Collection[Destination], report: Re
                 status=status,
             )
             awaiting = [DeliveryState.UNCONFIRMED, *([] if status else [DeliveryState.FAILED])]
-            state = tries.unless_too_late(DeliveryState.PENDING, moment, by_name[row.destination])
+            state = attempts.unless_too_late(
+                DeliveryState.PENDING, moment, by_name[row.destination]
+            )
             session.execute(
                 update(Delivery)
                 .where(Delivery.id == row.id, Delivery.state.in_(awaiting))
                 .values(
                     state=DeliveryState.DELIVERED if status == SUCCESS else state,
-                    next_try_at=moment + tries.back_off(row.tries),
+                    next_try_at=moment + attempts.back_off(row.tries),
                     error=error,
                 )
             )

@@ -6,26 +6,26 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
+from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind
 from worker.db.engine import now
 from worker.db.tables import Delivery, Scan
-from worker.enums import UNDELIVERED, DeliveryState, ObjectKind
-from worker.settings import Destination
+from worker.settings.peers import Destination
 from worker.trail.actions import Action
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 
 @dataclass(frozen=True)
-class Parcel:
+class OutgoingFile:
     kind: ObjectKind
     sop_instance_uid: str
     path: str
 
 
-def owe(
+def enqueue_deliveries(
     session: Session,
     scan_id: int,
     result_id: int | None,
-    parcels: list[Parcel],
+    parcels: list[OutgoingFile],
     to: Iterable[Destination],
 ) -> None:
     """To those of the destinations that the scan's route names, and that take each kind."""
@@ -42,7 +42,12 @@ def on_route(to: Iterable[Destination], names: list[str] | None) -> list[Destina
 
 
 def add(
-    session: Session, scan_id: int, result_id: int | None, parcel: Parcel, to: str, priority: int
+    session: Session,
+    scan_id: int,
+    result_id: int | None,
+    parcel: OutgoingFile,
+    to: str,
+    priority: int,
 ) -> None:
     moment = now(session)
     session.add(
@@ -75,5 +80,5 @@ def send_again(session: Session, *which: ColumnElement[bool]) -> list[int]:
 
 def retry_undelivered(session: Session, *which: ColumnElement[bool]) -> int:
     if scans := send_again(session, Delivery.state.in_(UNDELIVERED), *which):
-        note(session, Action.RETRY, scans, of="delivery")
+        record_event(session, Action.RETRY, scans, of="delivery")
     return len(scans)

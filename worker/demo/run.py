@@ -11,26 +11,27 @@ from tempfile import mkdtemp
 from pydicom import dcmread
 from rich.console import Console
 
-from ai.errors import UserError
-from ai.phantom import make_phantom
-from dicom_io.errors import UnreadableError
+from ai.core.errors import UserError
+from ai.datasets.phantom import make_phantom
+from dicom_io.core.errors import UnreadableError
 from dicom_io.network.association import Peer
 from dicom_io.network.errors import SendError
 from dicom_io.network.sender import echo, store
 from dicom_io.reading.files import read_header
-from dicom_io.report.overlay import save_overlay
 from dicom_io.writing.tomogram import as_tomogram, completed
 from worker.access import tokens
 from worker.audit import results, scans
 from worker.audit.filters import Filters
 from worker.audit.formats import Format, render
+from worker.core.enums import ESSENTIAL, Rights
 from worker.db.engine import Database, connect
 from worker.demo.pacs import LOOPBACK, Pacs, free_port
-from worker.enums import ESSENTIAL, Rights
+from worker.rendering.overlay import save_overlay
+from worker.rendering.summary import print_comparison, print_findings
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
-from worker.settings import PREFIX, Settings, load_settings
-from worker.summary import print_comparison, print_findings
+from worker.settings.loading import load_settings
+from worker.settings.model import PREFIX, Settings
 
 _DEVICE = "DEVICE"
 _START_S = 120

@@ -7,21 +7,21 @@ from datetime import timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from ai.errors import UserError
+from ai.core.errors import UserError
+from worker.audit.ledger_counts import LATE, Ledger
+from worker.core.enums import ESSENTIAL, UNDELIVERED, DeliveryState, Priority, ScanState, StepState
 from worker.db.engine import now
 from worker.db.tables import BackfillStep, Commitment, Delivery, Refusal, Scan
-from worker.enums import ESSENTIAL, UNDELIVERED, DeliveryState, Priority, ScanState, StepState
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
-from worker.health.ledger import Ledger
-from worker.settings import Settings
+from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
 NAMES = (
     "ledger", "role", "queue", "failed", "delivery", "refusals", "commitment", "backfill", "disk",
     "certificate",
 )  # fmt: skip
-LATE, _RECENT = timedelta(minutes=30), timedelta(hours=1)
+_RECENT = timedelta(hours=1)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from cryptography import x509
 
-from ai.errors import UserError
-from worker.settings import Settings
+from ai.core.errors import UserError
+from worker.settings.model import Settings
 
 _NOTICE = timedelta(days=30)
 

@@ -10,21 +10,22 @@ from tempfile import TemporaryFile
 from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from dicom_io.network.commitment import check_offered
 from dicom_io.network.errors import SendError
 from dicom_io.network.gate import check_port
 from dicom_io.network.sender import echo
 from dicom_io.network.stow import probe
+from worker.core.enums import Role
 from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
-from worker.enums import Role
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.jobs.broker import declare_queue
-from worker.peers import dicom_peer, web_peer
 from worker.receiving.admission import addresses
-from worker.settings import Destination, DicomDestination, Sender, Settings, WebDestination
+from worker.settings.connections import dicom_peer, web_peer
+from worker.settings.model import Settings
+from worker.settings.peers import Destination, DicomDestination, Sender, WebDestination
 from worker.settings.values import is_loopback
 from worker.storage.spool import Spool
 
@@ -96,7 +97,7 @@ def _broker(settings: Settings) -> str:
 
 
 def _models(settings: Settings) -> str:
-    from ai.analyzer import Analyzer
+    from ai.analyses.analyzer import Analyzer
 
     chosen = settings.models
     models = Analyzer(chosen.segmenter, chosen.classifier, chosen.runtime).models

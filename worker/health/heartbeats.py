@@ -8,9 +8,9 @@ from datetime import timedelta
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from worker.core.enums import Role
 from worker.db.engine import Database, now
 from worker.db.tables import Heartbeat
-from worker.enums import Role
 
 EVERY_S = 10
 _SILENCE = timedelta(seconds=45)

@@ -13,16 +13,16 @@ from sqlalchemy.orm import Session
 
 from worker.audit.drift import DriftFilters, Rates, drift
 from worker.audit.filters import Filters
+from worker.audit.ledger_counts import Ledger, count_ledger
 from worker.audit.records import Time
 from worker.audit.senders import Heard, senders
 from worker.audit.turnaround import Turnaround, turnaround
+from worker.core.enums import UNDELIVERED, UNDER_WAY, DeliveryState, Priority, Role, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Refusal, Scan
-from worker.enums import UNDELIVERED, UNDER_WAY, DeliveryState, Priority, Role, ScanState
 from worker.health import heartbeats
 from worker.health.alarms import Alarm, alarms
-from worker.health.ledger import Ledger, count_ledger
-from worker.settings import Settings
+from worker.settings.model import Settings
 from worker.storage.spool import Spool
 from worker.trail.chain import read_head
 
@@ -31,14 +31,14 @@ _REST = 50  # times as long as the counting took, so that it costs a large datab
 _PATIENCE_S = 2
 
 
-class Lane(BaseModel, frozen=True):
+class QueueStatus(BaseModel, frozen=True):
     priority: str
     waiting: int
     running: int
     oldest_s: float | None
 
 
-class Outlet(BaseModel, frozen=True):
+class DestinationStatus(BaseModel, frozen=True):
     name: str
     is_known: bool  # to the settings
     shadow: bool
@@ -63,8 +63,8 @@ class Totals(BaseModel, frozen=True):
 class Overview(BaseModel, frozen=True):
     alarms: list[Alarm]
     roles: dict[str, int]
-    queue: list[Lane]
-    destinations: list[Outlet]
+    queue: list[QueueStatus]
+    destinations: list[DestinationStatus]
     free_mb: int
     trail_events: int
     totals: Totals
@@ -132,13 +132,13 @@ class _Kept(Generic[T]):
         return counted
 
 
-def _lanes(session: Session, moment: datetime) -> Iterator[Lane]:
+def _lanes(session: Session, moment: datetime) -> Iterator[QueueStatus]:
     since = func.min(Scan.waiting_since())
     for priority in Priority:
         lane = select(func.count(), since).filter_by(priority=priority)
         waiting, oldest = session.execute(lane.where(Scan.state == ScanState.QUEUED)).one()
         running, _ = session.execute(lane.where(Scan.state == ScanState.RUNNING)).one()
-        yield Lane(
+        yield QueueStatus(
             priority=priority.name.lower(),
             waiting=waiting,
             running=running,
@@ -146,7 +146,7 @@ def _lanes(session: Session, moment: datetime) -> Iterator[Lane]:
         )
 
 
-def _outlets(session: Session, settings: Settings, moment: datetime) -> Iterator[Outlet]:
+def _outlets(session: Session, settings: Settings, moment: datetime) -> Iterator[DestinationStatus]:
     under_way = Delivery.state.in_(UNDER_WAY)
     owed = select(
         Delivery.destination,
@@ -162,7 +162,7 @@ def _outlets(session: Session, settings: Settings, moment: datetime) -> Iterator
     )
     for name in {**known, **found}:
         pending, failed, oldest, error = found.get(name, (0, 0, None, None))
-        yield Outlet(
+        yield DestinationStatus(
             name=name,
             is_known=name in known,
             shadow=name in known and known[name].shadow,

@@ -11,11 +11,11 @@ from kombu.transport import sqlalchemy as embedded
 from sqlalchemy import URL, text
 from sqlalchemy.exc import SQLAlchemyError
 
-from ai.errors import UserError
+from ai.core.errors import UserError
+from worker.core.logs import hide_stray_values, set_up_logging
 from worker.db.engine import Database, make_engine
-from worker.jobs.claims import lose_task
-from worker.logs import hide_stray_values, set_up_logging
-from worker.settings import Settings
+from worker.queue.claims import lose_task
+from worker.settings.model import Settings
 
 if TYPE_CHECKING:
     from worker.jobs.runner import Runner

@@ -8,9 +8,9 @@ from datetime import timedelta
 
 from sqlalchemy import select, update
 
+from worker.core.enums import ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Scan
-from worker.enums import ScanState
 
 _MOST_HINTED = 32  # only the head of the queue is in the broker, however long the backlog
 _MOST_DOUBLINGS = 4

@@ -17,25 +17,25 @@ import torch
 from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
-from ai.analyzer import Analyzer
-from ai.codes import Reason, ReasonCode
-from ai.findings import Findings, Outcome
+from ai.analyses.analyzer import Analyzer
+from ai.core.codes import Reason, ReasonCode
+from ai.core.findings import Findings, Outcome
 from ai.network.hardware import gpu_fault
 from dicom_io.reading.scan import geometry_signature
+from worker.core.enums import RESULT_KINDS, ObjectKind
+from worker.core.logs import DeduplicatingLogger, describe
 from worker.db.engine import connect
 from worker.db.tables import Delivery
-from worker.delivery.identities import cited
-from worker.enums import RESULT_KINDS, ObjectKind
-from worker.history.matching import History
-from worker.history.stored import Stored, history_of
-from worker.jobs import claims
-from worker.jobs.recording import Basis, Recorded, Recording
-from worker.jobs.studies import reopen_outdated, study_of
-from worker.logs import Complaints, describe
-from worker.pipeline import Earlier, Processed, process
-from worker.settings import Settings
-from worker.storage.settling import settle
-from worker.storage.spool import Drafts, Spool
+from worker.delivery.rejecting import cited
+from worker.pipeline.history import History
+from worker.pipeline.processing import PriorResults, Processed, process
+from worker.queue import claims
+from worker.results.recording import AnalysisInputs, Recorded, Recording
+from worker.results.stored_history import Stored, history_of
+from worker.results.studies import reopen_outdated, study_of
+from worker.settings.model import Settings
+from worker.storage.reconciliation import reconcile_files
+from worker.storage.spool import Spool, StagedFiles
 
 logger = logging.getLogger(__name__)
 
@@ -64,9 +64,9 @@ class Runner:
         return analyzer
 
     def run(self, hinted: int, task: str | None = None) -> None:
-        if (held := _patiently(partial(self._claim, hinted, task))) is None:
+        if (held := _retry_on_outage(partial(self._claim, hinted, task))) is None:
             return
-        drafts, has_failed = Drafts(self._spool, held.scan_id, held.attempt), False
+        drafts, has_failed = StagedFiles(self._spool, held.scan_id, held.attempt), False
         try:
             with self._renewing(held):
                 while self._analyze(held, drafts) == Recorded.OUTDATED:
@@ -75,12 +75,12 @@ class Runner:
                     )
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
             has_failed = True
-            if _patiently(partial(self._give_up, held, describe(error))):
+            if _retry_on_outage(partial(self._give_up, held, describe(error))):
                 logger.exception("Scan %d: attempt %d went wrong.", held.scan_id, held.attempt)
             else:  # the sweep takes a stale worker's files from under it
                 logger.warning(_FENCED, held.scan_id)
         with suppress(SQLAlchemyError):  # the listener's sweep will
-            settle(self._database, self._spool, drafts.marks, ours=True)
+            reconcile_files(self._database, self._spool, drafts.marks, ours=True)
         gc.collect()  # the page's figure and the data sets are cycles, which hold large arrays
         if has_failed and self._uses_gpu and (fault := gpu_fault()):
             # A CUDA error breaks its process for good. Celery starts another, which tries the GPU
@@ -100,22 +100,22 @@ class Runner:
         with self._database.begin() as session:
             return claims.give_up(session, held, why, self._lease / 6)
 
-    def _analyze(self, held: claims.Claim, drafts: Drafts) -> Recorded:
+    def _analyze(self, held: claims.Claim, drafts: StagedFiles) -> Recorded:
         to = self._settings.destinations
-        basis, earlier = _patiently(partial(self._look_around, held))
+        basis, earlier = _retry_on_outage(partial(self._load_context, held))
         done = Processed(_NOT_WANTED)
         if held.analyze:
             done = process(
                 self._spool.root / held.path,
                 self._analyzer,
-                partial(_patiently, partial(self._history, held.scan_id, basis)),
+                partial(_retry_on_outage, partial(self._history, held.scan_id, basis)),
                 report_ms=held.report_ms,
                 sender=held.sender,
                 study=basis.study,
                 earlier=earlier,
                 capture=any(ObjectKind.SC in each.objects for each in to),
             )
-        recorded = _patiently(
+        recorded = _retry_on_outage(
             partial(Recording(held, done, basis, drafts, to).record, self._database)
         )
         if recorded == Recorded.YES:
@@ -125,7 +125,7 @@ class Runner:
             logger.warning(_FENCED, held.scan_id)
         return recorded
 
-    def _look_around(self, held: claims.Claim) -> tuple[Basis, Earlier | None]:
+    def _load_context(self, held: claims.Claim) -> tuple[AnalysisInputs, PriorResults | None]:
         reopen_outdated(self._database, held, self._spool)
         root = self._spool.root
         with self._database.begin() as session:
@@ -135,11 +135,11 @@ class Runner:
                 sent.where(Delivery.result_id.is_not(None), Delivery.may_be_held())
             )
             earlier = _earlier(list(rows), root)
-        return Basis(
+        return AnalysisInputs(
             study, geometry_signature(root / held.path, study) if held.analyze else None
         ), earlier
 
-    def _history(self, scan_id: int, basis: Basis) -> History[Stored]:
+    def _history(self, scan_id: int, basis: AnalysisInputs) -> History[Stored]:
         with self._database.begin() as session:
             history = history_of(session, scan_id, self._spool.root)
         basis.history = [each.result_id for each in history.scans]
@@ -161,20 +161,20 @@ class Runner:
             done.set()
 
 
-def _earlier(sent: list[Delivery], root: Path) -> Earlier | None:
+def _earlier(sent: list[Delivery], root: Path) -> PriorResults | None:
     if not sent:
         return None
     last = [cited(each, root) for each in [e for e in sent if e.kind == ObjectKind.SR][-1:]]
-    return Earlier(
+    return PriorResults(
         any(each.rejected for each in sent if each.kind in RESULT_KINDS), [*filter(None, last)]
     )
 
 
-def _patiently(step: Callable[[], T]) -> T:
+def _retry_on_outage(step: Callable[[], T]) -> T:
     """A full disk or a database that is down is no fault of the scan, so it costs no attempt and
     no second analysis. The time limit ends the wait.
     """
-    complaints = Complaints(logger)
+    complaints = DeduplicatingLogger(logger)
     while True:
         try:
             return step()

@@ -7,7 +7,7 @@ from datetime import timedelta
 from sqlalchemy.exc import SQLAlchemyError
 
 from worker.db.engine import Database
-from worker.jobs.claims import expire_leases
+from worker.queue.claims import expire_leases
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from celery.worker import state
 from sqlalchemy import select
 
+from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.tables import Scan
-from worker.enums import ScanState
 
 PATIENCE_S = 120
 

@@ -9,7 +9,8 @@ from pydicom import Dataset
 
 from dicom_io.network.callers import Caller, NotAllowedError
 from dicom_io.reading.header import text
-from worker.settings import DicomDestination, Sender, Settings
+from worker.settings.model import Settings
+from worker.settings.peers import DicomDestination, Sender
 
 Known = TypeVar("Known", Sender, DicomDestination)
 

@@ -11,25 +11,26 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from ai.codes import ReasonCode
+from ai.core.codes import ReasonCode
 from ai.models.cards import file_sha256
 from dicom_io.network.callers import Caller, CannotKeepError, NotAllowedError
 from dicom_io.reading.content import fingerprint, same_content
 from dicom_io.reading.header import as_date, text
 from dicom_io.reading.kinds import is_ours
 from dicom_io.reading.names import search_key
+from worker.core.enums import ObjectKind, Priority, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Scan
-from worker.delivery.outbox import Parcel, owe
-from worker.enums import ObjectKind, Priority, ScanState
-from worker.jobs.claims import MOST_ATTEMPTS
+from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
+from worker.queue.claims import MOST_ATTEMPTS
 from worker.receiving.admission import Admission
 from worker.receiving.routing import route_for
-from worker.settings import Analysis, Settings
-from worker.storage.settling import changing_scans
+from worker.settings.model import Settings
+from worker.settings.routes import AnalysisKind
+from worker.storage.reconciliation import changing_scans
 from worker.storage.spool import SCANS, Mark, Spool, sync
 from worker.trail.actions import Action, Actor, Via
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +73,9 @@ class Intake:
             twin = self._in_another_encoding(arrived, scan)
             if twin and not twin.deleted_at:
                 with self._database.begin() as session:
-                    note(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
+                    record_event(
+                        session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True
+                    )
                 logger.info("From %s: scan %d was sent again.", caller.ae_title, twin.id)
                 return
             sync(arrived)
@@ -81,8 +84,8 @@ class Intake:
                     _take_for(session, scan, twin.id)
                 said = record(session, scan)
                 if scan.state == ScanState.QUEUED:
-                    source = Parcel(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
-                    owe(session, scan.id, None, [source], to)
+                    source = OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
+                    enqueue_deliveries(session, scan.id, None, [source], to)
                 session.flush()
                 self._spool.place_scan(arrived, Mark(scan.path))
         self._spool.unmark(Mark(scan.path), keep=True)
@@ -96,7 +99,10 @@ class Intake:
             if route.destinations is not None:
                 scan.destinations = list(route.destinations)
             if route.analyses is not None:
-                scan.analyze, scan.report_ms = bool(route.analyses), Analysis.MS in route.analyses
+                scan.analyze, scan.report_ms = (
+                    bool(route.analyses),
+                    AnalysisKind.MS in route.analyses,
+                )
         return scan
 
     def _in_another_encoding(self, arrived: Path, scan: Scan) -> Scan | None:
@@ -142,7 +148,7 @@ def record(session: Session, scan: Scan) -> str:
     if twin := next((each for each in earlier if each.sha256 == scan.sha256), None):
         if twin.deleted_at:
             twin.deleted_at, twin.returned_at = None, now(session)
-        note(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
+        record_event(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
         return f"scan {twin.id} was sent again."
     scan.received_at = scan.next_hint_at = now(session)
     scan.state = ScanState.QUEUED
@@ -156,7 +162,7 @@ def record(session: Session, scan: Scan) -> str:
         )
     session.add(scan)
     session.flush()
-    note(
+    record_event(
         session, Action.RECEIPT, [scan.id], by=_sender_of(scan), conflicts_with=scan.conflicts_with
     )
     return f"scan {scan.id} failed. {scan.reason}" if earlier else f"scan {scan.id} received."

@@ -9,7 +9,7 @@ from worker.delivery.committing import take_request
 from worker.delivery.confirming import take_report
 from worker.receiving.intake import Intake, refusing_without_database
 from worker.receiving.refusals import Refusals
-from worker.settings import Settings
+from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
 

@@ -12,7 +12,7 @@ from dicom_io.network.callers import Caller, log_refusal
 from worker.db.engine import Database, now
 from worker.db.tables import Refusal
 from worker.trail.actions import Action, Actor, Via
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 _MOST_KINDS = 100  # in an hour; any more are only counted
 _HOUR = timedelta(hours=1)
@@ -64,7 +64,7 @@ class Refusals:
                     session.add(rows[kind])
                 rows[kind].last_at, rows[kind].count = moment, rows[kind].count + count
                 caller = Actor(given.ae_title, Via.DICOM, given.address)
-                note(session, Action.REFUSAL, by=caller, count=count, status=given.status)
+                record_event(session, Action.REFUSAL, by=caller, count=count, status=given.status)
         self._not_before = time.monotonic() + len(taken)
         with self._lock:
             self._waiting -= taken

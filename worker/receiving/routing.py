@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pydicom import Dataset
 
 from dicom_io.reading.header import text
-from worker.settings import Route
+from worker.settings.routes import Route
 
 _LONGEST_VALUE = 10_240  # the standard's, for the longest kind of text that a route can name
 

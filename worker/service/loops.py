@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from threading import Event, Thread
 
-from ai.errors import UserError
-from worker.logs import Complaints
+from ai.core.errors import UserError
+from worker.core.logs import DeduplicatingLogger
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Loops:
         return not any(thread.is_alive() for thread in self._threads)
 
     def _run(self, name: str, step: Callable[[], bool | None], idle_s: float) -> None:
-        complaints = Complaints(logger)
+        complaints = DeduplicatingLogger(logger)
         while not self._stop.is_set():
             try:
                 busy = step()

@@ -9,13 +9,13 @@ from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.backfill.fetching import Fetcher
+from worker.core.enums import Role
 from worker.db.engine import Database, connect
 from worker.delivery.committing import Committer
 from worker.delivery.confirming import Confirmer
-from worker.delivery.courier import Courier
-from worker.enums import Role
+from worker.delivery.sending import DeliverySender
 from worker.health import heartbeats
 from worker.jobs import broker
 from worker.jobs.dispatcher import dispatch
@@ -23,9 +23,9 @@ from worker.jobs.sweeper import Sweeper
 from worker.jobs.watchdog import Watchdog
 from worker.receiving.reception import Reception
 from worker.service.loops import Loops, stop_on_signal
-from worker.settings import Settings
+from worker.settings.model import Settings
+from worker.storage.reconciliation import sweep_files
 from worker.storage.retention import Retention
-from worker.storage.settling import sweep_files
 from worker.storage.spool import Spool
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ def _worker(settings: Settings, database: Database, loops: Loops) -> None:
 def _delivery(settings: Settings, database: Database, loops: Loops) -> None:
     """Threads of its own for each peer, so that one that is dead delays no other."""
     for to in settings.destinations:
-        loops.repeat(f"Delivery to {to.name}", Courier(to, settings, database).send_next)
+        loops.repeat(f"Delivery to {to.name}", DeliverySender(to, settings, database).send_next)
         confirmer = Confirmer(to, settings, database)
         loops.repeat(f"Commitment by {to.name}", confirmer.ask_next, 1 if to.commits else 600)
     for sender in settings.senders:

@@ -4,16 +4,16 @@ import logging
 import os
 from collections.abc import Sequence
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from ai.models.cards import ClassifierCard, SegmenterCard
 from dicom_io.network.gate import check_port
+from worker.core.enums import ESSENTIAL, Role
 from worker.db.migrate import upgrade
-from worker.enums import ESSENTIAL, Role
 from worker.jobs.broker import declare_queue
 from worker.service.loops import stop_on_signal
 from worker.service.roles import run_role
 from worker.service.supervisor import Supervisor
-from worker.settings import Settings
+from worker.settings.model import Settings
 from worker.storage.spool import ONE_LISTENER, Spool
 
 logger = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from pathlib import Path
 from threading import Thread
 from typing import Self
 
-from ai.errors import UserError
-from worker.enums import Role
-from worker.logs import hide_stray_values, set_up_logging
+from ai.core.errors import UserError
+from worker.core.enums import Role
+from worker.core.logs import hide_stray_values, set_up_logging
 from worker.service.roles import run_role
-from worker.settings import Settings
+from worker.settings.model import Settings
 
 logger = logging.getLogger(__name__)
 

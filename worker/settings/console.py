@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from dicom_io.network.tls import Credentials
 from worker.settings.values import Host, OneOrMore, Port, Section, is_loopback, read_secret
 

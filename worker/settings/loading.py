@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_settings import SettingsError
 
-from ai.errors import UserError, first_fault
+from ai.core.errors import UserError, first_fault
 from worker.settings.model import PREFIX, Settings
 
 DEFAULT_FILE = Path("octopacs.toml")

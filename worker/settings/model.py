@@ -18,7 +18,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from ai.inference.runtime import Runtime
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from dicom_io.network.tls import Credentials

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, PositiveFloat, field_validator, model_validator
 
-from worker.enums import USUAL_KINDS, ObjectKind
+from worker.core.enums import USUAL_KINDS, ObjectKind
 from worker.settings.values import (
     AeTitle,
     Host,

@@ -26,7 +26,7 @@ _TEXTUAL = {
 }
 
 
-class Analysis(StrEnum):
+class AnalysisKind(StrEnum):
     RETINA = "retina"
     MS = "ms"
 
@@ -38,7 +38,7 @@ class Route(Section, frozen=True, coerce_numbers_to_str=True):
     senders: Annotated[tuple[AeTitle, ...], OneOrMore] = ()
     match: dict[str, Annotated[tuple[str, ...], OneOrMore]] = Field({})
     destinations: Annotated[tuple[str, ...], OneOrMore] | None = None
-    analyses: Annotated[tuple[Annotated[Analysis, AnyCase], ...], OneOrMore] | None = None
+    analyses: Annotated[tuple[Annotated[AnalysisKind, AnyCase], ...], OneOrMore] | None = None
     priority: Annotated[Literal["urgent", "routine", "low"], AnyCase] = "routine"
 
     @field_validator("match")
@@ -64,6 +64,6 @@ class Route(Section, frozen=True, coerce_numbers_to_str=True):
 
     @model_validator(mode="after")
     def _ms_needs_layers(self) -> Self:
-        if self.analyses and Analysis.RETINA not in self.analyses:
+        if self.analyses and AnalysisKind.RETINA not in self.analyses:
             raise ValueError('the analysis "ms" needs "retina" beside it')
         return self

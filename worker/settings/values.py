@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from ai.errors import UserError
-from worker.enums import RESULT_KINDS, ObjectKind
+from ai.core.errors import UserError
+from worker.core.enums import RESULT_KINDS, ObjectKind
 
 
 class Section(BaseModel, extra="forbid", frozen=True):

@@ -6,17 +6,15 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, aliased
 
-from dicom_io.reading.content import fingerprint
-from dicom_io.reading.identity import identity_of
+from dicom_io.reading.content import fingerprint, identity_of
+from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Result, Scan
-from worker.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
-from worker.settings import Settings
-from worker.storage.files import files_of
-from worker.storage.settling import changing_scans, sweep_files
+from worker.settings.model import Settings
+from worker.storage.reconciliation import changing_scans, files_of, sweep_files
 from worker.storage.spool import Mark, Spool
 from worker.trail.actions import Action
-from worker.trail.writing import note
+from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +75,7 @@ class Retention:
         for result in session.scalars(select(Result).filter_by(scan_id=scan.id)):
             result.files = {}
         scan.deleted_at = now(session)
-        note(session, Action.DELETION, [scan.id])
+        record_event(session, Action.DELETION, [scan.id])
 
 
 def _may_go(before: datetime) -> ColumnElement[bool]:

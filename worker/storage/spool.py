@@ -21,7 +21,7 @@ from uuid import uuid4
 from pydicom import Dataset
 from sqlalchemy.orm import Session
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.db.engine import Database
 
 T = TypeVar("T")
@@ -113,7 +113,7 @@ class _NotRenderedError(Exception):
 
 
 @dataclass
-class Drafts:
+class StagedFiles:
     """Result files that have no row yet. Each has a fresh name, so no two writers share one."""
 
     spool: Spool

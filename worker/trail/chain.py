@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ai.errors import UserError
+from ai.core.errors import UserError
 from worker.db.tables import Event
 
 # So that the runs which may hold a scan lie in one short stretch of their index.

@@ -15,14 +15,14 @@ _MOST_FAULTS = 100
 
 
 @dataclass
-class Verdict:
+class TrailCheck:
     head: Head = field(default_factory=Head)
     faults: list[str] = field(default_factory=list)
 
 
-def verify(database: Database, kept: Collection[Head] = ()) -> Verdict:
+def verify(database: Database, kept: Collection[Head] = ()) -> TrailCheck:
     """Only a head that was kept elsewhere shows a tail that is cut off, or a chain made anew."""
-    found, unmet = Verdict(), set(kept) - {Head()}
+    found, unmet = TrailCheck(), set(kept) - {Head()}
     events = rows(database, select(Event).options(selectinload(Event.subjects)), Event.id)
     try:
         for each in events:

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from sqlalchemy import event, func, select
 from sqlalchemy.orm import Session, sessionmaker
 
-from worker.db.engine import Database, Turn, now, wait_for
+from worker.db.engine import Database, LockKind, acquire_lock, now
 from worker.db.tables import Event, Subject
 from worker.trail.actions import SERVICE, Action, Actor
 from worker.trail.chain import Head, Run, digest, read_head, runs_of
@@ -28,7 +28,7 @@ def acting_as(database: Database, actor: Actor) -> Database:
     return sessionmaker(database.kw["bind"], expire_on_commit=False, info={Actor: actor})
 
 
-def note(
+def record_event(
     session: Session,
     action: Action,
     scans: Iterable[int] = (),
@@ -52,7 +52,7 @@ def _append(session: Session) -> None:
     session.flush()
     if session.get_bind().dialect.name == "postgresql":  # or one frozen process would stop all
         session.execute(select(func.set_config("idle_in_transaction_session_timeout", "10s", True)))
-    wait_for(session, Turn.TRAIL)
+    acquire_lock(session, LockKind.TRAIL)
     head, moment = read_head(session), now(session).astimezone(UTC)
     for each in notes:
         added = Event(

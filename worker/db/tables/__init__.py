@@ -4,10 +4,10 @@ from worker.db.tables.access import Login, SiteKey, Token
 from worker.db.tables.base import MOST_NUMBER, Table, UtcDateTime
 from worker.db.tables.operations import Backfill, BackfillStep, Commitment, Heartbeat, Refusal
 from worker.db.tables.scans import (
-    Answer,
     Attempt,
     Comparison,
     Delivery,
+    DeliveryResponse,
     Measurement,
     Neuritis,
     Result,
@@ -17,13 +17,13 @@ from worker.db.tables.trail import Event, Subject
 
 __all__ = [
     "MOST_NUMBER",
-    "Answer",
     "Attempt",
     "Backfill",
     "BackfillStep",
     "Commitment",
     "Comparison",
     "Delivery",
+    "DeliveryResponse",
     "Event",
     "Heartbeat",
     "Login",

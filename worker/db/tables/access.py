@@ -5,8 +5,8 @@ from datetime import datetime
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
+from worker.core.enums import Rights
 from worker.db.tables.base import Table
-from worker.enums import Rights
 
 
 class SiteKey(Table):

@@ -17,12 +17,12 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from ai.anatomy import Eye
-from ai.codes import ReasonCode
 from ai.comparison.inter_eye import Verdict
-from ai.findings import MsOutcome, Outcome, Quantity
-from ai.volume import GeometrySignature
-from worker.enums import (
+from ai.core.anatomy import Eye
+from ai.core.codes import ReasonCode
+from ai.core.findings import MsOutcome, Outcome, Quantity
+from ai.core.volume import GeometrySignature
+from worker.core.enums import (
     DeliveryState,
     ObjectKind,
     RetrieveMethod,

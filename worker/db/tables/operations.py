@@ -5,8 +5,8 @@ from datetime import date, datetime
 from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from worker.core.enums import RetrieveMethod, Role, StepKind, StepState
 from worker.db.tables.base import Table
-from worker.enums import RetrieveMethod, Role, StepKind, StepState
 
 
 class Commitment(Table):

@@ -24,18 +24,13 @@ from sqlalchemy import (
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from ai.anatomy import Eye
-from ai.codes import ReasonCode
 from ai.comparison.inter_eye import Verdict
-from ai.findings import MsOutcome, Outcome, Quantity
-from ai.volume import GeometrySignature
+from ai.core.anatomy import Eye
+from ai.core.codes import ReasonCode
+from ai.core.findings import MsOutcome, Outcome, Quantity
+from ai.core.volume import GeometrySignature
+from worker.core.enums import DeliveryState, ObjectKind, Priority, ScanState
 from worker.db.tables.base import Table
-from worker.enums import (
-    DeliveryState,
-    ObjectKind,
-    Priority,
-    ScanState,
-)
 
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
 _BY_CODE_POINT = Text().with_variant(Text(collation="C"), "postgresql")  # so a prefix is a range
@@ -255,7 +250,7 @@ class Delivery(Table):
     status: Mapped[int | None]  # of the last C-STORE
     error: Mapped[str | None]
 
-    answers: Mapped[list["Answer"]] = relationship(order_by="Answer.id")
+    answers: Mapped[list["DeliveryResponse"]] = relationship(order_by="DeliveryResponse.id")
 
     @classmethod
     def of_source(cls, scan_id: SQLColumnExpression[int], *states: DeliveryState) -> Exists:
@@ -269,7 +264,7 @@ class Delivery(Table):
         return cls.tries > cls.turned_away
 
 
-class Answer(Table):
+class DeliveryResponse(Table):
     """To one try at a delivery, or to one request for commitment to it."""
 
     __tablename__ = "answers"

@@ -1,0 +1,1 @@
+"""Plain types and basics, which every other part may import. None of it loads torch."""

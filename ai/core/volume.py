@@ -1,0 +1,89 @@
+"""The canonical space that every scan is read into."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from ai.core.anatomy import Eye
+from ai.core.codes import Reason, ReasonCode
+
+# A cube must hold the inner ETDRS ring, and sample it finely enough to find the fovea.
+CUBE_LEAST_MM = 2.9
+CUBE_WIDEST_STEP_MM = 0.3
+
+
+@dataclass(frozen=True)
+class Raster:
+    """Where parallel, evenly spaced B-scans lie on the retina.
+
+    En face, x is nasal and y is superior, in either eye. Columns advance at `angle_deg` from x
+    towards y, and B-scans a quarter turn further on. So at angle 0, column 0 is temporal and
+    B-scan 0 is inferior. Row 0 is in the vitreous.
+    """
+
+    between_mm: float
+    axial_mm: float
+    lateral_mm: float
+    angle_deg: float = 0.0
+    knows_up: bool = True  # False if superior and inferior may be swapped
+
+    def __post_init__(self) -> None:
+        if not all(mm > 0 for mm in (self.between_mm, self.axial_mm, self.lateral_mm)):
+            raise ValueError("Spacing must be positive.")
+
+    @property
+    def voxel_nl(self) -> float:
+        return self.between_mm * self.axial_mm * self.lateral_mm * 1000
+
+
+class GeometrySignature(BaseModel, frozen=True):
+    """All that the other objects of a study can change in how a scan is read.
+
+    It is stored with each result, which is outdated once a later object gives another signature.
+    """
+
+    error: ReasonCode | None = None  # if it is set, the scan cannot be read, and nothing else is
+    eye: Eye | None = None
+    between_mm: float | None = None
+    angle_deg: int | None = None
+    knows_up: bool | None = None
+    mirrored: bool | None = None
+    first_frame: int | None = None  # the source frame of B-scan 0
+
+    def __str__(self) -> str:
+        return self.error or (
+            f"{self.eye}, {self.between_mm:.4f} mm, {self.angle_deg} degrees, up {self.knows_up}, "
+            f"mirrored {self.mirrored}, first {self.first_frame}"
+        )
+
+
+@dataclass(frozen=True)
+class Volume:
+    bscans: NDArray[Any]  # (B-scans, rows, columns); brighter is more reflective
+    raster: Raster
+    eye: Eye
+    manufacturer: str
+    lossy: bool = False
+
+    def __post_init__(self) -> None:
+        if self.bscans.ndim != 3:
+            raise ValueError("A volume has three axes.")
+
+    def why_not_a_cube(self) -> Reason | None:
+        count, _, columns = self.bscans.shape
+        width, height = columns * self.raster.lateral_mm, count * self.raster.between_mm
+        if min(width, height) < CUBE_LEAST_MM:
+            return Reason(
+                ReasonCode.CUBE_TOO_SMALL,
+                f"The scan covers {width:.1f} x {height:.1f} mm, and a macular cube must cover "
+                "3 x 3 mm or more.",
+            )
+        if self.raster.between_mm > CUBE_WIDEST_STEP_MM:
+            return Reason(
+                ReasonCode.CUBE_TOO_SPARSE,
+                f"The B-scans are {self.raster.between_mm:.2f} mm apart, and those of a macular "
+                f"cube must be at most {CUBE_WIDEST_STEP_MM} mm apart.",
+            )
+        return None

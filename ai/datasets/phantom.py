@@ -1,0 +1,85 @@
+"""A synthetic macula with known surfaces. It is asymmetric on every axis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ai.core.anatomy import BM, ISE_OS, ISM_ISE, OPL_ONL, Eye
+from ai.core.volume import Raster, Volume
+
+FOVEA_MM = (-0.06, 0.05)  # from the middle of the scan: nasal, superior
+_SIDE_MM, _AXIAL_MM = 6.3, 0.00387
+# Vitreous, the seven layers and the choroid, as a Spectralis shows them.
+_BRIGHTNESS = np.array([14, 190, 125, 78, 118, 58, 140, 205, 100], np.float32)
+
+
+@dataclass(frozen=True)
+class Phantom:
+    volume: Volume
+    surfaces: NDArray[np.float32]  # (B-scans, 8, columns)
+
+
+def make_phantom(
+    shape: tuple[int, int, int] = (49, 496, 512), eye: Eye = Eye.RIGHT, *, cyst: bool = False
+) -> Phantom:
+    """It passes for a Spectralis scan, the one make that the shipped classifier will score."""
+    count, rows, columns = shape
+    raster = Raster(_SIDE_MM / count, _AXIAL_MM, _SIDE_MM / columns)
+    x, y = np.meshgrid(
+        (np.arange(columns) - (columns - 1) / 2) * raster.lateral_mm - FOVEA_MM[0],
+        (np.arange(count) - (count - 1) / 2) * raster.between_mm - FOVEA_MM[1],
+    )
+    swelling = np.exp(-((x + 1.0) ** 2 + (y - 0.9) ** 2) / 0.5**2) * cyst
+    layers = _layers_um(x, y)
+    layers[OPL_ONL] += 110 * swelling
+    floor = 0.6 * rows + 4 * x - 2 * y - 0.9 * (x**2 + y**2)
+    heights = np.cumsum(layers[::-1], 0)[::-1] / (_AXIAL_MM * 1000)
+    surfaces = np.concatenate([floor - heights, floor[None]]).swapaxes(0, 1).astype(np.float32)
+    rng = np.random.default_rng(0)
+    bscans = np.stack([_render(s, w, rows, rng) for s, w in zip(surfaces, swelling, strict=True)])
+    return Phantom(Volume(bscans, raster, eye, "Heidelberg Engineering"), surfaces)
+
+
+def _layers_um(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
+    r = np.hypot(x, y)
+    beyond_pit = 1 - np.exp(-((r / 0.55) ** 2))
+    ring = np.exp(-(((r - 1.1) / 1.1) ** 2))
+    return np.stack(
+        [
+            5 + beyond_pit * (13 + 7 * r + 4.5 * x),
+            8 + beyond_pit * (42 + 42 * ring + 2 * x + 3 * y),
+            7 + beyond_pit * (21 + 10 * ring),
+            12 + beyond_pit * 16,
+            68 + 52 * np.exp(-((r / 0.9) ** 2)),
+            35 + 10 * np.exp(-((r / 0.4) ** 2)),
+            np.full_like(r, 28),
+        ]
+    )
+
+
+def _render(
+    surfaces: NDArray[np.float32],
+    swelling: NDArray[np.float64],
+    rows: int,
+    rng: np.random.Generator,
+) -> NDArray[np.uint8]:
+    depth = np.arange(rows, dtype=np.float32)[:, None]
+    below = (depth - surfaces[:, None] + 0.5).clip(0, 1)
+    image = _BRIGHTNESS[0] + np.tensordot(np.diff(_BRIGHTNESS), below, 1)
+    # The ellipsoid zone, the dark outer segments below it, and the limiting membrane above it.
+    for line, gain in (
+        (surfaces[ISM_ISE] + 2, 55),
+        (surfaces[ISE_OS] - 3.5, -25),
+        (surfaces[ISM_ISE] - 5, 30),
+    ):
+        image += gain * np.exp(-(((depth - line) / 1.5) ** 2))
+    vessels = ndimage.gaussian_filter(rng.normal(size=image.shape), (2.5, 4))
+    fading = np.exp(-(depth - surfaces[BM]).clip(0) / 55) * (1 + 0.17 * vessels / vessels.std())
+    image = _BRIGHTNESS[0] + (image - _BRIGHTNESS[0]) * np.where(below[BM] > 0, fading, 1)
+    middle = (surfaces[OPL_ONL] + surfaces[ISM_ISE]) / 2 - 6
+    image[np.abs(depth - middle) < 22 * np.sqrt((swelling - 0.6).clip(0))] = _BRIGHTNESS[0] + 4
+    speckle = ndimage.gaussian_filter(rng.normal(size=image.shape), 0.5)
+    image = ndimage.gaussian_filter(image, 0.8) + speckle / speckle.std() * (6 + 0.05 * image)
+    return np.asarray(image.clip(0, 240), np.uint8)

@@ -1,0 +1,50 @@
+"""What a test gives: tables of figures, and B-scans to look at."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tabulate import tabulate
+
+Row = dict[str, float]
+
+
+@dataclass(frozen=True)
+class FigureTable:
+    title: str
+    rows: dict[str, Row]
+    published: dict[str, Row] = field(default_factory=dict)  # shown beside ours, never recorded
+
+    def text(self) -> str:
+        rows = self.rows | {f"{method} (paper)": row for method, row in self.published.items()}
+        columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+        cells = [[label, *(row.get(column) for column in columns)] for label, row in rows.items()]
+        return f"{self.title}\n{tabulate(cells, ['', *columns], floatfmt='.3f')}"
+
+
+@dataclass(frozen=True)
+class Labels:
+    surfaces: NDArray[np.float32] | None = None  # (any, columns)
+    fluid: NDArray[np.uint8] | None = None  # 0, or 1 + the index in Fluid
+
+
+@dataclass(frozen=True)
+class Case:
+    caption: str
+    badness: float  # orders the cases of one test
+    image: NDArray[Any]
+    found: Labels
+    true: Labels
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    tested_on: str  # the maker, the disease and how many eyes
+    tables: list[FigureTable]
+    cases: list[Case] = field(default_factory=list)
+
+
+def best_and_worst(cases: list[Case], each: int = 2) -> list[Case]:
+    ordered = sorted(cases, key=lambda case: case.badness)
+    return ordered[:each] + ordered[each:][-each:]

@@ -1,0 +1,48 @@
+"""What a network is shown of one B-scan in a stack of adjacent ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from ai.network.mdan_unet import QUANTILES, MdanUnet
+from ai.segmentation.band import Band, flattened_band
+from ai.segmentation.prepare import Prepared, prepare
+
+_SHARES = np.linspace(0, 1, QUANTILES)
+
+
+@dataclass(frozen=True)
+class NetworkInput:
+    middle: Prepared
+    slices: NDArray[np.float32]  # (slices, rows, columns)
+    band: Band  # the part that the network is run on first
+
+
+def prepare_input(
+    network: MdanUnet, stack: NDArray[Any], index: int, axial_mm: float, lateral_mm: float
+) -> NetworkInput:
+    """At either end of the stack, the last B-scan stands in for the missing neighbour."""
+
+    def around(middle: int, count: int) -> NDArray[np.intp]:
+        return (middle + np.arange(count) - count // 2).clip(0, len(stack) - 1)
+
+    def bscan(at: int) -> NDArray[Any]:
+        return np.median(stack[around(at, 3)], 0) if design.median_across else stack[at]
+
+    design = network.design
+    prepared = [prepare(bscan(at), axial_mm, lateral_mm) for at in around(index, design.slices)]
+    slices = np.stack([each.image for each in prepared])
+    if design.match_histogram:
+        ranks = rankdata(slices).reshape(slices.shape) / slices.size
+        slices = np.interp(ranks, _SHARES, network.histogram.tolist()).astype(np.float32)
+    middle = prepared[len(prepared) // 2]
+    rows = middle.bright_rows
+    band = flattened_band(middle.image, design) if design.flatten else Band(rows.start, rows.stop)
+    return NetworkInput(middle, slices, band)
+
+
+def histogram_of(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> NDArray[np.float64]:
+    return np.asarray(np.quantile(prepare(bscan, axial_mm, lateral_mm).image, _SHARES))

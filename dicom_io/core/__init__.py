@@ -1,0 +1,1 @@
+"""The errors and the product's name, which every other part may import."""

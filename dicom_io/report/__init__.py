@@ -1,1 +1,0 @@
-"""Pictures for people: the overlay and the one-page report."""

@@ -1,0 +1,88 @@
+"""The Segmentation object, on the source's own frames and pixels."""
+
+from collections.abc import Sequence
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from ai.core.anatomy import SEGMENTS, Eye, Fluid, Layer
+from ai.core.findings import NOTICE
+from dicom_io.core.product import PRODUCT, VERSION
+from dicom_io.seg.frames import filled, token_labels
+from dicom_io.seg.source_geometry import source_with_geometry
+from dicom_io.writing import codes
+from dicom_io.writing.filing import new_series
+
+_SERIES_NUMBER = 9001
+
+
+def build_seg(
+    header: Dataset,
+    labels: NDArray[np.uint8],
+    eye: Eye | None,
+    segmenter_sha256: str,
+    cautions: Sequence[str] = (),
+    architecture: str = "MDAN-UNet",
+) -> Dataset:
+    """`labels` is in the source's own order and direction."""
+    # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class. OHIF shifts binary frames
+    # that are not a whole number of bytes, so those take a byte for each pixel.
+    kind = "FRACTIONAL" if labels[0].size % 8 else "BINARY"
+    seg = filled(
+        described(header, token_labels(labels), kind, eye, segmenter_sha256, architecture), labels
+    )
+    seg.ImageComments = " ".join([NOTICE, *cautions])
+    return seg
+
+
+def described(
+    header: Dataset,
+    labels: NDArray[np.uint8],
+    kind: str,
+    eye: Eye | None,
+    segmenter_sha256: str,
+    architecture: str,
+) -> Dataset:
+    source, nominal = source_with_geometry(header)
+    source.Rows, source.Columns = labels.shape[1:]
+    algorithm = hd.AlgorithmIdentificationSequence(
+        name=f"{PRODUCT} {architecture}",
+        family=codes.ARTIFICIAL_INTELLIGENCE,
+        version=VERSION,
+        source=PRODUCT,
+        parameters={"sha256": segmenter_sha256},
+    )
+    return hd.seg.Segmentation(
+        source_images=[source],
+        pixel_array=labels,
+        segmentation_type=kind,
+        fractional_type="OCCUPANCY",
+        segment_descriptions=[_describe(n, each, algorithm) for n, each in enumerate(SEGMENTS, 1)],
+        content_label="RETINA",
+        content_description="Layers and fluid" + ("; the geometry is nominal" if nominal else ""),
+        coding_schemes=codes.coding_schemes(),
+        **new_series(_SERIES_NUMBER, "segmentation", *filter(None, [eye])),
+    )
+
+
+def _describe(
+    number: int, segment: Layer | Fluid, algorithm: hd.AlgorithmIdentificationSequence
+) -> hd.seg.SegmentDescription:
+    style = codes.SEGMENT_STYLES[segment]
+    is_layer = isinstance(segment, Layer)
+    return hd.seg.SegmentDescription(
+        segment_number=number,
+        segment_label=segment.value,
+        segmented_property_category=(
+            codes.ANATOMICAL_STRUCTURE if is_layer else codes.ABNORMAL_STRUCTURE
+        ),
+        segmented_property_type=style.code,
+        algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+        algorithm_identification=algorithm,
+        tracking_uid=hd.UID(),
+        tracking_id=segment.value,
+        anatomic_regions=[codes.RETINA],
+        display_color=hd.color.CIELabColor.from_rgb(*style.rgb),
+    )

@@ -1,0 +1,118 @@
+"""Read a SEG back into a label volume on its source's frames."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from ai.core.anatomy import SEGMENTS, Fluid, Layer
+from ai.core.codes import ReasonCode
+from dicom_io.core.errors import UnreadableError
+from dicom_io.reading.header import frame_count, numbers, text
+from dicom_io.seg.source_geometry import source_with_geometry
+
+_BY_LABEL = {segment.casefold(): segment for segment in SEGMENTS}
+
+
+@dataclass(frozen=True)
+class LabelVolume:
+    labels: NDArray[np.uint8]  # in the order of SEGMENTS, and the source's frame order
+    segments: set[Layer | Fluid]  # its layers, and the fluids that it describes, empty ones too
+
+
+def sources_of(seg: Dataset) -> set[str]:
+    return {
+        instance.ReferencedSOPInstanceUID
+        for series in seg.get("ReferencedSeriesSequence", [])
+        for instance in series.get("ReferencedInstanceSequence", [])
+    }
+
+
+def read_segments(path: Path, source: Dataset) -> LabelVolume:
+    """Segments are known by their labels, since an editor may number them anew."""
+    try:
+        seg = hd.seg.segread(path)
+        _check_pixels(seg, source)
+        painted = _paint(seg, source)
+    except UnreadableError:
+        raise
+    except Exception as error:  # highdicom raises nearly anything for a SEG that it cannot use
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER, f"The SEG cannot be laid on its scan's frames. {error}"
+        ) from error
+    if not painted.labels.any():
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER, "The SEG is empty, or does not say which frames it lies on."
+        )
+    return painted
+
+
+def _check_pixels(seg: Dataset, source: Dataset) -> None:
+    ours, theirs = (
+        numbers(each, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
+        for each in (source_with_geometry(source)[0], seg)
+    )
+    turned = ours is not None and theirs is not None and np.abs(theirs - ours[0]).max() > 0.01
+    if turned or (seg.Rows, seg.Columns) != (source.Rows, source.Columns):
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER,
+            "The SEG is cropped, flipped or turned: save it on the scan's grid.",
+        )
+
+
+def _paint(seg: hd.seg.Segmentation, source: Dataset) -> LabelVolume:
+    described, denied = _segment_numbers(seg), _denies_locations(seg)
+    labels = np.zeros((frame_count(source), source.Rows, source.Columns), np.uint8)
+    segments = set()
+    # In this order, fluid that was painted over a layer replaces it.
+    for label, segment in enumerate(SEGMENTS, 1):
+        if segment in described:
+            mask = _mask(seg, source, described[segment], denied=denied)
+            rivals = labels[mask] > (0 if isinstance(segment, Layer) else len(Layer))
+            if rivals.any():
+                other = SEGMENTS[labels[mask][rivals][0] - 1]
+                raise UnreadableError(
+                    ReasonCode.INVALID_HEADER,
+                    f"{segment} and {other} overlap: erase one of them there.",
+                )
+            labels[mask] = label
+            if isinstance(segment, Fluid) or mask.any():
+                segments.add(segment)
+    return LabelVolume(labels, segments)
+
+
+def _segment_numbers(seg: hd.seg.Segmentation) -> dict[Layer | Fluid, int]:
+    found = {}
+    for number in seg.segment_numbers:
+        label = text(seg.get_segment_description(number), "SegmentLabel")
+        segment = _BY_LABEL.get(label.casefold())
+        if segment is None or segment in found:
+            raise UnreadableError(
+                ReasonCode.INVALID_HEADER,
+                f"The SEG has an unknown or a second segment '{label}'. Name each once: "
+                f"{', '.join(SEGMENTS)}.",
+            )
+        found[segment] = number
+    return found
+
+
+def _mask(
+    seg: hd.seg.Segmentation, source: Dataset, number: int, *, denied: bool
+) -> NDArray[np.bool_]:
+    shares = seg.get_pixels_by_source_frame(
+        source.SOPInstanceUID,
+        range(1, frame_count(source) + 1),
+        segment_numbers=[number],
+        assert_missing_frames_are_empty=True,
+        # Few editors state that locations are preserved. One that denies it is refused.
+        ignore_spatial_locations=not denied,
+    )
+    return np.asarray(shares[..., 0] > 0.5)
+
+
+def _denies_locations(seg: Dataset) -> bool:
+    stated = (e.value for e in seg.iterall() if e.keyword == "SpatialLocationsPreserved")
+    return any(value not in ("YES", "") for value in stated)

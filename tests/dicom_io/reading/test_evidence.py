@@ -1,0 +1,194 @@
+"""Direction and spacing, where a header's statements and the rest of its study differ."""
+
+import numpy as np
+import pytest
+
+from dicom_io.core.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.scan import read_scan
+from dicom_io.reading.study import Companion
+from dicom_io.writing.tomogram import completed
+from tests.support.builders import (
+    measures,
+    noise_volume,
+    on_localizer,
+    save,
+    split,
+    tiny_scan,
+    with_frames,
+    with_localizer,
+    without_patient_geometry,
+)
+
+CANONICAL = noise_volume().bscans
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*objects):
+        study = [
+            Companion(save(each, tmp_path / str(k)), each.SOPClassUID, each.SOPInstanceUID)
+            for k, each in enumerate(objects)
+        ]
+        return read_scan(study[0].path, study).volume
+
+    return read
+
+
+def positioned(scan, step_mm, orientation=(1, 0, 0, 0, 1, 0)):
+    """About the middle of the scan, as no mere count of the frames would be."""
+    plane = scan.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
+    plane.ImageOrientationPatient = list(orientation)
+    for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
+        frame.PlanePositionSequence[0].ImagePositionPatient = [0, 0, round((k - 5.5) * step_mm, 6)]
+    return scan
+
+
+def located():
+    return without_patient_geometry(on_localizer(tiny_scan()))
+
+
+def test_pixels_that_are_not_square_need_the_localizer(read):
+    photo = with_localizer(scan := located(), aspect=1.5)
+    with pytest.raises(UnreadableError, match=r"0\.167 mm and 0\.250 mm. Send the localizer"):
+        read(scan)
+    assert read(scan, photo).raster.between_mm == pytest.approx(0.25)
+
+
+def test_the_localizer_outweighs_slice_thickness_but_not_real_positions(read):
+    photo = with_localizer(scan := located())
+    measures(scan).SliceThickness = 0.2
+    assert read(scan, photo).raster.between_mm == pytest.approx(0.25)
+    photo = with_localizer(scan := positioned(on_localizer(tiny_scan(), step_mm=0.2), 0.25))
+    with pytest.raises(UnreadableError, match="distance between"):
+        read(scan, photo)
+
+
+def test_the_localizers_scale_is_checked_where_nothing_else_bears_the_scan_out(read):
+    photo = with_localizer(scan := located(), PixelSpacing=[0.02, 0.02])
+    assert read(scan, photo).raster.between_mm == pytest.approx(0.25)
+    del measures(scan).SliceThickness
+    with pytest.raises(UnreadableError, match=r"3\.2 mm wide by their Pixel Spacing, and 6\.4"):
+        read(scan, photo)
+
+
+@pytest.mark.parametrize(("orientation", "flip"), [("L\\H", (0,)), ("R\\F", (2,)), ("", ())])
+def test_a_localizer_that_says_it_is_flipped_is_believed(read, orientation, flip):
+    photo = with_localizer(scan := located(), PatientOrientation=orientation)
+    assert np.array_equal(read(scan, photo).bscans, np.flip(CANONICAL, flip))
+
+
+def test_a_localizer_of_the_other_eye_stops_the_measurement(read):
+    photo = with_localizer(scan := located(), ImageLaterality="L")
+    with pytest.raises(UnreadableError, match="different eyes"):
+        read(scan, photo)
+
+
+def test_a_dispute_over_up_withholds_it_until_the_localizer_settles_it(read):
+    assert read(positioned(on_localizer(tiny_scan()), 0.25)).raster.knows_up
+    photo = with_localizer(scan := positioned(on_localizer(tiny_scan()), -0.25))
+    assert not read(scan).raster.knows_up
+    assert read(scan, photo).raster.knows_up
+    assert np.array_equal(read(scan, photo).bscans, CANONICAL)
+
+
+def counted(scan, step_mm=0.25):
+    for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
+        frame.PlanePositionSequence[0].ImagePositionPatient = [0, 0, round(k * step_mm, 6)]
+    return scan
+
+
+def test_positions_that_only_count_the_frames_give_no_direction_and_no_filler_distance(read):
+    assert not read(counted(tiny_scan())).raster.knows_up
+    measures(scan := counted(tiny_scan(), 0.05)).SliceThickness = 0.05
+    with pytest.raises(UnreadableError, match="that between A-scans"):
+        read(scan)
+
+
+def test_positions_made_from_a_filler_slice_thickness_do_not_oppose_the_frame_locations(read):
+    measures(scan := positioned(on_localizer(tiny_scan()), 0.05)).SliceThickness = 0.05
+    assert read(scan).raster.between_mm == pytest.approx(0.25)
+
+
+def test_counted_positions_never_stand_in_for_a_missing_frame_location(read):
+    scan = counted(on_localizer(tiny_scan(), 90))
+    del scan.PerFrameFunctionalGroupsSequence[4].OphthalmicFrameLocationSequence
+    with pytest.raises(UnreadableError, match="lack their frame location"):
+        read(scan)
+
+
+@pytest.mark.parametrize("order", [range(12), range(11, -1, -1)])
+def test_frame_locations_in_whole_pixels_serve_for_a_dense_cube(read, order):
+    measures(scan := tiny_scan()).SliceThickness = 0.008
+    for frame in without_patient_geometry(on_localizer(scan)).PerFrameFunctionalGroupsSequence:
+        (place,) = frame.OphthalmicFrameLocationSequence
+        place.ReferenceCoordinates = list(np.round(place.ReferenceCoordinates))
+    assert np.array_equal(read(with_frames(scan, order)).bscans, CANONICAL)
+
+
+def test_positions_that_only_count_the_frames_dispute_nothing(read):
+    volume = read(counted(on_localizer(tiny_scan(), step_mm=-0.25)))
+    assert volume.raster.knows_up
+    assert np.array_equal(volume.bscans, CANONICAL[::-1])
+
+
+def test_a_dispute_over_nasal_or_over_a_tilted_raster_gives_nothing(read):
+    with pytest.raises(UnreadableError, match="which way the B-scans run"):
+        read(positioned(on_localizer(tiny_scan()), 0.25, (-1, 0, 0, 0, 1, 0)))
+    with pytest.raises(UnreadableError, match="from which side"):
+        read(positioned(on_localizer(tiny_scan(), 7), -0.25))
+
+
+def test_positions_alone_are_checked_too(read):
+    with pytest.raises(UnreadableError, match=r"0\.125 mm and 0\.250 mm"):
+        read(positioned(tiny_scan(), 0.125))
+    measures(scan := positioned(tiny_scan(), 250)).SliceThickness = 250
+    with pytest.raises(UnreadableError, match="not plausible"):
+        read(scan)
+
+
+def test_an_orientation_and_a_stated_spacing_leave_only_up_unknown(read):
+    scan = with_frames(completed(tiny_scan()), np.random.default_rng(0).permutation(12))
+    for frame in scan.PerFrameFunctionalGroupsSequence:
+        frame.PlanePositionSequence[0].ImagePositionPatient = None
+    with pytest.raises(UnreadableError, match="where its B-scans lie"):
+        read(scan)  # Slice Thickness alone is not trusted
+    measures(scan).SpacingBetweenSlices = 0.25
+    assert not read(scan).raster.knows_up
+    assert np.array_equal(read(scan).bscans, CANONICAL)
+
+
+@pytest.mark.parametrize("build", [tiny_scan, located])
+@pytest.mark.parametrize(
+    "orders",
+    [(range(8), range(start, 12)) for start in (7, 8, 10)] + [(range(0, 12, 2), range(1, 12, 2))],
+    ids=["overlapping", "adjoining", "one lost", "interleaved"],
+)
+def test_no_part_of_a_split_cube_is_read(read, build, orders):
+    parts = split(build(), *orders)
+    for order in (parts, parts[::-1]):
+        with pytest.raises(NotAnalyzableError, match="split over several"):
+            read(*order)
+
+
+def test_parts_are_known_across_series_and_by_their_stack_positions(read):
+    first, second = split(tiny_scan(), range(8), range(8, 12))
+    second.SeriesInstanceUID = "1.2"
+    with pytest.raises(NotAnalyzableError, match="split over several"):
+        read(first, second)
+    parts = [counted(part) for part in split(completed(tiny_scan()), range(8), range(8, 12))]
+    with pytest.raises(NotAnalyzableError, match="split over several"):
+        read(*parts)
+
+
+def test_a_part_that_shows_it_is_refused_alone(read):
+    for part, words in (
+        (with_frames(completed(tiny_scan()), range(4, 12)), "split over several"),
+        (with_frames(tiny_scan(), [4]), "split over many"),
+        (tiny_scan(ConcatenationFrameOffsetNumber=12), "concatenation"),
+    ):
+        with pytest.raises(NotAnalyzableError, match=words):
+            read(part)
+
+
+def test_a_repeated_scan_in_the_same_series_is_no_part(read):
+    assert np.array_equal(read(*split(tiny_scan(), range(12), range(12))).bscans, CANONICAL)

@@ -1,0 +1,53 @@
+import subprocess
+
+import pytest
+
+from ai.core.errors import UserError
+from dicom_io.reading.media import files_at
+from dicom_io.writing.tomogram import completed
+from tests.support.builders import save, tiny_scan
+from tests.support.peers import program
+
+
+@pytest.fixture
+def medium(tmp_path):
+    (tmp_path / "disc/IMAGES").mkdir(parents=True)
+    for name in "AB":
+        save(completed(tiny_scan(StudyID="1")), tmp_path / "disc/IMAGES" / name)
+    make = [program("dcmgpdir", "dcmtk"), "--recurse", "IMAGES"]
+    subprocess.run(make, cwd=tmp_path / "disc", check=True)
+    return tmp_path / "disc"
+
+
+def names(path):
+    return sorted(file.name for file in files_at(path))
+
+
+def test_a_medium_is_read_by_its_index_or_its_folder_in_either_case(medium):
+    assert names(medium) == names(medium / "DICOMDIR") == ["A", "B"]
+    (medium / "IMAGES/A").rename(medium / "IMAGES/a.;1")
+    for name in ("IMAGES", "DICOMDIR"):
+        (medium / name).rename(medium / name.lower())
+    assert names(medium) == names(medium / "dicomdir") == ["B", "a.;1"]
+    assert all(file.exists() for file in files_at(medium / "dicomdir"))
+
+
+def test_a_listed_file_that_is_lost_is_not_passed_over(medium):
+    (medium / "IMAGES/A").unlink()
+    for path in (medium, medium / "DICOMDIR"):
+        assert sorted(file.exists() for file in files_at(path)) == [False, True]
+
+
+def test_a_damaged_index_is_named_and_its_folder_still_serves(medium):
+    (medium / "DICOMDIR").write_bytes(b"junk")
+    with pytest.raises(UserError, match="give the folder"):
+        files_at(medium / "DICOMDIR")
+    assert names(medium) == ["A", "B"]
+
+
+def test_a_folder_gives_scans_of_any_name_and_nothing_else(tmp_path):
+    whole = save(tiny_scan(), tmp_path / "scan").read_bytes()
+    others = {"bare": whole[132:], "eye.VOL": b"", "._scan": whole, "a.txt": b"text", "empty": b""}
+    for name, content in others.items():
+        (tmp_path / name).write_bytes(content)
+    assert names(tmp_path) == ["bare", "eye.VOL", "scan"]

@@ -1,0 +1,191 @@
+"""`retry`, `resend`, `reprocess`, `withdraw` and `cancel`."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from pydicom import dcmread
+
+from ai.core.errors import UserError
+from tests.support import peers, reports
+from tests.support.queries import audit
+from worker.db.tables import Delivery, Result, Scan
+from worker.jobs import runner
+
+
+@pytest.fixture
+def site(small_site):
+    return small_site
+
+
+def sent(site, **wanted):
+    rows = site.rows(Delivery, state="delivered", **wanted)
+    return sorted(each.sop_instance_uid for each in rows if each.result_id)
+
+
+def test_a_withdrawal_reaches_the_pacs_and_takes_the_eye_off_every_other_report(
+    site, exam, command, tmp_path
+):
+    wrong, fellow, later = exam("R"), exam("L"), exam("R", StudyDate="20260701")
+    unrelated = exam("R", PatientID="OTHER")
+    site.send(wrong, fellow, later, unrelated)
+    assert site.results(later)[0]["change"]
+    orthanc = peers.Orthanc(tmp_path / "orthanc")
+    orthanc.port = site.settings.destinations[0].port
+    with orthanc:
+        site.deliver()
+        shown = sorted(set(sent(site)) - set(sent(site, scan_id=4)))
+        said = command("withdraw", 1, "--reason", "Wrong patient")
+        assert (site.rejected(), len(shown)) == (shown, 10)
+        assert all(each in said for each in shown)
+        notes = site.owed("rejection")
+        site.work()
+        assert (site.pages(), site.owed("comparison")) == ([b"L", b"R"], [])
+        site.deliver()
+        assert {each.SOPInstanceUID for each in notes} < set(orthanc.uids())
+    assert [each.StudyInstanceUID for each in notes] == [
+        e.StudyInstanceUID for e in (wrong, fellow, later)
+    ]
+    for note in notes:
+        assert (note.ConceptNameCodeSequence[0].CodeValue, note.PatientID) == (
+            "113037",
+            wrong.PatientID,
+        )
+        assert peers.validator_errors(note.filename) == []
+    assert (site.results(wrong), site.results(later)[0]["change"]) == ([], None)
+    assert [each.state for each in site.rows(Scan)] == ["withdrawn"] + ["analyzed"] * 3
+    kept = json.loads(command("audit", "results", "--superseded", "--format", "json"))
+    assert [each["scan"] for each in kept] == [1, 2, 3]
+    assert "in order" in command("verify")
+    assert "note" not in command("withdraw", 1, "--reason", "Again")
+
+
+def test_what_surely_never_arrived_needs_no_note_and_never_goes(site, exam, command):
+    site.send(exam())
+    site.change(Delivery, Delivery.kind == "seg", tries=2, turned_away=2)
+    site.change(Delivery, Delivery.kind == "sr", tries=2, turned_away=1)
+    command("withdraw", 1, "--reason", "Wrong eye")
+    assert site.rejected() == [site.rows(Delivery, kind="sr")[0].sop_instance_uid]
+    command("retry")
+    command("resend", "--all")
+    assert [each.kind for each in site.rows(Delivery, state="pending")] == ["source", "rejection"]
+
+
+def test_a_withdrawal_during_an_analysis_is_heeded(site, exam, command, monkeypatch):
+    site.meanwhile.append(lambda: command("withdraw", 1, "--reason", "Wrong eye"))
+    site.send(exam())
+    assert (site.rows(Result), len(site.files())) == ([], 1)
+    site.send(exam())
+    process, once = runner.process, [2]
+
+    def overtaken(*arguments, **options):
+        done = process(*arguments, **options)
+        if once:
+            assert done.findings.change
+            command("withdraw", once.pop(), "--reason", "Wrong patient")
+        return done
+
+    monkeypatch.setattr(runner, "process", overtaken)
+    site.send(later := exam(StudyDate="20260701"))
+    assert site.results(later)[0]["change"] is None
+
+
+def test_reprocessing_makes_new_uids_cites_the_old_report_and_keeps_it(site, exam, command):
+    current, findings = site.analysis, site.analysis.findings
+    models = findings.models.model_copy(update={"segmenter_sha256": "old"})
+    site.analysis = replace(current, findings=findings.model_copy(update={"models": models}))
+    site.send(right := exam("R"), exam("L"))
+    site.analysis = current
+    site.send(exam(PatientID="OTHER"))
+    (old_report, *_), before = site.owed("sr"), site.files()
+    site.as_if_delivered()
+    assert "analyse: 2" in command("reprocess", "--outdated")
+    assert site.results(right)[0]["models"]["segmenter_sha256"] == "old"
+    site.work()
+    assert site.results(right)[0]["models"] == findings.models.model_dump()
+    new = [each.sop_instance_uid for each in site.rows(Delivery, state="pending")]
+    assert (len(new), set(new) & set(sent(site)), site.rejected()) == (7, set(), [])
+    report = site.owed("sr")[0]
+    (cited,) = (
+        report.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
+    )
+    assert cited.ReferencedSOPInstanceUID == old_report.SOPInstanceUID
+    assert "replace the earlier" in reports.texts(report)
+    assert peers.validator_errors(report.filename) == []
+    assert set(before) < set(site.files())
+    pairs = audit(site.database, "comparisons")
+    assert [each["superseded"] for each in pairs] == [True, False]
+    assert "analyse: 0" in command("reprocess", "--outdated")
+
+
+def test_a_result_stands_if_reprocessing_fails_and_retry_takes_it_up(site, exam, command):
+    site.send(scan := exam())
+    command("reprocess", "--patient", scan.PatientID)
+    for _ in range(3):
+        site.meanwhile.append(lambda: 1 / 0)
+        site.worker.run(1)
+    assert (site.rows(Scan)[0].state, len(site.results(scan))) == ("failed", 1)
+    assert "1 to analyse" in command("retry", 1)
+
+
+def test_resend_gives_the_same_objects_to_a_pacs_that_is_new_or_has_left_shadow_mode(
+    site, exam, command, tmp_path
+):
+    site.send(exam("R"), exam("L"))
+    first = {each.sop_instance_uid for each in site.rows(Delivery)}
+    site.as_if_delivered()
+    assert "deliver: 4" in command("resend", 1)
+    assert "Canceled: 4" in command("cancel", "--to", "pacs", "--all")
+    with (tmp_path / "octopacs.toml").open("a") as file:
+        file.write('[[destinations]]\nname="new"\nae_title="B"\nhost="b"\nport=104\nshadow=true\n')
+    assert "deliver: 2" in command("resend", "--all", "--to", "new")
+    config = tmp_path / "octopacs.toml"
+    config.write_text(config.read_text().replace("shadow=true", ""))
+    assert "deliver: 9" in command("resend", "--all", "--to", "new")
+    owed = site.rows(Delivery, state="pending")
+    assert {
+        (e.destination, dcmread(site.settings.data_dir / e.path).SOPInstanceUID) for e in owed
+    } == {("new", each) for each in first}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_slip_changes_nothing(site, exam, command):
+    site.send(exam())
+    slips = {
+        ("withdraw", 1, 2, "--reason", "x"): "no scan 2",
+        ("withdraw", 1, "--reason", " "): "Give a reason",
+        ("reprocess",): "Name the scans",
+        ("reprocess", "--patient", ""): "is empty",
+        ("resend", "--accession", "7"): "No scan matches",
+        ("resend", 1, "--to", "pax"): "They have: pacs",
+    }
+    for arguments, message in slips.items():
+        with pytest.raises(UserError, match=message):
+            command(*arguments)
+    assert site.rows(Scan)[0].state == "analyzed"
+
+
+def test_a_withdrawal_finds_a_trend_in_a_report_that_reprocessing_replaced(site, exam, command):
+    site.send(exam(), exam(StudyDate="20260701"))
+    site.as_if_delivered()
+    shown, findings = sent(site), site.analysis.findings
+    models = findings.models.model_copy(update={"segmenter_sha256": "new"})
+    site.analysis = replace(site.analysis, findings=findings.model_copy(update={"models": models}))
+    command("reprocess", 2)
+    site.work()
+    command("withdraw", 1, "--reason", "Wrong patient")
+    assert site.rejected() == shown
+
+
+def test_a_damaged_file_stops_no_withdrawal_and_a_canceled_note_can_be_resent(site, exam, command):
+    site.send(exam())
+    site.as_if_delivered()
+    (damaged,) = site.rows(Delivery, kind="sr")
+    (site.settings.data_dir / damaged.path).write_bytes(b"rot")
+    assert f"{damaged.sop_instance_uid} (its file is lost" in command(
+        "withdraw", 1, "--reason", "x"
+    )
+    command("cancel", "--to", "pacs", "--all")
+    assert site.rejected() == []
+    assert "deliver: 1" in command("resend", 1)
+    assert len(site.rejected()) == 2

@@ -1,0 +1,161 @@
+"""What a person does with the console, in Chromium."""
+
+import re
+from dataclasses import replace
+from io import BytesIO
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from ai.core.anatomy import SEGMENTS
+from dicom_io.writing.codes import SEGMENT_STYLES
+from tests.support import peers
+from tests.support.builders import photograph, with_frames
+from tests.support.console import console
+from tests.support.queries import audit
+from worker.db.tables import Delivery, Result
+from worker.rendering.overlay import read_labels
+
+HOSTILE = "<b>=1+1'"
+_PIXELS = """image => {
+    const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
+    canvas.drawImage(image, 0, 0);
+    return canvas.canvas.convertToBlob().then(blob => blob.bytes()).then(bytes => [...bytes]);
+}"""
+
+pytestmark = [
+    pytest.mark.parametrize("database_url", ["sqlite"], indirect=True),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
+
+
+@pytest.fixture
+def tab(small_site):
+    """Signed in. Any request that leaves the console, and any script's error, fails the test."""
+    chromium, faults = peers.program("chromium", "chromium"), []
+    expect.set_options(timeout=60_000)  # only ends a hung test
+    with console(small_site.settings, small_site.database) as web, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=peers.CHROMIUM_ALONE)
+        page = browser.new_page(base_url=web.url, viewport={"width": 1400, "height": 900})
+        page.on("request", lambda it: web.url in it.url or faults.append(it.url))
+        page.on("pageerror", faults.append)
+        page.on("console", lambda it: "Security Policy" in it.text and faults.append(it.text))
+        page.clock.install()
+        page.goto("/operations")
+        page.get_by_label("Access token").fill(web.token(HOSTILE))
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", name="Operations")).to_be_visible()
+        yield page
+        browser.close()
+    assert faults == []
+
+
+def press(page, key, then):
+    with page.expect_navigation(url=re.compile(then)):
+        page.keyboard.press(key)
+
+
+def shown_labels(page, frame, shape):
+    """What the overlay on the screen says of each of the source's pixels."""
+    expect(page.locator("#shown")).to_have_text(str(frame))
+    expect(page.locator("#stage-note")).to_be_hidden()
+    picture = Image.open(BytesIO(bytes(page.locator("#overlay").evaluate(_PIXELS))))
+    rgba = np.array(picture.resize(shape[::-1], Image.Resampling.NEAREST), int)
+    colors = np.array([SEGMENT_STYLES[each].rgb for each in SEGMENTS])
+    return (1 + abs(rgba[..., None, :3] - colors).sum(-1).argmin(-1)) * (rgba[..., 3] > 0)
+
+
+def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
+    tab, small_site, exam, tmp_path
+):
+    site, page = small_site, tab
+    expect(page.get_by_text("No scanner yet")).to_be_visible()
+    press(page, "w", "/$")
+    expect(page.get_by_text("No scans yet")).to_be_visible()
+    wanted = with_frames(exam(PatientName="Müller^Anna", PatientID="M1"), range(12, -1, -1))
+    site.send(wanted, photograph())
+    page.clock.fast_forward(5000)
+    expect(page.locator("[data-row]")).to_have_text(["#2", "#1"])  # with no reload
+
+    page.keyboard.press("/")
+    page.keyboard.type("muller, a")
+    press(page, "Enter", r"/\?found=")
+    expect(page.locator("[data-row]")).to_have_text(["#1"])
+    assert "ller" not in page.url + page.title()
+    page.keyboard.press("j")
+    press(page, "Enter", "/scans/1$")
+    center = site.analysis.findings.thickness_um["total"]["center"]
+    expect(page.locator(".figures dd").first).to_have_text(f"{center:.1f}µm")
+    page.wait_for_function("() => document.querySelector('.maps').naturalWidth > 500")
+
+    seg = site.settings.data_dir / site.rows(Result)[0].files["seg"]
+    labels = read_labels(seg, wanted.SOPInstanceUID, 13)
+    assert not np.array_equal(labels[4], labels[8])
+    assert np.array_equal(shown_labels(page, 7, labels.shape[1:]), labels[6])
+    for _ in range(2):
+        page.keyboard.press("ArrowRight")
+    assert np.array_equal(shown_labels(page, 9, labels.shape[1:]), labels[8])
+    page.locator(".stage").hover()
+    page.mouse.wheel(0, -100)
+    assert np.array_equal(shown_labels(page, 8, labels.shape[1:]), labels[7])
+    page.keyboard.press("o")
+    expect(page.locator("#overlay")).to_be_hidden()
+
+    site.as_if_delivered()
+    page.get_by_role("button", name="Resend…").press("Enter")
+    for key in ("Tab", "Tab"):
+        page.keyboard.press(key)
+    press(page, "Enter", "/scans/1")
+    expect(page.get_by_text("Queued again: 4.")).to_be_visible()
+    with peers.storescp(tmp_path / "pacs", site.settings.destinations[0].port):
+        site.deliver()
+    held = {each.name.split(".", 1)[1] for each in (tmp_path / "pacs").iterdir()}
+    assert held == {each.sop_instance_uid for each in site.rows(Delivery, scan_id=1)}
+    page.clock.fast_forward(5000)
+    expect(page.locator("#timeline")).to_contain_text("Segmentation stored in pacs")
+    seen = [
+        e["detail"].get("of", e["action"])
+        for e in audit(site.database, "trail", scan=[1], user=HOSTILE)
+    ]
+    assert seen == ["worklist", "worklist", "scan", "pictures", "resend", "scan"]
+
+
+def test_a_hostile_name_stays_text_on_every_page(tab, small_site, exam, command):
+    site, page = small_site, tab
+    keywords = "PatientName PatientID IssuerOfPatientID AccessionNumber ManufacturerModelName"
+    cautious = site.analysis.findings.model_copy(update={"cautions": [HOSTILE]})
+    site.analysis = replace(site.analysis, findings=cautious)
+    site.receive(exam(**dict.fromkeys(keywords.split(), HOSTILE)), calling=HOSTILE)
+    site.work()
+
+    def is_text():
+        expect(page.locator("main")).to_contain_text(HOSTILE)
+        assert page.locator("b").count() == 0
+
+    for path in ("/operations", "/scans/1/patient", "/scans/1", "/"):
+        page.goto(path)
+        is_text()
+    page.get_by_role("searchbox").fill(HOSTILE)
+    press(page, "Enter", r"/\?found=")
+    expect(page.get_by_role("searchbox")).to_have_value(HOSTILE)
+    page.locator("tbody strong").click()
+    page.get_by_role("button", name="Withdraw…").click()
+    page.get_by_label("Reason").fill(HOSTILE)
+    press(page, "Enter", "/scans/1")
+    expect(page.locator(".note.fault:visible")).to_have_text(f"Withdrawn. {HOSTILE}")
+    assert page.locator(".figures, #overlay, .maps").count() == 0
+    is_text()
+
+    page.goto("/scans/1/patient")
+    command("reprocess", 1)
+    site.work()
+    page.clock.fast_forward(5000)
+    expect(page.locator("[data-row]")).to_have_count(1)
+
+    command("token", "revoke", HOSTILE)
+    page.wait_for_load_state()
+    page.clock.fast_forward(5000)
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert HOSTILE not in page.inner_text("body")

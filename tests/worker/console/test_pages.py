@@ -1,0 +1,127 @@
+import csv
+import re
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+from benchmarks.archive import fill
+from dicom_io.reading.acquisition import read_acquisition
+from tests.support.builders import noise_volume, photograph, tiny_scan
+from tests.support.console import console
+from tests.support.findings import measured
+from worker.audit.queries import AUDIT_QUERIES
+from worker.console.app import API
+from worker.console.charts import charts
+from worker.db.tables import Delivery, Result, Scan
+from worker.pipeline.history import History, Measured
+from worker.storage.retention import Retention
+from worker.storage.spool import Spool
+
+
+@pytest.fixture
+def client(small_site):
+    with console(small_site.settings, small_site.database) as web:
+        yield web.program()
+
+
+def test_the_worklist_pages_searches_and_finds_what_needs_attention(small_site, request):
+    site = small_site
+    fill(site.settings.database, 120)
+    client = request.getfixturevalue("client")
+    site.change(Scan, Scan.id == 5, state="failed")
+    site.change(Scan, Scan.id.in_([6, 120]), state="queued")
+    site.change(Delivery, Delivery.scan_id == 7, state="pending", error="It is down.")
+
+    def found(**wanted):
+        listed = client.get(f"{API}/worklist", params=wanted).json()
+        return [each["scan"] for each in listed["lines"]], listed["older"]
+
+    assert found() == (list(range(120, 70, -1)), 71)
+    assert found(before=51) == (list(range(50, 0, -1)), None)
+    assert (found(show="needs_attention")[0], found(show="in_progress")[0]) == (
+        [7, 6, 5],
+        [120, 7, 6],
+    )
+    for search, expected in {
+        "p2": [66, 65, 6, 5], " A2 ": [6, 5], "FAMILY2 Gi": [66, 65, 6, 5], "#9": [9], "9": [],
+        "%": [], "#" + "9" * 30: [],
+    }.items():  # fmt: skip
+        assert found(search=search)[0] == expected, search
+    for path in ("/?found=é", "/?show=skipped&before=3", "/operations"):
+        assert client.get(path).is_success
+
+
+def test_every_state_of_a_scan_has_its_pages_and_its_answers(small_site, exam, client, configure):
+    site = small_site
+    site.finds(gcipl=80.0)
+    del (unreadable := tiny_scan(PatientID="")).ImageLaterality
+    site.send(exam("R", PatientID="=1+1"), exam("L", PatientID="=1+1"), photograph(), unreadable)
+    site.deliver()
+    site.receive(exam())
+
+    def status(*paths):
+        return [client.get(path.replace("~", f"{API}/scans")).status_code for path in paths]
+
+    assert status(*(f"{place}/{k}" for k in range(1, 6) for place in ("/scans", "~"))) == [200] * 10
+    assert status("/scans/1/patient", "/scans/5/patient", "~/4/frames/12.png") == [200] * 3
+    missing = ["/scans/6", "/scans/4/patient", "~/1/frames/14.png", "~/3/frames/1.png"]
+    missing += ["~/4/overlays/1.png", "~/3/maps.png", "~/3/report.pdf", "/static/../app.py"]
+    assert status(*missing) == [404] * len(missing)
+    assert status("/scans/0", f"/scans/{1 << 63}", f"{API}/audit/scans?colour=1") == [422] * 3
+    assert status(f"{API}/audit/scans?patient=%00", f"{API}/audit/history") == [422] * 2
+    assert client.get(f"{API}/scans/2/report.pdf").content.strip() == b"R L"
+    assert client.get(f"{API}/scans/1").json()["fellow_scan"] == 2
+    for each in AUDIT_QUERIES:
+        wanted = {"patient": "=1+1"} if each.name == "history" else {}
+        as_json = client.get(f"{API}/audit/{each.name}", params=wanted | {"limit": 2}).json()
+        as_csv = client.get(
+            f"{API}/audit/{each.name}", params=wanted | {"limit": 2, "format": "csv"}
+        )
+        _, *rows = csv.reader(as_csv.text.splitlines())
+        assert len(rows) == len(as_json) <= 2
+        assert "=1+1" not in [cell for row in rows for cell in row]
+
+    assert client.post(f"{API}/scans/1/resend", json={"to": "x"}).status_code == 400
+    assert client.post(f"{API}/scans/1/withdraw", json={"reason": " "}).status_code == 422
+    assert client.post("/scans/1/withdraw", data={"reason": " "}).status_code == 422
+    assert client.post(f"{API}/scans/1/retry").json() == {"scans": 0, "objects": 4}
+    site.as_if_delivered()
+    done = client.post(f"{API}/scans/1/withdraw", json={"reason": "Wrong eye"}).json()
+    assert (len(done["taken_back"]), done["analyzed_again"]) == (7, [2])
+    assert status("~/1/frames/1.png", "~/1/overlays/1.png", "~/1/report.pdf") == [200, 404, 404]
+    assert client.post(f"{API}/scans/1/withdraw", json={"reason": "Again"}).status_code == 409
+    site.work()
+    for name in site.rows(Result, scan_id=2)[-1].files.values():
+        (file := site.settings.data_dir / name).write_bytes(
+            file.read_bytes()[: file.stat().st_size // 2]
+        )
+    damaged = ["~/2/frames/1.png", "~/2/overlays/1.png", "~/2/maps.png", "~/2/report.pdf"]
+    assert status(*damaged) == [200, 404, 404, 404]
+    site.as_if_delivered()
+    site.change(Scan, received_at=datetime.now(UTC) - timedelta(days=9))
+    retention = Retention(
+        configure(retention={"keep_days": 1}), site.database, Spool(site.settings.data_dir)
+    )
+    while retention.delete_next():
+        pass
+    assert re.search(r"files were deleted.*80\.0", client.get("/scans/2").text, re.DOTALL)
+    assert status("~/1/frames/1.png", "~/2/maps.png") == [404, 404]
+
+
+def test_a_line_joins_only_what_may_be_compared():
+    def visit(year, gcipl, eye="R", serial="1", **found):
+        scan = tiny_scan(StudyDate=f"{year}0601", DeviceSerialNumber=serial, ImageLaterality=eye)
+        return Measured(
+            read_acquisition(scan, noise_volume().raster), measured(eye, gcipl, **found)
+        )
+
+    scans = [
+        visit(2021, 79), visit(2020, 80), visit(2020, 90, "L"), visit(2022, 99, irf=50),
+        visit(2023, 70), visit(2024, 66), visit(2025, 65), visit(2026, 60, serial="2"),
+        visit(2027, 61, segmenter="new"),
+    ]  # fmt: skip
+    gcipl, center, _ = charts(History(scans, [("R", date(2023, 5, 1))]))
+    lines = [[point.value for point in each.points] for each in gcipl.series]
+    assert lines == [[80, 79], [70], [66, 65], [90], [60], [61]]
+    assert [len(each.points) for each in center.series] == [6, 1, 1, 1]
+    assert (gcipl.ticks[0] <= 60, gcipl.ticks[-1] >= 90, gcipl.y(90) < gcipl.y(60)) == (True,) * 3

@@ -1,0 +1,157 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from ai.analyses.analyzer import Analyzer
+from ai.core.checkpoints import Checkpoints
+from ai.core.errors import UserError
+from ai.datasets.phantom import make_phantom
+from ai.fshape import cohort, fitting, registration
+from ai.fshape.groups import check_groups
+from ai.models.cards import SHIPPED_SEGMENTER, ClassifierCard
+from dicom_io.writing.tomogram import as_tomogram
+from tests.support import eyes
+from tests.support.builders import photograph, save
+from tests.support.data_sets import write_vol
+from worker.cli.main import app
+from worker.offline.cohort import Entry, Measurer, in_common_region, read_table
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "cohort.csv").write_text(text, newline="")
+        return read_table(tmp_path / "cohort.csv")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,subject,label\neyes/a.dcm,p1,ms\nb.dcm,p2,healthy\n",
+        "\ufeffOur cohort;;\r\n\r\nLabel;Path;Age;Subject\r\n"
+        "MS;eyes\\a.dcm;3;P1\r\n;;;\r\nHealthy ;b.dcm;4;p2",
+        'path,label,"Name,\nfirst",subject,visit\neyes/a.dcm,ms,A,p1,1\nb.dcm,healthy,B,p2,1',
+        '"path"\t"subject"\t"label"\n"eyes/a.dcm"\t"p1"\t"ms"\n"b.dcm"\t"p2"\t"healthy"',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, text, tmp_path):
+    assert read(text) == [
+        Entry(tmp_path / "eyes/a.dcm", "p1", has_ms=True),
+        Entry(tmp_path / "b.dcm", "p2", has_ms=False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,who\na,b", "needs a header row"),
+        ("path,subject,label\na,p1,maybe", r"Line 2 .* 'maybe'"),
+        ('path,subject,label,note\na,p1,ms,"poor\nb,p2,ms,', r"Line 2 .* quote"),
+        ("path,subject,label\n\na", r"Line 3 .* needs a path and a subject"),
+        ("path,subject,label\na,p1,ms\n./a,p2,ms", "a second time"),
+    ],
+)
+def test_a_wrong_table_names_its_fault(read, text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
+
+
+def test_too_few_people_or_one_in_both_groups_is_refused():
+    with pytest.raises(UserError, match="0 usable healthy people and 9 with MS"):
+        check_groups([(str(k), True) for k in range(9)])
+    with pytest.raises(UserError, match="p1 is labelled both"):
+        check_groups([("p1", True), ("p1", False)])
+
+
+def test_strips_are_measured_and_each_exclusion_has_its_reason(tmp_path, monkeypatch):
+    monkeypatch.setattr("ai.fshape.groups.LEAST_PEOPLE", 1)
+    volume = make_phantom((49, 256, 256)).volume
+    bscans, raster = volume.bscans[21:28], volume.raster
+    strip = save(as_tomogram(replace(volume, bscans=bscans)), tmp_path / "strip.dcm")
+    write_vol(tmp_path / "strip.VOL", bscans, raster.axial_mm, raster.lateral_mm)
+    entries = [Entry(strip, "a", has_ms=True), Entry(tmp_path / "strip.VOL", "b", has_ms=False)]
+    entries += [Entry(save(photograph(), tmp_path / "photo.dcm"), "c", has_ms=True)]
+    entries += [Entry(tmp_path / "gone.dcm", "d", has_ms=True)]
+    entries += [Entry(shutil.copy(strip, tmp_path / "copy.dcm"), "e", has_ms=True)]
+    excluded, measurer = {}, Measurer(SHIPPED_SEGMENTER, Checkpoints(tmp_path / "work"))
+    measured = measurer.measure(entries, excluded.__setitem__)
+    kept, region = in_common_region(measured, excluded.__setitem__, symmetric=True)
+    assert [(eye.person, eye.make) for eye in kept] == [("a", "heidelberg"), ("b", "heidelberg")]
+    assert region.width_mm == 4.8
+    assert 0.6 <= region.height_mm <= 0.9
+    assert (
+        region.fshape(kept[0].maps).signal - region.fshape(kept[1].maps).signal
+    ).abs().mean() < 1
+    assert "Photography" in excluded[str(tmp_path / "photo.dcm")]
+    assert "No such file" in excluded[str(tmp_path / "gone.dcm")]
+    assert f"same scan as {strip}" in excluded[str(tmp_path / "copy.dcm")]
+    with pytest.raises(UserError, match="with the other label"):
+        measurer.measure([entries[0], replace(entries[-1], has_ms=False)], excluded.__setitem__)
+    with pytest.raises(NotADirectoryError):
+        Measurer(SHIPPED_SEGMENTER, Checkpoints(strip / "work")).measure(
+            entries, excluded.__setitem__
+        )
+
+
+def test_fit_resumes_and_writes_a_model_that_scores_and_evaluate_draws(
+    tmp_path, monkeypatch, phantom
+):
+    """Simulated maps stand in for segmented scans, and registration takes few steps."""
+    simulated, calls = {each.name: each for each in eyes.cohort(thinning=0.3).eyes}, []
+
+    def segment(self, path):
+        calls.append(path.name)
+        maps = simulated[path.name].maps
+        return {
+            "layers_um": maps.layers_um[:, 3:6, 30:91],
+            "raster": np.array([0.1, 0.004, 0.05, 0, 1]),
+            "fovea": np.array([1, 30]),
+            "make": np.array("heidelberg"),
+        }
+
+    def atlas(shapes, recipe, real=cohort.estimate_atlas):
+        calls.append("atlas")
+        if calls.count("atlas") == 3:
+            raise KeyboardInterrupt
+        return real(shapes, recipe)
+
+    def run(*arguments):
+        return CliRunner().invoke(app, ["ms", *arguments, "cohort.csv"])
+
+    monkeypatch.setattr(Measurer, "_segment", segment)
+    monkeypatch.setattr(cohort, "estimate_atlas", atlas)
+    monkeypatch.setattr(fitting, "GRID", fitting.GRID[:1])
+    monkeypatch.setattr(registration, "COARSE_ITERATIONS", 1)
+    monkeypatch.setattr(registration, "FINAL_ITERATIONS", 1)
+    rows = [f"{name},{e.person},{'ms' if e.has_ms else 'control'}" for name, e in simulated.items()]
+    (tmp_path / "cohort.csv").write_text("\n".join(["path,subject,label", *rows]))
+    for name in simulated:
+        (tmp_path / name).write_text(name)
+
+    assert run("fit").exit_code != 0
+    shutil.copytree("ms-model/work", "kept")
+    assert "The model is in ms-model" in run("fit").output
+    assert (len(calls), calls.count("atlas")) == (10 + 7, 7)  # six, and the one that was stopped
+    assert {path.name for path in (tmp_path / "ms-model").iterdir()} == {
+        "card.json",
+        "classifier.npz",
+        "segmenter",
+    }
+    card = ClassifierCard.read(tmp_path / "ms-model")
+    assert (card.format, card.eyes, card.accuracy.auc) == (2, 10, 1)
+    ms = Analyzer(SHIPPED_SEGMENTER, tmp_path / "ms-model").analyze(phantom.volume).findings.ms
+    assert ms.score < 0
+    assert ms.region.startswith("3 x 0.3 mm")
+
+    printed = run("evaluate", "--work", "kept", "--shuffles", "2").output
+    for words in ("Precision", "ETDRS sectors", "not shown to be better", "OS-RPE", "shuffled"):
+        assert words in printed
+    written = json.loads((tmp_path / "ms-evaluation/evaluation.json").read_text())
+    assert written["accuracy"] == card.accuracy.model_dump(mode="json")
+    assert len(list(tmp_path.glob("ms-evaluation/*.png"))) == 4

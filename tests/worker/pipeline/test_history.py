@@ -1,0 +1,327 @@
+"""Pairing and follow-up in the service. The analysis is made up; all around it is real."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from threading import Barrier, get_ident
+
+import highdicom as hd
+import pytest
+from pydicom import dcmread
+from sqlalchemy import null, update
+from typer.testing import CliRunner
+
+from ai.core.anatomy import Eye
+from ai.core.findings import Findings
+from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.files import read_header
+from dicom_io.reading.geometry import read_raster
+from dicom_io.reading.header import read_eye
+from dicom_io.writing.tomogram import as_tomogram
+from tests.support import peers, reports
+from tests.support.builders import noise_volume, receive
+from tests.support.findings import measured
+from tests.support.queries import audit
+from worker.audit.formats import Format, render
+from worker.audit.results import Pair
+from worker.cli.main import app
+from worker.db.tables import Scan
+from worker.jobs import runner
+from worker.offline.batch import comparisons, oldest_first
+from worker.pipeline.comparability import have_same_setup
+from worker.pipeline.history import History, Measured
+from worker.pipeline.processing import Processed
+from worker.results import recording
+
+VISIT = {
+    "StudyDate": "20260105",
+    "StudyTime": "090000",
+    "PatientBirthDate": "19800101",
+    "PatientSex": "F",
+}
+
+
+def scan(eye, shape=(12, 24, 64), **attributes):
+    made = as_tomogram(noise_volume(Eye(eye), shape))
+    made.update(VISIT | attributes)
+    return made
+
+
+def acquisition_of(header, sender=""):
+    return read_acquisition(header, read_raster(header, read_eye(header))[0], sender)
+
+
+def seen(eye, segmenter="s", gcipl=80.0, **attributes):
+    return Measured(
+        acquisition_of(scan(eye, **attributes)), measured(eye, gcipl, segmenter=segmenter)
+    )
+
+
+class Clinic:
+    def __init__(self, settings, database):
+        self.settings, self.database, self.findings = settings, database, {}
+        self.numbers, self.worker = itertools.count(1), runner.Runner(settings)
+
+    def process(self, path, analyzer, history, *, sender, **_):
+        header = read_header(path)
+        findings = self.findings[header.SOPInstanceUID]
+        if not findings.quality.passed:
+            return Processed(findings)
+        acquisition = acquisition_of(header, sender)
+        change = history().change_in(Measured(acquisition, findings))
+        findings = findings.model_copy(update={"change": change})
+        return Processed(findings, {}, Measured(acquisition, findings), header)
+
+    def receive(self, eye, findings, calling="DEVICE", **attributes):
+        made = scan(eye, **attributes)
+        self.findings[made.SOPInstanceUID] = findings
+        receive(self.settings, self.database, made, calling)
+        return next(self.numbers)
+
+    def send(self, eye, gcipl=80.0, irf=0.0, **attributes):
+        self.worker.run(self.receive(eye, measured(eye, gcipl, irf=irf), **attributes))
+
+    def ask(self, question):
+        return audit(self.database, question)
+
+    def report(self, comparison):
+        return self.settings.data_dir / "results" / f"{comparison['sop_instance_uid']}.dcm"
+
+
+@pytest.fixture
+def clinic(service_settings, database, monkeypatch):
+    made = Clinic(service_settings, database)
+    monkeypatch.setattr(runner, "process", made.process)
+    monkeypatch.setattr(runner.Runner, "_analyzer", None)
+    return made
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("other", "pairs"),
+    [
+        ({}, True),
+        ({"StudyDate": "2026.01.05", "StudyTime": "170000", "PatientBirthDate": ""}, True),
+        ({"shape": (13, 24, 64)}, True),
+        ({"PatientID": "OTHER"}, False),
+        ({"IssuerOfPatientID": "ELSEWHERE"}, False),
+        ({"PatientBirthDate": "19900101"}, False),
+        ({"StudyDate": "20260106"}, False),
+        ({"StudyDate": ""}, False),
+        ({"AcquisitionDateTime": "20260112100000"}, False),
+        ({"AcquisitionDateTime": "20240105100000"}, False),
+        ({"PatientSex": "m"}, False),
+        ({"ManufacturerModelName": "Other"}, False),
+        ({"DeviceSerialNumber": "2"}, False),
+        ({"shape": (24, 24, 64)}, False),
+        ({"shape": (12, 24, 128)}, False),
+        ({"segmenter": "other"}, False),
+    ],
+    ids=str,
+)
+def test_eyes_pair_only_with_one_patient_visit_device_protocol_and_model(other, pairs):
+    both = [seen("R"), seen("L", **other)]
+    for order in (both, both[::-1]):
+        assert History(order).pair_of(order[-1]) == (tuple(both) if pairs else None)
+
+
+def test_without_a_date_only_one_study_pairs():
+    right = seen("R", StudyDate="", StudyInstanceUID="1.2")
+    for study, pairs in (("1.2", True), ("1.3", False)):
+        left = seen("L", StudyDate="", StudyInstanceUID=study)
+        assert bool(History([right, left]).pair_of(left)) == pairs
+
+
+def test_one_sitting_pairs_across_midnight():
+    right = seen("R", StudyInstanceUID="1.2", AcquisitionDateTime="20260105235800")
+    left = seen("L", StudyInstanceUID="1.2", AcquisitionDateTime="20260106000100.5+0100")
+    assert History([right, left]).pair_of(left) == (right, left)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("stated", "taken"),
+    [
+        ({"AcquisitionDateTime": "20220301101500"}, "2022-03-01 10:15:00"),
+        (
+            {"AcquisitionDateTime": "20260105", "SeriesDate": "20260105", "SeriesTime": "11:20"},
+            "2026-01-05 11:20:00",
+        ),
+        ({"ContentDate": "20270101", "ContentTime": "120000"}, "2026-01-05 09:00:00"),
+        ({"StudyTime": "996161"}, "2026-01-05 00:00:00"),
+        ({"StudyDate": "00000000"}, "None"),
+    ],
+)
+def test_a_scan_is_dated_by_when_it_was_taken(stated, taken):
+    assert str(acquisition_of(scan("R", **stated)).taken) == taken
+
+
+def test_a_6_mm_and_a_7_mm_cube_are_two_protocols():
+    def of_width(mm):
+        scan = seen("R").acquisition
+        protocol = scan.protocol.model_copy(update={"width_mm": mm})
+        return scan.model_copy(update={"protocol": protocol})
+
+    assert have_same_setup(of_width(6), of_width(6.5))
+    assert not have_same_setup(of_width(6), of_width(7))
+
+
+@pytest.mark.parametrize(
+    ("born", "sex", "change"),
+    [("", "", None), ("", "F", None), ("19800101", "F", -3), ("19500101", "M", 10)],
+)
+def test_two_people_under_one_id_are_not_joined_by_a_scan_that_could_be_of_either(
+    born, sex, change
+):
+    earlier = [
+        seen("R", gcipl=83.0, StudyDate="20240105"),
+        seen("R", gcipl=70.0, StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M"),
+        seen("R", gcipl=60.0, StudyDate="20250601", PatientBirthDate="", PatientSex=""),
+    ]
+    found = History(earlier).change_in(seen("R", PatientBirthDate=born, PatientSex=sex))
+    assert (found and [each.um for each in found.gcipl]) == (change and [change])
+
+
+def test_new_fluid_is_not_judged_against_a_visit_that_may_be_another_persons(clinic):
+    clinic.send("R", StudyDate="20240105")
+    clinic.send("R", StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M")
+    clinic.send("R", irf=50.0, PatientBirthDate="", PatientSex="")
+    assert [each["flag"] for each in clinic.ask("flags")] == ["first_fluid"]
+
+
+def test_a_trend_keeps_to_one_eye_device_and_model_and_each_days_last_scan():
+    def earlier(eye="R", gcipl=10.0, **options):
+        return seen(eye, gcipl=gcipl, StudyDate="20250105", **options)
+
+    others = [earlier("L"), earlier(DeviceSerialNumber="2"), earlier(segmenter="other")]
+    others += [seen("R", StudyDate="20270105"), seen("R")]
+    assert History(others).change_in(seen("R")) is None
+    others += [earlier(gcipl=83.0, StudyTime="1000"), earlier(StudyTime="0900")]
+    assert [each.um for each in History(others).change_in(seen("R")).gcipl] == [-3]
+
+
+@pytest.mark.parametrize("order", ["RL", "LR"])
+def test_the_second_eye_owes_one_comparison(clinic, order):
+    for eye in order:
+        assert clinic.ask("comparisons") == []
+        clinic.send(eye, {"R": 80.0, "L": 72.0}[eye])
+    (found,) = clinic.ask("comparisons")
+    assert (found["verdict"], found["difference_um"], found["thinner_eye"]) == (
+        "above_threshold",
+        8,
+        "L",
+    )
+    assert [each["kind"] for each in found["delivery"]["objects"]] == ["comparison"]
+    assert [each["inter_eye"]["difference_um"] for each in clinic.ask("results")] == [8, 8]
+    path = clinic.report(found)
+    assert peers.validator_errors(path) == []
+    values = {
+        group.tracking_identifier: [each.value for each in group.get_measurements()]
+        for group in hd.sr.srread(path).content.get_image_measurement_groups()
+    }
+    assert values == {
+        "Both eyes: GCIPL difference": [8, 10], "Right eye: GCIPL": [80], "Left eye: GCIPL": [72],
+    }  # fmt: skip
+    report = dcmread(path)
+    assert len(report.PertinentOtherEvidenceSequence) == 1  # the first eye, in a study of its own
+    assert "thinner in the left eye" in reports.texts(report)
+    assert "above_threshold" in "".join(render(Pair, [Pair(**found)], Format.TABLE))
+
+
+def test_each_eyes_latest_passing_scan_is_the_one_compared(clinic):
+    clinic.send("R", 80.0, StudyTime="0930")
+    clinic.send("L", 79.0, StudyTime="0935")
+    clinic.send("L", 60.0, StudyTime="0915")  # taken before, and sent late
+    clinic.worker.run(clinic.receive("L", Findings(outcome="analyzed"), StudyTime="0940"))
+    assert len(clinic.ask("comparisons")) == 1
+    clinic.send("R", 78.5, StudyTime="0950")
+    old, new = clinic.ask("comparisons")
+    assert [(each["difference_um"], each["superseded"]) for each in (old, new)] == [
+        (1, True),
+        (0.5, False),
+    ]
+    assert [bool(each["inter_eye"]) for each in clinic.ask("results")] == [0, 1, 0, 0, 1]
+    (earlier,) = dcmread(clinic.report(new)).PredecessorDocumentsSequence
+    cited = earlier.ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
+    assert cited.ReferencedSOPInstanceUID == old["sop_instance_uid"]
+    assert peers.validator_errors(clinic.report(new)) == []
+
+
+def test_an_empty_id_never_pairs_nor_do_two_devices_without_serial_numbers(clinic):
+    for eye in "RL":
+        clinic.send(eye, PatientID="")
+        clinic.send(eye, calling=f"DEVICE{eye}")
+    assert clinic.ask("comparisons") == []
+    both = [seen(eye, PatientID="") for eye in "RL"]
+    assert History(both).pair_of(both[1]) is None
+
+
+def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
+    clinic.send("R", 60.0)
+    clinic.send("L", irf=30.0)
+    (found,) = clinic.ask("comparisons")
+    assert "In the left eye, there is fluid" in reports.texts(dcmread(clinic.report(found)))
+    assert reports.numbers(clinic.report(found)) == {}
+
+
+def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, monkeypatch):
+    together, wait, met = Barrier(2), recording.acquire_lock, set()
+
+    def meet(session, *turn):
+        # Both are about to record their result. SQLite never lets it come to that.
+        if session.get_bind().dialect.name == "postgresql" and (get_ident(), turn) not in met:
+            met.add((get_ident(), turn))  # the second comes again, once its report is rendered
+            together.wait(30)
+        wait(session, *turn)
+
+    monkeypatch.setattr(recording, "acquire_lock", meet)
+    for patient in "ABC":
+        scans = [clinic.receive(eye, measured(eye), PatientID=patient) for eye in "RL"]
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(clinic.worker.run, scans))
+    assert [each["patient"]["id"] for each in clinic.ask("comparisons")] == list("ABC")
+
+
+def test_a_result_of_the_earlier_quality_checks_is_not_compared(clinic):
+    clinic.send("R")
+    with clinic.database.begin() as session:
+        session.execute(update(Scan).values(acquisition=null()))
+    clinic.send("L")
+    assert clinic.ask("comparisons") == []
+
+
+def test_recorded_optic_neuritis_restarts_that_eyes_baseline(clinic, database_url, monkeypatch):
+    def record(*more):
+        arguments = ["optic-neuritis", "--eye", "r", "--onset", "2024-06-01", *more]
+        return CliRunner().invoke(app, arguments)
+
+    def baseline(day):
+        clinic.send("R", StudyDate=day)
+        return clinic.ask("results")[-1]["change"]["gcipl"][-1]["since"]
+
+    monkeypatch.setenv("OCTOPACS_DATABASE_URL", database_url)
+    clinic.send("R", StudyDate="20240105")
+    assert baseline("20250105") == "2024-01-05"
+    assert "No scan has come" in str(record("--patient", "NOBODY").exception)
+    assert "from 2024-08-30" in record("--patient", "PHANTOM").output
+    assert baseline("20250605") == "2025-01-05"
+    assert record("--patient", "PHANTOM", "--undo").exit_code == 0
+    assert baseline("20260105") == "2024-01-05"
+
+
+def test_files_are_taken_oldest_first_and_each_visit_is_compared_once(tmp_path):
+    scans = {}
+    for name, eye, day in (
+        ("a", "R", "2026"),
+        ("b", "L", "2026"),
+        ("c", "L", "2026"),
+        ("d", "R", "2025"),
+    ):
+        scan(eye, StudyDate=f"{day}0105").save_as(tmp_path / name, enforce_file_format=True)
+        scans[tmp_path / name] = Measured(
+            acquisition_of(read_header(tmp_path / name)), measured(eye)
+        )
+    ordered = oldest_first([*scans, tmp_path / "gone"])
+    assert [path.name for path in ordered] == ["gone", "d", "a", "b", "c"]
+    assert scans[ordered[1]].acquisition.day == date(2025, 1, 5)
+    assert [[path.name for path in both] for both, _, _ in comparisons(scans)] == [["a", "c"]]

@@ -1,0 +1,51 @@
+"""Which scans a command is about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, select
+
+from ai.core.errors import UserError
+from worker.core.enums import ScanState
+from worker.db.engine import Database
+from worker.db.paging import pages
+from worker.db.tables import Delivery, Scan
+
+
+@dataclass(frozen=True)
+class Selection:
+    numbers: Sequence[int] = ()
+    patient: str | None = None
+    accession: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.conditions())
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        wanted = {Scan.patient_id: self.patient, Scan.accession_number: self.accession}
+        found = [column == value.strip() for column, value in wanted.items() if value is not None]
+        return [*found, Scan.id.in_(self.numbers)] if self.numbers else found
+
+    def deliveries(self) -> ColumnElement[bool]:
+        return Delivery.scan_id.in_(select(Scan.id).where(*self.conditions()))
+
+    def check(self, database: Database) -> None:
+        """Before anything changes, so that a mistyped number changes nothing."""
+        if any(each is not None and not each.strip() for each in (self.patient, self.accession)):
+            raise UserError("The patient ID or the accession number is empty.")
+        with database.begin() as session:
+            found = select(Scan.id).where(*self.conditions())
+            if self.numbers and (missing := set(self.numbers) - set(session.scalars(found))):
+                raise UserError(
+                    f"There is no scan {min(missing)} here: see `octopacs audit scans`."
+                )
+            if erased := self.numbers and session.scalar(found.filter_by(state=ScanState.ERASED)):
+                raise UserError(f"The patient of scan {erased} was erased.")
+            if self and session.scalar(found.limit(1)) is None:
+                raise UserError("No scan matches: see `octopacs audit scans`.")
+
+    def pages(self, database: Database, *also: ColumnElement[bool]) -> Iterator[Sequence[int]]:
+        """Each is for one short transaction, so that a command never holds up a C-STORE."""
+        self.check(database)
+        found = select(Scan.id).where(Scan.state != ScanState.ERASED, *self.conditions(), *also)
+        return pages(database, found, Scan.id)

@@ -1,1 +1,0 @@
-"""From a table of scans to the eyes that a classifier is fitted on."""

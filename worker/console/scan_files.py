@@ -1,0 +1,52 @@
+"""The files of one scan that can be looked at."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from sqlalchemy.orm import selectinload
+
+from dicom_io.core.errors import ReadError
+from dicom_io.reading.header import frame_count
+from dicom_io.reading.scan import read_tomogram_header
+from worker.console.scan_detail import scan_numbered
+from worker.console.visitors import Visitor
+from worker.core.enums import ObjectKind
+from worker.db.tables import Result, Scan
+from worker.results.stored_history import PICTURES
+
+
+@dataclass(frozen=True)
+class ScanFiles:
+    """Each is None if it was never made, was taken back, or is deleted."""
+
+    source: Path | None
+    seg: Path | None
+    pdf: Path | None
+    pictures: Path | None
+    result: Result | None
+
+    @classmethod
+    def of(cls, visitor: Visitor, number: int) -> "ScanFiles":
+        with visitor.database.begin() as session:
+            scan, result = scan_numbered(session, number, selectinload(Scan.deliveries))
+        root, made = visitor.site.settings.data_dir, (result.files if result else None) or {}
+        rejected = {each.path for each in scan.deliveries if each.rejected}
+        source, seg, pdf, pictures = (
+            root / name if name and name not in rejected and (root / name).is_file() else None
+            for name in (scan.path, *map(made.get, (ObjectKind.SEG, ObjectKind.PDF, PICTURES)))
+        )
+        return cls(None if scan.deleted_at else source, seg, pdf, pictures, result)
+
+    @property
+    def frames(self) -> int:
+        """0 if it has no B-scans."""
+        return _frames_in(self.source) if self.source else 0
+
+
+@lru_cache(256)
+def _frames_in(source: Path) -> int:
+    with suppress(ReadError):
+        return frame_count(read_tomogram_header(source))
+    return 0

@@ -1,0 +1,1 @@
+"""Basics that every other part may import: stored enums, logging, provenance records."""

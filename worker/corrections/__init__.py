@@ -1,1 +1,0 @@
-"""What an administrator does to scans after the fact."""

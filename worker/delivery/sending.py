@@ -1,0 +1,80 @@
+"""Send what is owed to one destination."""
+
+import logging
+import time
+
+from ai.core.errors import UserError
+from dicom_io.network.errors import NoAnswerError, SendError, UnreachableError
+from dicom_io.network.sender import store
+from dicom_io.network.stow import stow
+from worker.core.enums import DeliveryState
+from worker.core.logs import DeduplicatingLogger
+from worker.db.engine import Database
+from worker.delivery import attempts
+from worker.settings.connections import dicom_peer, web_peer
+from worker.settings.model import Settings
+from worker.settings.peers import Destination, DicomDestination, WebDestination
+
+logger = logging.getLogger(__name__)
+
+
+class DeliverySender:
+    def __init__(self, to: Destination, settings: Settings, database: Database) -> None:
+        self._to, self._settings, self._database = to, settings, database
+        self._complaints = DeduplicatingLogger(logger)
+        self._times_unreachable, self._resting_until = 0, 0.0
+
+    def send_next(self) -> bool:
+        """Whether anything was due."""
+        if time.monotonic() < self._resting_until:
+            return False
+        with self._database.begin() as session:
+            delivery = session.scalar(attempts.due(session, self._to, DeliveryState.PENDING, 1))
+            if delivery is None:
+                return False
+            if not self._to.takes(delivery.kind):  # it has been put in shadow mode since, say
+                delivery.state, delivery.error = DeliveryState.CANCELED, None
+                return True
+            made = attempts.begin(session, delivery, self._settings.worker.lease)
+        try:
+            status = self._send(delivery.path)
+        except SendError as error:
+            self._not_stored(made, error)
+            return True
+        with self._database.begin() as session:
+            attempts.stored(session, made, status, self._to)
+        logger.info("Scan %d: %s stored in %s.", delivery.scan_id, delivery.kind, self._to.name)
+        self._complaints.clear()
+        self._times_unreachable = 0
+        return True
+
+    def _send(self, name: str) -> int:
+        to, settings, path = self._to, self._settings, self._settings.data_dir / name
+        try:
+            if isinstance(to, WebDestination):
+                return stow(web_peer(settings, to), path)
+            assert isinstance(to, DicomDestination)
+            return store(dicom_peer(settings, to), settings.listener.ae_title, path)
+        except SendError:
+            raise
+        except UserError as error:  # a certificate or a secret
+            raise UnreachableError(str(error)) from None
+        except FileNotFoundError:
+            raise SendError(f"The file {name} is missing: run `octopacs verify`.") from None
+        except Exception as error:  # one bad file must not hold back the others
+            message = f"The file {name} could not be sent ({type(error).__name__})."
+            raise NoAnswerError(message) from None
+
+    def _not_stored(self, made: attempts.DeliveryAttempt, error: SendError) -> None:
+        self._complaints.say(str(error))
+        self._times_unreachable = (
+            self._times_unreachable + 1 if isinstance(error, UnreachableError) else 0
+        )
+        with self._database.begin() as session:
+            attempts.not_stored(session, made, error, self._to)
+            if self._times_unreachable:
+                attempts.hold_up_all(session, error, self._to)
+                rest = min(
+                    attempts.back_off(self._times_unreachable - 1), self._settings.worker.lease
+                )
+                self._resting_until = time.monotonic() + rest.total_seconds()

@@ -1,1 +1,0 @@
-"""A patient's other scans: which may be compared with a new one, and the record of it."""

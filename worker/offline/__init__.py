@@ -1,0 +1,1 @@
+"""Work on files without the service: `analyze`, cohorts and training labels."""

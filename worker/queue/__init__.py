@@ -1,0 +1,1 @@
+"""A scan's states, from queued to finished."""

@@ -1,0 +1,79 @@
+"""Pictures for a screen. B-scans are drawn from the two DICOM objects alone, as a viewer would."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
+
+from ai.core.anatomy import Eye
+from ai.core.findings import Findings
+from dicom_io.core.errors import NotAnalyzableError, UnreadableError
+from dicom_io.reading.header import pixel_spacing
+from dicom_io.reading.pixels import read_frames
+from dicom_io.reading.scan import read_tomogram_header
+from worker.rendering.frames import RGBA, shown_size
+from worker.rendering.layout import A4_INCHES, Box
+from worker.rendering.maps import SCALE, draw_maps, draw_thinning
+from worker.rendering.overlay import grey_levels, read_labels
+from worker.rendering.pictures import Pictures
+
+
+@dataclass(frozen=True)
+class Bscans:
+    """Whole, and in the source's own order and direction."""
+
+    greys: NDArray[np.uint8]
+    labels: NDArray[np.uint8] | None
+    size: tuple[int, int]
+
+    @classmethod
+    def read(cls, source: Path, seg: Path | None) -> "Bscans":
+        header = read_tomogram_header(source)
+        greys, aspect = grey_levels(read_frames(source, header)), None
+        with suppress(NotAnalyzableError, UnreadableError):
+            axial_mm, lateral_mm = pixel_spacing(header)[0]
+            aspect = axial_mm / lateral_mm
+        labels = None
+        with suppress(Exception):  # a damaged SEG, on which pydicom raises nearly anything
+            labels = read_labels(seg, header.SOPInstanceUID, len(greys)) if seg else None
+        return cls(greys, labels, shown_size(greys.shape, aspect or 0.5))
+
+    def grey(self, frame: int) -> bytes:
+        return _png(Image.fromarray(self.greys[frame]).resize(self.size, Image.Resampling.BICUBIC))
+
+    def overlay(self, frame: int) -> bytes:
+        assert self.labels is not None
+        picture = Image.fromarray(self.labels[frame]).resize(self.size, Image.Resampling.NEAREST)
+        picture.putpalette(RGBA.tobytes(), "RGBA")
+        return _png(picture)
+
+
+def maps_picture(findings: Findings, pictures: Pictures, eye: Eye) -> bytes:
+    page = Figure(A4_INCHES)
+    draw_maps(Box(page, 0.5, 0.5, 5.2, 2.95), findings, pictures, eye)
+    return _cropped(page)
+
+
+def thinning_picture(pictures: Pictures, eye: Eye) -> bytes:
+    assert pictures.thinning is not None
+    page = Figure(A4_INCHES)
+    half_x, half_y = abs(pictures.thinning.points).max(0)
+    draw_thinning(
+        Box(page, 0.5, 0.5, 3, SCALE + 0.05 + 3 * half_y / half_x), pictures.thinning, eye
+    )
+    return _cropped(page)
+
+
+def _cropped(page: Figure) -> bytes:
+    page.savefig(file := BytesIO(), format="png", dpi=200, bbox_inches="tight", pad_inches=0.04)
+    return file.getvalue()
+
+
+def _png(picture: Image.Image) -> bytes:
+    picture.save(file := BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()

@@ -1,0 +1,96 @@
+"""The report's B-scans. Layers are lines and only fluid is filled, which takes few colours."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
+
+from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Eye
+from dicom_io.writing.codes import SEGMENT_STYLES
+from worker.rendering.layout import Box
+from worker.rendering.numbers import FLUID_NAMES
+from worker.rendering.overlay import STRETCH, end_names
+from worker.rendering.pictures import Pictures
+
+KEY_HEIGHT = 0.22
+_MARGIN_MM = 0.09
+FRAME = 0.22  # the inches that a B-scan's title and margin take
+_LINES = {
+    "ILM and Bruch's membrane": ((ILM, BM), "white"),
+    "GCIPL": ((RNFL_GCL, IPL_INL), "#f0e442"),
+}
+_RGB = np.array([SEGMENT_STYLES[fluid].rgb for fluid in FLUID_NAMES]) / 255
+_RGBA = np.vstack([np.zeros(4), np.column_stack([_RGB, np.full(len(_RGB), 0.7)])])
+
+
+def draw_bscans(
+    boxes: list[Box], pictures: Pictures, eye: Eye, tallest: float, *, is_wet: bool
+) -> None:
+    """`tallest` is of the page's B-scans. Short of room, all are stretched less, and equally so."""
+    stretch = max(1, STRETCH * min(1, (boxes[0].height - FRAME) / boxes[0].width / tallest))
+    most = "most fluid" if is_wet else "most fluid or RPE elevation"
+    shown = [("A: fovea", 0, True), (f"B: {most}", 1, True)]
+    if len(pictures.frames) == 1:
+        shown = [
+            (f"A: fovea, and {most}" if is_wet else "A: fovea", 0, True),
+            ("A, unmarked", 0, False),
+        ]
+    for box, (title, k, marked) in zip(boxes, shown, strict=True):
+        box.write(f"{title} (frame {pictures.frames[k]})", 8, ha="center")
+        axes = box.inset(top=FRAME - 0.05, bottom=0.05).axes()
+        _draw(axes, pictures, k, stretch, marked=marked)
+        _name_ends(axes, pictures.angle_deg, eye)
+
+
+def proportions(pictures: Pictures) -> float:
+    """A B-scan's height over its width."""
+    axial_mm, lateral_mm = pictures.pixel_mm
+    rows = max(np.ptp(_rows(pictures, k)) for k in range(len(pictures.frames)))
+    return float(STRETCH * rows * axial_mm / (pictures.bscans.shape[2] * lateral_mm))
+
+
+def draw_key(box: Box) -> None:
+    edge = [withStroke(linewidth=3.5, foreground="0.25")]
+    handles = [
+        *(
+            Line2D([], [], color=color, label=name, path_effects=edge)
+            for name, (_, color) in _LINES.items()
+        ),
+        *(
+            Patch(color=rgb, label=name)
+            for name, rgb in zip(FLUID_NAMES.values(), _RGB, strict=True)
+        ),
+    ]
+    axes = box.axes()
+    axes.set_axis_off()
+    axes.legend(handles=handles, loc="center", ncols=len(handles), frameon=False, fontsize=7.5)
+
+
+def _rows(pictures: Pictures, k: int) -> tuple[float, float]:
+    """The lowest and the highest to show."""
+    last, margin = pictures.bscans.shape[1] - 0.5, _MARGIN_MM / pictures.pixel_mm[0]
+    held = np.append(pictures.surfaces[k], np.flatnonzero(pictures.fluid[k].any(1)))
+    if not len(held := held[np.isfinite(held)]):
+        return last, -0.5
+    return min(last, held.max() + margin), max(-0.5, held.min() - margin)
+
+
+def _draw(axes: Axes, pictures: Pictures, k: int, stretch: float, *, marked: bool) -> None:
+    aspect = stretch * pictures.pixel_mm[0] / pictures.pixel_mm[1]
+    axes.imshow(pictures.bscans[k], cmap="gray", vmin=0, vmax=255, aspect=aspect)
+    if marked:
+        axes.imshow(_RGBA[pictures.fluid[k]], aspect=aspect, interpolation="nearest")
+        for surfaces, color in _LINES.values():
+            axes.plot(pictures.surfaces[k, surfaces, :].T, color=color, linewidth=0.5)
+    axes.set(xlim=(-0.5, pictures.bscans.shape[2] - 0.5), ylim=_rows(pictures, k), anchor="N")
+    axes.set_axis_off()
+
+
+def _name_ends(axes: Axes, angle_deg: float, eye: Eye) -> None:
+    ends = end_names(angle_deg)
+    if eye == Eye.LEFT and ends[0] == "temporal":  # as its map is turned
+        axes.invert_xaxis()
+        ends = ends[::-1]
+    for x, side, name in zip((0.01, 0.99), ("left", "right"), ends, strict=True):
+        axes.text(x, 0.03, name, ha=side, color="white", fontsize=6.5, transform=axes.transAxes)

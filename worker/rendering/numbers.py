@@ -1,0 +1,55 @@
+"""The key numbers, and the table of fluid."""
+
+from typing import Any
+
+from ai.core.anatomy import Fluid, Layer
+from ai.core.findings import TOTAL, Findings, in_words, number
+from ai.measure.zones import CIRCLES
+from worker.rendering.layout import FAINT, Box
+
+KEY_HEIGHT, FLUID_HEIGHT = 0.5, 0.72
+FLUID_NAMES = {
+    Fluid.IRF: "Intraretinal fluid",
+    Fluid.SRF: "Subretinal fluid",
+    Fluid.PED: "RPE elevation",
+}
+_LINE = 0.16
+
+
+def draw_key_numbers(box: Box, findings: Findings, on_page: list[Findings]) -> None:
+    assert findings.thickness_um is not None
+    um, mm3 = findings.thickness_um, (findings.volume_mm3 or {}).get(TOTAL, {})
+    # Two eyes' volumes stand side by side, so they are of one circle.
+    wide = all((each.volume_mm3 or {}).get(TOTAL, {}).get("within_6mm") for each in on_page)
+    circle = "within_6mm" if wide else "within_3mm"
+    shown = {
+        "Central subfield": number(um[TOTAL]["center"], 1, "µm"),
+        "GCIPL annulus": number(um[Layer.GCIPL]["annulus"], 1, "µm"),
+        f"Volume {in_words(circle)}": number(mm3.get(circle), 2, "mm³"),
+    }
+    for cell, (name, value) in zip(box.columns(len(shown)), shown.items(), strict=True):
+        cell.write(value, 13, weight="bold")
+        cell.write(name, 7.5, down=0.25, color=FAINT)
+
+
+def draw_fluid(box: Box, findings: Findings) -> None:
+    assert findings.fluid_nl is not None
+    head, *lines = box.rows([_LINE] * (len(Fluid) + 1))
+    head.write("nL, within", 7.5, color=FAINT)
+    _cells(
+        head,
+        [*(in_words(circle).removeprefix("within ") for circle in CIRCLES), "the scan"],
+        7.5,
+        color=FAINT,
+    )
+    for line, (fluid, name) in zip(lines, FLUID_NAMES.items(), strict=True):
+        nl, circles = findings.fluid_nl[fluid], (findings.fluid_zones_nl or {}).get(fluid, {})
+        weight = "bold" if fluid != Fluid.PED and nl and findings.wet else "normal"
+        line.rule()
+        line.write(name, 8.5, weight=weight)
+        _cells(line, [*(number(circles.get(c)) for c in CIRCLES), number(nl)], 8.5, weight=weight)
+
+
+def _cells(line: Box, texts: list[str], size: float, **style: Any) -> None:
+    for cell, text in zip(line.inset(left=1.2).columns(len(texts)), texts, strict=True):
+        cell.write(text, size, ha="right", **style)

@@ -1,0 +1,90 @@
+"""What a report draws of one eye. It is kept, so that the other eye's report can show it too."""
+
+from dataclasses import dataclass, fields
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, SURFACES, Fluid
+from ai.measure import zones
+from ai.measure.maps import Thinning
+from ai.measure.retina import Retina
+from dicom_io.reading.scan import SourceScan
+from worker.rendering.overlay import grey_levels, retina_rows
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Maps span 6 mm about the fovea, with x nasal. B-scans are cropped, and run as x does."""
+
+    total_um: NDArray[np.float16]
+    gcipl_um: NDArray[np.float16]
+    knows_up: bool
+    angle_deg: float
+    pixel_mm: NDArray[np.float64]  # axial, lateral
+    # The B-scan through the fovea, and the one with most fluid if that is another:
+    frames: NDArray[np.intp]  # their numbers in the source, from 1
+    offsets_mm: NDArray[np.float64]  # from the fovea
+    bscans: NDArray[np.uint8]
+    surfaces: NDArray[np.float32]  # NaN where unreadable
+    fluid: NDArray[np.uint8]
+    thinning: Thinning | None
+
+    @classmethod
+    def of(
+        cls,
+        scan: SourceScan,
+        retina: Retina,
+        labels: NDArray[np.uint8],
+        thinning: Thinning | None,
+        *,
+        is_wet: bool,
+    ) -> "Pictures":
+        raster, found, frame = scan.volume.raster, retina.segmentation, retina.frame
+        # In a wet eye, drusen must not outweigh the fluid.
+        kinds = [not is_wet or kind != Fluid.PED for kind in Fluid]
+        amounts = (found.fluid_rows[kinds] * retina.readable.fluid).sum((0, 2))
+        fovea = round(frame.bscan)
+        shown = list(dict.fromkeys([fovea, int(np.argmax(amounts)) if np.any(amounts) else fovea]))
+        known = retina.readable.layers[shown, None].repeat(len(SURFACES), 1)
+        known[:, [ILM, BM]] = retina.readable.total[shown, None]
+        surfaces = np.where(known, found.surfaces[shown], np.float32("nan"))
+        fluid = found.fluid[shown] * retina.readable.fluid[shown, None]
+        rows = retina_rows(labels[shown], raster.axial_mm)
+        total_um, gcipl_um = (
+            frame.sample(retina.thickness(*span), zones.X, zones.Y).astype(np.float16)
+            for span in ((ILM, BM), (RNFL_GCL, IPL_INL))
+        )
+        return cls(
+            total_um,
+            gcipl_um,
+            raster.knows_up,
+            raster.angle_deg,
+            np.array([raster.axial_mm, raster.lateral_mm]),
+            scan.placement.order[shown] + 1,
+            (np.array(shown) - frame.bscan) * raster.between_mm,
+            grey_levels(scan.volume.bscans[shown, rows]),
+            surfaces - np.float32(rows.start),
+            fluid[:, rows],
+            thinning,
+        )
+
+    def packed(self) -> bytes:
+        arrays: dict[str, Any] = {"format": FORMAT, **vars(self)}
+        if thinning := arrays.pop("thinning"):
+            arrays |= {f"thinning_{name}": value for name, value in vars(thinning).items()}
+        np.savez_compressed(buffer := BytesIO(), **arrays)
+        return buffer.getvalue()
+
+    @classmethod
+    def unpacked(cls, kept: Path | bytes) -> "Pictures":
+        with np.load(BytesIO(kept) if isinstance(kept, bytes) else kept) as arrays:
+            values = {each.name: arrays[each.name][()] for each in fields(cls)[:-1]}
+            names = [f"thinning_{each.name}" for each in fields(Thinning)]
+            thinning = Thinning(*(arrays[name] for name in names)) if names[0] in arrays else None
+        return cls(**values, thinning=thinning)

@@ -1,0 +1,64 @@
+"""Compare the eyes in the transaction that records the second, so that it is done exactly once."""
+
+from pydicom import Dataset
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ai.comparison.inter_eye import compare_eyes
+from dicom_io.reading.acquisition import Reference
+from dicom_io.reading.files import read_header
+from worker.core.enums import ObjectKind
+from worker.db.engine import now
+from worker.db.tables import Comparison, Result
+from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
+from worker.pipeline.history import Measured
+from worker.pipeline.visit_reports import compare
+from worker.results.stored_history import Stored, history_of
+from worker.settings.peers import Destination
+from worker.storage.spool import StagedFiles
+
+
+def pair(
+    session: Session,
+    result: Result,
+    new: Measured,
+    header: Dataset,
+    drafts: StagedFiles,
+    to: list[Destination],
+) -> Stored | None:
+    """Record `new` in its patient's history. If that completes a pair, owe its comparison, and
+    return the other eye. The caller has its turn on the patient.
+    """
+    result.scan.acquisition = new.acquisition.model_dump(mode="json")
+    history = history_of(session, result.scan_id, drafts.spool.root)
+    if not (both := history.pair_of(new)):
+        return None
+    (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
+    outdated = session.scalars(
+        select(Comparison).where(Comparison.is_current, Comparison.of(visit))
+    ).all()
+    replaces = [Reference.model_validate(each.report) for each in outdated]
+    fellow = left if right.result_id == result.id else right
+    key = ObjectKind.COMPARISON, new.findings.model_dump_json(), fellow.result_id, *replaces
+    uid, path = drafts.keep_rendered(key, lambda: compare(right, left, header, replaces)[1])
+    report, found = (
+        read_header(drafts.spool.root / path),
+        compare_eyes(right.findings, left.findings),
+    )
+    for each in outdated:
+        each.superseded = True
+    session.add(
+        Comparison(
+            right_result_id=right.result_id,
+            left_result_id=left.result_id,
+            created_at=now(session),
+            verdict=found.verdict,
+            difference_um=found.difference_um,
+            findings=found.model_dump(mode="json"),
+            report=Reference.to(report).model_dump(),
+        )
+    )
+    parcel = OutgoingFile(ObjectKind.COMPARISON, uid, path)
+    result.files = (result.files or {}) | {ObjectKind.COMPARISON: parcel.path}
+    enqueue_deliveries(session, result.scan_id, result.id, [parcel], to)
+    return fellow
