@@ -1,3 +1,5 @@
+"""Fixtures that all tests share: models, phantoms, databases, settings and peers."""
+
 import gc
 import hashlib
 import os
@@ -29,19 +31,20 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest first, or one process is left to finish them alone."""
+    """Run the longest tests first, so that no xdist worker is left to finish them alone."""
     longest = ("tests/loop/", "tests/worker/cli/test_commands.py")
     items.sort(key=lambda item: not item.nodeid.startswith(longest))
 
 
 def pytest_collection_finish():
-    """Or each collection walks all that torch and the rest have loaded."""
+    """Freeze loaded objects, so that garbage collection does not rescan torch and the rest."""
     gc.freeze()
     gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
+    """Turn a skip into a failure when NO_SKIPS is set."""
     report = yield
     if report.skipped and os.environ.get("NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"NO_SKIPS is set. {report.longrepr[2]}"
@@ -49,12 +52,14 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(autouse=True)
-def away_from_real_settings(monkeypatch, tmp_path):
+def isolated_environment(monkeypatch, tmp_path):
+    """Hide the user's own settings, and run each test in its temporary folder."""
     for name in [name for name in os.environ if name.startswith("OCTOPACS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("worker.cli.options.hide_stray_values", lambda: None)  # pytest's hooks stay
+    # It would replace pytest's own exception and warning hooks.
+    monkeypatch.setattr("worker.cli.options.hide_stray_values", lambda: None)
     umask = os.umask(0o022)
     yield
     os.umask(umask)
@@ -67,7 +72,7 @@ def segmenter():
 
 @pytest.fixture(scope="session")
 def analyzer():
-    """Tests share many B-scans, and the network is their main cost, so it sees each only once."""
+    """The shipped models, with network outputs cached, since tests share many B-scans."""
     made, seen = Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER), {}
     run = made._segmenter.bands.run
 
@@ -102,8 +107,8 @@ def small_analysis(analyzer, small_cube):
 
 
 @pytest.fixture
-def plain_pages(monkeypatch):
-    """Drawing is the slow part, and has its own tests. These pages only name their eyes."""
+def stub_pages(monkeypatch):
+    """Replace the slow PDF rendering, which has its own tests, with the eyes' letters."""
     monkeypatch.setattr(
         "worker.pipeline.visit_reports.render_page",
         lambda _, eyes, *__, **___: (
@@ -113,8 +118,8 @@ def plain_pages(monkeypatch):
 
 
 @pytest.fixture
-def small_site(service_settings, database, small_analysis, plain_pages):
-    """Its findings leave out most layers, since the SR of a hundred values is slow to build."""
+def small_site(service_settings, database, small_analysis, stub_pages):
+    """A Site whose findings omit most layers, since an SR of a hundred values is slow to build."""
     um = small_analysis.findings.thickness_um
     few = {"thickness_um": {name: um[name] for name in ("total", "GCIPL")}, "volume_mm3": None}
     findings = small_analysis.findings.model_copy(update=few | {"fluid_zones_nl": None})
@@ -123,6 +128,8 @@ def small_site(service_settings, database, small_analysis, plain_pages):
 
 @pytest.fixture
 def exam(small_cube):
+    """A factory for the small cube as a DICOM object, with the given eye and attributes."""
+
     def exam(eye="R", **attributes):
         made = as_tomogram(replace(small_cube, eye=Eye(eye)))
         made.update({"StudyDate": "20260105"} | attributes)
@@ -138,7 +145,7 @@ def authority(tmp_path_factory):
 
 @pytest.fixture
 def configure(service_settings):
-    """The test's settings, with others on top."""
+    """A factory for the test's settings with some keys overridden."""
 
     def configure(**changes):
         return Settings(**dict(service_settings) | changes)
@@ -170,7 +177,7 @@ port = {pacs.port}
 
 @pytest.fixture(scope="session")
 def wide_phantom():
-    """At the network's own pixel size."""
+    """A phantom at the network's own pixel size."""
     return make_phantom((3, 256, 556))
 
 
@@ -193,13 +200,13 @@ def orthanc(tmp_path):
 
 @pytest.fixture(scope="session")
 def migrated():
-    """A database of each kind, as it is made. Copying one is far quicker than migrating."""
+    """A cache of one migrated database per backend. Copying is far quicker than migrating."""
     return {}
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, migrated, tmp_path, tmp_path_factory):
-    """Empty, unless the test uses `database`."""
+    """A new database on each backend: migrated if the test uses `database`, otherwise empty."""
 
     def new(folder, like=None):
         if request.param == "postgresql":

@@ -60,10 +60,10 @@ def console(folder):
     service = Service(folder, pacs, console=f"port = {port}")
     with peers.storescp(folder / "pacs", pacs), service.running(), sync_playwright() as playwright:
         peers.storescu(service.port, save(completed(as_tomogram(scan)), folder / "eye.dcm"))
-        peers.wait_for(lambda: service.said("pdf stored"), "the last object", 600)
+        peers.wait_for(lambda: service.logged("pdf stored"), "the last object", 600)
         issue = ["token", "issue", "alice", "--role", "administrator", "--config", service.config]
         browser = playwright.chromium.launch(
-            executable_path=peers.program("chromium", "chromium"), args=peers.CHROMIUM_ALONE
+            executable_path=peers.program("chromium", "chromium"), args=peers.CHROMIUM_OFFLINE
         )
         page = browser.new_page(viewport={"width": 1400, "height": 800})
         page.goto(f"http://127.0.0.1:{port}/scans/1")

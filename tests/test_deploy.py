@@ -53,7 +53,7 @@ def test_compose_runs_each_role_locked_down_with_settings_that_load(deploy, monk
     assert (settings.listener.host, bool(settings.console.tls())) == ("0.0.0.0", True)
 
 
-def test_the_units_are_valid_and_hardened(deploy):
+def test_the_systemd_units_are_valid_and_hardened(deploy):
     analyze, units = program("systemd-analyze", "systemd"), deploy / "systemd"
     for unit in units.glob("*.service"):
         unit.write_text(unit.read_text().replace("/opt/octopacs/bin/octopacs", str(OCTOPACS)))

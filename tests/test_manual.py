@@ -18,14 +18,14 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_each_link_has_its_target(page):
+def test_each_link_in_the_docs_resolves(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_each_setting_is_described():
+def test_each_setting_is_documented():
     schema, text = Settings.model_json_schema(), (ROOT / "docs/settings.md").read_text()
     text += (ROOT / "docs/console.md").read_text()
     destinations = (each.model_json_schema() for each in (DicomDestination, WebDestination))

@@ -36,5 +36,5 @@ def public_names(settings):
 
 
 def test_the_public_names_are_those_on_the_list(tmp_path):
-    """Add a new name to the list. To take one off it is to break a user's script."""
+    """Add new names to public_names.txt. Removing one breaks users' scripts."""
     assert sorted(public_names(Settings(data_dir=tmp_path))) == NAMES.read_text().splitlines()

@@ -66,7 +66,7 @@ def made(analysis):
     }
 
 
-def test_statuses_limits_and_the_list_of_syntaxes():
+def test_statuses_limits_and_transfer_syntaxes_are_as_stated():
     statuses = (
         callers.SUCCESS,
         callers.NOT_AUTHORIZED,
@@ -99,7 +99,7 @@ def test_each_syntax_is_decoded_and_counts_as_lossy_as_stated(tmp_path, syntax, 
     assert is_lossy(header) == (lossy == "Always")
 
 
-def test_the_objects_that_are_created_and_the_validators_word_on_each(made, tmp_path):
+def test_created_objects_are_as_stated_and_pass_the_validators(made, tmp_path):
     assert table("Objects that are created") == [
         [
             f"`{kind}`",
@@ -119,7 +119,7 @@ def test_the_objects_that_are_created_and_the_validators_word_on_each(made, tmp_
             assert b"E:" not in dump.stderr
 
 
-def test_the_segments(made):
+def test_the_segments_are_as_stated(made):
     assert table("Segments") == [
         [
             str(each.SegmentNumber),
@@ -132,7 +132,7 @@ def test_the_segments(made):
     ]
 
 
-def test_the_codes_and_units_of_the_numbers(made):
+def test_the_sr_codes_and_units_are_as_stated(made):
     stated = {
         (
             scheme,

@@ -13,7 +13,7 @@ _INSIDE = "FAULT_RUN_IS_ISOLATED"
 
 
 def isolate():
-    """Where we may, with a network that is only loopback, and a disk of its own to fill."""
+    """Re-execute in new namespaces if allowed, for a loopback-only network and a disk to fill."""
     unshare = ["unshare", "--net", "--mount", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     if _INSIDE not in os.environ and not subprocess.run([*unshare, "true"]).returncode:
         os.execvpe(unshare[0], [*unshare, *sys.orig_argv], os.environ | {_INSIDE: "1"})

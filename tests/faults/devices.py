@@ -1,4 +1,4 @@
-"""Ten devices, each DCMTK's storescu. A device keeps a scan until it has heard Success."""
+"""Ten simulated scanners, each DCMTK's storescu. Each resends a scan until it gets Success."""
 
 import time
 from collections import deque
@@ -17,8 +17,8 @@ from tests.faults.hospital import DEVICES
 from tests.support import peers
 from tests.support.builders import measures, photograph, save, tiny_scan
 
-NAME = "Quixote"  # in every patient's name and ID, and so never in a log
-# Of each twenty. Noise goes through the network too, and gets an SR that says it failed quality.
+NAME = "Quixote"  # in every patient's name and ID, so it must never be logged
+# The kinds in each twenty scans. Noise is segmented too, and its SR says that it failed quality.
 _MIX = ["noise"] * 6 + ["right", "left", "photograph", "unreadable"]
 _MIX += ["noise"] * 6 + ["right", "left"] * 2
 
@@ -31,7 +31,7 @@ class Exam:
 
 
 def make_exams(folder, count):
-    """Each in a study of its own. A left eye belongs to the right one before it."""
+    """Write scans, each in its own study. A left eye has the preceding right eye's patient."""
     folder.mkdir()
     whole, exams = make_phantom((25, 288, 256)).volume, []
     cube = replace(whole, bscans=whole.bscans[6:19, 64:208, 64:192])

@@ -1,4 +1,4 @@
-"""Each fault waits for a moment at which it hurts, does its harm, and undoes it."""
+"""The injected faults. Each waits for a vulnerable moment, breaks a part and restores it."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from tests.support.builders import save
 from worker.core.enums import ESSENTIAL
 from worker.db.tables import Attempt, DeliveryResponse, Scan
 
-_AIM_S = 12
+_TIMEOUT_S = 12
 
 
 class Faults:
@@ -27,7 +27,7 @@ class Faults:
         self._killed = set()
 
     def kinds(self):
-        """By name: the part that it takes for itself, and the fault, which says if it struck."""
+        """Map each fault's name to the part it locks and a function that returns whether it hit."""
         site, to_pacs, to_us = self.hospital, self.hospital.to_pacs, self.hospital.to_listener
         kinds = {
             "kill -9 listener": ("serve", partial(self.kill, "listener", self._is_receiving)),
@@ -59,39 +59,39 @@ class Faults:
             kinds["Redis frozen"] = ("broker", self.freeze_redis)
         return kinds
 
-    def kill(self, role, moment, rng):
-        _aim(lambda: self._if_alive(self.hospital.pid_of(role)))
-        self._provoke(moment)
+    def kill(self, role, condition, rng):
+        _poll(lambda: self._if_alive(self.hospital.pid_of(role)))
+        self._wait_or_send(condition)
         return self._kill(os.kill, self.hospital.pid_of(role))
 
     def kill_serve(self, rng):
-        pid = _aim(lambda: self._if_alive(self.hospital.units["serve"].pid))
+        pid = _poll(lambda: self._if_alive(self.hospital.units["serve"].pid))
         self._killed.update(self.hospital.pid_of(role) for role in ESSENTIAL)  # they stop with it
         return self._kill(os.kill, pid)
 
-    def hit_worker(self, kill, moment, rng):
-        return self._kill(kill, self._provoke(moment))
+    def hit_worker(self, kill, condition, rng):
+        return self._kill(kill, self._wait_or_send(condition))
 
     def freeze_worker(self, rng):
-        """In mid-analysis, and until the other worker has taken its scan."""
-        if not (pid := self._provoke(self._running)):
+        """Stop a worker in mid-analysis, until the other worker has claimed its scan."""
+        if not (pid := self._wait_or_send(self._running)):
             return False
-        with _frozen(os.killpg, pid) as struck:
+        with _frozen(os.killpg, pid) as hit:
             time.sleep(self.hospital.lease_s)
-            _aim(lambda: self._is_overtaken(pid), self.hospital.lease_s)
-        return struck
+            _poll(lambda: self._is_reclaimed(pid), self.hospital.lease_s)
+        return hit
 
     def kill_pacs(self, rng):
-        self._provoke(self._is_sending)
+        self._wait_or_send(self._is_sending)
         self.hospital.pacs.process.kill()
         self.hospital.pacs.close()
-        _lasting(rng)
+        _pause(rng)
         return bool(self.hospital.pacs.__enter__())
 
     def filter(self, how, rng):
         self.hospital.refusing.write_text(how)
-        self._provoke(self._is_sending)
-        _lasting(rng)
+        self._wait_or_send(self._is_sending)
+        _pause(rng)
         self.hospital.refusing.unlink()
         return True
 
@@ -99,15 +99,15 @@ class Faults:
         before, relay.mode = relay.hits, mode
         if relay is self.hospital.to_listener:
             self._send_again(rng)
-        struck = self._provoke(lambda: relay.hits > before)
-        _lasting(rng)
+        hit = self._wait_or_send(lambda: relay.hits > before)
+        _pause(rng)
         relay.mode = None
-        return struck
+        return hit
 
     def resend(self, rng):
-        """As they were, in another transfer syntax, and with other content under the same UID."""
+        """Resend scans: unchanged, in another transfer syntax, and altered under the same UID."""
         if not (
-            sent := _aim(lambda: [e for e in self.devices.acknowledged if e.kind != "conflict"])
+            sent := _poll(lambda: [e for e in self.devices.acknowledged if e.kind != "conflict"])
         ):
             return False
         for options in ((), (), ("--propose-implicit",)):
@@ -119,25 +119,26 @@ class Faults:
         return True
 
     def fill_disk(self, rng):
-        """To the last byte, since this run leaves the listener no reserve. It counts only if the
-        service has run into it.
+        """Fill the disk to the last byte, since this run gives the listener no reserve.
+
+        The fault counts as a hit only if the service logs a full disk.
         """
-        ballast, before = self.hospital.disk / "ballast", self._times_full()
-        with ballast.open("wb", buffering=0) as file:
+        filler, before = self.hospital.disk / "ballast", self._times_full()
+        with filler.open("wb", buffering=0) as file:
 
             def keep_full(then=lambda: False):
                 with suppress(OSError):
                     os.posix_fallocate(
-                        file.fileno(), file.seek(0, os.SEEK_END), shutil.disk_usage(ballast).free
+                        file.fileno(), file.seek(0, os.SEEK_END), shutil.disk_usage(filler).free
                     )
                 return then()
 
             keep_full()
             self._send_again(rng)
-            struck = self._provoke(partial(keep_full, lambda: self._times_full() > before))
-            _aim(keep_full, rng.uniform(2, 5))
-        ballast.unlink()
-        return struck
+            hit = self._wait_or_send(partial(keep_full, lambda: self._times_full() > before))
+            _poll(keep_full, rng.uniform(2, 5))
+        filler.unlink()
+        return hit
 
     def _times_full(self):
         return len(re.findall("No space left|waiting for room", self.hospital.log.read_text()))
@@ -145,45 +146,45 @@ class Faults:
     def restart_postgres(self, rng):
         self.hospital.postgres.crash()
         self._send_again(rng)
-        _lasting(rng)
+        _pause(rng)
         self.hospital.postgres.start()
         return True
 
     def wipe_redis(self, rng):
         with redis.Redis.from_url(self.hospital.redis.url) as client:
-            _aim(lambda: client.llen("octopacs"))
+            _poll(lambda: client.llen("octopacs"))
             if rng.random() < 0.5:
                 return client.flushall()
         self.hospital.redis.close()
-        _lasting(rng)
+        _pause(rng)
         return bool(self.hospital.redis.__enter__())
 
     def freeze_redis(self, rng):
-        with _frozen(os.kill, self.hospital.redis.process.pid) as struck:
+        with _frozen(os.kill, self.hospital.redis.process.pid) as hit:
             time.sleep(rng.uniform(3, 6))
-        return struck
+        return hit
 
     def _send_again(self, rng):
         if self.devices.acknowledged:
             self.devices.send(rng.choice(self.devices.acknowledged))
 
-    def _provoke(self, moment):
-        """Wait for it, and send a scan if it does not come."""
-        if not (found := _aim(moment, 2)):
+    def _wait_or_send(self, condition):
+        """Wait for the condition, and send a scan to bring it about if it is slow to come."""
+        if not (found := _poll(condition, 2)):
             self.devices.examine(1)
-        return found or _aim(moment)
+        return found or _poll(condition)
 
     def _kill(self, kill, pid):
-        struck = pid and self._if_alive(pid) and _signal(kill, pid, signal.SIGKILL)
+        hit = pid and self._if_alive(pid) and _signal(kill, pid, signal.SIGKILL)
         self._killed.add(pid)
-        return struck
+        return hit
 
     def _if_alive(self, pid):
         return pid if pid not in self._killed and _signal(os.kill, pid, 0) else None
 
     def _is_receiving(self):
-        in_hand = [*self.hospital.data.glob("incoming/*"), *self.hospital.data.glob("marks/0-*")]
-        return bool(in_hand)
+        arriving = [*self.hospital.data.glob("incoming/*"), *self.hospital.data.glob("marks/0-*")]
+        return bool(arriving)
 
     def _is_sending(self):
         last = self._first(
@@ -192,12 +193,12 @@ class Faults:
         return last and not last.answered_at
 
     def _running(self):
-        """The process that has most lately begun a scan, and is still at it."""
+        """The PID of the worker with the newest unfinished attempt."""
         attempt = self._first(select(Attempt).filter_by(ended_at=None).order_by(-Attempt.id))
         return attempt and self._if_alive(_pid(attempt))
 
     def _writing(self):
-        """One that has written a result's file, and may or may not have recorded it."""
+        """The PID of a worker that has written a result file, recorded yet or not."""
         for mark in self.hospital.data.glob("marks/*-results-*"):
             scan_id, number = map(int, mark.name.split("-")[:2])
             attempt = self._first(select(Attempt).filter_by(scan_id=scan_id, number=number))
@@ -205,14 +206,14 @@ class Faults:
                 return pid
         return None
 
-    def _is_overtaken(self, pid):
-        its = select(Attempt).where(Attempt.worker.endswith(f":{pid}")).order_by(-Attempt.id)
-        attempt = self._first(its)
+    def _is_reclaimed(self, pid):
+        attempts = select(Attempt).where(Attempt.worker.endswith(f":{pid}")).order_by(-Attempt.id)
+        attempt = self._first(attempts)
         scan = attempt and self._first(select(Scan).filter_by(id=attempt.scan_id))
         return scan and scan.attempt > attempt.number
 
     def _first(self, query):
-        time.sleep(0.02)  # or we would keep SQLite to ourselves
+        time.sleep(0.02)  # so that polling does not starve the service of SQLite's lock
         with suppress(SQLAlchemyError), self.hospital.database.begin() as session:
             return session.scalar(query.limit(1))
 
@@ -221,19 +222,19 @@ def _pid(attempt):
     return int(attempt.worker.rpartition(":")[2])
 
 
-def _aim(moment, patience_s=_AIM_S):
-    deadline = time.monotonic() + patience_s
-    while not (found := moment()) and time.monotonic() < deadline:
+def _poll(condition, timeout_s=_TIMEOUT_S):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)
     return found
 
 
-def _lasting(rng):
+def _pause(rng):
     time.sleep(rng.uniform(1, 4))
 
 
 def _signal(kill, pid, number):
-    """Only ever to a process that this run has started."""
+    """Signal a process that this run started. Return whether it still existed."""
     with suppress(ProcessLookupError):
         kill(os.getpgid(pid) if kill is os.killpg else pid, number)
         return True

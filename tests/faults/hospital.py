@@ -1,4 +1,4 @@
-"""The service with its real peers, and something like systemd that starts it again."""
+"""The service with real peers, and a supervisor that restarts it as systemd would."""
 
 import os
 import re
@@ -31,7 +31,7 @@ function ReceivedInstanceFilter(dicom, origin, info)
   return false  -- it answers Success, and keeps nothing
 end
 """
-# What each takes out of a copy of the source.
+# For each --without choice: the file and the lines to remove from a copy of the source.
 _REMOVALS = {
     "sweeper": ("service/roles.py", r'    loops.repeat\("Sweeping leases".*\n'),
     "fencing": ("jobs/claims.py", r" +& \(Scan.attempt == self.attempt\)\n +& \(Scan.state.*\n"),
@@ -39,7 +39,7 @@ _REMOVALS = {
 
 
 class Hospital(ExitStack):
-    """`serve` runs every role, and a second worker stands for another machine."""
+    """`serve` runs every role, and a second worker simulates another machine."""
 
     def __init__(self, folder, options, *, own_disk):
         super().__init__()
@@ -62,7 +62,7 @@ class Hospital(ExitStack):
         self.to_pacs = self.enter_context(Relay(self.pacs.port))
         self.to_listener = self.enter_context(Relay(self.pacs.caller_port))
         self._write_settings()
-        self._environment = os.environ | {"OMP_NUM_THREADS": "1"} | self._maimed()
+        self._environment = os.environ | {"OMP_NUM_THREADS": "1"} | self._remove_safeguard()
         self._start("serve")
         self.callback(self.stop)
         peers.wait_for(lambda: "Listening" in self.log.read_text(), "the listener")
@@ -95,7 +95,7 @@ class Hospital(ExitStack):
         return subprocess.run(command, capture_output=True, text=True, env=self._environment)
 
     def stop(self):
-        """Return the exit codes."""
+        """Stop every unit, and return their exit codes."""
         self._stopping.set()
         with suppress(AttributeError):
             self._keeper.join()
@@ -125,7 +125,8 @@ port = {self.to_pacs.port}
 commitment = true
 """)
 
-    def _maimed(self):
+    def _remove_safeguard(self):
+        """For --without: copy the source less one safeguard. Return the environment to run it."""
         if not self._options.without:
             return {}
         copy = shutil.copytree(Path(worker.__file__).parent, self.folder / "maimed/worker")

@@ -1,4 +1,4 @@
-"""A cable that can be slowed or cut."""
+"""A TCP proxy that can slow or cut its connections."""
 
 import socket
 import time
@@ -11,7 +11,7 @@ _DATA_PDU = 4
 
 
 class Relay(ExitStack):
-    """Its mode is None, "slow", "cut" (in an object) or "mute" (its answer never comes back)."""
+    """`mode` is None, "slow", "cut" (in mid-object) or "mute" (the response is dropped)."""
 
     def __init__(self, to_port):
         super().__init__()
@@ -22,16 +22,16 @@ class Relay(ExitStack):
     def _accept(self):
         with suppress(OSError):
             while True:
-                Thread(target=self._join, args=self._server.accept()[:1], daemon=True).start()
+                Thread(target=self._connect, args=self._server.accept()[:1], daemon=True).start()
 
-    def _join(self, near):
+    def _connect(self, near):
         with near, suppress(OSError), socket.create_connection(("127.0.0.1", self._to_port)) as far:
-            back = Thread(target=self._carry, args=(far, near, "mute"), daemon=True)
+            back = Thread(target=self._forward, args=(far, near, "mute"), daemon=True)
             back.start()
-            self._carry(near, far, "cut")
+            self._forward(near, far, "cut")
             back.join()
 
-    def _carry(self, source, sink, breaks_on):
+    def _forward(self, source, sink, breaks_on):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 13):

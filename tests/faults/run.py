@@ -1,4 +1,4 @@
-"""Send the scans in bursts, with faults between and across them, and then let it all settle."""
+"""Send scans in bursts while injecting faults, wait for the backlog, and check the invariants."""
 
 import logging
 import random
@@ -12,7 +12,7 @@ from threading import Lock
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from tests.faults import verdict
+from tests.faults import invariants
 from tests.faults.devices import Devices, make_exams
 from tests.faults.faults import Faults
 from tests.faults.hospital import DEVICES, Hospital
@@ -21,7 +21,7 @@ from worker.db.tables import Attempt, DeliveryResponse, Refusal, Scan
 logger = logging.getLogger(__name__)
 
 _AT_ONCE, _BACKLOG = 3, 15
-_RESERVE = 10  # the last scans go only when a fault needs something to strike
+_RESERVE = 10  # the last scans are held back for faults that need traffic
 _STANDSTILL_S = 120  # after which what is pending counts as never done
 
 
@@ -31,27 +31,30 @@ def run(options, folder, *, own_disk):
         Hospital(folder, options, own_disk=own_disk) as hospital,
         Devices(hospital.to_listener.port, exams) as devices,
     ):
-        watch, faults = verdict.Watch(hospital.database, devices), Faults(hospital, devices)
-        struck = _storm(options, faults, watch)
-        _settle(hospital, devices, watch)
-        # To run out of attempts is a fair end under so many kills. Then `retry` must mend it.
+        monitor, faults = invariants.Monitor(hospital.database, devices), Faults(hospital, devices)
+        hits = _inject_faults(options, faults, monitor)
+        _drain(hospital, devices, monitor)
+        # So many kills may use up a scan's attempts. `retry` must then recover it.
         if ran_out := _count(hospital, Scan.reason.like("% attempts failed.%")):
             hospital.octopacs("retry")
-            _settle(hospital, devices, watch)
-        watch.off.set()
-        exit_codes, (objects, in_pacs) = hospital.stop(), verdict.in_the_pacs(hospital.pacs, exams)
-        violations = watch.violations | in_pacs
-        violations |= verdict.in_the_database(hospital, exams, faults.conflicts)
+            _drain(hospital, devices, monitor)
+        monitor.off.set()
+        exit_codes, (objects, in_pacs) = (
+            hospital.stop(),
+            invariants.check_pacs(hospital.pacs, exams),
+        )
+        violations = monitor.violations | in_pacs
+        violations |= invariants.check_database(hospital, exams, faults.conflicts)
         violations |= {
-            "pending at the end": watch.ledger.pending + devices.unsent,
+            "pending at the end": monitor.ledger.pending + devices.unsent,
             "an unclean stop": any(exit_codes) and exit_codes,
         }
         return {
             "seconds": round(time.monotonic() - started),
-            "faults": struck.total(),
-            "by kind": dict(sorted(struck.items())),
-            "ledger": asdict(watch.ledger),
-            "looks at the ledger": watch.looks,
+            "faults": hits.total(),
+            "by kind": dict(sorted(hits.items())),
+            "ledger": asdict(monitor.ledger),
+            "looks at the ledger": monitor.checks,
             "objects in the PACS": objects,
             "stores acknowledged": len(devices.acknowledged),
             "stores not acknowledged": devices.not_acknowledged,
@@ -64,42 +67,42 @@ def run(options, folder, *, own_disk):
         }
 
 
-def _storm(options, faults, watch):
+def _inject_faults(options, faults, monitor):
     """The seed fixes the faults' order and lengths, but not the step at which each strikes."""
     rng, kinds, plan = random.Random(options.seed), faults.kinds(), []
     while len(plan) < options.faults:
         plan += rng.sample(list(kinds), len(kinds))
-    parts, struck, devices = defaultdict(Lock), Counter(), faults.devices
+    parts, hits, devices = defaultdict(Lock), Counter(), faults.devices
 
-    def inflict(name, own_rng):
+    def inject(name, own_rng):
         with parts[kinds[name][0]]:
             hit = kinds[name][1](own_rng)
-        logger.info("%s%s; %s", name, "" if hit else " (missed)", watch.ledger)
-        struck[name] += bool(hit)
+        logger.info("%s%s; %s", name, "" if hit else " (missed)", monitor.ledger)
+        hits[name] += bool(hit)
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         running = []
         for k, name in enumerate(plan[: options.faults]):
             _wait(lambda: sum(not each.done() for each in running) < _AT_ONCE)
-            _wait(lambda: watch.queued + devices.unsent < _BACKLOG)
-            running.append(pool.submit(inflict, name, random.Random(rng.random())))
+            _wait(lambda: monitor.queued + devices.unsent < _BACKLOG)
+            running.append(pool.submit(inject, name, random.Random(rng.random())))
             while len(devices.to_come) > options.scans * (1 - k / options.faults) - 1 >= _RESERVE:
                 devices.examine(len(DEVICES))
             time.sleep(rng.uniform(0.2, 2))
     for each in running:
         each.result()
     devices.examine(options.scans)
-    return struck
+    return hits
 
 
-def _settle(hospital, devices, watch):
-    """Until nothing is pending and the sweep has been round, or until nothing moves any more."""
+def _drain(hospital, devices, monitor):
+    """Wait until nothing is pending and the file sweep is done, or until progress stops."""
 
     def left():
         unsent, marks = devices.unsent, len(list(hospital.data.glob("marks/*")))
         with suppress(SQLAlchemyError):
-            watch.look()
-            return unsent, watch.ledger.pending, marks, not hospital.is_up()
+            monitor.check()
+            return unsent, monitor.ledger.pending, marks, not hospital.is_up()
         return ("the database is starting",)
 
     while any(before := left()) and _wait(lambda: left() != before):

@@ -1,4 +1,4 @@
-"""The fault run in short: each kind of fault once."""
+"""A short fault-injection run, with each kind of fault once."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ from tests.support.peers import program
 
 
 @pytest.mark.parametrize(("database", "faults"), [("sqlite", 18), ("postgresql", 21)])
-def test_no_scan_is_lost_or_doubled_whatever_breaks(database, faults, tmp_path):
+def test_no_scan_is_lost_or_duplicated_under_injected_faults(database, faults, tmp_path):
     for needed in [
         ("Orthanc", "orthanc"),
         ("storescu", "dcmtk"),
@@ -25,4 +25,4 @@ def test_no_scan_is_lost_or_doubled_whatever_breaks(database, faults, tmp_path):
     report = json.loads(done.stdout)
     assert report["violations"] == {}
     assert report["ledger"]["delivered"] == 10
-    assert report["faults"] > faults / 2  # one may find nothing to strike
+    assert report["faults"] > faults / 2  # a fault may miss

@@ -32,7 +32,7 @@ def test_a_scan_sent_to_the_service_opens_with_its_overlay_and_its_numbers(tmp_p
         service = Service(tmp_path, orthanc.port, objects='["seg", "sr", "pdf", "sc"]')
         with service.running():
             assert peers.storescu(service.port, save(cube, tmp_path / "cube.dcm")).returncode == 0
-            peers.wait_for(lambda: service.said("sc stored"), "the last object")
+            peers.wait_for(lambda: service.logged("sc stored"), "the last object")
         held = {dcmread(path).Modality: path for path in orthanc.download_all(tmp_path / "held")}
         viewer.open(cube.StudyInstanceUID)
         overlay, colors = viewer.overlay(cube), viewer.colors(len(SEGMENTS))

@@ -21,7 +21,7 @@ def save(dataset, path):
 
 
 def noise_volume(eye=Eye.RIGHT, shape=(12, 24, 64)):
-    """Every pixel is its own, so any wrong flip or order shows."""
+    """A volume of random pixels, so that any wrong flip or frame order is detected."""
     pixels = np.random.default_rng(0).integers(0, 200, shape, np.uint8)
     return Volume(pixels, Raster(0.25, 0.004, 0.05), eye, "Heidelberg Engineering")
 
@@ -53,7 +53,7 @@ def without_patient_geometry(scan):
 
 
 def on_localizer(scan, degrees=0.0, step_mm=None):
-    """Frame locations at 10 µm a pixel. At 0 degrees they run to the right, and stack upwards."""
+    """Add frame locations at 10 µm a pixel. At 0 degrees B-scans run right and stack upwards."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     along = np.array([-sin, cos]) * scan.Columns * float(measures(scan).PixelSpacing[1]) * 100
     step = np.array([-cos, -sin]) * (step_mm or float(measures(scan).SliceThickness)) * 100

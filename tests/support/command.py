@@ -1,4 +1,4 @@
-"""Run octopacs as its users do."""
+"""Run the `octopacs` command in a subprocess, as its users do."""
 
 import json
 import subprocess
@@ -38,14 +38,14 @@ console = {{{console}}}
         with self.log.open("w") as log:
             process = subprocess.Popen([OCTOPACS, "serve", "--config", self.config], stderr=log)
         try:
-            wait_for(lambda: self.said("Listening") or process.poll() is not None, "the listener")
+            wait_for(lambda: self.logged("Listening") or process.poll() is not None, "the listener")
             assert process.poll() is None, self.log.read_text()
             yield process
         finally:
             process.terminate()
             process.wait()
 
-    def said(self, words):
+    def logged(self, words):
         return words in self.log.read_text()
 
     def audit(self, what):
@@ -53,8 +53,8 @@ console = {{{console}}}
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    def settled(self):
-        """The scans, once none is owed any more work."""
+    def finished_scans(self):
+        """Wait until no scan is pending, and return the audit's rows of scans."""
 
         def scans():
             found = self.audit("scans")

@@ -20,15 +20,15 @@ class Console:
         with self.database.begin() as session:
             return tokens.issue(session, name, role, timedelta(days=days))[1]
 
-    def stranger(self, **options):
+    def anonymous(self, **options):
         return httpx.Client(base_url=self.url, trust_env=False, timeout=120, **options)
 
-    def program(self, *holder):
-        return self.stranger(headers={"Authorization": f"Bearer {self.token(*holder)}"})
+    def api_client(self, *holder):
+        return self.anonymous(headers={"Authorization": f"Bearer {self.token(*holder)}"})
 
     def browser(self, *holder):
-        """Signed in. Return it, and its forms' CSRF token."""
-        client = self.stranger()
+        """Return a client that is signed in by cookie, and its CSRF token."""
+        client = self.anonymous()
         assert client.post("/login", data={"token": self.token(*holder)}).status_code == 303
         return client, re.search(r'name="csrf" value="(\w+)"', client.get("/").text)[1]
 

@@ -1,4 +1,4 @@
-"""The F-shape formulas as they are written: every two triangles, a momentum on every vertex."""
+"""A slow F-shape reference: it sums over all triangle pairs, with a momentum on every vertex."""
 
 import torch
 
@@ -9,7 +9,7 @@ from ai.fshape.shape import FShape
 def kernel(x, y, sigma):
     x, y = x / sigma, y / sigma
     squares = x.square().sum(1)[:, None] + y.square().sum(1) - 2 * x @ y.T
-    return torch.exp(-squares.clamp(max=50))  # or denormals would slow it unfairly
+    return torch.exp(-squares.clamp(max=50))  # the clamp avoids slow denormals
 
 
 def hamiltonian(x, p, sigma):
@@ -48,7 +48,7 @@ def distance(a, b, scale):
 
 
 def register(template, eye, recipe):
-    """It shares the product's optimiser and step sizes, so that only the sums differ."""
+    """Register with the optimizer and step sizes of ai.fshape, so that only the sums differ."""
     x, sigma, areas = template.vertices, recipe.deformation_mm, template.vertex_areas()
     strengths, modes = torch.linalg.eigh(kernel(x.double(), x.double(), sigma))
     kept = strengths > 1e-6 * strengths.max()

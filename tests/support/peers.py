@@ -18,10 +18,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psycopg
 import pytest
 
-CHROMIUM_ALONE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+CHROMIUM_OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 _OTHER_FOLDERS = ["/usr/sbin", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))]
-# Each test process has its own, below those that the system hands out. Otherwise another could
-# take a port between our choosing it and a server's binding it.
+# Each test process has its own port range, below the ephemeral one. Otherwise another process
+# could take a port between its choice here and a server binding it.
 _FIRST_PORT = 12000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
 
@@ -33,6 +33,7 @@ def free_port():
 
 
 def program(name, package):
+    """Return the path of a system program, or skip the test if it is not installed."""
     # pynetdicom installs a storescu of its own beside the interpreter.
     folders = [
         each
@@ -72,7 +73,7 @@ def running(command, port, stop=signal.SIGTERM, **options):
 
 
 class Redis(ExitStack):
-    """It keeps nothing over a restart."""
+    """A Redis server without persistence, so that a restart empties it."""
 
     def __init__(self, *options):
         super().__init__()
@@ -112,7 +113,7 @@ class Postgres(ExitStack):
         self._server.close()
 
     def new_database(self, like=None):
-        """Empty, or a copy of the one at that URL."""
+        """Create an empty database, or a copy of the one at the URL `like`. Return its URL."""
         name, address = f"test{next(self._numbers)}", f"test@127.0.0.1:{self.port}"
 
         def connect():
@@ -129,7 +130,7 @@ DICOMWEB = "/usr/share/orthanc/plugins/libOrthancDicomWeb.so"
 
 
 class Orthanc(ExitStack):
-    """It has no option to bind to loopback, so it is set to serve only octopacs on loopback."""
+    """An Orthanc PACS. It cannot bind to loopback alone, so it accepts only local octopacs."""
 
     def __init__(self, folder, **settings):
         super().__init__()
@@ -208,6 +209,7 @@ def storescu(port, *files, calling="DEVICE", options=()):
 
 
 def validator_errors(path):
+    """The errors that dciodvfy finds in a DICOM file."""
     done = subprocess.run([program("dciodvfy", "dicom3tools"), path], capture_output=True)
     lines = done.stderr.decode(errors="replace").splitlines()
     assert lines, "dciodvfy names the object's kind at the least"

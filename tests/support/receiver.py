@@ -23,7 +23,7 @@ class Receiver:
     @contextmanager
     def listening(self, tls=None, **options):
         who = {key: options.pop(key) for key in ("admit", "knows", "committing") if key in options}
-        defaults = {"keep": self.keep, "refused": lambda *said: self.refusals.append(said)}
+        defaults = {"keep": self.keep, "refused": lambda *refusal: self.refusals.append(refusal)}
         listener = Listener("OCTOPACS", Storing(self.incoming, **defaults | options), **who)
         ae = listener.start("127.0.0.1", {self.peer.port: tls})
         try:

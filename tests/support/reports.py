@@ -16,7 +16,7 @@ def texts(sr):
 
 
 def numbers(path):
-    """Each number, by its code, or for a volume by its segment."""
+    """An SR's numeric measurements, keyed by code, or by segment for a fluid's total volume."""
     content, found = hd.sr.srread(path).content, {}
     for group in content.get_image_measurement_groups():
         found |= {each.name.value: each.value for each in group.get_measurements()}
@@ -27,7 +27,7 @@ def numbers(path):
 
 
 def expected_numbers(record, *, with_score):
-    """The same, from the JSON."""
+    """What `numbers` should return, computed from a result's JSON."""
     names = {
         "thickness_um": codes.thickness,
         "volume_mm3": codes.volume,

@@ -1,4 +1,4 @@
-"""The service's parts in one process. Only the network is left out."""
+"""The service in one process, with a stub in place of the neural network."""
 
 from dataclasses import replace
 
@@ -13,24 +13,27 @@ from worker.jobs import runner
 
 
 class Site:
+    """Receives, processes and delivers scans synchronously. It is also the worker's analyzer."""
+
     architecture = "MDAN-UNet"
 
     def __init__(self, settings, database, analysis):
         self.settings, self.database, self.analysis = settings, database, analysis
-        self.volumes, self.meanwhile, self._found = [], [], None
+        self.volumes, self.during_analysis, self._found = [], [], None
         self.worker = runner.Runner(settings)
         self.worker._analyzer = self
 
     def analyze(self, volume):
+        """Run the `during_analysis` callbacks, then return the preset analysis."""
         self.volumes.append(volume)
-        while self.meanwhile:
-            self.meanwhile.pop()()
+        while self.during_analysis:
+            self.during_analysis.pop()()
         findings = (self._found or self.analysis.findings).model_copy(update={"eye": volume.eye})
         retina = self.analysis.retina if findings.quality.passed else None
         return replace(self.analysis, findings=findings, retina=retina)
 
-    def finds(self, gcipl=None, irf=0.0, instead=None):
-        """In the scans to come."""
+    def set_findings(self, gcipl=None, irf=0.0, instead=None):
+        """Set what later analyses find: these GCIPL and IRF values, or the findings `instead`."""
         self._found = instead or self.analysis.findings.model_copy(deep=True)
         if not instead:
             self._found.thickness_um["GCIPL"]["annulus"], self._found.fluid_nl["IRF"] = gcipl, irf
@@ -39,27 +42,29 @@ class Site:
         receive(self.settings, self.database, scan, **caller)
 
     def send(self, *objects):
-        """Each is worked off before the next comes."""
+        """Receive each object, and process it before the next arrives."""
         for each in objects:
             self.receive(each)
             self.work()
 
     def work(self):
+        """Process queued scans until none is left."""
         while queued := self.rows(Scan, state="queued"):
             self.worker.run(queued[0].id)
             assert "Unexpected" not in (self.rows(Scan, id=queued[0].id)[0].reason or "")
 
     def deliver(self):
         for to in self.settings.destinations:
-            courier = DeliverySender(to, self.settings, self.database)
-            while courier.send_next():
+            sender = DeliverySender(to, self.settings, self.database)
+            while sender.send_next():
                 pass
 
     def change(self, table, *which, **values):
+        """Update the table's rows that match the conditions."""
         with self.database.begin() as session:
             session.execute(update(table).where(*which).values(**values))
 
-    def as_if_delivered(self):
+    def mark_delivered(self):
         self.change(Delivery, Delivery.state == "pending", state="delivered", tries=1)
 
     def rows(self, table, **wanted):
@@ -70,18 +75,20 @@ class Site:
         found = audit(self.database, "results")
         return [each for each in found if each["sop_instance_uid"] == scan.SOPInstanceUID]
 
-    def owed(self, kind):
+    def pending(self, kind):
+        """The DICOM objects of this kind that await delivery."""
         rows = self.rows(Delivery, kind=kind, state="pending")
         return [dcmread(self.settings.data_dir / each.path) for each in rows]
 
     def pages(self):
-        return [each.EncapsulatedDocument.strip() for each in self.owed("pdf")]
+        """The content of each PDF that awaits delivery."""
+        return [each.EncapsulatedDocument.strip() for each in self.pending("pdf")]
 
     def rejected(self):
-        """The UIDs that the notes on their way cite."""
+        """The SOP Instance UIDs that pending rejection notes cite."""
         return sorted(
             item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
-            for note in self.owed("rejection")
+            for note in self.pending("rejection")
             for item in note.ContentSequence
         )
 

@@ -33,14 +33,14 @@ _CONFIG = {
         "sourceName": "orthanc", "configuration": _SOURCE,
     }],
 }  # fmt: skip
-# The stock ones name a public server and a CDN.
+# OHIF's own versions of these files point at a public server and a CDN.
 _REPLACED = {
     "/app-config.js": f"window.config = {json.dumps(_CONFIG)}",
     "/init-service-worker.js": "",
 }
 _FLAGS = [
     "--use-gl=angle", "--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic",
-    *peers.CHROMIUM_ALONE,
+    *peers.CHROMIUM_OFFLINE,
 ]  # fmt: skip
 _LABEL_MAP = "services.segmentationService.getSegmentations()[0]?.representationData.Labelmap"
 _FRAMES = f"""() => {_LABEL_MAP}.imageIds.map(id => {{
@@ -130,7 +130,7 @@ class Viewer:
 
 @contextmanager
 def ohif(folder):
-    """Yields the PACS and its viewer."""
+    """Start Orthanc and OHIF, and yield both."""
     chromium = peers.program("chromium", "chromium")
     if not (_DIST.exists() and _PLUGIN.exists()):
         pytest.skip("OHIF is missing: make viewer, and sudo apt-get install orthanc-dicomweb")

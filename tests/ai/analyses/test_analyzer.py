@@ -39,7 +39,7 @@ def test_the_phantom_is_measured_as_it_was_drawn(analysis, phantom):
     assert analysis.findings.cautions == []
 
 
-def test_a_score_stands_beside_the_models_accuracy(analysis):
+def test_the_ms_score_comes_with_the_models_accuracy(analysis):
     assert analysis.findings.ms.score is not None
     assert "AUC" in analysis.findings.ms.accuracy
 

@@ -1,3 +1,5 @@
+"""Inter-eye differences, and change between visits."""
+
 from datetime import date
 
 import pytest
@@ -55,7 +57,7 @@ def test_a_first_visit_has_no_change():
     assert follow(yearly(80.0), []) is None
 
 
-def test_change_stands_beside_its_noise_since_the_last_visit_and_the_first():
+def test_change_since_the_last_and_first_visits_is_graded_against_retest_noise():
     change = follow(yearly(80.0, 78.0, 76.5, 75.5), [])
     assert [(d.since.year, d.um, d.size) for d in change.gcipl] == [
         (2022, -1.0, "within_noise"), (2020, -4.5, "beyond_noise"),
@@ -64,7 +66,7 @@ def test_change_stands_beside_its_noise_since_the_last_visit_and_the_first():
     assert "Retest noise is 1.3 um" in change.text()
 
 
-def test_a_slope_needs_three_visits_over_two_years_and_is_never_surer_than_retest_noise():
+def test_a_slope_needs_three_visits_over_two_years_and_retest_noise_floors_its_interval():
     assert follow({date(2020, 1, 1): measured(), date(2024, 1, 1): measured()}, []).slope is None
     assert follow({date(2020, k, 1): measured() for k in range(1, 13)}, []).slope is None
     slope = follow(yearly(80.0, 79.0, 78.0), []).slope

@@ -1,3 +1,5 @@
+"""The readers of the labelled data sets, on synthetic files in each set's layout."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -21,7 +23,7 @@ def test_duke_rows_count_from_one_and_only_inner_gaps_are_filled(duke_folder, wi
     assert np.abs(bscan.experts[0, :, 20:] - wide_phantom.surfaces[0, :, 20:]).max() < 1
 
 
-def test_a_damaged_or_foreign_file_is_named(tmp_path):
+def test_a_corrupt_or_unrelated_file_is_named_in_the_error(tmp_path):
     (tmp_path / "Subject_01.mat").write_bytes(b"MATLAB 5.0")
     savemat(tmp_path / "Subject_02.mat", {"images": PIXELS})
     with pytest.raises(UserError, match=r"Subject_01\.mat cannot be read"):
@@ -36,13 +38,13 @@ def test_surfaces_of_the_wrong_shape_are_refused(tmp_path):
         tian.read_subject(tmp_path, "1")
 
 
-def test_an_index_as_a_spreadsheet_saves_it(tmp_path):
+def test_an_index_saved_by_a_spreadsheet_is_read(tmp_path):
     index = "Outlines\n\nID; Patient; Split\na;1;Train\n;;\nb;2;TEST\n"
     write_kermany(tmp_path, PIXELS[0], PIXELS[0] // 255, index)
     assert kermany.split(tmp_path) == (["1"], ["2"])
 
 
-def test_unal_leaves_open_what_was_not_outlined(tmp_path):
+def test_unal_leaves_classes_that_were_not_outlined_unknown(tmp_path):
     index = "name,person,disease,split,outlined\na,p1,amd,train,Cyst drusen\nb,p2,Control,test,\n"
     mask = np.zeros_like(PIXELS[0])
     mask[50, :4] = 1, 3, 4, 8
@@ -117,7 +119,7 @@ def test_retouch_keeps_its_axes_depth_and_kinds_of_fluid(tmp_path):
         (PIXELS % 4, "1 1 1", "ElementSpacing"),
     ],
 )
-def test_a_retouch_volume_that_makes_no_sense_is_refused(tmp_path, labels, spacing, cause):
+def test_an_invalid_retouch_volume_is_refused(tmp_path, labels, spacing, cause):
     write_retouch(tmp_path, "TRAIN001", PIXELS, labels, spacing)
     with pytest.raises(UserError, match=cause):
         retouch.read_volume(tmp_path, "TRAIN001")
@@ -171,7 +173,7 @@ def test_a_label_map_gives_back_its_surfaces_and_a_range_where_fluid_hides_one(s
 
 
 @pytest.mark.parametrize(("row", "label"), [(1, 1), (1, 3), (12, 7), (12, 0), (59, 7)])
-def test_a_stray_dab_or_a_hole_teaches_no_surface(row, label):
+def test_a_column_with_a_stray_label_or_a_hole_gives_no_surface(row, label):
     labels = layer_labels(np.arange(5, 45, 5, np.float32)[:, None].repeat(2, 1), 60)
     labels[row, 0] = label
     (highest, lowest), _ = read_label_map(labels, SEGMENTS)

@@ -1,3 +1,5 @@
+"""Segmentation metrics, and the evaluation on each labelled data set."""
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,7 +20,7 @@ from tests.support.data_sets import write_retouch
 
 
 class Echo:
-    """Finds the fluid label that each pixel holds, so that every score is known."""
+    """A stub segmenter that returns each pixel's value as its fluid label."""
 
     has_layers = True
 
@@ -32,7 +34,7 @@ class Echo:
         )
 
 
-def test_the_papers_measures_on_a_known_shift():
+def test_the_papers_metrics_are_correct_for_a_known_shift():
     true = np.tile(np.arange(10, 90, 10, dtype=np.float32)[:, None], 6)
     true[:, 0] = np.nan
     scores = compare([true + 2], [true], rows=100)
@@ -40,7 +42,7 @@ def test_the_papers_measures_on_a_known_shift():
     assert (scores[THICKNESS]["mean"], scores[CONTOUR]["mean"]) == (0, 2)
 
 
-def test_the_papers_rows_were_copied_rightly():
+def test_each_published_row_averages_to_its_published_mean():
     for methods in published.DUKE.values():
         for *each, mean in methods.values():
             assert np.mean(each) == pytest.approx(mean, abs=0.005)
@@ -69,7 +71,7 @@ def test_fluid_is_pooled_and_counted_only_where_a_seg_would_show_it():
     assert surface_error(tallies) == {}
 
 
-def test_a_partly_outlined_bscan_scores_only_its_classes_and_forgives_only_a_tall_elevation():
+def test_a_partly_outlined_bscan_scores_only_its_classes_and_exempts_only_a_tall_ped():
     found, may = np.zeros((80, 60), np.uint8), np.full((80, 60), AllowedClasses.ANY, np.uint8)
     may[:5, :4] = AllowedClasses.PED
     found[:5, :4] = found[:5, 10:14] = found[:40, 20:30] = 3  # outlined; a druse; 160 µm high
@@ -80,7 +82,7 @@ def test_a_partly_outlined_bscan_scores_only_its_classes_and_forgives_only_a_tal
     assert coverage(tallies)["show IRF or SRF"] == 1
 
 
-def test_a_refused_bscan_lacks_its_layers_and_its_fluid(segmenter, phantom):
+def test_coverage_counts_an_unreadable_bscan_as_without_layers_or_fluid(segmenter, phantom):
     images = [phantom.volume.bscans[4], np.zeros_like(phantom.volume.bscans[4])]
     may = np.full(images[0].shape, AllowedClasses.DRY, np.uint8)
     examples = [
@@ -89,7 +91,7 @@ def test_a_refused_bscan_lacks_its_layers_and_its_fluid(segmenter, phantom):
     assert list(coverage(score(segmenter, examples)[0]).values()) == [0.5, 0.5, 0.5, 0]
 
 
-def test_an_interval_counts_people_and_not_their_bscans():
+def test_confidence_intervals_resample_people_and_not_bscans():
     def width(copies, are_people):
         values = np.repeat(np.arange(8.0), copies).tolist()
         people = list(map(str, range(len(values)) if are_people else values))
@@ -100,7 +102,7 @@ def test_an_interval_counts_people_and_not_their_bscans():
     assert width(16, False) == width(1, True) > 3 * width(16, True)
 
 
-def test_the_doubt_table_runs_from_the_surest_points_to_the_least(segmenter, duke_folder):
+def test_the_uncertainty_table_is_sorted_by_rising_uncertainty(segmenter, duke_folder):
     doubts = [
         row["mean doubt, µm"] for row in on_doubt(segmenter, duke_folder).tables[0].rows.values()
     ]
@@ -147,7 +149,7 @@ def test_nr206_is_scored_by_its_colors(tmp_path):
     assert (row["RNFL Dice"], row["GCIPL Dice"]) == pytest.approx((10 / 15, 20 / 25))
 
 
-def test_posterizing_leaves_so_many_levels():
+def test_posterizing_gives_the_expected_gray_levels():
     ramp = np.arange(256, dtype=np.uint8)
     assert np.unique(posterize(ramp, 6, 0)).tolist() == [0, 51, 102, 153, 204, 255]
     assert np.unique(posterize(ramp, 8, 0.25)).tolist() == [0, 73, 109, 146, 182, 219, 255]

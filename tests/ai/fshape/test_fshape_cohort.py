@@ -26,7 +26,7 @@ def score(classifier, maps):
 
 @pytest.fixture
 def quick(monkeypatch):
-    """Subtraction stands in for registration, which no label reaches, and the grid is small."""
+    """Shrink the grid search, and replace registration, which uses no label, by subtraction."""
 
     def subtract(self, left_out, advance):
         maps = self.thickness(self.layer)
@@ -92,7 +92,7 @@ def test_no_fold_is_scored_on_a_person_that_it_was_fitted_on(monkeypatch):
 
 
 @pytest.mark.usefixtures("quick")
-def test_a_test_eyes_label_does_not_move_its_scores():
+def test_a_test_eyes_label_does_not_affect_its_scores():
     eyes = cohort(12, thinning=0.05)
     is_test = eyes.groups.folds() == 0
     flipped = replace(eyes.groups, has_ms=eyes.groups.has_ms ^ is_test)
@@ -110,13 +110,13 @@ def test_true_labels_are_learned_by_every_method_and_shuffled_ones_give_chance()
 
 
 @pytest.mark.usefixtures("quick")
-def test_the_papers_protocol_parts_a_persons_eyes_and_says_so():
+def test_the_papers_protocol_splits_a_persons_eyes_across_folds_and_says_so():
     validated = CrossValidated(cohort(10, eyes_each=2), by_eye=True)
     assert (validated.folds[::2] != validated.folds[1::2]).any()
     assert "by eye (the paper's protocol" in validated.accuracy().text()
 
 
-def test_a_step_is_kept_until_its_inputs_change(tmp_path):
+def test_a_checkpoint_is_reused_until_its_inputs_change(tmp_path):
     runs = []
 
     def step():

@@ -1,4 +1,4 @@
-"""Closed forms, a separate implementation's figures, and the dense reference."""
+"""F-shape maths, against closed forms, a separate implementation and the dense reference."""
 
 from dataclasses import replace
 
@@ -78,7 +78,7 @@ def test_a_carried_point_moves_as_one_without_momentum():
     assert torch.allclose(carried, shoot(points, torch.cat([P, 0 * P[:1]]), 1)[0])
 
 
-def test_a_few_controls_stand_for_every_vertex():
+def test_a_few_control_points_approximate_the_full_kernel():
     x = SQUARE.fshape(eye(bscans=61)).vertices
     controls, weights = Controls.among(x, 1.5, 1e-3), torch.ones(1, 3, dtype=torch.float64)
     assert len(controls.index) < 70
@@ -130,7 +130,7 @@ def test_the_distance_has_its_invariances(distance, turn, tolerance):
 
 
 @given(st.floats(0.4, 0.9), st.floats(-0.3, 0.3), st.sampled_from(RECIPE.scales))
-def test_the_fast_distance_is_the_dense_one(thickness, shift_mm, scale):
+def test_the_fast_distance_matches_the_dense_reference(thickness, shift_mm, scale):
     a, b = PATCH.fshape(eye(bscans=15)), PATCH.fshape(eye(thickness, shift_mm, bscans=15))
     expected = dense.distance(a, b, scale).item()
     assert fast_distance(a, b, scale).item() == pytest.approx(expected, rel=0.02)
@@ -180,7 +180,7 @@ def test_a_layer_that_is_nearly_gone_is_still_matched():
     assert rms(residual - 0.7 * template.signal.numpy()) < 0.5
 
 
-def test_the_atlas_of_warped_eyes_is_truer_than_their_mean():
+def test_the_atlas_of_warped_eyes_is_more_accurate_than_their_mean():
     eyes = [SQUARE.fshape(eye(k, bscans=61, pit=pit)) for k, pit in ((0.9, -0.35), (1.1, 0.35))]
     mean = replace(eyes[0], signal=(eyes[0].signal + eyes[1].signal) / 2)
 

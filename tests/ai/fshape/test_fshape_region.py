@@ -1,3 +1,5 @@
+"""The macular region that a cohort shares, and the F-shapes sampled on it."""
+
 import numpy as np
 import pytest
 import torch
@@ -62,7 +64,7 @@ def test_another_layer_can_be_the_signal():
     assert torch.allclose(6 * inl.signal + gcipl.signal, 1000 * inl.vertices[:, 2])
 
 
-def test_the_focus_closes_in_on_where_the_groups_differ():
+def test_the_focus_selects_the_area_where_the_groups_differ():
     points = WHOLE.mesh()[0]
     x, y = np.abs(points).T
     ring = (np.maximum(x / 1.5, y / 1.0) <= 1) & (np.maximum(x / 0.8, y / 0.6) >= 1)

@@ -1,3 +1,5 @@
+"""The MS classifier's folds, SVM, metrics, confidence intervals and outcomes."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -27,7 +29,7 @@ def summary(scores):
 
 
 @given(st.lists(st.integers(1, 3), min_size=10, max_size=25))
-def test_folds_keep_a_person_whole_and_hold_both_groups(eyes_each):
+def test_folds_never_split_a_person_and_hold_both_groups(eyes_each):
     person = np.repeat(np.arange(len(eyes_each)), eyes_each)
     groups = Groups(person, person % 2 == 1)
     folds = groups.folds()
@@ -46,21 +48,21 @@ def test_a_stored_svm_decides_as_scikit_learn_does(settings):
     assert ours.decide(new) == pytest.approx(theirs.decision_function(new))
 
 
-def test_the_search_takes_a_line_unless_a_curve_is_clearly_better():
+def test_the_grid_search_prefers_a_linear_kernel_unless_another_is_clearly_better():
     assert {each.kernel for each in GRID} == {"linear", "rbf", "poly", "sigmoid"}
     assert search(noise(30, 2) + 2 * HAS_MS[:, None], GROUPS).kernel == "linear"
     ring = noise(30, 2) / np.linalg.norm(noise(30, 2), axis=1, keepdims=True)
     assert search(ring * (0.3 + 2 * HAS_MS[:, None]), GROUPS).kernel != "linear"
 
 
-def test_a_curved_rule_knows_an_eye_beyond_its_cohort():
+def test_a_nonlinear_classifier_detects_an_out_of_distribution_eye():
     ring = noise(30, 2) / np.linalg.norm(noise(30, 2), axis=1, keepdims=True)
     rule = fit_on_sectors(ring * (0.3 + 2 * HAS_MS[:, None]), GROUPS)
     assert not rule.is_lost(np.array([2.3, 0]))
     assert rule.is_lost(np.array([9.0, 0]))
 
 
-def test_scores_have_one_scale_however_hard_the_margin():
+def test_scores_have_unit_variance_whatever_the_class_separation():
     for gap in (0.5, 5):
         values = noise(30, 2) + gap * HAS_MS[:, None]
         assert fit_on_sectors(values, GROUPS).scores(values).std() == pytest.approx(1)
@@ -70,7 +72,7 @@ def test_the_scree_is_cut_where_it_flattens():
     assert elbow(np.array([50, 30, 12, *[0.05] * 20])) == 3
 
 
-def test_figures_agree_with_the_libraries():
+def test_metrics_agree_with_scikit_learn_and_scipy():
     scores = noise(30) + HAS_MS - 0.4
     found, called = figures(scores, GROUPS), scores > 0
     assert found.auc.value == round(roc_auc_score(HAS_MS, scores), 2)
@@ -80,7 +82,7 @@ def test_figures_agree_with_the_libraries():
     assert (found.sensitivity.low, found.sensitivity.high) == pytest.approx(wilson, abs=0.006)
 
 
-def test_the_auc_interval_holds_the_truth_19_times_in_20():
+def test_the_auc_interval_has_95_percent_coverage():
     true = stats.norm.cdf(1 / np.sqrt(2))
     found = [figures(noise(30, seed=k) + HAS_MS, GROUPS).auc for k in range(300)]
     assert 0.92 <= np.mean([each.low <= true <= each.high for each in found]) <= 0.99
@@ -94,7 +96,7 @@ def test_a_perfect_small_cohort_still_has_an_interval_and_more_eyes_do_not_narro
     assert figures(twice.has_ms - 0.5, twice) == once
 
 
-def test_a_gain_is_shown_only_where_there_is_one():
+def test_the_auc_gain_interval_excludes_zero_only_for_a_real_gain():
     weak, strong = noise(30), noise(30) + 3 * HAS_MS
     assert auc_gain(strong, weak, GROUPS).low > 0
     gain = auc_gain(weak, noise(30, seed=1), GROUPS)
@@ -111,7 +113,7 @@ def test_pointwise_tests_find_a_patch_and_are_corrected_elsewhere():
     assert contrast.difference()[:200].mean() == pytest.approx(-3, abs=0.1)
 
 
-def test_a_call_needs_the_support_of_cross_validation():
+def test_an_ms_outcome_is_indeterminate_unless_cross_validation_supports_it():
     measured = summary(HAS_MS - 0.5).model_copy(
         update={"auc_interval": (0.6, 0.9), "present_above": 0.8, "not_found_below": -0.5}
     )
@@ -122,7 +124,7 @@ def test_a_call_needs_the_support_of_cross_validation():
     assert call(5, chance)[0] == MsOutcome.INDETERMINATE
 
 
-def test_a_side_that_both_groups_reach_supports_no_call():
+def test_a_score_where_both_groups_overlap_is_indeterminate():
     scores = np.linspace(-2, -0.1, 30)
     scores[np.flatnonzero(HAS_MS)[4:]] += 3  # and four with MS look wholly healthy
     measured = summary(scores)

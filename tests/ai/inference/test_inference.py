@@ -1,4 +1,4 @@
-"""Each fast way of running the network, against the plain one."""
+"""Each fast runtime, against the float32 reference on the CPU."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ from ai.segmentation.segmenter import Segmenter
 from worker.admin.rerunning import _analyzer
 
 SPACING = 0.00387, 0.0246
-HAS = engine.available()
+AVAILABLE = engine.available()
 CPU = torch.device("cpu")
 FORMAT_1 = Path(__file__).parents[2] / "stored/segmenter-format-1"
 
@@ -43,10 +43,12 @@ def reference():
 
 
 # A processor without bfloat16 emulates it, which is slow but gives the same.
-@pytest.mark.parametrize("runtime", sorted({*HAS, Runtime.CPU_BFLOAT16} - {Runtime.CPU_FLOAT32}))
-def test_each_runtime_finds_what_the_reference_does(runtime, reference, cysts, monkeypatch):
+@pytest.mark.parametrize(
+    "runtime", sorted({*AVAILABLE, Runtime.CPU_BFLOAT16} - {Runtime.CPU_FLOAT32})
+)
+def test_each_runtime_agrees_with_the_float32_reference(runtime, reference, cysts, monkeypatch):
     monkeypatch.setattr(engine, "has_bfloat16", lambda _: True)
-    cysts = cysts[1:, :, 40:100] if runtime not in HAS else cysts
+    cysts = cysts[1:, :, 40:100] if runtime not in AVAILABLE else cysts
     segmenter = load_segmenter(SHIPPED_SEGMENTER, runtime)[0]
     exact, fast = (each.segment(cysts, *SPACING) for each in (reference, segmenter))
     assert segmenter.runtime == runtime
@@ -55,7 +57,9 @@ def test_each_runtime_finds_what_the_reference_does(runtime, reference, cysts, m
     assert (fast.fluid != exact.fluid).sum() < 0.02 * np.count_nonzero(exact.fluid)
 
 
-def test_a_gpus_groups_and_float16_give_the_same_on_the_processor(reference, cysts, monkeypatch):
+def test_gpu_batching_and_float16_agree_with_the_reference_on_the_cpu(
+    reference, cysts, monkeypatch
+):
     cysts, network = cysts[[0, 1, 1], :, 50:80], load_network(SHIPPED_SEGMENTER)[0]
     segmenter = Segmenter(network)
     segmenter.runtime = Runtime.CUDA_FLOAT16
@@ -67,8 +71,8 @@ def test_a_gpus_groups_and_float16_give_the_same_on_the_processor(reference, cys
     assert (fast.fluid != exact.fluid).sum() < 0.02 * np.count_nonzero(exact.fluid)
 
 
-def test_the_fastest_is_the_default_and_results_name_it(analysis):
-    assert analysis.findings.models.runtime == HAS[0]
+def test_the_fastest_runtime_is_the_default_and_is_recorded(analysis):
+    assert analysis.findings.models.runtime == AVAILABLE[0]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +120,7 @@ def no_kernels(logits, precision):
     ],
     ids=["sound", "overflow in float16", "wrong", "no kernels"],
 )
-def test_a_gpu_is_chosen_only_if_it_agrees_with_the_processor(gpu, spoil, chosen):
+def test_a_gpu_is_chosen_only_if_it_agrees_with_the_cpu(gpu, spoil, chosen):
     assert engine.start_engine(gpu(spoil), None)[0].startswith(chosen)
 
 
@@ -125,7 +129,7 @@ def test_a_gpu_that_is_asked_for_and_fails_is_an_error_that_says_why(gpu):
         engine.start_engine(gpu(no_kernels), Runtime.CUDA_FLOAT32)
 
 
-def test_training_and_fitting_keep_off_a_gpu_that_cannot_convolve(monkeypatch):
+def test_training_and_fitting_avoid_a_gpu_that_cannot_convolve(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "conv2d", no_kernels)
     assert hardware.best_device() == CPU
@@ -141,7 +145,7 @@ def test_training_and_fitting_keep_off_a_gpu_that_cannot_convolve(monkeypatch):
     ids=["whole", "plain", "three folded slices"],
 )
 @torch.no_grad()
-def test_the_engine_follows_any_design(design):
+def test_the_fused_network_matches_the_original_for_any_design(design):
     torch.manual_seed(0)
     network, image = MdanUnet(16, design), torch.rand(1, design.slices, 32, 48)
     for each in network.modules():
@@ -203,11 +207,11 @@ def test_one_band_that_does_not_fit_is_an_error():
 
 
 def test_a_rerun_takes_the_results_own_runtime_or_else_the_fastest():
-    for recorded, chosen in (("cpu float32", "cpu float32"), ("cpu int8", HAS[0])):
+    for recorded, chosen in (("cpu float32", "cpu float32"), ("cpu int8", AVAILABLE[0])):
         assert _analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, recorded).models.runtime == chosen
 
 
-def test_a_sites_models_of_format_1_give_the_numbers_that_they_gave():
+def test_format_1_models_reproduce_their_stored_findings():
     """`findings.json` was written by the release that wrote the models, in float32."""
     eye = make_phantom((25, 224, 128), cyst=True).volume
     analyzer = Analyzer(FORMAT_1 / "segmenter", FORMAT_1, Runtime.CPU_FLOAT32)

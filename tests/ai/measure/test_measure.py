@@ -1,3 +1,5 @@
+"""Zone thickness, volumes and the fovea's position, on maps with known values."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -31,7 +33,7 @@ def test_the_zones_tile_their_areas():
     assert whole.sum() * 0.02**2 == pytest.approx(np.pi * (2.4 * 2 - 0.6 * 0.5), rel=1e-3)
 
 
-def test_columns_run_to_nasal_and_bscans_to_superior():
+def test_columns_run_nasally_and_bscans_superiorly():
     bscan, column = np.indices(SHAPE)
     slope = 100.0 * (column - 90) * 0.05 + 10 * (bscan - 45) * 0.1
     means = zone_means(slope, frame(), with_annulus=True)
@@ -60,7 +62,7 @@ def test_a_zone_that_is_not_covered_or_not_readable_is_withheld():
     assert set(means.values()) == {None, 300.0}
 
 
-def test_without_a_known_top_only_the_zones_that_need_it_are_withheld():
+def test_an_unknown_vertical_direction_withholds_only_superior_and_inferior_zones():
     means = zone_means(np.ones(SHAPE), frame(knows_up=False), with_annulus=True)
     assert {zone for zone, um in means.items() if um} == {
         "center", "inner_nasal", "inner_temporal", "outer_nasal", "outer_temporal", "annulus",
@@ -85,7 +87,7 @@ def test_no_fovea_is_found_in_a_flat_retina_at_a_disc_or_beyond_the_edge():
     assert find_fovea(25 * outside + 5, 80 * outside + 8, raster) is None
 
 
-def test_layers_that_end_at_the_side_do_not_draw_the_fovea_away():
+def test_layers_that_end_at_the_edge_are_not_mistaken_for_the_fovea():
     shallow = 1 - 0.6 * np.exp(-((frame().distance(SHAPE) / 0.4) ** 2))
     shallow[:, -9:] = 0.05
     found = find_fovea(25 * shallow, 80 * shallow, frame().raster)

@@ -1,3 +1,5 @@
+"""The network's architectures, and the preparation of their input."""
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ SPACING = 0.00387, 0.01133
 
 
 @pytest.mark.parametrize(("width", "parameters"), [(16, 3_765_484), (32, 15_025_020)])
-def test_with_the_papers_nine_classes_it_has_the_papers_size(width, parameters):
+def test_mdan_unet_with_nine_classes_has_the_papers_parameter_count(width, parameters):
     assert sum(p.numel() for p in MdanUnet(width, fluid_classes=0).parameters()) == parameters
 
 
@@ -42,20 +44,20 @@ def test_unfolding_puts_each_pixel_back_where_it_was(fold):
     assert (_unfold(cells, *fold) == image).all()
 
 
-def test_three_slices_are_the_neighbours_and_an_end_stands_in_for_itself(wide_phantom):
+def test_three_slice_input_uses_the_neighbours_and_repeats_an_end_bscan(wide_phantom):
     stack = wide_phantom.volume.bscans
     first, second = (prepare(bscan, *SPACING).image for bscan in stack[:2])
     view = prepare_input(MdanUnet(2, Design(slices=3)), stack, 0, *SPACING)
     assert (view.slices == [first, first, second]).all()
 
 
-def test_the_median_across_removes_what_one_bscan_alone_shows(wide_phantom):
+def test_the_median_across_bscans_removes_what_only_one_shows(wide_phantom):
     stack = wide_phantom.volume.bscans[[0, 1, 0]]
     view = prepare_input(MdanUnet(2, Design(median_across=True)), stack, 1, *SPACING)
     assert (view.slices[0] == prepare(stack[0], *SPACING).image).all()
 
 
-def test_matching_undoes_another_devices_grey_scale(wide_phantom):
+def test_histogram_matching_undoes_another_devices_gray_scale(wide_phantom):
     bscan, network = wide_phantom.volume.bscans[0], MdanUnet(2, Design(match_histogram=True))
     network.histogram.copy_(torch.from_numpy(histogram_of(bscan, *SPACING)))
     view = prepare_input(network, bscan[None] ** 2.0, 0, *SPACING)

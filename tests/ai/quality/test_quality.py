@@ -1,4 +1,4 @@
-"""Each check, on the phantom's drawn surfaces. test_analyzer.py takes some through the network."""
+"""Each quality check, on the phantom's true surfaces. test_analyzer.py adds the network."""
 
 from dataclasses import replace
 
@@ -45,7 +45,7 @@ def part(found, bscans=slice(None), columns=slice(None)):
 
 
 def scale(found, top, factor):
-    """Of the layer below surface `top`, which lifts or lowers all above it."""
+    """Scale the thickness of the layer below surface `top`, which moves all above it."""
     found.surfaces[:, : top + 1] -= (factor - 1) * np.diff(found.surfaces, axis=1)[:, top, None]
 
 
@@ -65,13 +65,13 @@ def test_severe_atrophy_and_a_tall_dome_of_oedema_pass(found, problems):
     assert problems(found) == []
 
 
-def test_a_weak_signal_fails_and_a_dark_patch_is_a_shadow(found, problems):
+def test_a_weak_signal_fails_and_a_dark_patch_fails_as_a_shadow(found, problems):
     assert "signal is too weak" in problems(replace(found, signal_db=found.signal_db - 11))[0]
     found.signal_db[26:34, 130:170] = 0
     assert "under a shadow" in problems(found)[0]
 
 
-def test_the_signal_follows_the_noise(segmenter, phantom):
+def test_added_noise_lowers_the_signal_estimate(segmenter, phantom):
     bscan = phantom.volume.bscans[4:5, 48:208, 96:160]
     noisy = bscan + np.random.default_rng(0).normal(0, 40, bscan.shape)
     before, after = (
@@ -107,7 +107,7 @@ def test_a_gap_in_fluid_fails_rather_than_give_too_small_a_volume(found, problem
     assert "lies in the IRF" in problems(found)[0]
 
 
-def test_a_retina_that_leaves_the_frame_is_named(found, problems):
+def test_a_retina_that_leaves_the_frame_fails(found, problems):
     found.surfaces[:] = (found.surfaces - np.percentile(found.surfaces[:, ILM], 15)).clip(0)
     found.intact[found.surfaces[:, ILM] < 2] = False
     assert "leaves the frame" in problems(found)[0]
@@ -162,7 +162,7 @@ def test_a_fovea_near_the_edge_is_off_centre(found, problems):
     assert "off centre" in problems(part(found, columns=slice(None, 160)))[0]
 
 
-def test_a_patch_of_atrophy_never_stands_in_for_a_hidden_fovea(found, problems):
+def test_a_patch_of_atrophy_is_not_mistaken_for_a_hidden_fovea(found, problems):
     bscan, column = np.indices(SHAPE[::2])
     patch = np.exp(-(((bscan - 24) / 3.5) ** 2) - ((column - 72) / 16) ** 2)
     inner = found.surfaces[:, IPL_INL, None] - found.surfaces[:, :IPL_INL]
@@ -245,7 +245,7 @@ def test_a_fluid_that_the_model_cannot_rule_out_is_not_given_as_0(doubted, findi
     assert "SRF" not in {each.structure for each in found.measurements()}
 
 
-def test_an_optic_disc_is_named_and_skipped(found, problems, drawn, analyzer, monkeypatch):
+def test_an_optic_disc_scan_is_detected_and_skipped(found, problems, drawn, analyzer, monkeypatch):
     rows = found.surfaces
     rows[:, RNFL_GCL] = rows[:, IPL_INL] - 0.4 * (rows[:, IPL_INL] - rows[:, RNFL_GCL])
     rows[:, ILM] = rows[:, RNFL_GCL] - 4 * (rows[:, IPL_INL] - rows[:, RNFL_GCL])

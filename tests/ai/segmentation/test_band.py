@@ -1,3 +1,5 @@
+"""The band: the flattened strip of rows around the retina that the network sees."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -24,7 +26,7 @@ def test_a_flattened_band_holds_a_tilted_curved_retina_in_few_rows(tilt, curve, 
 
 
 @given(st.floats(-0.4, 0.4), st.integers(-30, 60))
-def test_cutting_and_pasting_agree_with_the_rows_that_a_band_gives(tilt, top):
+def test_cut_and_paste_agree_with_the_bands_row_mapping(tilt, top):
     frame = np.tile(np.arange(100, dtype=np.float32)[:, None], 50)
     band = Band(top, top + 64, (tilt * np.arange(50)).astype(np.float32))
     (cut,), rows = band.cut(frame[None]), band.to_frame(np.arange(64)[:, None])

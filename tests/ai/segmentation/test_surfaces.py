@@ -1,3 +1,5 @@
+"""Preparing B-scans, and decoding the network's output into surfaces and fluid."""
+
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -20,7 +22,7 @@ def random_log_p(seed, shape):
 
 
 @given(seeds)
-def test_surfaces_never_cross_whatever_the_network_says(seed):
+def test_surfaces_never_cross_for_any_network_output(seed):
     surfaces, confidence, _ = decode(random_log_p(seed, (9, 40, 6)))
     assert (surfaces.diff(dim=0) >= 0).all()
     assert ((confidence >= 0) & (confidence <= 1)).all()
@@ -57,7 +59,7 @@ def test_smoothing_keeps_surfaces_in_order(seed, columns):
     assert (np.diff(smooth(surfaces.numpy(), doubt.numpy()), axis=0) >= 0).all()
 
 
-def test_an_unsure_stretch_is_bridged_and_a_sure_bump_or_a_tilt_is_kept():
+def test_smoothing_bridges_an_uncertain_stretch_and_keeps_a_confident_bump_or_tilt():
     tilted = (20 * np.arange(8)[:, None] + 0.7 * np.arange(200)).astype(np.float32)
     bumped, doubt = tilted.copy(), np.full(tilted.shape, 0.2, np.float32)
     bumped[2:4] += 6 * np.exp(-(((np.arange(200) - 100) / 10) ** 2))
@@ -80,7 +82,7 @@ def test_a_speck_stays_only_beside_the_same_fluid_in_the_next_bscan():
     assert apart.sum((1, 2)).tolist() == [600, 0, 0]
 
 
-def test_a_steep_membrane_is_level_and_a_stretch_that_dropped_to_the_sclera_is_not():
+def test_a_drop_of_the_membrane_to_the_sclera_is_detected_but_not_a_steep_slope():
     membrane = np.arange(100, dtype=np.float32) * 1.5
     assert not dropped_by(membrane).any()
     membrane[:10] += 25

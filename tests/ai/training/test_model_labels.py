@@ -1,4 +1,4 @@
-"""A teacher's labels, and the pack that carries training data to a GPU."""
+"""Model-labelled and sketched training labels, and the archive that packs training data."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -25,7 +25,7 @@ def unlabelled(wide_phantom):
 
 
 def teacher_of(*views):
-    """It is sure of these surfaces, plain and then mirrored, and finds no fluid."""
+    """A stub teacher that finds these surfaces, unmirrored and then mirrored, and no fluid."""
     waiting = [views[0], views[1][:, ::-1]]
 
     def segment(stack, *_):
@@ -44,7 +44,9 @@ def test_the_shipped_model_labels_the_phantom_as_it_was_drawn(unlabelled, segmen
     assert (with_ilm_alone(found, unlabelled).lowest[ILM + 1 :] == FAR).all()
 
 
-def test_views_that_disagree_teach_nothing_and_outlines_win(unlabelled, wide_phantom):
+def test_model_labels_are_dropped_where_views_disagree_and_outlines_override_them(
+    unlabelled, wide_phantom
+):
     true, other = wide_phantom.surfaces[1], wide_phantom.surfaces[1].copy()
     other[RNFL_GCL, 100:150] += 20
     unlabelled.fluid[150:155, 300:310] = AllowedClasses.IRF
@@ -55,7 +57,7 @@ def test_views_that_disagree_teach_nothing_and_outlines_win(unlabelled, wide_pha
     assert found.mistakes.sum() == 50
 
 
-def test_a_membrane_that_follows_a_lifted_rpe_is_carried_under_it(unlabelled, wide_phantom):
+def test_the_bm_label_is_interpolated_under_a_lifted_rpe(unlabelled, wide_phantom):
     true, lifted = wide_phantom.surfaces[1], wide_phantom.surfaces[1].copy()
     lifted -= 25 * (1 - ((np.arange(true.shape[1]) - 250) / 35) ** 2).clip(0)
     found = with_model_labels(unlabelled, teacher_of(lifted, lifted), 2)
@@ -63,9 +65,7 @@ def test_a_membrane_that_follows_a_lifted_rpe_is_carried_under_it(unlabelled, wi
     assert found.highest[BM, 250] > lifted[BM, 250] + 15
 
 
-def test_a_sketch_bounds_the_membrane_and_fills_its_roof_but_yields_to_outlines(
-    unlabelled, tmp_path
-):
+def test_a_sketch_bounds_the_bm_and_labels_fluid_but_outlines_override_it(unlabelled, tmp_path):
     table = tmp_path / "lines.csv"
     table.write_text(
         "Name;Line;Points\na;srf;100:150 150:90 200:150\na;BM;50:160 150:160 300:160\n"
@@ -86,7 +86,9 @@ def test_a_sketch_bounds_the_membrane_and_fills_its_roof_but_yields_to_outlines(
         read_sketches(table)
 
 
-def test_a_pack_gives_back_the_labels_and_nearly_the_pixels(unlabelled, wide_phantom, tmp_path):
+def test_a_pack_round_trips_labels_exactly_and_pixels_approximately(
+    unlabelled, wide_phantom, tmp_path
+):
     surfaces = wide_phantom.surfaces[1]
     whole = replace(unlabelled, highest=surfaces, lowest=surfaces, outlined=frozenset({Fluid.PED}))
     write_pack({"unal": [cropped(whole, slice(40, 200))]}, path := tmp_path / "pack.zip", 10**6)

@@ -1,3 +1,5 @@
+"""Training the segmenter: recipes, augmentation, losses, the optimizer and resuming."""
+
 import shutil
 from dataclasses import replace
 
@@ -56,7 +58,7 @@ def test_a_resumed_run_gives_the_same_weights(duke_folder, tmp_path, extras):
 
 
 @pytest.mark.parametrize("people", [{"train": ["1", "06"]}, {"validation": ["10"]}])
-def test_a_recipe_may_not_touch_test_people(duke_folder, people):
+def test_a_recipe_may_not_train_or_validate_on_test_people(duke_folder, people):
     with pytest.raises(UserError, match="test people"):
         load_set(DataSet(kind="duke", folder=".", share=1, **people), duke_folder)
 
@@ -111,7 +113,7 @@ def test_each_synthetic_fluid_lies_in_its_layer_over_a_smooth_membrane(counted):
     assert len(seen) == 3
 
 
-def test_what_a_set_does_not_label_teaches_nothing():
+def test_unlabelled_pixels_give_no_gradient():
     noise = torch.Generator().manual_seed(0)
     regions, fluids = (
         torch.randn(1, *shape, generator=noise, requires_grad=True)
@@ -153,7 +155,9 @@ def test_the_papers_rate_falls_by_a_fifth_every_15_of_100_epochs():
     assert rates == pytest.approx([1e-3, 1e-3, 8e-4, 1e-3 * 0.8**6])
 
 
-def test_the_papers_fluid_protocol_makes_a_model_that_may_not_measure(wide_phantom, tmp_path):
+def test_the_papers_fluid_protocol_trains_a_model_that_is_refused_as_a_segmenter(
+    wide_phantom, tmp_path
+):
     bscans = wide_phantom.volume.bscans[..., :64]
     for name in ("TRAIN001", "TRAIN002"):
         write_retouch(tmp_path / "retouch", name, bscans, (bscans > 200).astype(np.uint8))
@@ -169,13 +173,13 @@ def test_the_papers_fluid_protocol_makes_a_model_that_may_not_measure(wide_phant
         load_segmenter(tmp_path / "model")
 
 
-def test_a_model_that_saw_no_fluid_may_not_measure(duke_folder, tmp_path):
+def test_a_model_trained_without_fluid_is_refused_as_a_segmenter(duke_folder, tmp_path):
     train(RECIPE.model_copy(update={"synthetic_lesions": 0, "steps": 1}), duke_folder, tmp_path)
     with pytest.raises(UserError, match="no fluid"):
         load_segmenter(tmp_path)
 
 
-def test_a_finished_run_is_left_alone_and_other_people_do_not_resume_it(duke_folder, tmp_path):
+def test_a_finished_run_is_left_alone_and_does_not_resume_on_different_data(duke_folder, tmp_path):
     data = shutil.copytree(duke_folder, tmp_path / "data")
     shutil.copy(data / "Subject_10.mat", data / "Subject_10 (1).mat")
     recipe = RECIPE.model_copy(update={"sets": [DataSet(kind="duke", folder=".", share=1)]})
@@ -188,7 +192,7 @@ def test_a_finished_run_is_left_alone_and_other_people_do_not_resume_it(duke_fol
         train(recipe, data, tmp_path)
 
 
-def test_fine_tuning_on_fluid_alone_may_not_wear_the_layers_away(wide_phantom, tmp_path):
+def test_fine_tuning_on_fluid_alone_requires_model_labelled_layers(wide_phantom, tmp_path):
     bscan = wide_phantom.volume.bscans[0]
     write_kermany(tmp_path, bscan, 0 * bscan)
     sets = [DataSet(kind="kermany", folder=".", share=1)]

@@ -1,3 +1,5 @@
+"""C-STORE and C-ECHO as SCP and SCU, including broken transfers and resource limits."""
+
 import resource
 import socket
 import subprocess
@@ -57,7 +59,7 @@ def test_dcmtk_can_echo_and_store(receiver, path):
     assert (caller.ae_title, caller.address) == ("DEVICE", "127.0.0.1")
 
 
-def test_a_private_class_is_taken(receiver, tmp_path):
+def test_a_private_sop_class_is_accepted(receiver, tmp_path):
     private = save(tiny_scan(SOPClassUID="1.3.6.1.4.1.33437.11.10.240.10"), tmp_path / "p.dcm")
     with receiver.listening():
         assert store(receiver.peer, "DEVICE", private) == 0
@@ -82,16 +84,14 @@ def test_a_syntax_that_can_be_read_is_chosen_before_one_that_cannot(receiver):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("instance_uid", ["1.02.x", "1.2." + "3" * 70])
-def test_an_object_with_an_invalid_uid_is_taken_and_can_be_sent_on(
-    receiver, tmp_path, instance_uid
-):
+def test_an_object_with_an_invalid_uid_can_be_sent_and_received(receiver, tmp_path, instance_uid):
     path = save(tiny_scan(SOPInstanceUID=instance_uid), tmp_path / "scan.dcm")
     with receiver.listening():
         assert store(receiver.peer, "DEVICE", path) == 0
     assert receiver.kept[0][0].SOPInstanceUID == instance_uid
 
 
-def test_a_truncated_object_is_refused_and_the_next_is_taken(receiver, path, tmp_path):
+def test_a_truncated_object_is_refused_and_the_next_is_accepted(receiver, path, tmp_path):
     (tmp_path / "cut.dcm").write_bytes(path.read_bytes()[:-1000])
     with receiver.listening():
         with pytest.raises(SendError, match="0xC000"):
@@ -110,7 +110,7 @@ def test_an_object_that_was_not_kept_is_never_acknowledged(receiver, path, error
     assert receiver.leftovers() == []
 
 
-def test_strangers_and_wrong_titles_are_rejected(receiver):
+def test_unknown_calling_and_called_ae_titles_are_rejected(receiver):
     with receiver.listening(admit=lambda caller: caller.ae_title == "DEVICE"):
         echo(receiver.peer, "DEVICE")
         with pytest.raises(RejectedError):
@@ -144,7 +144,7 @@ def test_an_object_past_the_limit_is_aborted(receiver, tmp_path):
     assert (receiver.kept, receiver.leftovers()) == ([], [])
 
 
-def test_a_huge_pdu_is_not_waited_for(receiver):
+def test_an_oversized_pdu_aborts_the_association(receiver):
     with receiver.listening():
         association = receiver.associate()
         association.dul.socket.socket.sendall(b"\x04\x00\x7f\xff\xff\xff")
@@ -152,7 +152,7 @@ def test_a_huge_pdu_is_not_waited_for(receiver):
         assert association.is_aborted
 
 
-def test_a_busy_port_is_one_sentence(receiver):
+def test_a_port_in_use_gives_a_clear_error(receiver):
     with (
         socket.create_server(("127.0.0.1", receiver.peer.port)),
         pytest.raises(UserError, match="Address already in use"),
@@ -181,7 +181,7 @@ def test_a_refused_class_and_a_closed_port_are_told_apart(tmp_path):
         store(pacs, "OCTOPACS", private)
 
 
-def test_a_disk_that_fills_in_mid_transfer_is_answered_and_leaves_no_file(receiver, tmp_path):
+def test_a_disk_that_fills_in_mid_transfer_gives_a700_and_leaves_no_file(receiver, tmp_path):
     large = save(tiny_scan(PixelData=bytes(1 << 20)), tmp_path / "large.dcm")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with receiver.listening():
@@ -195,7 +195,7 @@ def test_a_disk_that_fills_in_mid_transfer_is_answered_and_leaves_no_file(receiv
         assert store(receiver.peer, "DEVICE", large) == 0
 
 
-def test_strangers_that_hold_connections_open_take_no_devices_place(receiver):
+def test_idle_connections_from_unknown_hosts_do_not_lock_out_a_device(receiver):
     address = "127.0.0.1", receiver.peer.port
     with receiver.listening(knows=lambda at: at == "127.0.0.1"), ExitStack() as held:
         for _ in range(MOST_ASSOCIATIONS + 8):
@@ -206,12 +206,12 @@ def test_strangers_that_hold_connections_open_take_no_devices_place(receiver):
     assert {caller.address for caller, *_ in receiver.refusals} == {"127.0.0.2"}
 
 
-def test_an_error_while_judging_a_caller_lets_nobody_in(receiver):
+def test_an_error_in_the_admission_check_rejects_the_association(receiver):
     with receiver.listening(admit=lambda caller: 1 / 0), pytest.raises(RejectedError):
         echo(receiver.peer, "DEVICE")
 
 
-def test_a_command_without_end_is_not_held_in_memory(receiver):
+def test_an_endless_command_set_ends_the_association(receiver):
     with receiver.listening():
         association, data = receiver.associate(), P_DATA()
         data.presentation_data_value_list = [[1, b"\x01" + bytes(100_000)]]

@@ -26,7 +26,7 @@ def path(tmp_path):
     return save(tiny_scan(PixelData=bytes(range(256)) * 4096), tmp_path / "scan.dcm")
 
 
-def test_only_a_sender_with_a_trusted_certificate_gets_in(authority, foreign, path, tmp_path):
+def test_only_a_sender_with_a_trusted_certificate_is_accepted(authority, foreign, path, tmp_path):
     receiver, trusting = Receiver(tmp_path), ["+cf", authority.path]
     turned_away = [
         [],
@@ -41,12 +41,12 @@ def test_only_a_sender_with_a_trusted_certificate_gets_in(authority, foreign, pa
         with socket.create_connection(("127.0.0.1", receiver.peer.port)):  # and stays silent
             options = for_dcmtk(authority.issue("device"))
             assert peers.storescu(receiver.peer.port, path, options=options).returncode == 0
-            assert "expired" in receiver.refusals[-1][1]  # the silent one is still waited for
+            assert "expired" in receiver.refusals[-1][1]  # the idle one has not timed out
     ((kept, caller),) = receiver.kept
     assert (kept.PixelData, caller.tls) == (dcmread(path).PixelData, True)
 
 
-def test_we_send_only_to_a_pacs_that_proves_its_name(authority, foreign, path, tmp_path):
+def test_sending_requires_mutual_trust_and_a_matching_host_name(authority, foreign, path, tmp_path):
     port, own = peers.free_port(), authority.issue("locked", password="hunter2")
     pacs = Peer("PACS", "127.0.0.1", port, own.as_client(), "pacs.example")
     faults = {
@@ -65,7 +65,7 @@ def test_we_send_only_to_a_pacs_that_proves_its_name(authority, foreign, path, t
     assert dcmread(next((tmp_path / "pacs").iterdir())).PixelData == dcmread(path).PixelData
 
 
-def test_a_key_that_cannot_be_used_is_one_sentence(authority, foreign):
+def test_an_unusable_key_gives_a_clear_error(authority, foreign):
     own = authority.issue("locked", password="hunter2")
     for wrong in (replace(own, key_password=""), replace(own, key=foreign.issue("other").key)):
         with pytest.raises(UserError, match="cannot be loaded"):

@@ -1,3 +1,5 @@
+"""Reading Heidelberg .vol exports, and converting them to DICOM."""
+
 import struct
 from dataclasses import replace
 
@@ -57,7 +59,7 @@ def test_a_damaged_or_inconsistent_file_is_refused(read, fault, words):
         read(**fault)
 
 
-def test_a_line_scan_is_no_raster(read):
+def test_a_line_scan_is_not_analyzable(read):
     with pytest.raises(NotAnalyzableError, match="single line"):
         read(BSCANS[:1])
 
@@ -76,7 +78,7 @@ def test_a_volume_written_as_dicom_reads_back_the_same(tmp_path, eye, angle):
     )
 
 
-def test_the_patient_and_the_time_go_into_a_valid_object_with_lasting_uids(tmp_path):
+def test_an_export_becomes_a_valid_object_with_patient_time_and_stable_uids(tmp_path):
     write_vol(path := tmp_path / "eye.vol", BSCANS, 0.004, 0.05, patient=b"P7")
     scan, again = (from_export(read_export(path)) for _ in range(2))
     assert (scan.PatientID, scan.PatientBirthDate) == ("P7", "19700131")

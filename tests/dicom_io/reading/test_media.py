@@ -1,3 +1,5 @@
+"""Finding scans in folders and through a DICOMDIR."""
+
 import subprocess
 
 import pytest
@@ -23,7 +25,7 @@ def names(path):
     return sorted(file.name for file in files_at(path))
 
 
-def test_a_medium_is_read_by_its_index_or_its_folder_in_either_case(medium):
+def test_media_are_read_by_dicomdir_or_folder_in_upper_or_lower_case(medium):
     assert names(medium) == names(medium / "DICOMDIR") == ["A", "B"]
     (medium / "IMAGES/A").rename(medium / "IMAGES/a.;1")
     for name in ("IMAGES", "DICOMDIR"):
@@ -32,13 +34,13 @@ def test_a_medium_is_read_by_its_index_or_its_folder_in_either_case(medium):
     assert all(file.exists() for file in files_at(medium / "dicomdir"))
 
 
-def test_a_listed_file_that_is_lost_is_not_passed_over(medium):
+def test_a_missing_file_in_the_dicomdir_is_still_listed(medium):
     (medium / "IMAGES/A").unlink()
     for path in (medium, medium / "DICOMDIR"):
         assert sorted(file.exists() for file in files_at(path)) == [False, True]
 
 
-def test_a_damaged_index_is_named_and_its_folder_still_serves(medium):
+def test_a_corrupt_dicomdir_is_an_error_but_its_folder_is_readable(medium):
     (medium / "DICOMDIR").write_bytes(b"junk")
     with pytest.raises(UserError, match="give the folder"):
         files_at(medium / "DICOMDIR")

@@ -1,3 +1,5 @@
+"""Reading an Ophthalmic Tomography object into a volume, and refusing a faulty one."""
+
 import subprocess
 import sys
 from copy import deepcopy
@@ -41,7 +43,7 @@ def read(tmp_path):
 
 @reusing_the_folder
 @given(st.sampled_from(Eye), st.permutations(range(12)), st.booleans())
-def test_any_eye_and_frame_order_gives_one_volume_and_the_way_back(read, eye, order, localizer):
+def test_any_eye_and_frame_order_gives_one_volume_that_maps_back(read, eye, order, localizer):
     scan = as_tomogram(noise_volume(eye))
     if localizer:
         without_patient_geometry(on_localizer(scan))
@@ -168,7 +170,7 @@ def half_described(scan):
     ],
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_other_forms_give_the_same_volume(read, change):
+def test_header_and_encoding_variants_give_the_same_volume(read, change):
     scan = tiny_scan()
     change(scan)
     volume = read(scan).volume
@@ -212,7 +214,7 @@ def test_a_lossy_syntax_is_recorded_whatever_the_header_says(tmp_path, read):
     assert not read(tiny_scan()).volume.lossy
 
 
-def test_a_stream_that_crashes_its_codec_is_only_undecodable(tmp_path, read):
+def test_a_codec_crash_is_reported_as_an_undecodable_scan(tmp_path, read):
     path = save(tiny_scan(), tmp_path / "jpeg.dcm")
     subprocess.run([program("dcmcjpeg", "dcmtk"), path, path], check=True)
     scan = dcmread(path)
@@ -233,7 +235,7 @@ def test_a_scan_that_would_decode_past_the_limit_is_refused_unopened(read):
         read(scan)
 
 
-def test_a_converted_copy_does_not_know_which_way_is_up(read):
+def test_a_derived_image_has_an_unknown_vertical_direction(read):
     assert not read(tiny_scan(ImageType=["DERIVED", "SECONDARY"])).volume.raster.knows_up
 
 
@@ -269,7 +271,7 @@ def with_spacing(spacing):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_cannot_be_measured_is_named(read, scan, error, cause):
+def test_an_unmeasurable_scan_is_refused_with_its_cause(read, scan, error, cause):
     with pytest.raises(error, match=cause):
         read(scan)
 

@@ -1,3 +1,5 @@
+"""The SEG writer's own frame encoding, against highdicom's."""
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,21 +10,23 @@ from dicom_io.seg.building import build_seg, described
 from dicom_io.writing.tomogram import as_tomogram
 from tests.support.builders import noise_volume, save, with_frames, without_patient_geometry
 
-EACH_ITS_OWN = {"SOPInstanceUID", "SeriesInstanceUID", "TrackingUID", "DimensionOrganizationUID"}
+GENERATED_UIDS = {"SOPInstanceUID", "SeriesInstanceUID", "TrackingUID", "DimensionOrganizationUID"}
 
 
 def content(seg):
     return [
         (each.keyword, None if each.VR == "SQ" else each.value)
         for each in seg.iterall()
-        if each.keyword not in {*EACH_ITS_OWN, "ImageComments"}
+        if each.keyword not in {*GENERATED_UIDS, "ImageComments"}
         and each.VR not in ("TM", "DA", "DT")
     ]
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 2**32 - 1), st.sampled_from([1, 5]), st.sampled_from([7, 8]), st.booleans())
-def test_it_is_the_seg_that_highdicom_would_write(tmp_path_factory, seed, count, columns, placed):
+def test_the_seg_equals_the_one_that_highdicom_would_write(
+    tmp_path_factory, seed, count, columns, placed
+):
     rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("seg")
     scan = as_tomogram(noise_volume(shape=(count, 2, columns)))
     scan = with_frames(scan, rng.permutation(count)) if count > 1 else scan

@@ -1,3 +1,5 @@
+"""Writing valid SEG, SR, PDF and Secondary Capture objects, also from nonconformant sources."""
+
 import subprocess
 
 import numpy as np
@@ -71,7 +73,7 @@ def sloppier():
     return scan
 
 
-def stand_ins():
+def placeholders():
     scan = tiny_scan(PatientBirthDate="00010101", StudyTime="093060", AccessionNumber="Ä" * 16)
     scan.SpecificCharacterSet, scan.FrameOfReferenceUID = "ISO_IR 100", scan.StudyInstanceUID
     plane = scan.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
@@ -118,7 +120,7 @@ sources = pytest.mark.parametrize(
         lambda: without_patient_geometry(tiny_scan()),
         lambda: tiny_scan(LossyImageCompression="01"),
         sloppier,
-        stand_ins,
+        placeholders,
         lambda: as_tomogram(noise_volume(shape=(3, 25, 63))),
     ],
     ids=[
@@ -137,7 +139,7 @@ sources = pytest.mark.parametrize(
 
 
 @sources
-def test_the_seg_lies_on_the_sources_own_frames(tmp_path, build):
+def test_the_seg_references_the_sources_own_frames(tmp_path, build):
     scan = build()
     seg, *_ = write_all(scan, tmp_path)
     found = read_labels(seg, scan.SOPInstanceUID, scan.NumberOfFrames)
@@ -152,7 +154,7 @@ def test_the_validators_find_no_error(tmp_path, build):
     assert b"E:" not in dump.stderr
 
 
-def test_objects_are_filed_with_the_source_and_copy_nothing_private(tmp_path):
+def test_objects_join_the_sources_study_and_copy_no_private_tag(tmp_path):
     scan = sloppy()
     for made in map(dcmread, write_all(scan, tmp_path)):
         assert (made.PatientName, made.PatientID) == ("Müller^Zoë", scan.PatientID)
@@ -162,12 +164,12 @@ def test_objects_are_filed_with_the_source_and_copy_nothing_private(tmp_path):
         assert not any(element.is_private for element in made.iterall())
 
 
-def test_a_value_that_cannot_be_mended_is_left_empty_and_never_guessed(tmp_path):
+def test_an_unfixable_value_is_left_empty_and_never_guessed(tmp_path):
     for made in map(dcmread, write_all(sloppier(), tmp_path)):
         assert (made.AccessionNumber, made.StudyDate, made.PatientBirthDate) == ("", "", "")
 
 
-def test_what_says_whose_object_it_is_is_copied_even_if_it_breaks_the_rules(tmp_path):
+def test_the_patient_id_and_uids_are_copied_even_if_invalid(tmp_path):
     scan = tiny_scan(
         PatientID="7" * 70, StudyInstanceUID="1.02.study", SeriesInstanceUID="1..2",
         SOPInstanceUID="1.2." + "3" * 70,

@@ -1,3 +1,5 @@
+"""`backup`, `restore` and `verify`."""
+
 import os
 from pathlib import Path
 
@@ -22,7 +24,7 @@ def everything(settings):
     return rows, {each.name: each.read_bytes() for each in settings.data_dir.glob("*/*")}
 
 
-def test_a_backup_restores_whole_into_either_database_and_work_goes_on(
+def test_a_backup_restores_into_either_database_and_processing_resumes(
     small_site, exam, command, configure, postgres, tmp_path
 ):
     small_site.send(exam("R"))
@@ -30,7 +32,7 @@ def test_a_backup_restores_whole_into_either_database_and_work_goes_on(
     small_site.send(exam("L"))
     small_site.receive(photograph())
     command("token", "issue", "alice")
-    command("audit", "research")  # whose key must outlive it
+    command("audit", "research")  # creates the pseudonym key, which must be restored
     assert "Files: 12, of which new: 7" in command("backup", "backup")
     assert not any(each.stat().st_mode & 0o077 for each in (tmp_path / "backup").rglob("*"))
     for k, url in enumerate([None, postgres()]):
@@ -52,9 +54,7 @@ def test_a_backup_restores_whole_into_either_database_and_work_goes_on(
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_scan_that_came_after_the_backup_outlives_the_loss_of_the_database(
-    small_site, command, tmp_path
-):
+def test_restore_recovers_a_scan_received_after_the_backup(small_site, command, tmp_path):
     site = small_site
     site.send(photograph())
     command("backup", "backup")
@@ -77,7 +77,7 @@ def test_a_scan_that_came_after_the_backup_outlives_the_loss_of_the_database(
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_damage_is_found_and_never_replaces_a_sound_copy(
+def test_corrupt_files_are_detected_and_never_overwrite_a_good_backup(
     small_site, exam, command, configure, tmp_path
 ):
     site, data = small_site, small_site.settings.data_dir
@@ -88,9 +88,9 @@ def test_damage_is_found_and_never_replaces_a_sound_copy(
         (data / path).write_bytes(b"rot")
     (data / photo.path).unlink()
     (data / "results/stray").touch()
-    said = command("verify", exits=1)
+    output = command("verify", exits=1)
     for line in (f"Damaged: {scan.path}", f"Missing: {photo.path}", "database: results/stray"):
-        assert line in said
+        assert line in output
     (picture,) = (tmp_path / "backup").glob("results/*.npz")
     picture.write_bytes(b"rot")
     assert "of which new: 1" in command("backup", "backup", "--check")
@@ -109,15 +109,15 @@ def test_damage_is_found_and_never_replaces_a_sound_copy(
 def test_a_backup_of_format_1_restores(service_settings, database):
     restore(service_settings, Path(__file__).parents[2] / "stored/backup-format-1")
     site = Site(service_settings, database, None)
-    (scan,), (owed,) = site.rows(Scan), site.owed("source")
-    assert (scan.state, scan.patient_id, owed.SOPInstanceUID) == (
+    (scan,), (pending,) = site.rows(Scan), site.pending("source")
+    assert (scan.state, scan.patient_id, pending.SOPInstanceUID) == (
         "queued",
         "PHANTOM",
         scan.sop_instance_uid,
     )
 
 
-def test_adopted_scans_keep_their_order_and_go_nowhere_that_a_route_may_have_barred(
+def test_recovered_scans_keep_their_order_and_get_no_destination_a_route_may_exclude(
     small_site, command, configure, tmp_path
 ):
     command("backup", "backup")

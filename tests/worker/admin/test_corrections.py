@@ -23,7 +23,7 @@ def sent(site, **wanted):
     return sorted(each.sop_instance_uid for each in rows if each.result_id)
 
 
-def test_a_withdrawal_reaches_the_pacs_and_takes_the_eye_off_every_other_report(
+def test_withdraw_sends_rejection_notes_and_removes_the_eye_from_other_reports(
     site, exam, command, tmp_path
 ):
     wrong, fellow, later = exam("R"), exam("L"), exam("R", StudyDate="20260701")
@@ -35,12 +35,12 @@ def test_a_withdrawal_reaches_the_pacs_and_takes_the_eye_off_every_other_report(
     with orthanc:
         site.deliver()
         shown = sorted(set(sent(site)) - set(sent(site, scan_id=4)))
-        said = command("withdraw", 1, "--reason", "Wrong patient")
+        output = command("withdraw", 1, "--reason", "Wrong patient")
         assert (site.rejected(), len(shown)) == (shown, 10)
-        assert all(each in said for each in shown)
-        notes = site.owed("rejection")
+        assert all(each in output for each in shown)
+        notes = site.pending("rejection")
         site.work()
-        assert (site.pages(), site.owed("comparison")) == ([b"L", b"R"], [])
+        assert (site.pages(), site.pending("comparison")) == ([b"L", b"R"], [])
         site.deliver()
         assert {each.SOPInstanceUID for each in notes} < set(orthanc.uids())
     assert [each.StudyInstanceUID for each in notes] == [
@@ -60,7 +60,7 @@ def test_a_withdrawal_reaches_the_pacs_and_takes_the_eye_off_every_other_report(
     assert "note" not in command("withdraw", 1, "--reason", "Again")
 
 
-def test_what_surely_never_arrived_needs_no_note_and_never_goes(site, exam, command):
+def test_withdraw_cancels_undelivered_objects_without_a_rejection_note(site, exam, command):
     site.send(exam())
     site.change(Delivery, Delivery.kind == "seg", tries=2, turned_away=2)
     site.change(Delivery, Delivery.kind == "sr", tries=2, turned_away=1)
@@ -71,21 +71,21 @@ def test_what_surely_never_arrived_needs_no_note_and_never_goes(site, exam, comm
     assert [each.kind for each in site.rows(Delivery, state="pending")] == ["source", "rejection"]
 
 
-def test_a_withdrawal_during_an_analysis_is_heeded(site, exam, command, monkeypatch):
-    site.meanwhile.append(lambda: command("withdraw", 1, "--reason", "Wrong eye"))
+def test_a_withdrawal_during_an_analysis_takes_effect(site, exam, command, monkeypatch):
+    site.during_analysis.append(lambda: command("withdraw", 1, "--reason", "Wrong eye"))
     site.send(exam())
     assert (site.rows(Result), len(site.files())) == ([], 1)
     site.send(exam())
     process, once = runner.process, [2]
 
-    def overtaken(*arguments, **options):
+    def racing(*arguments, **options):
         done = process(*arguments, **options)
         if once:
             assert done.findings.change
             command("withdraw", once.pop(), "--reason", "Wrong patient")
         return done
 
-    monkeypatch.setattr(runner, "process", overtaken)
+    monkeypatch.setattr(runner, "process", racing)
     site.send(later := exam(StudyDate="20260701"))
     assert site.results(later)[0]["change"] is None
 
@@ -97,15 +97,15 @@ def test_reprocessing_makes_new_uids_cites_the_old_report_and_keeps_it(site, exa
     site.send(right := exam("R"), exam("L"))
     site.analysis = current
     site.send(exam(PatientID="OTHER"))
-    (old_report, *_), before = site.owed("sr"), site.files()
-    site.as_if_delivered()
+    (old_report, *_), before = site.pending("sr"), site.files()
+    site.mark_delivered()
     assert "analyse: 2" in command("reprocess", "--outdated")
     assert site.results(right)[0]["models"]["segmenter_sha256"] == "old"
     site.work()
     assert site.results(right)[0]["models"] == findings.models.model_dump()
     new = [each.sop_instance_uid for each in site.rows(Delivery, state="pending")]
     assert (len(new), set(new) & set(sent(site)), site.rejected()) == (7, set(), [])
-    report = site.owed("sr")[0]
+    report = site.pending("sr")[0]
     (cited,) = (
         report.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
     )
@@ -118,11 +118,11 @@ def test_reprocessing_makes_new_uids_cites_the_old_report_and_keeps_it(site, exa
     assert "analyse: 0" in command("reprocess", "--outdated")
 
 
-def test_a_result_stands_if_reprocessing_fails_and_retry_takes_it_up(site, exam, command):
+def test_a_failed_reprocess_keeps_the_current_result_and_can_be_retried(site, exam, command):
     site.send(scan := exam())
     command("reprocess", "--patient", scan.PatientID)
     for _ in range(3):
-        site.meanwhile.append(lambda: 1 / 0)
+        site.during_analysis.append(lambda: 1 / 0)
         site.worker.run(1)
     assert (site.rows(Scan)[0].state, len(site.results(scan))) == ("failed", 1)
     assert "1 to analyse" in command("retry", 1)
@@ -133,7 +133,7 @@ def test_resend_gives_the_same_objects_to_a_pacs_that_is_new_or_has_left_shadow_
 ):
     site.send(exam("R"), exam("L"))
     first = {each.sop_instance_uid for each in site.rows(Delivery)}
-    site.as_if_delivered()
+    site.mark_delivered()
     assert "deliver: 4" in command("resend", 1)
     assert "Canceled: 4" in command("cancel", "--to", "pacs", "--all")
     with (tmp_path / "octopacs.toml").open("a") as file:
@@ -142,16 +142,16 @@ def test_resend_gives_the_same_objects_to_a_pacs_that_is_new_or_has_left_shadow_
     config = tmp_path / "octopacs.toml"
     config.write_text(config.read_text().replace("shadow=true", ""))
     assert "deliver: 9" in command("resend", "--all", "--to", "new")
-    owed = site.rows(Delivery, state="pending")
+    pending = site.rows(Delivery, state="pending")
     assert {
-        (e.destination, dcmread(site.settings.data_dir / e.path).SOPInstanceUID) for e in owed
+        (e.destination, dcmread(site.settings.data_dir / e.path).SOPInstanceUID) for e in pending
     } == {("new", each) for each in first}
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_slip_changes_nothing(site, exam, command):
+def test_invalid_arguments_are_refused_and_change_nothing(site, exam, command):
     site.send(exam())
-    slips = {
+    mistakes = {
         ("withdraw", 1, 2, "--reason", "x"): "no scan 2",
         ("withdraw", 1, "--reason", " "): "Give a reason",
         ("reprocess",): "Name the scans",
@@ -159,15 +159,15 @@ def test_a_slip_changes_nothing(site, exam, command):
         ("resend", "--accession", "7"): "No scan matches",
         ("resend", 1, "--to", "pax"): "They have: pacs",
     }
-    for arguments, message in slips.items():
+    for arguments, message in mistakes.items():
         with pytest.raises(UserError, match=message):
             command(*arguments)
     assert site.rows(Scan)[0].state == "analyzed"
 
 
-def test_a_withdrawal_finds_a_trend_in_a_report_that_reprocessing_replaced(site, exam, command):
+def test_withdraw_rejects_a_superseded_report_whose_trend_used_the_scan(site, exam, command):
     site.send(exam(), exam(StudyDate="20260701"))
-    site.as_if_delivered()
+    site.mark_delivered()
     shown, findings = sent(site), site.analysis.findings
     models = findings.models.model_copy(update={"segmenter_sha256": "new"})
     site.analysis = replace(site.analysis, findings=findings.model_copy(update={"models": models}))
@@ -177,9 +177,9 @@ def test_a_withdrawal_finds_a_trend_in_a_report_that_reprocessing_replaced(site,
     assert site.rejected() == shown
 
 
-def test_a_damaged_file_stops_no_withdrawal_and_a_canceled_note_can_be_resent(site, exam, command):
+def test_withdraw_survives_a_corrupt_file_and_a_canceled_note_can_be_resent(site, exam, command):
     site.send(exam())
-    site.as_if_delivered()
+    site.mark_delivered()
     (damaged,) = site.rows(Delivery, kind="sr")
     (site.settings.data_dir / damaged.path).write_bytes(b"rot")
     assert f"{damaged.sop_instance_uid} (its file is lost" in command(

@@ -1,3 +1,5 @@
+"""The audit queries, with their filters and output formats, and `audit rerun`."""
+
 import csv
 import json
 import subprocess
@@ -17,8 +19,8 @@ from tests.support.builders import photograph, receive, save, tiny_scan
 from tests.support.command import OCTOPACS
 from tests.support.console import console
 from tests.support.findings import measured
-from tests.support.front import reception
 from tests.support.queries import audit
+from tests.support.reception import reception
 from worker.admin.rerunning import compare
 from worker.audit import scans
 from worker.audit.filters import Filters
@@ -29,7 +31,7 @@ from worker.db.tables import Result, Scan
 only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
-def test_pages_join_up_filters_apply_and_a_paused_reader_blocks_nobody(
+def test_paging_skips_no_filtered_row_and_a_paused_reader_blocks_no_writer(
     service_settings, database, monkeypatch
 ):
     monkeypatch.setattr("worker.db.paging.PAGE", 2)
@@ -41,13 +43,13 @@ def test_pages_join_up_filters_apply_and_a_paused_reader_blocks_nobody(
     assert [each.scan for each in (first, *found)] == [1, 3, 4, 5, 6]
 
 
-def test_a_stalled_export_holds_up_no_c_store(configure, database, command, tmp_path):
+def test_a_stalled_export_does_not_block_c_store(configure, database, command, tmp_path):
     settings = configure(listener={"port": peers.free_port(), "min_free_mb": 0})
     fill(settings.database, 1600)  # whose JSON is more than a pipe or two sockets can hold
     export = [OCTOPACS, "audit", "results", "--format", "json"]
     with (
         console(settings, database) as web,
-        web.program().stream("GET", "/api/v1/audit/results") as download,
+        web.api_client().stream("GET", "/api/v1/audit/results") as download,
         subprocess.Popen(export, stdout=subprocess.PIPE) as piped,
         reception(settings, database),
     ):
@@ -61,7 +63,7 @@ def test_a_stalled_export_holds_up_no_c_store(configure, database, command, tmp_
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_senders_text_stays_text(service_settings, database, command):
+def test_a_senders_values_are_escaped_in_each_output_format(service_settings, database, command):
     patient = "=1+1[red]\x07"
     receive(service_settings, database, tiny_scan(PatientID=patient))
 
@@ -75,7 +77,7 @@ def test_a_senders_text_stays_text(service_settings, database, command):
 
 
 @given(st.text('=+-@;,"\t\r\n a1', max_size=8))
-def test_no_cell_starts_a_formula_whichever_separator_a_spreadsheet_expects(words):
+def test_no_csv_cell_starts_a_formula_with_either_separator(words):
     moment = "2026-01-05T00:00:00Z"
     row = Refused(
         first_at=moment,
@@ -92,15 +94,15 @@ def test_no_cell_starts_a_formula_whichever_separator_a_spreadsheet_expects(word
         assert not [each for each in cells if each.strip().startswith(tuple("=+-@"))]
 
 
-def test_no_records_are_an_empty_list():
+def test_no_rows_render_as_an_empty_json_list():
     assert json.loads("".join(render(Refused, [], Format.JSON))) == []
 
 
-def test_each_filter_narrows(small_site, exam, command):
+def test_each_filter_selects_the_expected_scans(small_site, exam, command):
     site = small_site
-    site.finds(gcipl=70.0, irf=9.0)
+    site.set_findings(gcipl=70.0, irf=9.0)
     site.send(first := exam("R", PatientID="A", IssuerOfPatientID="X", AccessionNumber="1"))
-    site.finds(gcipl=80.0)
+    site.set_findings(gcipl=80.0)
     site.send(exam("L", PatientID="A", StudyDate="20250607"), photograph())
     site.change(Scan, Scan.id == 3, sender_ae_title="OTHER", study_day=None)
     today, model = site.rows(Scan)[0].received_at.date(), site.rows(Result)[0].classifier_sha256
@@ -133,7 +135,7 @@ def test_each_filter_narrows(small_site, exam, command):
 
 
 @only_sqlite
-def test_a_filter_that_cannot_be_meant_is_one_sentence(command):
+def test_an_invalid_filter_gives_a_clear_error(command):
     for options, words in {
         ("--since", "01/02/2026"): "--since: write the day as YYYY-MM-DD",
         ("--since", "2026-02-30"): "--since: day is out of range",
@@ -172,10 +174,10 @@ def test_drift_is_flagged_only_beyond_chance(small_site, monkeypatch):
 
 
 @only_sqlite
-def test_new_fluid_goes_by_the_day_of_the_scan_and_the_person(small_site, exam):
+def test_new_fluid_is_flagged_by_scan_date_and_per_person(small_site, exam):
     site = small_site
     for day, irf, born in [(3, 9.0, 1980), (2, 9.0, 1980), (1, 0.0, 1980), (4, 9.0, 1990)]:
-        site.finds(irf=irf)
+        site.set_findings(irf=irf)
         site.send(exam(StudyDate=f"2026010{day}", PatientBirthDate=f"{born}0101"))
     flagged = [(each["flag"], each["scan"]) for each in audit(site.database, "flags")]
     assert flagged == [("new_fluid", 2), ("first_fluid", 4)]
@@ -183,12 +185,12 @@ def test_new_fluid_goes_by_the_day_of_the_scan_and_the_person(small_site, exam):
 
 
 @only_sqlite
-def test_a_withdrawn_visit_leaves_no_trend_behind_and_each_exclusion_has_its_row(
+def test_withdraw_clears_a_trend_and_the_research_export_lists_each_exclusion(
     small_site, exam, command
 ):
     site = small_site
     for year, gcipl in ((2024, 90.0), (2025, 74.0)):
-        site.finds(gcipl=gcipl)
+        site.set_findings(gcipl=gcipl)
         site.send(exam(StudyDate=f"{year}0101"))
     assert [each["flag"] for each in audit(site.database, "flags")] == ["thinning"]
     site.change(Scan, Scan.id == 2, deleted_at=datetime.now(UTC))
@@ -207,7 +209,7 @@ def test_a_withdrawn_visit_leaves_no_trend_behind_and_each_exclusion_has_its_row
     ]
 
 
-def test_a_signal_that_cannot_be_judged_is_no_number(small_analysis):
+def test_the_signal_is_none_when_no_noise_can_be_measured(small_analysis):
     retina = small_analysis.retina
     capped = np.full_like(retina.segmentation.signal_db, NO_NOISE_DB)
     assert 5 < retina.signal_db() < 50
@@ -228,9 +230,9 @@ def test_a_rerun_agrees_only_within_the_stated_limits():
 
 
 @only_sqlite
-def test_a_rerun_uses_the_network_and_says_why_it_cannot(small_site, small_analysis, exam, command):
+def test_rerun_reproduces_a_result_or_says_why_it_cannot(small_site, small_analysis, exam, command):
     site = small_site
-    site.finds(instead=small_analysis.findings)
+    site.set_findings(instead=small_analysis.findings)
     site.send(exam())
     assert "identical" in command("audit", "rerun", "--scan", 1)
     site.change(Result, segmenter_sha256="f" * 64)

@@ -1,4 +1,4 @@
-"""Run the very commands and SQL of docs/audit.md on a clinic whose answers are known."""
+"""Run the commands and SQL of docs/audit.md on a simulated clinic with known results."""
 
 import csv
 import json
@@ -31,7 +31,7 @@ def clinic(small_site, small_analysis, exam, command, analyzer, monkeypatch, tmp
     monkeypatch.setattr("worker.admin.rerunning._analyzer", lambda *_: analyzer)
 
     def visit(patient, day, eye, accession="", **found):
-        site.finds(**found)
+        site.set_findings(**found)
         person = {"PatientID": patient, "PatientName": "Doe^Jane", "PatientBirthDate": "19800301"}
         site.send(exam(eye, StudyDate=day, AccessionNumber=accession, **person))
 
@@ -52,9 +52,9 @@ def clinic(small_site, small_analysis, exam, command, analyzer, monkeypatch, tmp
         for number in range(1, 11):  # scan N took N times 10 s
             arrived = NOW - timedelta(hours=2)
             site.change(Scan, Scan.id == number, received_at=arrived)
-            its = [each.id for each in site.rows(Delivery, scan_id=number)]
+            ids = [each.id for each in site.rows(Delivery, scan_id=number)]
             stored = arrived + timedelta(seconds=10 * number)
-            site.change(DeliveryResponse, DeliveryResponse.delivery_id.in_(its), answered_at=stored)
+            site.change(DeliveryResponse, DeliveryResponse.delivery_id.in_(ids), answered_at=stored)
         monkeypatch.setenv("SUDO_USER", "alice")
         command("resend", 3)  # which must not lengthen its turnaround
         site.deliver()
@@ -68,7 +68,7 @@ def clinic(small_site, small_analysis, exam, command, analyzer, monkeypatch, tmp
     return site
 
 
-def known_answers(site):
+def expected_rows(site):
     """For each command: some columns, and every row's values in them."""
     source, models = site.settings.data_dir / site.rows(Scan)[0].path, site.analysis.findings.models
     arrived = (NOW - timedelta(hours=2)).isoformat(timespec="seconds")
@@ -132,9 +132,9 @@ def table(printed):
     return [{heading[a:b].strip(): line[a:b].strip() for a, b in spans} for line in lines]
 
 
-def test_each_command_and_view_of_the_manual_gives_the_known_answer(clinic, command):
+def test_each_documented_command_and_sql_view_gives_the_expected_rows(clinic, command):
     listed = re.findall(r"^\|.*\| `octopacs audit (.+)` \|$", MANUAL, re.MULTILINE)
-    known = known_answers(clinic)
+    known = expected_rows(clinic)
     assert listed == [*known, "verify", "research --format csv"]
     assert {each.name for each in AUDIT_QUERIES} < {each.split()[0] for each in listed}
     for line, (columns, expected) in known.items():

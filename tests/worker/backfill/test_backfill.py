@@ -12,7 +12,7 @@ from dicom_io.network.errors import RejectedError
 from dicom_io.network.sender import echo
 from tests.support import peers
 from tests.support.builders import photograph, receive, tiny_scan
-from tests.support.front import reception
+from tests.support.receiver import reception
 from worker.backfill.fetching import Fetcher
 from worker.backfill.planning import read_patients
 from worker.db.engine import now
@@ -47,8 +47,8 @@ class Archive:
 
     @contextmanager
     def fetcher(self):
-        with reception(self.settings, self.database) as front:
-            parts = self.database, front.admission, front.listener.storing
+        with reception(self.settings, self.database) as receiver:
+            parts = self.database, receiver.admission, receiver.listener.storing
             yield Fetcher(self.settings.destinations[0], self.settings, *parts)
 
     def fetch_all(self):
@@ -116,13 +116,13 @@ def test_a_list_of_patients_waits_for_live_scans_and_can_be_stopped(archive, com
     command("backfill", "resume", 1)
     archive.fetch_all()
     assert archive.uids() == uids(live, archive.localizer, archive.early, archive.late)
-    said = command("backfill", "status")
-    assert ("found for line 5 of" in said, "NOBODY" in said) == (True, False)
-    assert "pacs: done." in said
+    output = command("backfill", "status")
+    assert ("found for line 5 of" in output, "NOBODY" in output) == (True, False)
+    assert "pacs: done." in output
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_study_that_never_arrives_fails_visibly_and_holds_back_no_other(
+def test_a_study_that_never_arrives_raises_an_alarm_and_blocks_no_other(
     archive, command, monkeypatch
 ):
     monkeypatch.setattr("worker.backfill.fetching.MOST_TRIES", 1)
@@ -144,7 +144,7 @@ def test_a_study_that_never_arrives_fails_visibly_and_holds_back_no_other(
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_list_that_the_pacs_cut_short_is_not_taken_for_whole(
+def test_a_truncated_c_find_response_is_not_treated_as_complete(
     configure, database, command, tmp_path
 ):
     with peers.Orthanc(tmp_path / "orthanc", LimitFindResults=1) as orthanc:
@@ -171,7 +171,7 @@ def test_a_list_that_the_pacs_cut_short_is_not_taken_for_whole(
         ("patient_id\n1.2345E+11\n", "spreadsheet has rounded"),
     ],
 )
-def test_a_doubtful_list_is_refused_without_quoting_an_id(tmp_path, text, message):
+def test_an_invalid_patient_list_is_refused_without_quoting_an_id(tmp_path, text, message):
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(UserError, match=message) as caught:
         read_patients(tmp_path / "list.csv")

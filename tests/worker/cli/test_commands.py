@@ -1,3 +1,5 @@
+"""The `octopacs` command, its logging and its wheel, each run in a subprocess."""
+
 import json
 import re
 import shlex
@@ -64,7 +66,9 @@ def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(ph
     assert Path(second["files"]["page"]).read_bytes().startswith(b"%PDF")
 
 
-def test_analyze_takes_a_vol_file_and_a_localizer_and_writes_what_is_asked(small_cube, tmp_path):
+def test_analyze_reads_a_vol_file_and_a_localizer_and_writes_the_chosen_objects(
+    small_cube, tmp_path
+):
     raster, bscans = small_cube.raster, small_cube.bscans
     write_vol(tmp_path / "in/a.VOL", bscans, raster.axial_mm, raster.lateral_mm, raster.between_mm)
     cube = on_localizer(as_tomogram(small_cube))
@@ -96,7 +100,7 @@ def test_segment_takes_a_line_scan_without_eye_or_geometry(phantom, tmp_path):
     assert peers.validator_errors(seg) == []
 
 
-def test_the_demo_runs_the_loop_and_ignores_a_real_installation(phantom, tmp_path, monkeypatch):
+def test_the_demo_runs_end_to_end_and_ignores_a_real_installation(phantom, tmp_path, monkeypatch):
     monkeypatch.setenv("OCTOPACS_DATA_DIR", str(tmp_path / "real"))
     done = octopacs("demo")
     assert (done.returncode, done.stderr) == (0, "")
@@ -116,7 +120,7 @@ def test_the_demo_runs_the_loop_and_ignores_a_real_installation(phantom, tmp_pat
         )
 
 
-def test_init_then_doctor_and_init_never_overwrites(tmp_path):
+def test_init_never_overwrites_and_doctor_checks_its_settings(tmp_path):
     assert octopacs("init").returncode == 0
     assert octopacs("init").stderr == "octopacs.toml exists already, and was left as it is.\n"
     with (tmp_path / "octopacs.toml").open("a") as file:
@@ -135,7 +139,7 @@ def test_init_then_doctor_and_init_never_overwrites(tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["key", "port", "broker", "file"])
-def test_serve_names_a_fault_in_one_sentence(tmp_path, fault):
+def test_serve_reports_a_startup_error_in_one_line(tmp_path, fault):
     top = {"key": "colour = 1", "broker": f'broker_url = "redis://127.0.0.1:{peers.free_port()}"'}
     service = Service(tmp_path, peers.free_port(), top.get(fault, ""))
     with socket.create_server(("127.0.0.1", service.port if fault == "port" else 0)):
@@ -153,7 +157,7 @@ def test_help_audit_and_the_service_roles_never_import_torch():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
-def test_a_logged_traceback_holds_no_values():
+def test_a_logged_traceback_holds_no_patient_data():
     script = """
 import logging, pydicom, worker.logs
 worker.core.logs.set_up_logging()
@@ -169,7 +173,7 @@ except ValueError:
     assert "Doe" not in log
 
 
-def test_nor_does_an_error_that_nobody_caught_or_a_warning():
+def test_uncaught_errors_and_warnings_print_no_patient_data():
     script = """
 import threading, warnings, worker.logs
 worker.core.logs.set_up_logging()

@@ -1,3 +1,5 @@
+"""The console's authentication, roles, sessions, CSRF protection and TLS."""
+
 import re
 import socket
 import ssl
@@ -39,7 +41,7 @@ GUARDED = [
 ]
 
 
-def deeds(site, *wanted):
+def trail_events(site, *wanted):
     return [
         (e["user"], e["via"], e["action"]) for e in audit(site.database, "trail", action=wanted)
     ]
@@ -50,7 +52,7 @@ def site(small_site):
     scan = photograph()
     scan.PatientName = "Zzyzx^Quill"
     small_site.send(scan)
-    small_site.as_if_delivered()
+    small_site.mark_delivered()
     return small_site
 
 
@@ -68,7 +70,7 @@ def proxy(tmp_path):
 
 @only_sqlite
 def test_every_patient_route_refuses_a_visitor_who_is_not_logged_in(web, command):
-    described = web.stranger().get(f"{API}/openapi.json").json()["paths"]
+    described = web.anonymous().get(f"{API}/openapi.json").json()["paths"]
     public = routes(monitoring.router, signing_in.router)
     listed = {
         (m.upper(), re.sub(r"{\w+}", "1", path)) for path in described for m in described[path]
@@ -79,21 +81,21 @@ def test_every_patient_route_refuses_a_visitor_who_is_not_logged_in(web, command
     posing = {"Remote-User": "alice", "Octopacs-Proxy-Secret": ""}
     visitors = [{}, posing, {"Cookie": "octopacs_session=x"}]
     visitors += [{"Authorization": f"Bearer {each}"} for each in ("x", revoked, expired)]
-    client = web.stranger()
+    client = web.anonymous()
     for method, path in GUARDED:
         for headers in visitors:
             answer = client.request(method, path, headers=headers)
             assert (answer.status_code, "Zzyzx" in answer.text) == (401, False), path
             assert answer.headers["Cache-Control"] == "no-store"
-    assert "Zzyzx" in web.program().get("/").text
+    assert "Zzyzx" in web.api_client().get("/").text
     for each in ("x", revoked, expired):
         assert client.post("/login", data={"token": each}).status_code == 401
     assert not client.cookies
 
 
 @only_sqlite
-def test_a_reader_changes_nothing_and_nor_does_another_site(web, site):
-    reader, (browser, csrf) = web.program("bob", "reader"), web.browser()
+def test_readers_and_cross_site_requests_can_change_nothing(web, site):
+    reader, (browser, csrf) = web.api_client("bob", "reader"), web.browser()
     for method, path in [*CHANGES, *(("GET", f"{API}/audit/{e}") for e in ("trail", "research"))]:
         assert reader.request(method, path).status_code == 403, path
     assert (
@@ -113,8 +115,8 @@ def test_a_reader_changes_nothing_and_nor_does_another_site(web, site):
     assert site.rows(Delivery, state="pending") == []
     resent = browser.post(f"{API}/scans/1/resend", headers={"X-CSRF-Token": csrf})
     assert resent.json() == {"objects": 1, "deleted": 0}
-    assert deeds(site, "denial")[0] == ("bob", "token", "denial")
-    assert deeds(site, "resend") == [("alice", "token", "resend")]
+    assert trail_events(site, "denial")[0] == ("bob", "token", "denial")
+    assert trail_events(site, "resend") == [("alice", "token", "resend")]
 
 
 def test_a_session_ends_when_idle_old_revoked_or_signed_out(web, site, command):
@@ -127,10 +129,12 @@ def test_a_session_ends_when_idle_old_revoked_or_signed_out(web, site, command):
     assert site.rows(Login)[0].used_at == idle
     assert browser.get("/").is_success
     assert site.rows(Login)[0].used_at > idle
-    stolen = web.stranger(cookies=dict(browser.cookies))
+    stolen = web.anonymous(cookies=dict(browser.cookies))
     browser.post("/logout", data={"csrf": csrf})
     assert stolen.get("/").status_code == 401
-    assert deeds(site, "login", "logout") == [("alice", "token", e) for e in ("login", "logout")]
+    assert trail_events(site, "login", "logout") == [
+        ("alice", "token", e) for e in ("login", "logout")
+    ]
     for end in (
         lambda: site.change(Login, used_at=ago(minutes=31)),
         lambda: site.change(Login, started_at=ago(hours=13)),
@@ -145,7 +149,7 @@ def test_a_session_ends_when_idle_old_revoked_or_signed_out(web, site, command):
 @only_sqlite
 def test_a_token_is_printed_once_and_stored_as_a_hash(web, site, command):
     token = command("token", "issue", "Dr =Who", "--role", "reader").split()[-1]
-    answer = web.stranger().post("/login", data={"token": f" {token}\n", "then": "//example.org"})
+    answer = web.anonymous().post("/login", data={"token": f" {token}\n", "then": "//example.org"})
     assert answer.headers["Location"] == "/"
     assert re.search("HttpOnly.*SameSite=lax", answer.headers["Set-Cookie"])
     stored = Path(site.settings.database.database).read_bytes()
@@ -155,24 +159,26 @@ def test_a_token_is_printed_once_and_stored_as_a_hash(web, site, command):
     with pytest.raises(UserError, match="No valid token"):
         command("token", "revoke", "--number", 1)
     for _ in range(5):
-        web.stranger().post("/login", data={"token": token})
-    assert deeds(site, "login_failed") == [("", "token", "login_failed")]
-    assert web.stranger().post("/login", data={"token": "x" * 20_000}).status_code == 413
+        web.anonymous().post("/login", data={"token": token})
+    assert trail_events(site, "login_failed") == [("", "token", "login_failed")]
+    assert web.anonymous().post("/login", data={"token": "x" * 20_000}).status_code == 413
 
 
 @only_sqlite
-def test_off_loopback_it_needs_tls_or_its_proxy(site, configure, proxy, authority, monkeypatch):
+def test_off_loopback_the_console_requires_tls_or_a_proxy(
+    site, configure, proxy, authority, monkeypatch
+):
     with pytest.raises(ValidationError, match="needs a certificate, or"):
         configure(console={"host": "0.0.0.0"})
     # The test's own server stays on loopback.
     monkeypatch.setattr("worker.settings.console.is_loopback", lambda _: False)
     site.settings = configure(console={"proxy": proxy})
     with console(site.settings, site.database, proxy=proxy) as web:
-        assert {web.program().get(path).status_code for path in ("/", "/login")} == {403}
-        assert web.stranger().get("/healthz").is_success
+        assert {web.api_client().get(path).status_code for path in ("/", "/login")} == {403}
+        assert web.anonymous().get("/healthz").is_success
     own = authority.issue("console")
     with console(site.settings, site.database, certificate=own.certificate, key=own.key) as web:
-        client = web.stranger(verify=ssl.create_default_context(cafile=authority.path))
+        client = web.anonymous(verify=ssl.create_default_context(cafile=authority.path))
         assert "Secure" in client.post("/login", data={"token": web.token()}).headers["Set-Cookie"]
         assert "Zzyzx" in client.get("/").text
         with pytest.raises(httpx.TransportError):
@@ -188,7 +194,9 @@ _AUTHENTICATOR = """server { listen 127.0.0.1:%d; access_log off; location / {
 
 
 @only_sqlite
-def test_the_example_proxy_names_people_and_nobody_else_can(site, proxy, authority, tmp_path):
+def test_the_example_proxy_authenticates_and_its_headers_cannot_be_spoofed(
+    site, proxy, authority, tmp_path
+):
     own, port, asked = authority.issue("proxy"), peers.free_port(), peers.free_port()
     with console(site.settings, site.database, proxy=proxy) as web:
         example = (Path(__file__).parents[3] / "deploy/proxy/nginx.conf").read_text()
@@ -219,18 +227,18 @@ def test_the_example_proxy_names_people_and_nobody_else_can(site, proxy, authori
             signed = alice | {"X-CSRF-Token": me("person=alice")["csrf"]}
             assert client.post(f"{API}/retry", headers=signed).is_success
         guessing = {"Remote-User": "alice", "Octopacs-Proxy-Secret": SECRET[::-1]}
-        assert web.stranger().get("/", headers=guessing).status_code == 401
+        assert web.anonymous().get("/", headers=guessing).status_code == 401
         twice = [
             ("Remote-User", "alice"),
             ("Remote-User", "bob"),
             ("Octopacs-Proxy-Secret", SECRET),
         ]
-        assert web.stranger().get("/", headers=twice).status_code == 403
-    assert deeds(site, "login") == [("bob", "proxy", "login"), ("alice", "proxy", "login")]
+        assert web.anonymous().get("/", headers=twice).status_code == 403
+    assert trail_events(site, "login") == [("bob", "proxy", "login"), ("alice", "proxy", "login")]
 
 
 @only_sqlite
-def test_a_port_that_is_taken_is_one_sentence(site):
+def test_a_port_in_use_gives_a_clear_error(site):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with (

@@ -33,11 +33,11 @@ pytestmark = [
 
 @pytest.fixture
 def tab(small_site):
-    """Signed in. Any request that leaves the console, and any script's error, fails the test."""
+    """A signed-in page. Any request outside the console, or script error, fails the test."""
     chromium, faults = peers.program("chromium", "chromium"), []
     expect.set_options(timeout=60_000)  # only ends a hung test
     with console(small_site.settings, small_site.database) as web, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=peers.CHROMIUM_ALONE)
+        browser = playwright.chromium.launch(executable_path=chromium, args=peers.CHROMIUM_OFFLINE)
         page = browser.new_page(base_url=web.url, viewport={"width": 1400, "height": 900})
         page.on("request", lambda it: web.url in it.url or faults.append(it.url))
         page.on("pageerror", faults.append)
@@ -58,7 +58,7 @@ def press(page, key, then):
 
 
 def shown_labels(page, frame, shape):
-    """What the overlay on the screen says of each of the source's pixels."""
+    """The label that the on-screen overlay shows for each pixel of the source frame."""
     expect(page.locator("#shown")).to_have_text(str(frame))
     expect(page.locator("#stage-note")).to_be_hidden()
     picture = Image.open(BytesIO(bytes(page.locator("#overlay").evaluate(_PIXELS))))
@@ -103,7 +103,7 @@ def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
     page.keyboard.press("o")
     expect(page.locator("#overlay")).to_be_hidden()
 
-    site.as_if_delivered()
+    site.mark_delivered()
     page.get_by_role("button", name="Resend…").press("Enter")
     for key in ("Tab", "Tab"):
         page.keyboard.press(key)
@@ -122,7 +122,7 @@ def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
     assert seen == ["worklist", "worklist", "scan", "pictures", "resend", "scan"]
 
 
-def test_a_hostile_name_stays_text_on_every_page(tab, small_site, exam, command):
+def test_html_in_a_name_is_escaped_on_every_page(tab, small_site, exam, command):
     site, page = small_site, tab
     keywords = "PatientName PatientID IssuerOfPatientID AccessionNumber ManufacturerModelName"
     cautious = site.analysis.findings.model_copy(update={"cautions": [HOSTILE]})

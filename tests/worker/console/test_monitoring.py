@@ -1,3 +1,5 @@
+"""Prometheus metrics and alert rules, and the health endpoints."""
+
 import json
 import re
 import subprocess
@@ -28,18 +30,18 @@ def promtool(*arguments, given=None):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_metrics_and_health_need_no_login_and_hold_no_patient(small_site, exam):
+def test_metrics_and_health_need_no_login_and_hold_no_patient_data(small_site, exam):
     site = small_site
     site.send(exam(PatientID="ID4711", PatientName="Zzyzx^Quill", AccessionNumber="ACC0815"))
     site.change(Delivery, delivered_at=datetime.now(UTC))
-    site.as_if_delivered()
+    site.mark_delivered()
     site.receive(photograph())
     with console(site.settings, site.database) as web:
-        text, unready = (web.stranger().get(path) for path in ("/metrics", "/readyz"))
+        text, unready = (web.anonymous().get(path) for path in ("/metrics", "/readyz"))
         with site.database.begin() as session:
             seen = {"host": "h", "pid": 1, "seen_at": datetime.now(UTC)}
             session.add_all(Heartbeat(role=role, **seen) for role in ESSENTIAL)
-        assert (unready.status_code, web.stranger().get("/readyz").status_code) == (503, 200)
+        assert (unready.status_code, web.anonymous().get("/readyz").status_code) == (503, 200)
     found = samples(text.text)
     assert found.items() >= {
         ("octopacs_received_total",): 2,
@@ -55,12 +57,12 @@ def test_metrics_and_health_need_no_login_and_hold_no_patient(small_site, exam):
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_database_that_is_down_is_said_so(configure):
+def test_metrics_and_readiness_report_a_database_that_is_down(configure):
     settings = configure(
         database_url=f"postgresql+psycopg://me:hunter2@127.0.0.1:{peers.free_port()}/x"
     )
     with console(settings, connect(settings.database)) as web:
-        client = web.stranger(headers={"Authorization": "Bearer x"})
+        client = web.anonymous(headers={"Authorization": "Bearer x"})
         assert samples(client.get("/metrics").text)["octopacs_database_up",] == 0
         answers = [client.get(path) for path in ("/healthz", "/readyz", "/")]
     assert [each.status_code for each in answers] == [200, 503, 503]

@@ -1,3 +1,5 @@
+"""The console's pages, API routes and trend charts, without a browser."""
+
 import csv
 import re
 from datetime import UTC, date, datetime, timedelta
@@ -21,7 +23,7 @@ from worker.storage.spool import Spool
 @pytest.fixture
 def client(small_site):
     with console(small_site.settings, small_site.database) as web:
-        yield web.program()
+        yield web.api_client()
 
 
 def test_the_worklist_pages_searches_and_finds_what_needs_attention(small_site, request):
@@ -51,9 +53,11 @@ def test_the_worklist_pages_searches_and_finds_what_needs_attention(small_site, 
         assert client.get(path).is_success
 
 
-def test_every_state_of_a_scan_has_its_pages_and_its_answers(small_site, exam, client, configure):
+def test_pages_and_api_routes_respond_correctly_in_every_scan_state(
+    small_site, exam, client, configure
+):
     site = small_site
-    site.finds(gcipl=80.0)
+    site.set_findings(gcipl=80.0)
     del (unreadable := tiny_scan(PatientID="")).ImageLaterality
     site.send(exam("R", PatientID="=1+1"), exam("L", PatientID="=1+1"), photograph(), unreadable)
     site.deliver()
@@ -85,7 +89,7 @@ def test_every_state_of_a_scan_has_its_pages_and_its_answers(small_site, exam, c
     assert client.post(f"{API}/scans/1/withdraw", json={"reason": " "}).status_code == 422
     assert client.post("/scans/1/withdraw", data={"reason": " "}).status_code == 422
     assert client.post(f"{API}/scans/1/retry").json() == {"scans": 0, "objects": 4}
-    site.as_if_delivered()
+    site.mark_delivered()
     done = client.post(f"{API}/scans/1/withdraw", json={"reason": "Wrong eye"}).json()
     assert (len(done["taken_back"]), done["analyzed_again"]) == (7, [2])
     assert status("~/1/frames/1.png", "~/1/overlays/1.png", "~/1/report.pdf") == [200, 404, 404]
@@ -97,7 +101,7 @@ def test_every_state_of_a_scan_has_its_pages_and_its_answers(small_site, exam, c
         )
     damaged = ["~/2/frames/1.png", "~/2/overlays/1.png", "~/2/maps.png", "~/2/report.pdf"]
     assert status(*damaged) == [200, 404, 404, 404]
-    site.as_if_delivered()
+    site.mark_delivered()
     site.change(Scan, received_at=datetime.now(UTC) - timedelta(days=9))
     retention = Retention(
         configure(retention={"keep_days": 1}), site.database, Spool(site.settings.data_dir)
@@ -108,7 +112,7 @@ def test_every_state_of_a_scan_has_its_pages_and_its_answers(small_site, exam, c
     assert status("~/1/frames/1.png", "~/2/maps.png") == [404, 404]
 
 
-def test_a_line_joins_only_what_may_be_compared():
+def test_a_chart_line_joins_only_comparable_results():
     def visit(year, gcipl, eye="R", serial="1", **found):
         scan = tiny_scan(StudyDate=f"{year}0601", DeviceSerialNumber=serial, ImageLaterality=eye)
         return Measured(

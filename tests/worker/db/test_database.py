@@ -1,3 +1,5 @@
+"""Database migrations, from an empty database and from each earlier revision."""
+
 import json
 import tarfile
 from concurrent.futures import ProcessPoolExecutor
@@ -48,14 +50,14 @@ def test_a_database_from_a_newer_release_is_left_alone(database, service_setting
         upgrade(service_settings.database)
 
 
-def test_a_database_that_is_down_is_one_sentence_without_the_password():
+def test_an_unreachable_database_gives_an_error_without_the_password():
     with pytest.raises(UserError, match="cannot be used") as caught:
         upgrade(make_url(f"postgresql+psycopg://me:hunter2@127.0.0.1:{free_port()}/x"))
     assert "hunter2" not in str(caught.value)
 
 
 def fill(url, revision, rows):
-    """A database of that revision. Return its tables."""
+    """Create a database of that revision with these rows. Return its reflected tables."""
     config, engine, old = Config(), make_engine(url), MetaData()
     config.set_main_option("script_location", "migrations:.")
     filler = {str: "x", int: 1, bool: False, datetime: datetime.now(UTC)}
@@ -74,7 +76,7 @@ def fill(url, revision, rows):
 
 
 @pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004", "0005", "0006"])
-def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
+def test_each_earlier_revision_upgrades_with_its_results(database_url, revision):
     findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
     rows = {"scans": [{"patient_id": "P"}], "results": [{"findings": findings}]}
     fill(make_url(database_url), revision, rows)
@@ -86,7 +88,7 @@ def test_a_database_of_an_earlier_revision_opens_whole(database_url, revision):
     assert (result["change"], result["inter_eye"]) == (None, None)
 
 
-def test_earlier_scans_can_be_searched_for_and_only_a_certain_input_is_named(database_url):
+def test_the_upgrade_fills_search_columns_and_the_input_hash_only_where_certain(database_url):
     url, later = make_url(database_url), datetime.now(UTC) + timedelta(days=1)
     scan = {"patient_name": "Müller^Anna", "study_date": "2026.01.05", "sha256": "a"}
     rows = {
@@ -103,10 +105,10 @@ def test_earlier_scans_can_be_searched_for_and_only_a_certain_input_is_named(dat
 
 
 @pytest.mark.parametrize("revision", ["0002", "0003"])
-def test_work_in_hand_and_every_file_outlive_the_upgrade(service_settings, revision, tmp_path):
+def test_pending_work_and_file_records_survive_the_upgrade(service_settings, revision, tmp_path):
     url, spool = service_settings.database, Spool(service_settings.data_dir)
     save(scan := tiny_scan(), spool.root / "scans/a.dcm")
-    owed = {"destination": "pacs", "state": "pending", "tries": 2}
+    pending = {"destination": "pacs", "state": "pending", "tries": 2}
     rows = {
         "scans": [
             {"path": "scans/a.dcm", "state": "analyzed"},
@@ -115,8 +117,9 @@ def test_work_in_hand_and_every_file_outlive_the_upgrade(service_settings, revis
         "results": [{"findings": {}}, {"findings": {}, "scan_id": 2}],
         "comparisons": [{"left_result_id": 2, "findings": {}, "report": {"instance_uid": "1.2"}}],
         "deliveries": [
-            owed | {"kind": "source", "path": "scans/a.dcm"},
-            owed | {"kind": "sr", "path": "results/1.1.dcm", "result_id": 1, "state": "delivered"},
+            pending | {"kind": "source", "path": "scans/a.dcm"},
+            pending
+            | {"kind": "sr", "path": "results/1.1.dcm", "result_id": 1, "state": "delivered"},
         ],
     }
     before = fill(url, revision, rows)
@@ -143,7 +146,7 @@ def test_work_in_hand_and_every_file_outlive_the_upgrade(service_settings, revis
 
 
 @pytest.fixture
-def stored_site(service_settings, tmp_path, small_analysis, plain_pages):
+def stored_site(service_settings, tmp_path, small_analysis, stub_pages):
     """A database and a spool that release 0.2.0 wrote from synthetic scans, after the upgrade."""
     with tarfile.open(Path(__file__).parents[2] / "stored/service-0006.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
@@ -187,7 +190,7 @@ def test_stored_results_stay_current_when_their_studies_get_another_image(stored
     assert not verify(stored_site.database, []).faults
 
 
-def test_stored_sentences_gain_codes_that_the_audit_and_the_views_go_by(stored_site):
+def test_the_upgrade_derives_reason_and_caution_codes_from_stored_text(stored_site):
     assert [each.reason_code for each in stored_site.rows(Scan)] == [
         *[None] * 4, "poor_quality", "geometry_conflict", "laterality_missing", "split_cube",
         "split_cube", "not_a_raster", "not_tomography", "uid_conflict", "withdrawn",

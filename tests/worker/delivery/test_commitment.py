@@ -12,8 +12,8 @@ from dicom_io.network.sender import store
 from tests.support import peers
 from tests.support.builders import receive, save, tiny_scan
 from tests.support.certificates import as_settings, for_orthanc
-from tests.support.front import reception
 from tests.support.queries import audit
+from tests.support.reception import reception
 from worker.db.engine import now
 from worker.db.tables import Commitment, Delivery, DeliveryResponse
 from worker.delivery.committing import Committer
@@ -28,7 +28,7 @@ def states(database):
         return session.scalars(select(Delivery.state).order_by("id")).all()
 
 
-def hurry(database):
+def make_retries_due(database):
     with database.begin() as session:
         for table in (Delivery, Commitment):
             session.execute(update(table).values(next_try_at=now(session)))
@@ -51,13 +51,13 @@ def test_an_object_is_delivered_only_once_the_pacs_commits(
         destinations=[orthanc.as_destination(commitment=True, tls=tls)],
     )
     assert list(settings.ports()) == [port]
-    courier, confirmer = (
+    sender, confirmer = (
         e(settings.destinations[0], settings, database) for e in (DeliverySender, Confirmer)
     )
     for _ in range(2):
         receive(settings.model_copy(update={"senders": []}), database, tiny_scan())
     with orthanc, reception(settings, database):
-        while courier.send_next():
+        while sender.send_next():
             pass
         assert states(database) == ["unconfirmed"] * 2
         second = audit(database, "scans")[1]["sop_instance_uid"]
@@ -67,8 +67,8 @@ def test_an_object_is_delivered_only_once_the_pacs_commits(
         orthanc.get("/tools/bulk-delete", json.dumps({"Resources": [found]}).encode())
         assert confirmer.ask_next()
         peers.wait_for(lambda: states(database) == ["delivered", "pending"], "the report", 30)
-        hurry(database)
-        assert (courier.send_next(), confirmer.ask_next()) == (True, True)
+        make_retries_due(database)
+        assert (sender.send_next(), confirmer.ask_next()) == (True, True)
         peers.wait_for(lambda: states(database) == ["delivered"] * 2, "the second report", 30)
         assert len(orthanc.uids()) == 2
     (lost,) = audit(database, "scans")[1]["delivery"]["objects"]
@@ -99,7 +99,7 @@ def test_we_commit_to_a_scan_only_once_a_pacs_holds_it(configure, database, orth
     with peers.storescp(tmp_path / "pacs", settings.destinations[0].port):
         while DeliverySender(settings.destinations[0], settings, database).send_next():
             pass
-    hurry(database)
+    make_retries_due(database)
     assert committer.report_next()
     report = orthanc.ask(asked["Path"])
     assert [each["SOPInstanceUID"] for each in report["Success"]] == [sound.SOPInstanceUID]
@@ -107,12 +107,14 @@ def test_we_commit_to_a_scan_only_once_a_pacs_holds_it(configure, database, orth
         (reused.SOPInstanceUID, 0x0110),
         (unknown.SOPInstanceUID, 0x0112),
     ]
-    hurry(database)
+    make_retries_due(database)
     assert not committer.report_next()
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_each_caller_may_do_only_its_own_part(configure, database, orthanc, tmp_path):
+def test_commitment_messages_are_accepted_only_from_the_right_peer(
+    configure, database, orthanc, tmp_path
+):
     settings = configure(
         listener={"port": peers.free_port(), "min_free_mb": 0},
         senders=[DEVICE],
@@ -140,6 +142,6 @@ def test_each_caller_may_do_only_its_own_part(configure, database, orthanc, tmp_
         assert states(database) == ["unconfirmed"]
         with database.begin() as session:
             session.execute(update(Delivery).values(state="failed"))
-        tell(us, "PACS", Report(transaction, {item: 0}))  # better late
+        tell(us, "PACS", Report(transaction, {item: 0}))  # a late report still counts
     assert states(database) == ["delivered"]
     assert "has no port" in audit(database, "refusals")[1]["reason"]

@@ -23,7 +23,7 @@ def peer_of(settings: Settings):
     return web_peer(settings, settings.destinations[0])
 
 
-def test_an_object_arrives_as_it_is_with_the_password_from_its_file(configure, database, tmp_path):
+def test_stow_sends_an_object_unchanged_using_the_password_file(configure, database, tmp_path):
     users = {"AuthenticationEnabled": True, "RegisteredUsers": {"eyes": "hunter2"}}
     orthanc = peers.Orthanc(tmp_path / "orthanc", Plugins=[peers.DICOMWEB], **users)
     orthanc.headers = {"Authorization": f"Basic {b64encode(b'eyes:hunter2').decode()}"}
@@ -31,7 +31,7 @@ def test_an_object_arrives_as_it_is_with_the_password_from_its_file(configure, d
     settings = configure(
         destinations=[{"name": "web", "url": url, "username": "eyes", "password_file": secret}]
     )
-    courier = DeliverySender(settings.destinations[0], settings, database)
+    sender = DeliverySender(settings.destinations[0], settings, database)
     receive(settings, database, tiny_scan())
     with orthanc:
         secret.write_text("hunter3\n")
@@ -39,12 +39,12 @@ def test_an_object_arrives_as_it_is_with_the_password_from_its_file(configure, d
             probe(peer_of(settings))
         secret.write_text("hunter2\n")
         probe(peer_of(settings))
-        assert courier.send_next()
+        assert sender.send_next()
         (held,) = orthanc.download_all(tmp_path / "held")
-        homeless = tiny_scan()
-        del homeless.StudyInstanceUID
+        no_study = tiny_scan()
+        del no_study.StudyInstanceUID
         with pytest.raises(SendError, match=r"refused|did not confirm"):
-            stow(peer_of(settings), save(homeless, tmp_path / "homeless.dcm"))
+            stow(peer_of(settings), save(no_study, tmp_path / "homeless.dcm"))
     (scan,) = audit(database, "scans")
     (source,) = scan["delivery"]["objects"]
     assert (source["state"], source["status"]) == ("delivered", "0x0000")
@@ -80,7 +80,9 @@ verifyChain = yes
 
 
 @pytest.mark.parametrize(("status", "message"), [(200, "did not confirm"), (307, "check the url")])
-def test_a_login_page_or_a_redirect_is_no_delivery(configure, status, message, tmp_path):
+def test_a_login_page_or_a_redirect_does_not_count_as_delivered(
+    configure, status, message, tmp_path
+):
     asked = []
 
     class Portal(BaseHTTPRequestHandler):

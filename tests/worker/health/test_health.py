@@ -30,13 +30,13 @@ def all_alive(site):
         session.add_all(Heartbeat(**each, seen_at=datetime.now(UTC)) for each in beats)
 
 
-def test_each_scan_counts_once_and_one_without_its_rows_counts_nowhere(small_site, exam):
+def test_the_ledger_counts_each_scan_once_and_a_missing_result_unbalances_it(small_site, exam):
     def ledger():
         with small_site.database.begin() as session:
             return read_ledger(session)
 
     small_site.send(exam(), *(photograph() for _ in range(4)))
-    small_site.as_if_delivered()
+    small_site.mark_delivered()
     small_site.receive(photograph())
     small_site.change(Delivery, Delivery.scan_id == 2, state="failed")
     small_site.change(Delivery, Delivery.scan_id == 3, state="unconfirmed")
@@ -66,15 +66,18 @@ def test_status_raises_each_alarm_and_is_silent_without_one(small_site, command)
     site.change(Delivery, Delivery.scan_id == 2, destination="gone")
     (refusals := Refusals(site.database)).note(Caller("X", "192.0.2.1"), "Unknown.", None)
     refusals.record()
-    said = command("status", exits=1)
-    assert re.findall(r"ALARM (\w+)", said) == [
+    output = command("status", exits=1)
+    assert re.findall(r"ALARM (\w+)", output) == [
         "queue",
         "failed",
         "delivery",
         "delivery",
         "refusals",
     ]
-    assert ("cannot be reached" in said, "'gone', which the settings lack" in said) == (True, True)
+    assert ("cannot be reached" in output, "'gone', which the settings lack" in output) == (
+        True,
+        True,
+    )
 
 
 def test_the_manual_says_what_to_do_about_each_alarm():
@@ -87,7 +90,7 @@ def test_the_manual_says_what_to_do_about_each_alarm():
     )
 
 
-def test_doctor_says_how_to_mend_each_fault(
+def test_doctor_says_how_to_fix_each_fault(
     configure, database_url, authority, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(doctor, "_NVIDIA_DRIVER", tmp_path)
@@ -121,7 +124,7 @@ def test_doctor_says_how_to_mend_each_fault(
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_doctor_explains_a_gpu_without_kernels_and_the_models_take_the_processor(
+def test_doctor_explains_a_gpu_without_kernels_and_the_models_fall_back_to_cpu(
     service_settings, monkeypatch
 ):
     def no_kernels(module, *targets, **options):
@@ -139,7 +142,7 @@ def test_doctor_explains_a_gpu_without_kernels_and_the_models_take_the_processor
     assert "no kernel image" in checks["GPU"].detail
 
 
-def test_a_processor_runtime_hides_the_gpu_from_training_and_fitting(monkeypatch):
+def test_a_cpu_runtime_hides_the_gpu_from_training_and_fitting(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     settings_from(None)
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "0"
@@ -149,7 +152,7 @@ def test_a_processor_runtime_hides_the_gpu_from_training_and_fitting(monkeypatch
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_root_may_not_leave_files_that_the_service_cannot_read(
+def test_root_is_refused_when_another_user_owns_the_data_folder(
     command, monkeypatch, service_settings
 ):
     service_settings.data_dir.mkdir()

@@ -1,4 +1,4 @@
-"""Die at each step in turn that touches a file or commits. A random kill seldom finds these."""
+"""Kill the process at each file operation and commit, which a random kill seldom hits."""
 
 import itertools
 import os
@@ -29,7 +29,7 @@ LONG_AGO = datetime.now(UTC) - timedelta(days=9)
 
 
 def dies_at(step, site, work):
-    """Whether `work`, in a process of its own, got as far as that step."""
+    """Run `work` in a fork that is killed at this step. Return whether it got that far."""
     engine, data = site.database.kw["bind"], str(site.settings.data_dir)
     if pid := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -56,11 +56,12 @@ def dies_at(step, site, work):
         os._exit(1)
 
 
-def assert_tidy(site):
+def assert_consistent(site):
+    """Run crash recovery, and check that the files and the database agree."""
     spool = Spool(site.settings.data_dir)
     spool.become_listener()
     site.change(Scan, Scan.state == "running", lease_until=LONG_AGO)
-    while True:  # PostgreSQL takes a moment to release the locks of the dead
+    while True:  # PostgreSQL takes a moment to release a killed process's locks
         with site.database.begin() as session:
             claims.expire_leases(session)
         sweep_files(site.database, spool)
@@ -73,7 +74,7 @@ def assert_tidy(site):
 
 @pytest.fixture
 def site(small_site, monkeypatch):
-    """Its results are two small objects, so that each of many runs is quick."""
+    """A site whose results are two small objects, so that each of the many runs is quick."""
     findings = small_site.analysis.findings.model_copy(
         update={"thickness_um": None, "volume_mm3": None}
     )
@@ -91,24 +92,24 @@ def site(small_site, monkeypatch):
 
 
 def each_step(site, prepare, work):
-    """Yield what `prepare` made, after each death and the tidying that follows it."""
+    """Kill `work` at each successive step, recover, and yield what `prepare` returned."""
     for step in itertools.count():
         made = prepare()
         died = dies_at(step, site, lambda made=made: work(made))
-        assert_tidy(site)
+        assert_consistent(site)
         yield made
         if not died:
             assert step > 4
             return
 
 
-def test_receiving(site):
+def test_a_crash_while_receiving_loses_and_duplicates_nothing(site):
     for count, scan in enumerate(each_step(site, photograph, site.receive), 1):
-        site.receive(scan)  # as a device does that has heard nothing
+        site.receive(scan)  # as a device does when it gets no response
         assert len(site.rows(Scan)) == len(site.rows(Delivery)) == len(site.files()) == count
 
 
-def test_analysing(site):
+def test_a_crash_during_analysis_still_gives_exactly_one_result(site):
     def receive():
         site.receive(photograph())
         return site.rows(Scan)[-1].id
@@ -125,11 +126,11 @@ def test_analysing(site):
 
 def delivered(site):
     site.send(photograph())
-    site.as_if_delivered()
+    site.mark_delivered()
     return site.rows(Scan)[-1].id
 
 
-def test_deleting(site, configure):
+def test_a_crash_during_retention_leaves_no_orphan_file(site, configure):
     settings = configure(retention={"keep_days": 1})
 
     def old():
@@ -144,7 +145,7 @@ def test_deleting(site, configure):
         assert site.files() == []
 
 
-def test_withdrawing(site):
+def test_a_crash_during_withdrawal_applies_all_of_it_or_none(site):
     spool = Spool(site.settings.data_dir)
     for number in each_step(
         site, lambda: delivered(site), lambda k: withdraw(site.database, spool, k, "x")
@@ -154,7 +155,7 @@ def test_withdrawing(site):
         assert len(notes) == 2 * is_withdrawn  # its objects are in two studies
 
 
-def test_a_new_and_empty_database_costs_no_file(site, tmp_path, configure):
+def test_the_file_sweep_deletes_nothing_against_an_empty_database(site, tmp_path, configure):
     delivered(site)
     before, other = site.files(), configure(database_url=f"sqlite:///{tmp_path}/new.sqlite")
     upgrade(other.database)

@@ -1,3 +1,5 @@
+"""The scan queue: claims, leases, dispatch, and recovery from a worker's failures."""
+
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -46,7 +48,7 @@ def count(session, table):
     return session.scalar(select(func.count()).select_from(table))
 
 
-def test_of_many_workers_one_gets_the_scan(do):
+def test_only_one_of_many_concurrent_workers_claims_a_scan(do):
     with ThreadPoolExecutor(8) as pool:
         won = list(pool.map(lambda k: do(claims.claim, 1, str(k), LEASE), range(8)))
     assert sum(each is not None for each in won) == do(count, Attempt) == 1
@@ -62,7 +64,7 @@ def test_a_worker_that_lost_its_lease_can_write_nothing(do):
     assert (do(scan).state, do(count, Result), do(count, Delivery)) == ("analyzed", 1, 2)
 
 
-def test_a_renewed_lease_is_not_taken_back(do):
+def test_a_renewed_lease_does_not_expire(do):
     do(claims.renew, do(claims.claim, 1, "a", EXPIRED), LEASE)
     assert do(claims.expire_leases) == []
 
@@ -77,21 +79,21 @@ def test_a_scan_that_kills_its_workers_ends_failed_until_it_is_retried(do):
 
 
 def test_any_order_of_events_gives_at_most_one_result(do, service_settings, database):
-    rng, held = random.Random(0), []
+    rng, claimed = random.Random(0), []
     for _ in range(5):
         receive(service_settings, database, tiny_scan())
     for _ in range(150):
         step = rng.randrange(5)
         if step < 2:
-            held += filter(
+            claimed += filter(
                 None, [do(claims.claim, rng.randint(1, 6), "w", rng.choice([LEASE, EXPIRED]))]
             )
         elif step == 2:
             do(rng.choice([claims.expire_leases, claims.retry_failed]))
-        elif held and step == 3:
-            do(claims.give_up, rng.choice(held), "Oops.", timedelta())
-        elif held:
-            do(record_result, rng.choice(held), DONE, [], [])
+        elif claimed and step == 3:
+            do(claims.give_up, rng.choice(claimed), "Oops.", timedelta())
+        elif claimed:
+            do(record_result, rng.choice(claimed), DONE, [], [])
     with database.begin() as session:
         analyzed = session.scalars(select(Scan.id).filter_by(state="analyzed")).all()
         assert sorted(session.scalars(select(Result.scan_id))) == sorted(analyzed) != []
@@ -137,7 +139,7 @@ def test_a_crash_is_recorded_without_its_message_and_the_next_scan_runs(
 @pytest.mark.parametrize(
     ("uses_gpu", "fault", "exits"), [(True, "broken", [1]), (True, None, []), (False, "broken", [])]
 )
-def test_a_worker_whose_gpu_broke_gives_its_scan_back_and_ends(
+def test_a_worker_with_a_gpu_fault_requeues_its_scan_and_exits(
     do, service_settings, monkeypatch, uses_gpu, fault, exits
 ):
     def crash(*_, **__):
@@ -168,7 +170,7 @@ def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, 
     assert len(small_site.files()) == 5
 
 
-def test_after_an_outage_workers_may_renew_before_their_scans_are_taken(do, database, monkeypatch):
+def test_leases_get_a_grace_period_after_a_database_outage(do, database, monkeypatch):
     do(claims.claim, 1, "a", EXPIRED)
     sweeper, clock = Sweeper(database, LEASE), [0.0]
     monkeypatch.setattr("worker.jobs.sweeper.time", SimpleNamespace(monotonic=lambda: clock[0]))
@@ -183,7 +185,7 @@ def test_after_an_outage_workers_may_renew_before_their_scans_are_taken(do, data
     assert do(scan).state == "queued"
 
 
-def test_a_worker_that_takes_no_message_is_restarted_but_not_a_busy_one(do, database, monkeypatch):
+def test_the_watchdog_restarts_a_stalled_worker_but_not_a_busy_one(do, database, monkeypatch):
     monkeypatch.setattr("worker.jobs.watchdog.PATIENCE_S", -1)
     restarts = []
     watchdog = Watchdog(database, lambda: restarts.append(1))

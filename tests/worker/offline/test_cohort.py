@@ -1,3 +1,5 @@
+"""Reading and measuring an MS cohort, and the commands `ms fit` and `ms evaluate`."""
+
 import json
 import shutil
 from dataclasses import replace
@@ -57,7 +59,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text, tmp_path):
         ("path,subject,label\na,p1,ms\n./a,p2,ms", "a second time"),
     ],
 )
-def test_a_wrong_table_names_its_fault(read, text, message):
+def test_an_invalid_table_gives_a_clear_error(read, text, message):
     with pytest.raises(UserError, match=message):
         read(text)
 

@@ -22,7 +22,7 @@ ORDER = [1, 2, 0]
 
 
 def write_person(folder, patient):
-    """The frames are shuffled, and the last one has no labels."""
+    """Write a scan with shuffled frames, and a SEG that leaves the last frame unlabelled."""
     folder.mkdir(parents=True)
     scan = with_frames(as_tomogram(EYE.volume), ORDER)
     scan.PatientID = patient
@@ -99,7 +99,7 @@ def test_labels_that_cannot_be_placed_are_refused(site, spoil, cause):
         list(site_labels.examples(site, ["p1"]))
 
 
-def test_one_patient_may_not_be_two_people(site):
+def test_one_patient_id_in_two_folders_is_refused(site):
     write_person(site / "test/p3", "SECRET1")
     with pytest.raises(UserError, match="same patient") as error:
         site_labels.split(site)

@@ -1,4 +1,4 @@
-"""One synthetic eye in every form gives one set of numbers, and what cannot be measured none."""
+"""Every DICOM variant of one eye gives the same measurements; an unmeasurable scan gives none."""
 
 import subprocess
 from copy import deepcopy
@@ -61,7 +61,7 @@ def forms(volume):
     }
 
 
-def test_the_forms_that_keep_the_pixels_give_the_very_same_volume(phantom, tmp_path):
+def test_lossless_dicom_variants_give_an_identical_volume(phantom, tmp_path):
     for name, scan in forms(phantom.volume).items():
         path = save(scan, tmp_path / name)
         if name == "jpeg_lossless":
@@ -81,7 +81,7 @@ def finer_axial(volume):
 
 
 @pytest.mark.parametrize(("form", "most_um"), [(sixteen_bit, 1), (finer_axial, 2)])
-def test_the_forms_that_change_the_pixels_agree_in_every_sector(
+def test_rescaled_dicom_variants_agree_in_every_sector(
     form, most_um, phantom, analyzer, analysis, tmp_path
 ):
     volume = read_scan(save(form(phantom.volume), tmp_path / "scan.dcm")).volume
@@ -91,7 +91,7 @@ def test_the_forms_that_change_the_pixels_agree_in_every_sector(
         assert found[layer] == pytest.approx(zones, abs=most_um)
 
 
-def test_what_cannot_be_measured_gives_no_number(small_cube, analyzer, tmp_path):
+def test_an_unmeasurable_scan_gets_a_reason_and_no_measurement(small_cube, analyzer, tmp_path):
     volume = small_cube
     noise = np.random.default_rng(0).rayleigh(25, volume.bscans.shape).astype(np.uint8)
     scans = {

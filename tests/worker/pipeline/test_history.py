@@ -1,4 +1,4 @@
-"""Pairing and follow-up in the service. The analysis is made up; all around it is real."""
+"""Inter-eye pairing and follow-up in the service, with only the analysis stubbed."""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -81,8 +81,8 @@ class Clinic:
     def send(self, eye, gcipl=80.0, irf=0.0, **attributes):
         self.worker.run(self.receive(eye, measured(eye, gcipl, irf=irf), **attributes))
 
-    def ask(self, question):
-        return audit(self.database, question)
+    def query(self, query):
+        return audit(self.database, query)
 
     def report(self, comparison):
         return self.settings.data_dir / "results" / f"{comparison['sop_instance_uid']}.dcm"
@@ -125,14 +125,14 @@ def test_eyes_pair_only_with_one_patient_visit_device_protocol_and_model(other, 
         assert History(order).pair_of(order[-1]) == (tuple(both) if pairs else None)
 
 
-def test_without_a_date_only_one_study_pairs():
+def test_undated_eyes_pair_only_within_one_study():
     right = seen("R", StudyDate="", StudyInstanceUID="1.2")
     for study, pairs in (("1.2", True), ("1.3", False)):
         left = seen("L", StudyDate="", StudyInstanceUID=study)
         assert bool(History([right, left]).pair_of(left)) == pairs
 
 
-def test_one_sitting_pairs_across_midnight():
+def test_eyes_of_one_study_pair_across_midnight():
     right = seen("R", StudyInstanceUID="1.2", AcquisitionDateTime="20260105235800")
     left = seen("L", StudyInstanceUID="1.2", AcquisitionDateTime="20260106000100.5+0100")
     assert History([right, left]).pair_of(left) == (right, left)
@@ -170,9 +170,7 @@ def test_a_6_mm_and_a_7_mm_cube_are_two_protocols():
     ("born", "sex", "change"),
     [("", "", None), ("", "F", None), ("19800101", "F", -3), ("19500101", "M", 10)],
 )
-def test_two_people_under_one_id_are_not_joined_by_a_scan_that_could_be_of_either(
-    born, sex, change
-):
+def test_an_ambiguous_scan_does_not_merge_two_people_who_share_a_patient_id(born, sex, change):
     earlier = [
         seen("R", gcipl=83.0, StudyDate="20240105"),
         seen("R", gcipl=70.0, StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M"),
@@ -186,10 +184,10 @@ def test_new_fluid_is_not_judged_against_a_visit_that_may_be_another_persons(cli
     clinic.send("R", StudyDate="20240105")
     clinic.send("R", StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M")
     clinic.send("R", irf=50.0, PatientBirthDate="", PatientSex="")
-    assert [each["flag"] for each in clinic.ask("flags")] == ["first_fluid"]
+    assert [each["flag"] for each in clinic.query("flags")] == ["first_fluid"]
 
 
-def test_a_trend_keeps_to_one_eye_device_and_model_and_each_days_last_scan():
+def test_a_trend_uses_one_eye_device_and_model_and_each_days_last_scan():
     def earlier(eye="R", gcipl=10.0, **options):
         return seen(eye, gcipl=gcipl, StudyDate="20250105", **options)
 
@@ -201,18 +199,18 @@ def test_a_trend_keeps_to_one_eye_device_and_model_and_each_days_last_scan():
 
 
 @pytest.mark.parametrize("order", ["RL", "LR"])
-def test_the_second_eye_owes_one_comparison(clinic, order):
+def test_the_second_eye_queues_one_inter_eye_comparison(clinic, order):
     for eye in order:
-        assert clinic.ask("comparisons") == []
+        assert clinic.query("comparisons") == []
         clinic.send(eye, {"R": 80.0, "L": 72.0}[eye])
-    (found,) = clinic.ask("comparisons")
+    (found,) = clinic.query("comparisons")
     assert (found["verdict"], found["difference_um"], found["thinner_eye"]) == (
         "above_threshold",
         8,
         "L",
     )
     assert [each["kind"] for each in found["delivery"]["objects"]] == ["comparison"]
-    assert [each["inter_eye"]["difference_um"] for each in clinic.ask("results")] == [8, 8]
+    assert [each["inter_eye"]["difference_um"] for each in clinic.query("results")] == [8, 8]
     path = clinic.report(found)
     assert peers.validator_errors(path) == []
     values = {
@@ -233,14 +231,14 @@ def test_each_eyes_latest_passing_scan_is_the_one_compared(clinic):
     clinic.send("L", 79.0, StudyTime="0935")
     clinic.send("L", 60.0, StudyTime="0915")  # taken before, and sent late
     clinic.worker.run(clinic.receive("L", Findings(outcome="analyzed"), StudyTime="0940"))
-    assert len(clinic.ask("comparisons")) == 1
+    assert len(clinic.query("comparisons")) == 1
     clinic.send("R", 78.5, StudyTime="0950")
-    old, new = clinic.ask("comparisons")
+    old, new = clinic.query("comparisons")
     assert [(each["difference_um"], each["superseded"]) for each in (old, new)] == [
         (1, True),
         (0.5, False),
     ]
-    assert [bool(each["inter_eye"]) for each in clinic.ask("results")] == [0, 1, 0, 0, 1]
+    assert [bool(each["inter_eye"]) for each in clinic.query("results")] == [0, 1, 0, 0, 1]
     (earlier,) = dcmread(clinic.report(new)).PredecessorDocumentsSequence
     cited = earlier.ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
     assert cited.ReferencedSOPInstanceUID == old["sop_instance_uid"]
@@ -251,15 +249,15 @@ def test_an_empty_id_never_pairs_nor_do_two_devices_without_serial_numbers(clini
     for eye in "RL":
         clinic.send(eye, PatientID="")
         clinic.send(eye, calling=f"DEVICE{eye}")
-    assert clinic.ask("comparisons") == []
+    assert clinic.query("comparisons") == []
     both = [seen(eye, PatientID="") for eye in "RL"]
     assert History(both).pair_of(both[1]) is None
 
 
-def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
+def test_the_comparison_of_a_wet_eye_names_the_fluid_and_has_no_measurement(clinic):
     clinic.send("R", 60.0)
     clinic.send("L", irf=30.0)
-    (found,) = clinic.ask("comparisons")
+    (found,) = clinic.query("comparisons")
     assert "In the left eye, there is fluid" in reports.texts(dcmread(clinic.report(found)))
     assert reports.numbers(clinic.report(found)) == {}
 
@@ -267,27 +265,27 @@ def test_a_wet_eye_gets_a_comparison_that_says_so_and_holds_no_number(clinic):
 def test_two_workers_that_finish_both_eyes_at_once_make_one_comparison(clinic, monkeypatch):
     together, wait, met = Barrier(2), recording.acquire_lock, set()
 
-    def meet(session, *turn):
-        # Both are about to record their result. SQLite never lets it come to that.
-        if session.get_bind().dialect.name == "postgresql" and (get_ident(), turn) not in met:
-            met.add((get_ident(), turn))  # the second comes again, once its report is rendered
+    def meet(session, *lock):
+        # Both are about to record their result. SQLite serializes them before this point.
+        if session.get_bind().dialect.name == "postgresql" and (get_ident(), lock) not in met:
+            met.add((get_ident(), lock))  # the second worker locks again after rendering
             together.wait(30)
-        wait(session, *turn)
+        wait(session, *lock)
 
     monkeypatch.setattr(recording, "acquire_lock", meet)
     for patient in "ABC":
         scans = [clinic.receive(eye, measured(eye), PatientID=patient) for eye in "RL"]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(clinic.worker.run, scans))
-    assert [each["patient"]["id"] for each in clinic.ask("comparisons")] == list("ABC")
+    assert [each["patient"]["id"] for each in clinic.query("comparisons")] == list("ABC")
 
 
-def test_a_result_of_the_earlier_quality_checks_is_not_compared(clinic):
+def test_a_legacy_result_without_acquisition_data_is_not_compared(clinic):
     clinic.send("R")
     with clinic.database.begin() as session:
         session.execute(update(Scan).values(acquisition=null()))
     clinic.send("L")
-    assert clinic.ask("comparisons") == []
+    assert clinic.query("comparisons") == []
 
 
 def test_recorded_optic_neuritis_restarts_that_eyes_baseline(clinic, database_url, monkeypatch):
@@ -297,7 +295,7 @@ def test_recorded_optic_neuritis_restarts_that_eyes_baseline(clinic, database_ur
 
     def baseline(day):
         clinic.send("R", StudyDate=day)
-        return clinic.ask("results")[-1]["change"]["gcipl"][-1]["since"]
+        return clinic.query("results")[-1]["change"]["gcipl"][-1]["since"]
 
     monkeypatch.setenv("OCTOPACS_DATABASE_URL", database_url)
     clinic.send("R", StudyDate="20240105")

@@ -1,3 +1,5 @@
+"""Storing received objects: durability, duplicates, UID conflicts, admission and refusals."""
+
 import os
 import subprocess
 
@@ -60,14 +62,16 @@ def test_the_same_uid_with_other_bytes_is_kept_and_flagged(service_settings, dat
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_senders_values_reach_no_file_name_and_break_no_database(service_settings, database):
+def test_malformed_attributes_affect_neither_the_file_name_nor_the_database(
+    service_settings, database
+):
     scan = tiny_scan(SOPInstanceUID="../../x", PatientID="7\0junk", AccessionNumber="9" * 9000)
     receive(service_settings, database, scan)
     (row,) = scans(database)
     assert (row["source"], row["patient"]["id"]) == (f"scans/{row['sha256']}.dcm", "7")
 
 
-def test_a_full_disk_or_a_broken_database_refuses(service_settings, database):
+def test_a_scan_is_refused_on_a_full_disk_or_a_broken_database(service_settings, database):
     full = service_settings.model_copy(update={"listener": ListenerSettings(min_free_mb=1 << 40)})
     with pytest.raises(CannotKeepError, match="disk"):
         receive(full, database, tiny_scan())
@@ -89,7 +93,7 @@ def test_a_second_listener_leaves_the_transfers_of_the_first_alone(tmp_path):
     assert (first.incoming / "arriving").exists()
 
 
-def test_a_sender_needs_both_its_title_and_its_address():
+def test_a_sender_must_match_both_ae_title_and_address():
     settings = Settings(senders=[Sender(ae_title="DEVICE", host="localhost")])
     admit = Admission(settings).admit
     assert admit(Caller("DEVICE", "127.0.0.1"))
@@ -101,7 +105,9 @@ def test_a_sender_needs_both_its_title_and_its_address():
     "recoding", ["dcmconv +ti", "dcmconv +te -e +g", "dcmcjpeg", "dcmconv +td"]
 )
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_resend_in_another_encoding_is_a_resend(service_settings, database, recoding, tmp_path):
+def test_a_resend_in_another_transfer_syntax_is_a_duplicate(
+    service_settings, database, recoding, tmp_path
+):
     scan, (tool, *options) = tiny_scan(), recoding.split()
     scan.private_block(0x0011, "MAKER", create=True).add_new(1, "LO", "one")
     receive(service_settings, database, scan)
@@ -113,7 +119,7 @@ def test_a_resend_in_another_encoding_is_a_resend(service_settings, database, re
         assert len(scans(database)) == count
 
 
-def test_one_other_pixel_is_other_content(service_settings, database):
+def test_the_same_uid_with_one_changed_pixel_is_a_conflict(service_settings, database):
     scan = tiny_scan()
     receive(service_settings, database, scan)
     scan.PixelData = scan.PixelData[:-1] + b"\xff"

@@ -1,3 +1,5 @@
+"""Routes: how they match, and the destinations, analyses and priority that they choose."""
+
 from datetime import timedelta
 
 import pytest
@@ -38,7 +40,7 @@ def test_a_route_matches_when_all_of_its_conditions_hold(rule, matches):
 
 
 def test_the_first_route_chooses_destinations_and_analyses(
-    configure, database, small_analysis, plain_pages, exam
+    configure, database, small_analysis, stub_pages, exam
 ):
     routes = [
         {"name": "trial", "match": {"StudyID": "T*"}, "destinations": "b", "analyses": []},
@@ -56,8 +58,8 @@ def test_the_first_route_chooses_destinations_and_analyses(
         ("ms", "analyzed", True),
         (None, "analyzed", False),
     ]
-    owed = ["".join(e.destination for e in site.rows(Delivery, scan_id=k)) for k in (1, 2, 3)]
-    assert (owed, len(site.volumes)) == (["b", "aaaa", "abaaabbb"], 2)
+    pending = ["".join(e.destination for e in site.rows(Delivery, scan_id=k)) for k in (1, 2, 3)]
+    assert (pending, len(site.volumes)) == (["b", "aaaa", "abaaabbb"], 2)
 
 
 def test_an_urgent_scan_overtakes_those_that_are_in_the_broker_already(configure, database):

@@ -1,4 +1,4 @@
-"""The page, as poppler reads it, and the Secondary Capture."""
+"""The PDF report, as poppler reads it, and the Secondary Capture."""
 
 import itertools
 import re
@@ -60,7 +60,7 @@ def read(page, *options):
 
 
 def words(page):
-    """Each with its left, top, right and bottom, in points."""
+    """Each word on the page with its left, top, right and bottom, in points."""
     found = re.findall(
         r'"([\d.-]+)"\D+"([\d.-]+)"\D+"([\d.-]+)"\D+"([\d.-]+)">(.*)</word', read(page, "-bbox")
     )
@@ -68,7 +68,7 @@ def words(page):
 
 
 @pytest.mark.parametrize("report_ms", [True, False])
-def test_the_page_has_the_numbers_and_the_pattern_only_if_asked(scan, shown, report_ms):
+def test_the_page_shows_measurements_and_the_ms_score_only_if_enabled(scan, shown, report_ms):
     eye = shown(Eye.LEFT)
     text = " ".join(read(render_page(scan.header, [eye], report_ms=report_ms)).split())
     um = eye.findings.thickness_um
@@ -83,7 +83,7 @@ def test_the_page_has_the_numbers_and_the_pattern_only_if_asked(scan, shown, rep
     assert {each in text for each in ("F-shape", "score", "AUC", "not a diagnosis")} == {report_ms}
 
 
-def test_the_fullest_page_is_one_page_with_each_eye_turned_as_it_is_seen(scan, shown, analysis):
+def test_the_longest_report_fits_one_page_and_orients_each_eye_as_seen(scan, shown, analysis):
     change = follow({date(year, 1, 5): analysis.findings for year in (2022, 2024, 2026)}, [])
     eyes = [
         shown(eye, change=change, cautions=[f"The {eye} caution is long, " * 4 + k for k in "abc"])
@@ -100,7 +100,7 @@ def test_the_fullest_page_is_one_page_with_each_eye_turned_as_it_is_seen(scan, s
     assert [word for _, word in ends[::2]] == ["temporal", "nasal", "nasal", "temporal"]
 
 
-def test_an_eye_whose_pictures_are_of_the_first_format_or_were_never_kept_is_shown(scan, shown):
+def test_an_eye_with_format_1_pictures_or_none_is_still_shown(scan, shown):
     eyes = [
         replace(shown(Eye.RIGHT), pictures=None),
         replace(shown(Eye.LEFT), pictures=Pictures.unpacked(STORED)),
@@ -111,7 +111,7 @@ def test_an_eye_whose_pictures_are_of_the_first_format_or_were_never_kept_is_sho
 
 
 @pytest.mark.filterwarnings("error:Glyph", "ignore:The PN component")
-def test_a_name_is_printed_whole_and_as_text(shown):
+def test_a_patient_name_is_printed_in_full_and_not_parsed_as_markup(shown):
     name = "Nguyễn-Müller$x_$<b>" + "W" * 60 + "^Zoë=山田^太郎=홍^길동"
     header = tiny_scan(SpecificCharacterSet="ISO_IR 192", PatientName=name)
     page = render_page(header, [replace(shown(Eye.LEFT), pictures=None)], report_ms=False)
@@ -143,7 +143,7 @@ def as_seen(rgb, vision):
 
 
 @pytest.mark.parametrize("vision", [np.eye(3), PROTAN, DEUTAN])
-def test_the_fluids_and_the_ends_of_the_scales_stay_apart_without_red_or_green(vision):
+def test_fluid_and_scale_colors_are_distinct_under_red_green_color_blindness(vision):
     fluids = [np.divide(SEGMENT_STYLES[fluid].rgb, 255) for fluid in Fluid]
     scales = [colormaps[name]([0.1, 0.5, 0.9])[:, :3] for name in SCALES]
     for colors in (fluids, *scales):

@@ -1,4 +1,4 @@
-"""A study's objects, in any order, through the service's worker. Only the network is left out."""
+"""A study's objects, received in any order, through the worker with a stub analyzer."""
 
 import re
 from dataclasses import replace
@@ -30,7 +30,7 @@ from worker.storage.spool import Spool
 
 
 @pytest.fixture
-def site(service_settings, database, analysis, plain_pages):
+def site(service_settings, database, analysis, stub_pages):
     return Site(service_settings, database, analysis)
 
 
@@ -44,7 +44,7 @@ def test_a_localizer_that_is_needed_may_come_before_or_after(site, cube, phantom
     photo = with_localizer(cube, aspect=1.5)
     site.send(*((cube, photo) if late else (photo, cube)))
     (result,), (volume,) = site.results(cube), site.volumes
-    assert (result["outcome"], result["cautions"], len(site.owed("sr"))) == ("analyzed", [], 1)
+    assert (result["outcome"], result["cautions"], len(site.pending("sr"))) == ("analyzed", [], 1)
     assert volume.raster.between_mm == pytest.approx(phantom.volume.raster.between_mm)
 
 
@@ -54,9 +54,9 @@ def test_a_localizer_that_changes_nothing_makes_no_second_result(site, cube):
     assert (len(site.volumes), len(site.rows(Delivery, kind="sr"))) == (1, 1)
 
 
-def test_a_localizer_that_comes_during_the_analysis_is_heeded_before_anything_is_sent(site, cube):
+def test_a_localizer_received_during_analysis_is_applied_before_delivery(site, cube):
     photo = with_localizer(cube, PatientOrientation=["L", "H"])
-    site.meanwhile.append(lambda: site.receive(photo))
+    site.during_analysis.append(lambda: site.receive(photo))
     site.send(cube)
     first, second = site.volumes
     assert (first.bscans == second.bscans[::-1]).all()
@@ -64,7 +64,7 @@ def test_a_localizer_that_comes_during_the_analysis_is_heeded_before_anything_is
     assert len(list((site.settings.data_dir / "results").iterdir())) == 4
 
 
-def test_a_result_that_a_late_localizer_overturns_is_replaced_and_says_so(site, cube):
+def test_a_late_localizer_supersedes_the_result_and_the_new_sr_says_so(site, cube):
     del measures(cube).SliceThickness
     photo = with_localizer(cube, aspect=1.1)
     site.send(cube)
@@ -75,27 +75,29 @@ def test_a_result_that_a_late_localizer_overturns_is_replaced_and_says_so(site, 
         retry_undelivered(session)
     assert len(site.results(cube)) == 1
     assert [each.state for each in site.rows(Delivery, kind="pdf")] == ["canceled", "pending"]
-    assert "Disregard the earlier results" in reports.texts(site.owed("sr")[0])
+    assert "Disregard the earlier results" in reports.texts(site.pending("sr")[0])
     assert site.rejected() == [site.rows(Delivery, kind="sr")[0].sop_instance_uid]
 
 
-def test_a_part_that_passed_for_a_cube_is_taken_back_with_its_comparison(site, phantom):
+def test_the_rest_of_a_split_cube_invalidates_the_first_parts_result_and_comparison(site, phantom):
     whole = as_tomogram(
         replace(phantom.volume, bscans=phantom.volume.bscans[[*range(25), 0, 0, 0]])
     )
     first, rest = split(whole, range(25), range(25, 28))
     site.send(as_tomogram(replace(phantom.volume, eye=Eye.LEFT)), first)
-    assert len(site.owed("comparison")) == 1
+    assert len(site.pending("comparison")) == 1
     site.send(rest)
     for part in (first, rest):
         (result,) = site.results(part)
         assert (result["outcome"], result["thickness_um"]) == ("skipped", None)
         assert "split over several" in result["reason"]
-    assert (site.owed("comparison"), len(site.owed("sr")), site.pages()) == ([], 1, [b"L"])
+    assert (site.pending("comparison"), len(site.pending("sr")), site.pages()) == ([], 1, [b"L"])
     assert [each["superseded"] for each in audit(site.database, "comparisons")] == [True]
 
 
-def test_an_overturned_eye_is_withdrawn_and_taken_off_the_other_eyes_page(site, cube, phantom):
+def test_an_invalidated_result_is_withdrawn_and_removed_from_the_fellow_eyes_page(
+    site, cube, phantom
+):
     photo = with_localizer(cube, ImageLaterality="L")
     site.send(cube, as_tomogram(replace(phantom.volume, eye=Eye.LEFT)))
     assert site.pages() == [b"R", b"R L"]
@@ -103,14 +105,14 @@ def test_an_overturned_eye_is_withdrawn_and_taken_off_the_other_eyes_page(site, 
         sent = update(Delivery).filter_by(scan_id=1)
         session.execute(sent.values(state="delivered", tries=1))
     site.send(photo)
-    assert (site.pages(), site.owed("comparison")) == ([b"L"], [])
-    withdrawal, _ = site.owed("sr")
+    assert (site.pages(), site.pending("comparison")) == ([b"L"], [])
+    withdrawal, _ = site.pending("sr")
     assert re.search("different eyes.*Disregard the earlier", reports.texts(withdrawal))
     assert validator_errors(withdrawal.filename) == []
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_sibling_with_a_broken_header_fails_alone(site, cube):
+def test_a_broken_header_fails_no_other_instance_of_its_series(site, cube):
     sloppy = tiny_scan(
         StudyInstanceUID=cube.StudyInstanceUID, SeriesInstanceUID=cube.SeriesInstanceUID
     )
@@ -123,7 +125,7 @@ def test_a_sibling_with_a_broken_header_fails_alone(site, cube):
 def test_the_second_eyes_page_shows_both(site, phantom):
     site.send(*(as_tomogram(replace(phantom.volume, eye=eye)) for eye in (Eye.LEFT, Eye.RIGHT)))
     assert site.pages() == [b"L", b"R L"]
-    both = site.owed("pdf")[1]
+    both = site.pending("pdf")[1]
     assert (both.ImageLaterality, len(both.SourceInstanceSequence)) == ("B", 2)
 
 
@@ -131,12 +133,12 @@ def test_two_eyes_that_finish_together_still_get_a_page_of_both(site, phantom, m
     right, left = (as_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye)
     process, others = runner.process, [left]
 
-    def overtaken(*arguments, **options):
+    def racing(*arguments, **options):
         done = process(*arguments, **options)
         site.send(*[others.pop() for _ in others])
         return done
 
-    monkeypatch.setattr(runner, "process", overtaken)
+    monkeypatch.setattr(runner, "process", racing)
     site.send(right)
     assert site.pages() == [b"L", b"R L"]
 
@@ -154,6 +156,6 @@ def test_no_object_is_rendered_while_a_transaction_is_open(site, phantom, monkey
 
     watch(visit_reports, "build_comparison"), watch(rejecting, "build_rejection")
     site.send(*(as_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye))
-    site.as_if_delivered()
+    site.mark_delivered()
     withdraw(site.database, Spool(site.settings.data_dir), 1, "The wrong patient.")
     assert set(rendered) == {("build_comparison", 0), ("build_rejection", 0)}

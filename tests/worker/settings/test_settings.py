@@ -1,3 +1,5 @@
+"""Loading and validating settings from TOML, the environment and secret files."""
+
 import re
 import ssl
 from importlib.resources import files
@@ -20,7 +22,9 @@ def load(tmp_path):
     return load
 
 
-def test_variables_win_and_paths_start_at_the_file(load, tmp_path, monkeypatch):
+def test_the_environment_overrides_the_file_and_paths_are_relative_to_it(
+    load, tmp_path, monkeypatch
+):
     monkeypatch.setenv("OCTOPACS_LISTENER__PORT", "104")
     settings = load('\ufeffdata_dir = "data"\r\n[listener]\r\nae_title = "EYES"\r\nport = 5')
     assert (settings.listener.ae_title, settings.listener.port) == ("EYES", 104)
@@ -66,7 +70,7 @@ def test_every_line_of_the_example_is_a_real_setting(load):
         ("[retention]\nkeep_days = 0", "'retention.keep_days'"),
     ],
 )
-def test_a_wrong_setting_is_one_sentence(load, text, message):
+def test_an_invalid_setting_gives_a_one_line_error_without_secrets(load, text, message):
     with pytest.raises(UserError, match=message) as caught:
         load(text)
     assert "\n" not in str(caught.value)
@@ -79,7 +83,7 @@ def test_a_misspelt_variable_is_an_error(load, monkeypatch):
         load("")
 
 
-def test_a_password_comes_from_its_file_whatever_it_holds(load, tmp_path):
+def test_a_password_file_may_hold_special_characters(load, tmp_path):
     (tmp_path / "secret").write_bytes(b"\xef\xbb\xbfp@ss/w:rd%\r\n")
     settings = load("""database_url = "postgresql://me@db/x"
         broker_url = "redis://cache:6379/1"

@@ -1,3 +1,5 @@
+"""Retention: which files it deletes, and what still works without them."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -33,7 +35,7 @@ def test_only_an_old_and_finished_study_whose_source_a_pacs_holds_is_deleted(sma
     site, photos = small_site, [photograph() for _ in range(11)]
     photos[8].StudyInstanceUID = photos[7].StudyInstanceUID
     site.send(*photos, tiny_scan(SOPInstanceUID=photos[0].SOPInstanceUID))
-    site.as_if_delivered()
+    site.mark_delivered()
     age(site, Scan.id != 2, days=31)
     for number, state in {
         3: "pending",
@@ -51,11 +53,11 @@ def test_only_an_old_and_finished_study_whose_source_a_pacs_holds_is_deleted(sma
     assert len(site.files()) == 9
 
 
-def test_a_full_disk_loses_the_oldest_first_and_only_as_many_as_it_must(
+def test_the_disk_limit_deletes_oldest_first_and_no_more_than_needed(
     small_site, purge, monkeypatch
 ):
     small_site.send(*(photograph() for _ in range(5)))
-    small_site.as_if_delivered()
+    small_site.mark_delivered()
     age(small_site, Scan.id < 5, hours=2)
     monkeypatch.setattr(Spool, "used_percent", lambda _: 20 * len(small_site.files()))
     with Spool(small_site.settings.data_dir).without_retention():
@@ -64,13 +66,15 @@ def test_a_full_disk_loses_the_oldest_first_and_only_as_many_as_it_must(
     assert purge(max_disk_percent=1) == [5]
 
 
-def test_numbers_follow_up_and_withdrawal_outlive_the_files(small_site, exam, purge, command):
+def test_results_follow_up_and_withdrawal_work_after_files_are_deleted(
+    small_site, exam, purge, command
+):
     site, first = small_site, exam(PatientName="Müller^Zoë")
     site.send(first)
     site.change(Delivery, Delivery.kind == "source", state="delivered")
     age(site, days=2)
     assert purge(keep_days=1) == [1]
-    site.as_if_delivered()
+    site.mark_delivered()
     assert (purge(keep_days=1), site.files()) == ([], [])
     assert "has deleted: 1" in command("reprocess", 1)
     assert "deliver: 0.\nScans whose files" in command("resend", 1)
@@ -78,7 +82,7 @@ def test_numbers_follow_up_and_withdrawal_outlive_the_files(small_site, exam, pu
     assert site.results(later)[0]["change"]
     assert site.results(first)[0]["thickness_um"]
     command("withdraw", 1, "--reason", "Wrong patient")
-    (note,) = site.owed("rejection")
+    (note,) = site.pending("rejection")
     assert (note.PatientName, len(note.ContentSequence)) == ("Müller^Zoë", 3)
     assert peers.validator_errors(note.filename) == []
     site.receive(first)
@@ -88,12 +92,12 @@ def test_numbers_follow_up_and_withdrawal_outlive_the_files(small_site, exam, pu
     assert "Files that are in order" in command("verify")
 
 
-def test_a_withdrawal_takes_back_the_reports_that_can_no_longer_be_made_again(
+def test_withdraw_rejects_dependent_reports_whose_files_were_deleted(
     small_site, exam, purge, command
 ):
     site = small_site
     site.send(exam("R"), exam("L"), exam("R", StudyDate="20260701"))
-    site.as_if_delivered()
+    site.mark_delivered()
     age(site, days=2)
     assert purge(keep_days=1) == []
     assert "scan 3 is taken back too" in command("withdraw", 1, "--reason", "Wrong patient")
@@ -104,12 +108,12 @@ def test_a_withdrawal_takes_back_the_reports_that_can_no_longer_be_made_again(
     assert site.rejected() == sorted(each.sop_instance_uid for each in rows)
 
 
-def test_a_deleted_localizer_is_missed_and_is_known_again_in_another_encoding(
+def test_a_deleted_localizer_is_reported_and_can_be_resent_in_another_syntax(
     small_site, exam, purge, command
 ):
     site, cube = small_site, on_localizer(exam())
     site.send(photo := with_localizer(cube))
-    site.as_if_delivered()
+    site.mark_delivered()
     age(site, days=2)
     assert purge(keep_days=1) == []
     site.send(cube)

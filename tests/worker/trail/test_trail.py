@@ -1,3 +1,5 @@
+"""The audit trail and its hash chain, and `erase`."""
+
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +40,7 @@ def dump(site, *names):
         return str([session.execute(text(f"SELECT * FROM {name}")).all() for name in names])
 
 
-def test_a_scans_whole_life_is_in_the_trail_without_its_patient(
+def test_the_trail_records_a_scans_lifecycle_without_patient_data(
     small_site, exam, command, configure, monkeypatch, tmp_path
 ):
     site, scan = small_site, exam(**PERSON)
@@ -80,7 +82,7 @@ def test_a_scans_whole_life_is_in_the_trail_without_its_patient(
     assert [each for each in private if each in stored] == []
 
 
-def test_erasing_leaves_nothing_of_the_patient_and_a_whole_trail(small_site, exam, command):
+def test_erase_removes_all_patient_data_and_keeps_the_trail_intact(small_site, exam, command):
     site, gone = small_site, [exam(eye, **PERSON) for eye in "RL"]
     site.send(exam(PatientID="OTHER"))
     kept = site.files()
@@ -116,16 +118,16 @@ def test_erasing_leaves_nothing_of_the_patient_and_a_whole_trail(small_site, exa
     assert ("intact" in command("audit", "verify"), "in order" in command("verify")) == (True, True)
 
 
-def test_a_scan_that_comes_again_before_the_sweep_outlives_its_erasure(small_site, command):
+def test_a_scan_resent_between_erasure_and_the_sweep_keeps_its_file(small_site, command):
     site, scan = small_site, photograph()
     (listeners := Spool(site.settings.data_dir)).become_listener()
     site.send(scan, photograph())
-    site.as_if_delivered()
+    site.mark_delivered()
     assert "next sweep" in command("erase", "--patient", scan.PatientID, "--yes")
     site.receive(scan)
     sweep_files(site.database, listeners)
     assert site.files() == [site.rows(Scan, id=3)[0].path]
-    # Or the answer to a try that was under way would count for this one.
+    # Delivery IDs are not reused, or a late response for the erased scan would count for this one.
     assert [each.id for each in site.rows(Delivery, scan_id=3)] == [3]
 
 
@@ -161,8 +163,8 @@ def test_verify_names_whatever_was_altered_removed_or_cut_off(database, command)
         "UPDATE subjects SET last_scan = 99 WHERE event_id = 6",
         "DELETE FROM subjects WHERE event_id = 12 AND first_scan = 14",
     )
-    said = command("audit", "verify", exits=1).replace(", or the hash before it", "")
-    assert said.splitlines() == [
+    output = command("audit", "verify", exits=1).replace(", or the hash before it", "")
+    assert output.splitlines() == [
         "Event 1 was removed.",
         *(f"Event {number} was altered." for number in (3, 4, 6)),
         "Events 8 to 9 were removed.",
@@ -170,7 +172,7 @@ def test_verify_names_whatever_was_altered_removed_or_cut_off(database, command)
     ]
 
 
-def test_writers_at_once_make_one_chain_and_a_rollback_leaves_no_gap(database):
+def test_concurrent_writers_make_one_chain_and_a_rollback_leaves_no_gap(database):
     def work(number):
         with pytest.raises(KeyError), database.begin() as session:  # noqa: PT012
             record_event(session, Action.VIEW)
@@ -193,7 +195,7 @@ def test_the_hash_is_the_one_that_the_manual_states(small_site):
 
 
 @given(st.lists(st.tuples(st.integers(1, 900), st.integers(0, 450)), max_size=4))
-def test_runs_hold_exactly_their_scans(spans):
+def test_scan_id_ranges_cover_exactly_their_scans(spans):
     scans = [each for first, count in spans for each in range(first, first + count)]
     runs = runs_of(scans)
     assert [each for first, last in runs for each in range(first, last + 1)] == sorted(set(scans))

@@ -1,4 +1,4 @@
-"""What a device sends beside its macular cubes."""
+"""Objects other than macular cubes are skipped, each with its reason."""
 
 import pytest
 from pydicom import uid
@@ -72,7 +72,7 @@ def of_no_eye(scan):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_it_is_skipped_by_name(tmp_path, build, reason):
+def test_an_unsupported_object_is_skipped_with_its_reason(tmp_path, build, reason):
     with pytest.raises(NotAnalyzableError, match=reason):
         read_scan(save(build(), tmp_path / "object.dcm"))
 
@@ -80,12 +80,12 @@ def test_it_is_skipped_by_name(tmp_path, build, reason):
 @pytest.mark.parametrize(
     "words", ["", "3D Wide/Macula-Disc", "Discovery study", "Retina Cube", "3D Wide + Radial"]
 )
-def test_a_macular_cube_is_not_mistaken_for_one_of_them(tmp_path, words):
+def test_a_macular_cube_is_not_skipped_for_its_description(tmp_path, words):
     scan = on_localizer(tiny_scan(Manufacturer=ZEISS, SeriesDescription=words))
     assert len(read_scan(save(scan, tmp_path / "scan.dcm")).volume.bscans) == 12
 
 
-def test_zeisss_standard_form_is_read(tmp_path):
+def test_an_unscrambled_zeiss_cube_is_read(tmp_path):
     assert (
         len(read_scan(save(zeiss_cube(scrambled=False), tmp_path / "scan.dcm")).volume.bscans) == 3
     )

@@ -1,4 +1,4 @@
-"""Direction and spacing, where a header's statements and the rest of its study differ."""
+"""Direction, spacing and split cubes, where a header conflicts with itself or its study."""
 
 import numpy as np
 import pytest
@@ -35,7 +35,7 @@ def read(tmp_path):
 
 
 def positioned(scan, step_mm, orientation=(1, 0, 0, 0, 1, 0)):
-    """About the middle of the scan, as no mere count of the frames would be."""
+    """Give the frames real positions: centered on the scan, unlike placeholders."""
     plane = scan.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
     plane.ImageOrientationPatient = list(orientation)
     for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
@@ -54,7 +54,7 @@ def test_pixels_that_are_not_square_need_the_localizer(read):
     assert read(scan, photo).raster.between_mm == pytest.approx(0.25)
 
 
-def test_the_localizer_outweighs_slice_thickness_but_not_real_positions(read):
+def test_the_localizer_overrides_slice_thickness_but_not_real_positions(read):
     photo = with_localizer(scan := located())
     measures(scan).SliceThickness = 0.2
     assert read(scan, photo).raster.between_mm == pytest.approx(0.25)
@@ -63,7 +63,7 @@ def test_the_localizer_outweighs_slice_thickness_but_not_real_positions(read):
         read(scan, photo)
 
 
-def test_the_localizers_scale_is_checked_where_nothing_else_bears_the_scan_out(read):
+def test_the_localizers_scale_is_checked_when_nothing_else_confirms_the_spacing(read):
     photo = with_localizer(scan := located(), PixelSpacing=[0.02, 0.02])
     assert read(scan, photo).raster.between_mm == pytest.approx(0.25)
     del measures(scan).SliceThickness
@@ -72,7 +72,7 @@ def test_the_localizers_scale_is_checked_where_nothing_else_bears_the_scan_out(r
 
 
 @pytest.mark.parametrize(("orientation", "flip"), [("L\\H", (0,)), ("R\\F", (2,)), ("", ())])
-def test_a_localizer_that_says_it_is_flipped_is_believed(read, orientation, flip):
+def test_the_localizers_patient_orientation_flips_the_volume(read, orientation, flip):
     photo = with_localizer(scan := located(), PatientOrientation=orientation)
     assert np.array_equal(read(scan, photo).bscans, np.flip(CANONICAL, flip))
 
@@ -83,7 +83,7 @@ def test_a_localizer_of_the_other_eye_stops_the_measurement(read):
         read(scan, photo)
 
 
-def test_a_dispute_over_up_withholds_it_until_the_localizer_settles_it(read):
+def test_a_conflict_in_vertical_direction_leaves_it_unknown_without_the_localizer(read):
     assert read(positioned(on_localizer(tiny_scan()), 0.25)).raster.knows_up
     photo = with_localizer(scan := positioned(on_localizer(tiny_scan()), -0.25))
     assert not read(scan).raster.knows_up
@@ -92,24 +92,25 @@ def test_a_dispute_over_up_withholds_it_until_the_localizer_settles_it(read):
 
 
 def counted(scan, step_mm=0.25):
+    """Give the frames placeholder positions, which only count up from zero."""
     for k, frame in enumerate(scan.PerFrameFunctionalGroupsSequence):
         frame.PlanePositionSequence[0].ImagePositionPatient = [0, 0, round(k * step_mm, 6)]
     return scan
 
 
-def test_positions_that_only_count_the_frames_give_no_direction_and_no_filler_distance(read):
+def test_placeholder_positions_give_no_direction_and_no_placeholder_spacing(read):
     assert not read(counted(tiny_scan())).raster.knows_up
     measures(scan := counted(tiny_scan(), 0.05)).SliceThickness = 0.05
     with pytest.raises(UnreadableError, match="that between A-scans"):
         read(scan)
 
 
-def test_positions_made_from_a_filler_slice_thickness_do_not_oppose_the_frame_locations(read):
+def test_frame_locations_override_positions_from_a_placeholder_slice_thickness(read):
     measures(scan := positioned(on_localizer(tiny_scan()), 0.05)).SliceThickness = 0.05
     assert read(scan).raster.between_mm == pytest.approx(0.25)
 
 
-def test_counted_positions_never_stand_in_for_a_missing_frame_location(read):
+def test_placeholder_positions_never_replace_a_missing_frame_location(read):
     scan = counted(on_localizer(tiny_scan(), 90))
     del scan.PerFrameFunctionalGroupsSequence[4].OphthalmicFrameLocationSequence
     with pytest.raises(UnreadableError, match="lack their frame location"):
@@ -117,7 +118,7 @@ def test_counted_positions_never_stand_in_for_a_missing_frame_location(read):
 
 
 @pytest.mark.parametrize("order", [range(12), range(11, -1, -1)])
-def test_frame_locations_in_whole_pixels_serve_for_a_dense_cube(read, order):
+def test_frame_locations_rounded_to_pixels_still_order_a_dense_cube(read, order):
     measures(scan := tiny_scan()).SliceThickness = 0.008
     for frame in without_patient_geometry(on_localizer(scan)).PerFrameFunctionalGroupsSequence:
         (place,) = frame.OphthalmicFrameLocationSequence
@@ -125,20 +126,20 @@ def test_frame_locations_in_whole_pixels_serve_for_a_dense_cube(read, order):
     assert np.array_equal(read(with_frames(scan, order)).bscans, CANONICAL)
 
 
-def test_positions_that_only_count_the_frames_dispute_nothing(read):
+def test_placeholder_positions_do_not_conflict_with_frame_locations(read):
     volume = read(counted(on_localizer(tiny_scan(), step_mm=-0.25)))
     assert volume.raster.knows_up
     assert np.array_equal(volume.bscans, CANONICAL[::-1])
 
 
-def test_a_dispute_over_nasal_or_over_a_tilted_raster_gives_nothing(read):
+def test_a_direction_conflict_along_the_bscans_or_on_a_tilted_raster_is_refused(read):
     with pytest.raises(UnreadableError, match="which way the B-scans run"):
         read(positioned(on_localizer(tiny_scan()), 0.25, (-1, 0, 0, 0, 1, 0)))
     with pytest.raises(UnreadableError, match="from which side"):
         read(positioned(on_localizer(tiny_scan(), 7), -0.25))
 
 
-def test_positions_alone_are_checked_too(read):
+def test_inconsistent_or_implausible_positions_are_refused(read):
     with pytest.raises(UnreadableError, match=r"0\.125 mm and 0\.250 mm"):
         read(positioned(tiny_scan(), 0.125))
     measures(scan := positioned(tiny_scan(), 250)).SliceThickness = 250
@@ -146,7 +147,7 @@ def test_positions_alone_are_checked_too(read):
         read(scan)
 
 
-def test_an_orientation_and_a_stated_spacing_leave_only_up_unknown(read):
+def test_orientation_and_slice_spacing_leave_only_the_vertical_direction_unknown(read):
     scan = with_frames(completed(tiny_scan()), np.random.default_rng(0).permutation(12))
     for frame in scan.PerFrameFunctionalGroupsSequence:
         frame.PlanePositionSequence[0].ImagePositionPatient = None
@@ -170,7 +171,7 @@ def test_no_part_of_a_split_cube_is_read(read, build, orders):
             read(*order)
 
 
-def test_parts_are_known_across_series_and_by_their_stack_positions(read):
+def test_a_split_cube_is_detected_across_series_and_by_stack_position(read):
     first, second = split(tiny_scan(), range(8), range(8, 12))
     second.SeriesInstanceUID = "1.2"
     with pytest.raises(NotAnalyzableError, match="split over several"):
@@ -180,7 +181,7 @@ def test_parts_are_known_across_series_and_by_their_stack_positions(read):
         read(*parts)
 
 
-def test_a_part_that_shows_it_is_refused_alone(read):
+def test_a_part_of_a_split_cube_is_detected_from_its_own_header(read):
     for part, words in (
         (with_frames(completed(tiny_scan()), range(4, 12)), "split over several"),
         (with_frames(tiny_scan(), [4]), "split over many"),
@@ -190,5 +191,5 @@ def test_a_part_that_shows_it_is_refused_alone(read):
             read(part)
 
 
-def test_a_repeated_scan_in_the_same_series_is_no_part(read):
+def test_a_repeated_scan_in_the_same_series_is_not_a_split_cube(read):
     assert np.array_equal(read(*split(tiny_scan(), range(12), range(12))).bscans, CANONICAL)

@@ -1,4 +1,4 @@
-"""What must hold all along, and at the end. What is expected comes from what the devices sent."""
+"""The invariants of a fault run, during and after it, derived from what the devices sent."""
 
 from collections import Counter
 from contextlib import suppress
@@ -17,26 +17,32 @@ from worker.trail.verifying import verify
 
 _SEG, _SR, _PDF, _COMPARISON = 9001, 9002, 9003, 9004  # Series Numbers
 _MEASURED = [_SEG, _SR, _PDF]
-_OWED = {"right": _MEASURED, "left": _MEASURED, "noise": [_SR], "photograph": [], "unreadable": []}
+_EXPECTED = {
+    "right": _MEASURED,
+    "left": _MEASURED,
+    "noise": [_SR],
+    "photograph": [],
+    "unreadable": [],
+}
 _STATES = {"photograph": "skipped", "unreadable": "failed"}
-_FIXTURES = {"octopacs.sqlite", "broker.sqlite", "listener.lock", "deleting.lock"}
+_SERVICE_FILES = {"octopacs.sqlite", "broker.sqlite", "listener.lock", "deleting.lock"}
 
 
-class Watch(Thread):
-    """Five times a second, whenever the database answers."""
+class Monitor(Thread):
+    """Checks five times a second that the ledger balances and no acknowledged scan is lost."""
 
     def __init__(self, database, devices):
         super().__init__(daemon=True)
-        self.looks, self.violations, self.ledger, self.queued = 0, {}, None, 0
+        self.checks, self.violations, self.ledger, self.queued = 0, {}, None, 0
         self._database, self._devices, self.off = database, devices, Event()
         self.start()
 
     def run(self):
         while not self.off.wait(0.2):
             with suppress(SQLAlchemyError):
-                self.look()
+                self.check()
 
-    def look(self):
+    def check(self):
         acknowledged = {each.dataset.SOPInstanceUID for each in list(self._devices.acknowledged)}
         with self._database.begin() as session:
             ledger, known = (
@@ -44,34 +50,34 @@ class Watch(Thread):
                 set(session.scalars(select(Scan.sop_instance_uid))),
             )
             self.queued = session.scalar(select(func.count()).where(Scan.state == "queued"))
-        self.looks, self.ledger = self.looks + 1, ledger
+        self.checks, self.ledger = self.checks + 1, ledger
         if not ledger.balances:
             self.violations.setdefault("the ledger did not balance", str(ledger))
         if lost := acknowledged - known:
             self.violations.setdefault("acknowledged, and not on record", len(lost))
 
 
-def in_the_database(hospital, exams, conflicts):
+def check_database(hospital, exams, conflicts):
     with hospital.database.begin() as session:
         scans, results = session.scalars(select(Scan)).all(), session.scalars(select(Result)).all()
         attempts = session.scalar(select(func.count(Attempt.id)))
-    held = {each.sop_instance_uid: each for each in scans if not each.conflicts_with}
+    by_uid = {each.sop_instance_uid: each for each in scans if not each.conflicts_with}
     made = Counter(each.scan_id for each in results)
-    rows = [(exam, held.get(exam.dataset.SOPInstanceUID)) for exam in exams]
+    rows = [(exam, by_uid.get(exam.dataset.SOPInstanceUID)) for exam in exams]
     done = {"attempt": attempts, "result": len(results), "receipt": len(scans)}
     events = (
         e
         for e in audit(hospital.database, "trail", action=list(done))
         if "again" not in e["detail"]
     )
-    noted = Counter(each["action"] for each in events)
+    in_trail = Counter(each["action"] for each in events)
     kept = [dcmread(hospital.data / each.path) for each in scans if each.conflicts_with]
     recorded = {each.path for each in scans} | {p for each in results for p in each.files.values()}
     files = {str(each.relative_to(hospital.data)) for each in hospital.data.rglob("*.*")}
     files |= {str(each.relative_to(hospital.data)) for each in hospital.data.glob("incoming/*")}
     return {
         "scans without a row": sum(scan is None for _, scan in rows),
-        "rows without a scan": len(held) - len(exams),
+        "rows without a scan": len(by_uid) - len(exams),
         "scans in the wrong state": sum(
             scan.state != _STATES.get(exam.kind, "analyzed") for exam, scan in rows if scan
         ),
@@ -79,15 +85,15 @@ def in_the_database(hospital, exams, conflicts):
         "conflicts that were not kept once": sorted(each.get("ImageComments", "") for each in kept)
         != sorted(each.dataset.ImageComments for each in conflicts),
         "faults in the trail": verify(hospital.database).faults,
-        "deeds that the trail lacks or doubles": noted != done,
+        "deeds that the trail lacks or doubles": in_trail != done,
         "missing files": sorted(recorded - files),
-        "orphan files": sorted(files - recorded - _FIXTURES),
+        "orphan files": sorted(files - recorded - _SERVICE_FILES),
         "a patient in the log": NAME.lower() in hospital.log.read_text().lower(),
     }
 
 
-def in_the_pacs(pacs, exams):
-    """Return the number of its objects, and the violations."""
+def check_pacs(pacs, exams):
+    """Return the number of objects in the PACS, and the violations."""
     sources, found, expected = {}, Counter(), Counter()
     for name in pacs.ask("/instances"):
         each = dcmread(BytesIO(pacs.get(f"/instances/{name}/file")))
@@ -96,7 +102,9 @@ def in_the_pacs(pacs, exams):
         if number == "source":
             sources[each.SOPInstanceUID] = each.PixelData, "ImageComments" in each
     for exam in exams:
-        expected.update((exam.dataset.StudyInstanceUID, k) for k in ["source", *_OWED[exam.kind]])
+        expected.update(
+            (exam.dataset.StudyInstanceUID, k) for k in ["source", *_EXPECTED[exam.kind]]
+        )
         expected[exam.dataset.PatientID, _COMPARISON] += exam.kind == "left"
     return found.total(), {
         "missing from the PACS": (expected - found).total(),

@@ -16,7 +16,7 @@ from worker.db.tables import Scan
 from worker.settings.loading import load_settings
 
 
-def test_neither_a_scan_that_hangs_nor_a_frozen_pacs_holds_back_the_rest(authority, tmp_path):
+def test_a_hung_scan_and_an_unresponsive_pacs_block_no_other_work(authority, tmp_path):
     own, redis = authority.issue("octopacs"), peers.Redis("--requirepass", "hunter2")
     service, pacs_port, frozen_port = Service(tmp_path, 1), peers.free_port(), peers.free_port()
     (tmp_path / "secret").write_text("hunter2\n")
@@ -53,9 +53,11 @@ worker = {{time_limit_s = 20}}
     ):
         assert peers.storescu(service.port, file, calling="STRANGER", options=device).returncode
         assert peers.storescu(service.port, file, options=device).returncode == 0
-        peers.wait_for(lambda: service.said("source stored in pacs"), "the delivery")
-        assert not service.said(f"port {frozen_port}")  # which is still waited for
-        peers.wait_for(lambda: service.said("Scan 2 skipped"), "the scan behind the one that hangs")
+        peers.wait_for(lambda: service.logged("source stored in pacs"), "the delivery")
+        assert not service.logged(f"port {frozen_port}")  # that send has not timed out yet
+        peers.wait_for(
+            lambda: service.logged("Scan 2 skipped"), "the scan behind the one that hangs"
+        )
         status = octopacs("status", "--config", service.config)
     assert process.returncode == 0
     assert service.audit("scans")[0]["reason"].endswith("ran past its time limit of 20 s.")
@@ -63,4 +65,4 @@ worker = {{time_limit_s = 20}}
     assert "1 listener, 1 dispatcher, 1 worker, 1 delivery" in status.stdout
     assert [each["ae_title"] for each in service.audit("refusals")] == ["STRANGER"]
     assert dcmread(next((tmp_path / "pacs").iterdir())).PixelData == photo.PixelData
-    assert not service.said("hunter2")
+    assert not service.logged("hunter2")

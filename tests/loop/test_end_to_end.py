@@ -21,7 +21,7 @@ from worker.settings.loading import load_settings
 
 @pytest.fixture
 def urls(postgres):
-    """The demo, the viewer's test and the fault run go through SQLite and the embedded broker."""
+    """Settings for PostgreSQL and Redis. Other tests cover SQLite and the embedded broker."""
     with peers.Redis() as redis:
         yield f'database_url = "{postgres()}"\nbroker_url = "{redis.url}"'
 
@@ -34,7 +34,7 @@ def rows(service, table):
     return found
 
 
-def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
+def test_a_scan_is_analyzed_and_its_results_reach_the_pacs(urls, orthanc, phantom, tmp_path):
     cube = with_frames(as_tomogram(phantom.volume), range(24, -1, -1))
     no_spacing = tiny_scan()
     del no_spacing.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
@@ -44,8 +44,8 @@ def test_a_scan_reaches_the_pacs_analysed(urls, orthanc, phantom, tmp_path):
     with service.running() as process:
         assert peers.storescu(service.port, files[0], calling="STRANGER").returncode != 0
         assert peers.storescu(service.port, *files).returncode == 0
-        peers.wait_for(lambda: service.said("pdf stored"), "the last object")
-        scans = service.settled()
+        peers.wait_for(lambda: service.logged("pdf stored"), "the last object")
+        scans = service.finished_scans()
     assert process.returncode == 0
     assert [scan["state"] for scan in scans] == ["failed", "skipped", "analyzed", "analyzed"]
     assert {scan["delivery"]["state"] for scan in scans} == {"delivered"}
