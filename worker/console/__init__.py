@@ -1,1 +1,1 @@
-"""The web console, its API, and what a monitor reads."""
+"""The web console: its pages, its JSON API, health checks and Prometheus metrics."""

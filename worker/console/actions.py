@@ -1,4 +1,4 @@
-"""Retry, resend and withdraw: for the API, and for the pages' forms."""
+"""Routes for an administrator's retry, resend and withdraw, as API calls and as HTML forms."""
 
 from typing import Annotated
 
@@ -23,97 +23,98 @@ api = APIRouter(tags=["corrections"], dependencies=_GUARDS)
 forms = APIRouter(include_in_schema=False, dependencies=_GUARDS)
 
 
-class Resending(Options, frozen=True):
-    to: Text | None = Field(None, description="A destination's name; by default, its route's.")
+class ResendRequest(Options, frozen=True):
+    to: Text | None = Field(None, description="Destination name. Default: those of the route.")
 
 
-class Withdrawing(Options, frozen=True):
-    reason: Text = Field(min_length=1, description="For the audit. It is not sent.")
+class WithdrawRequest(Options, frozen=True):
+    reason: Text = Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
 
 
-class TakenBack(BaseModel):
+class WithdrawnObject(BaseModel, from_attributes=True):
+    """An object to delete by hand from a PACS that ignores rejection notes."""
+
     destination: str
     kind: str
     sop_instance_uid: str
 
 
-class Withdrawn(BaseModel):
-    taken_back: list[TakenBack] = Field(description="To delete in a PACS that ignores the note.")
-    analyzed_again: list[int] = Field(description="Scans whose reports showed this one.")
-    left_without_report: list[int] = Field(description="The same, but their files are deleted.")
+class WithdrawResponse(BaseModel):
+    taken_back: list[WithdrawnObject] = Field(description="Objects that were withdrawn.")
+    analyzed_again: list[int] = Field(description="Requeued scans whose reports showed it.")
+    left_without_report: list[int] = Field(description="Affected scans whose files are deleted.")
 
 
 @api.post("/retry", name="retry_all")
-def retry_all(visitor: Administrator) -> Retried:
-    """Try again now every undelivered object, and every scan that ran out of attempts."""
-    return retrying.retry(visitor.database, Selection())
+def retry_all(user: Administrator) -> Retried:
+    """Retry every undelivered object now, and requeue every scan that ran out of attempts."""
+    return retrying.retry(user.database, Selection())
 
 
 @api.post("/scans/{scan}/retry", name="retry")
-def retry(visitor: Administrator, scan: Number) -> Retried:
-    """The same, for one scan."""
-    return retrying.retry(visitor.database, _only(visitor, scan))
+def retry(user: Administrator, scan: Number) -> Retried:
+    """Retry one scan's undelivered objects now, and requeue the scan if it ran out of attempts."""
+    return retrying.retry(user.database, _select_scan(user, scan))
 
 
 @api.post("/scans/{scan}/resend", name="resend")
-def resend(visitor: Administrator, scan: Number, asked: Resending | None = None) -> Resent:
+def resend(user: Administrator, scan: Number, body: ResendRequest | None = None) -> Resent:
     """Send the scan and its current results again, with the same UIDs."""
-    to = asked.to if asked else None
-    return resending.resend(visitor.site.settings, visitor.database, _only(visitor, scan), to)
+    to = body.to if body else None
+    return resending.resend(user.site.settings, user.database, _select_scan(user, scan), to)
 
 
 @api.post("/scans/{scan}/withdraw", name="withdraw")
-def withdraw(visitor: Administrator, scan: Number, asked: Withdrawing) -> Withdrawn:
-    """Take its results back, with a rejection note to each PACS that may hold them."""
-    from worker.admin import withdrawing  # which loads the DICOM writers
+def withdraw(user: Administrator, scan: Number, body: WithdrawRequest) -> WithdrawResponse:
+    """Withdraw a scan's results, and send a rejection note to each PACS that may hold them."""
+    from worker.admin import withdrawing  # imported late, as it loads the DICOM writers
 
-    with visitor.database.begin() as session:
-        if (state := scan_numbered(session, scan)[0].state) in (
-            ScanState.WITHDRAWN,
-            ScanState.ERASED,
-        ):
-            raise HTTPException(409, f"Scan {scan} is {state} already.")
-    spool = Spool(visitor.site.settings.data_dir)
-    done = withdrawing.withdraw(visitor.database, spool, scan, printable(asked.reason))
-    return Withdrawn(
-        taken_back=[TakenBack.model_validate(e, from_attributes=True) for e in done.taken_back],
+    with user.database.begin() as session:
+        state = scan_numbered(session, scan)[0].state
+        if state in (ScanState.WITHDRAWN, ScanState.ERASED):
+            raise HTTPException(409, f"Scan {scan} is already {state}.")
+    spool = Spool(user.site.settings.data_dir)
+    done = withdrawing.withdraw(user.database, spool, scan, printable(body.reason))
+    return WithdrawResponse(
+        taken_back=[WithdrawnObject.model_validate(each) for each in done.taken_back],
         analyzed_again=done.redone,
         left_without_report=done.left,
     )
 
 
 @forms.post("/retry")
-def retry_all_form(visitor: Administrator) -> Response:
-    done = retry_all(visitor)
-    return _back_to("/operations", "retry", done.scans + done.objects)
+def retry_all_form(user: Administrator) -> Response:
+    done = retry_all(user)
+    return _redirect("/operations", "retry", done.scans + done.objects)
 
 
 @forms.post("/scans/{scan}/retry")
-def retry_form(visitor: Administrator, scan: Number) -> Response:
-    done = retry(visitor, scan)
-    return _back_to(f"/scans/{scan}", "retry", done.scans + done.objects)
+def retry_form(user: Administrator, scan: Number) -> Response:
+    done = retry(user, scan)
+    return _redirect(f"/scans/{scan}", "retry", done.scans + done.objects)
 
 
 @forms.post("/scans/{scan}/resend")
-def resend_form(visitor: Administrator, scan: Number, to: Annotated[Text, Form()] = "") -> Response:
-    return _back_to(f"/scans/{scan}", "resend", resend(visitor, scan, Resending(to=to)).objects)
+def resend_form(user: Administrator, scan: Number, to: Annotated[Text, Form()] = "") -> Response:
+    return _redirect(f"/scans/{scan}", "resend", resend(user, scan, ResendRequest(to=to)).objects)
 
 
 @forms.post("/scans/{scan}/withdraw")
 def withdraw_form(
-    visitor: Administrator,
+    user: Administrator,
     scan: Number,
     reason: Annotated[Text, Form(), Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")],
 ) -> Response:
-    withdraw(visitor, scan, Withdrawing(reason=reason))
+    withdraw(user, scan, WithdrawRequest(reason=reason))
     return RedirectResponse(f"/scans/{scan}", 303)
 
 
-def _only(visitor: Visitor, scan: int) -> Selection:
-    with visitor.database.begin() as session:
+def _select_scan(user: Visitor, scan: int) -> Selection:
+    """Return a selection of one scan, or answer 404 if it does not exist."""
+    with user.database.begin() as session:
         scan_numbered(session, scan)
     return Selection([scan])
 
 
-def _back_to(path: str, done: str, count: int) -> Response:
+def _redirect(path: str, done: str, count: int) -> Response:
     return RedirectResponse(f"{path}?done={done}&count={count}", 303)

@@ -1,4 +1,4 @@
-"""The pages' data and every audit question, as JSON."""
+"""Read-only API routes: the data behind the console's pages, and every audit query."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -20,62 +20,64 @@ from worker.trail.actions import Action
 
 router = APIRouter()
 
-_MEDIA = {Format.JSON: "application/json", Format.CSV: "text/csv"}
+_MEDIA_TYPES = {Format.JSON: "application/json", Format.CSV: "text/csv"}
 
 
-class Me(BaseModel):
+class CurrentUser(BaseModel):
     name: str
     role: Rights
-    csrf: str | None = Field(description="Without a token, a POST needs this as X-CSRF-Token.")
+    csrf: str | None = Field(description="Send as X-CSRF-Token in a POST with no bearer token.")
 
 
-class Output(Options, frozen=True):
+class OutputOptions(Options, frozen=True):
     format: Literal["json", "csv"] = "json"
-    limit: Number | None = Field(None, description="By default, the whole answer streams.")
+    limit: Number | None = Field(None, description="Maximum number of rows. Default: all.")
 
 
 @router.get("/me", name="me", tags=["console"])
-def me(visitor: Reader) -> Me:
-    return Me(name=visitor.actor.name, role=visitor.rights, csrf=visitor.csrf)
+def me(user: Reader) -> CurrentUser:
+    """Get the authenticated user's name, role and CSRF token."""
+    return CurrentUser(name=user.actor.name, role=user.rights, csrf=user.csrf)
 
 
 @router.get("/worklist", name="newest_scans", tags=["console"])
-def newest_scans(visitor: Reader, wanted: Annotated[Wanted, Query()]) -> Worklist:
-    """Fifty at a time."""
-    return worklist(visitor, wanted)
+def newest_scans(user: Reader, query: Annotated[Wanted, Query()]) -> Worklist:
+    """List scans, newest first and 50 to a page."""
+    return worklist(user, query)
 
 
 @router.get("/scans/{scan}", name="one_scan", tags=["console"])
-def one_scan(visitor: Reader, scan: Number) -> ScanDetail:
-    """With the result that stands, and its timeline."""
-    return load_scan_detail(visitor, scan)
+def one_scan(user: Reader, scan: Number) -> ScanDetail:
+    """Get one scan with its current result, deliveries, provenance and timeline."""
+    return load_scan_detail(user, scan)
 
 
 @router.get("/operations", name="operations", tags=["console"])
-def operations(visitor: Reader) -> Overview:
-    """Alarms, queue, destinations, turnaround, scanners and drift."""
-    return visitor.site.overviews.latest()
+def operations(user: Reader) -> Overview:
+    """Get the service's status: alarms, queue, destinations, turnaround, scanners and drift."""
+    return user.site.overviews.latest()
 
 
-def _route(question: AuditQuery) -> Callable[..., Response]:
-    both = create_model(f"{question.name}_query", __base__=(Output, question.options))
+def _audit_endpoint(query: AuditQuery) -> Callable[..., Response]:
+    """Build the endpoint that streams an audit query's records as JSON or CSV."""
+    model = create_model(f"{query.name}_query", __base__=(OutputOptions, query.options))
 
-    def answer(visitor: Reader, asked: Annotated[both, Query()]) -> Response:
-        given = dict(asked)
-        form, limit = Format(given.pop("format")), given.pop("limit")
-        records = question.answer(visitor.database, question.options(**given), Action.EXPORT, limit)
-        saved = {"Content-Disposition": f'attachment; filename="{question.name}.csv"'}
+    def endpoint(user: Reader, params: Annotated[model, Query()]) -> Response:
+        values = dict(params)
+        form, limit = Format(values.pop("format")), values.pop("limit")
+        records = query.answer(user.database, query.options(**values), Action.EXPORT, limit)
+        download = {"Content-Disposition": f'attachment; filename="{query.name}.csv"'}
         return StreamingResponse(
-            _in_chunks(render(question.record, records, form)),
-            media_type=_MEDIA[form],
-            headers=saved if form == Format.CSV else None,
+            _in_chunks(render(query.record, records, form)),
+            media_type=_MEDIA_TYPES[form],
+            headers=download if form == Format.CSV else None,
         )
 
-    return answer
+    return endpoint
 
 
 def _in_chunks(pieces: Iterator[str]) -> Iterator[str]:
-    """Each costs a hop between threads."""
+    """Join pieces into larger chunks, because each streamed chunk costs a thread switch."""
     while chunk := "".join(islice(pieces, 100)):
         yield chunk
 
@@ -83,7 +85,7 @@ def _in_chunks(pieces: Iterator[str]) -> Iterator[str]:
 for each in AUDIT_QUERIES:
     router.add_api_route(
         f"/audit/{each.name}",
-        _route(each),
+        _audit_endpoint(each),
         name=each.name,
         description=each.ask.__doc__,
         tags=["audit"],

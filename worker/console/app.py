@@ -1,4 +1,4 @@
-"""Put the routes together, with what holds for every answer."""
+"""Build the console's FastAPI app from its routers, static files and error handler."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from worker.db.engine import Database
 from worker.settings.model import Settings
 
 API = "/api/v1"
-# The server adds these to every answer, even to an error of its own.
+# uvicorn adds these security headers to every response, including its own error responses.
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -42,7 +42,7 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
         version=VERSION,
         description=NOTICE,
         openapi_url=f"{API}/openapi.json",
-        docs_url=None,  # both would load their scripts from outside
+        docs_url=None,  # Swagger UI and ReDoc would load scripts from a CDN
         redoc_url=None,
         redirect_slashes=False,
         max_body_size=16 << 10,
@@ -51,9 +51,9 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
     app.state.site = ConsoleState(settings, database)
     for router in (signing_in.router, pages.router, actions.forms, monitoring.router):
         app.include_router(router)
-    refused = {"model": ErrorResponse, "description": "Why it was not done."}
+    error = {"model": ErrorResponse, "description": "Why the request failed."}
     for router in (api.router, actions.api, pictures.router):
-        app.include_router(router, prefix=API, responses={"4XX": refused, "5XX": refused})
+        app.include_router(router, prefix=API, responses={"4XX": error, "5XX": error})
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (
         HTTPException,
@@ -63,31 +63,35 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
         TimeoutError,
         Exception,
     ):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, _handle_error)
     return app
 
 
-def _refuse(request: Request, error: Exception) -> Response:
-    status, why = _explain(error)
+def _handle_error(request: Request, error: Exception) -> Response:
+    """Answer an error with JSON under the API, and otherwise with the login or error page."""
+    status, message = _status_and_message(error)
     headers = error.headers if isinstance(error, HTTPException) else None
     if request.url.path.startswith(API):
-        return JSONResponse(ErrorResponse(detail=why).model_dump(), status, headers)
+        return JSONResponse(ErrorResponse(detail=message).model_dump(), status, headers)
     if status == 401:
         return signing_in.login_page(request, f"{request.url.path}?{request.url.query}".rstrip("?"))
-    return page(request, "error", status, status_code=status, why=why)
+    return page(request, "error", status, status_code=status, message=message)
 
 
-def _explain(error: Exception) -> tuple[int, str]:
-    """The text of an error that we did not write may quote a patient."""
+def _status_and_message(error: Exception) -> tuple[int, str]:
+    """Map an error to an HTTP status and a message.
+
+    The text of an unexpected error is never shown, because it may hold patient data.
+    """
     match error:
         case HTTPException():
             return error.status_code, error.detail
         case RequestValidationError():
-            fault = error.errors()[0]
-            name = next((e for e in reversed(fault["loc"]) if isinstance(e, str)), "")
-            return 422, f"{name}: {fault['msg'].removeprefix('Value error, ')}."
+            first = error.errors()[0]
+            name = next((e for e in reversed(first["loc"]) if isinstance(e, str)), "")
+            return 422, f"{name}: {first['msg'].removeprefix('Value error, ')}."
         case UserError():
             return 400, str(error)
         case OperationalError() | TimeoutError():
-            return 503, "The database is not answering, or cannot be written to."
-    return 500, "Something went wrong. The console's log says where."
+            return 503, "The database is unreachable or not writable. Run `octopacs doctor`."
+    return 500, "Internal error in the console. See its log for details."

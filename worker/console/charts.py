@@ -1,4 +1,4 @@
-"""Both eyes over time, laid out for an SVG. A line joins only what may be compared."""
+"""Lay out the patient page's SVG charts of both eyes over time."""
 
 import math
 from collections.abc import Callable
@@ -20,20 +20,24 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
+    """One line of a chart. It joins only measurements that are comparable."""
+
     eye: Eye
     points: list[Point]
 
 
 @dataclass(frozen=True)
 class Chart:
-    LEFT, RIGHT, TOP, BOTTOM = 44, 404, 12, 196  # of the plot, in a view of 420 by 224
+    """One chart's data and axes. `x` and `y` convert a day and a value to SVG coordinates."""
+
+    LEFT, RIGHT, TOP, BOTTOM = 44, 404, 12, 196  # the plot's edges in a 420 x 224 viewBox
 
     title: str
     unit: str
     series: list[Series]
     ticks: list[int]
-    days: list[date]  # the first and the last
-    noise: float | None  # about each series' first value
+    days: list[date]  # the first and last day on the x axis
+    noise: float | None  # half the height of the noise band around each series' first value
 
     def x(self, day: date) -> float:
         span = (self.days[-1] - self.days[0]).days
@@ -46,78 +50,82 @@ class Chart:
 
 
 def charts(history: History[Measured]) -> list[Chart]:
-    """A narrower axis would make noise look like change."""
-    runs = _runs(history)
-    days = sorted(day for run in runs for day in run.visits)
+    """Build the charts of GCIPL, central subfield thickness and fluid.
+
+    Each y axis has a minimum span, because a narrower one would make noise look like change.
+    """
+    groups = _comparable_groups(history)
+    days = sorted(day for group in groups for day in group.visits)
     gcipl = [
         part
-        for each in _series(runs, Findings.comparable_gcipl)
-        for part in _parted(each, [day for eye, day in history.neuritis if eye == each.eye])
+        for each in _series(groups, Findings.comparable_gcipl)
+        for part in _split_at_onset(each, [d for eye, d in history.neuritis if eye == each.eye])
     ]
-    drawn = (
+    specs = (
         ("GCIPL annulus", "µm", gcipl, 14, RETEST_UM),
-        ("Central subfield", "µm", _series(runs, _center), 60, None),
-        ("Fluid, IRF and SRF", "nL", _series(runs, Findings.wet_nl), 20, None),
+        ("Central subfield", "µm", _series(groups, _center), 60, None),
+        ("Fluid, IRF and SRF", "nL", _series(groups, Findings.wet_nl), 20, None),
     )
     return [
         Chart(title, unit, series, _ticks(series, span), sorted({*days[:1], *days[-1:]}), noise)
-        for title, unit, series, span, noise in drawn
+        for title, unit, series, span, noise in specs
     ]
 
 
 @dataclass(frozen=True)
-class _Run:
-    """Of one eye, device, protocol and model."""
+class _Group:
+    """Scans that are comparable: of one person, eye, device, protocol and model."""
 
     scans: list[Measured]
 
     @property
     def visits(self) -> dict[date, Findings]:
-        """Each day's latest."""
+        """The findings of each day's latest scan."""
         return {day: each.findings for each in self.scans if (day := each.acquisition.day)}
 
 
-def _runs(history: History[Measured]) -> list[_Run]:
-    runs: list[_Run] = []
+def _comparable_groups(history: History[Measured]) -> list[_Group]:
+    groups: list[_Group] = []
     for each in sorted(history.scans, key=lambda each: each.acquisition.taken or datetime.min):  # noqa: DTZ901
         eye = each.acquisition.eye
-        alike = {id(e) for e in history.comparable_with(each) if e.acquisition.eye == eye}
-        if run := next((run for run in runs if alike.issuperset(map(id, run.scans))), None):
-            run.scans.append(each)
+        ids = {id(e) for e in history.comparable_with(each) if e.acquisition.eye == eye}
+        if group := next((group for group in groups if ids.issuperset(map(id, group.scans))), None):
+            group.scans.append(each)
         else:
-            runs.append(_Run([each]))
-    return runs
+            groups.append(_Group([each]))
+    return groups
 
 
-def _series(runs: list[_Run], read: Callable[[Findings], float | None]) -> list[Series]:
-    return [
-        Series(run.scans[0].acquisition.eye, points)
-        for run in runs
-        if (
-            points := [
-                Point(d, v) for d, each in run.visits.items() if (v := read(each)) is not None
-            ]
-        )
-    ]
+def _series(groups: list[_Group], value_of: Callable[[Findings], float | None]) -> list[Series]:
+    series = []
+    for group in groups:
+        values = {day: value_of(each) for day, each in group.visits.items()}
+        if points := [Point(day, value) for day, value in values.items() if value is not None]:
+            series.append(Series(group.scans[0].acquisition.eye, points))
+    return series
 
 
-def _parted(series: Series, onsets: list[date]) -> list[Series]:
-    """Optic neuritis starts a new baseline, once it has settled."""
+def _split_at_onset(series: Series, onsets: list[date]) -> list[Series]:
+    """Split a series where optic neuritis starts a new baseline.
+
+    A visit between an onset and the new baseline's start becomes a series of its own.
+    """
     parts: dict[date | None, list[Point]] = {}
     for point in series.points:
         start = baseline_start(point.day, onsets)
-        parts.setdefault(start and min(start, point.day), []).append(point)  # unsettled ones alone
+        parts.setdefault(start and min(start, point.day), []).append(point)
     return [Series(series.eye, points) for points in parts.values()]
 
 
-def _center(found: Findings) -> float | None:
-    return (found.thickness_um or {}).get(TOTAL, {}).get("center")
+def _center(findings: Findings) -> float | None:
+    return (findings.thickness_um or {}).get(TOTAL, {}).get("center")
 
 
-def _ticks(series: list[Series], least_span: float) -> list[int]:
+def _ticks(series: list[Series], min_span: float) -> list[int]:
+    """Return round y-axis ticks that cover all values and span at least `min_span`."""
     if not (values := [point.value for each in series for point in each.points]):
         return []
-    span = max(least_span, 1.3 * (max(values) - min(values)))
+    span = max(min_span, 1.3 * (max(values) - min(values)))
     low = max(0, (min(values) + max(values) - span) / 2)
     step = next(k * 10**e for e in range(9) for k in (1, 2, 5) if k * 10**e >= span / 5)
     steps = range(math.floor(low / step), math.ceil((low + span) / step) + 1)

@@ -1,4 +1,4 @@
-"""Refuse a change that another site has made a browser ask for."""
+"""Protect the console against cross-site request forgery (CSRF)."""
 
 import hmac
 
@@ -6,24 +6,28 @@ from fastapi import HTTPException, Request
 
 from worker.console.visitors import Reader
 
-_FORGED = "That request did not come from this console's own page: load it again."
+_REFUSED = "The request did not come from a current console page. Reload the page and try again."
 
 
 def check_origin(request: Request) -> None:
-    """Another port of this host gets our cookie sent too, whatever SameSite says."""
+    """Refuse a cross-origin request with 403.
+
+    SameSite is not enough: browsers also send the cookie from other ports of the same host.
+    """
     source, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
     if source is not None:
-        is_ours = source in ("same-origin", "none")
+        is_same_origin = source in ("same-origin", "none")
     else:
-        is_ours = origin is None or origin.partition("://")[2] == request.headers.get("Host")
-    if not is_ours:
-        raise HTTPException(403, _FORGED)
+        is_same_origin = origin is None or origin.partition("://")[2] == request.headers.get("Host")
+    if not is_same_origin:
+        raise HTTPException(403, _REFUSED)
 
 
-async def check_csrf(request: Request, visitor: Reader) -> None:
-    if visitor.csrf is None:
+async def check_csrf(request: Request, user: Reader) -> None:
+    """Refuse a browser's request with 403 unless it is same-origin and has the CSRF token."""
+    if user.csrf is None:
         return
     check_origin(request)
-    given = request.headers.get("X-CSRF-Token") or (await request.form()).get("csrf")
-    if not hmac.compare_digest(str(given).encode(), visitor.csrf.encode()):
-        raise HTTPException(403, _FORGED)
+    token = request.headers.get("X-CSRF-Token") or (await request.form()).get("csrf")
+    if not hmac.compare_digest(str(token).encode(), user.csrf.encode()):
+        raise HTTPException(403, _REFUSED)

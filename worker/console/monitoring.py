@@ -1,4 +1,4 @@
-"""Health and metrics. They hold no patient data, and need no login."""
+"""Health checks and Prometheus metrics. They hold no patient data and need no login."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -14,20 +14,20 @@ from worker.console.site import Here
 from worker.core.enums import ESSENTIAL
 from worker.health import heartbeats
 from worker.health.alarms import NAMES
-from worker.health.overview import Overview
+from worker.health.overview import Overview, Totals
 
 router = APIRouter(tags=["monitoring"])
 
 
 @router.get("/healthz", name="is_alive")
 async def is_alive() -> dict[str, bool]:
-    """The console's own process answers."""
+    """Liveness check: answers 200 while the console's process runs."""
     return {"alive": True}
 
 
-@router.get("/readyz", name="is_ready", responses={503: {"description": "One of them is false."}})
+@router.get("/readyz", name="is_ready", responses={503: {"description": "A check failed."}})
 def is_ready(site: Here) -> Response:
-    """The database answers, and each role that a scan needs has a heartbeat."""
+    """Readiness check: 200 if the database answers and every essential role has a heartbeat."""
     try:
         with site.database.begin() as session:
             alive = heartbeats.alive(session)
@@ -39,68 +39,68 @@ def is_ready(site: Here) -> Response:
 
 @router.get("/metrics", name="metrics", response_class=Response)
 def metrics(site: Here) -> Response:
-    """For Prometheus."""
+    """Get the service's metrics in the Prometheus text format."""
     try:
         overview = site.overviews.latest()
     except SQLAlchemyError:
         overview = None
-    return Response(generate_latest(_Collected(overview)), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(_Collector(overview)), media_type=CONTENT_TYPE_LATEST)
 
 
 @dataclass(frozen=True)
-class _Collected:
+class _Collector:
+    """A Prometheus collector for one overview, which is None if the database is down."""
+
     overview: Overview | None
 
     def collect(self) -> Iterator[Metric]:
-        yield _gauges("build_info", "The release.", "version", {VERSION: 1})
+        yield _gauges("build_info", "The octopacs version.", "version", {VERSION: 1})
         is_up = self.overview is not None
-        yield GaugeMetricFamily("octopacs_database_up", "Whether the database answers.", is_up)
+        yield GaugeMetricFamily("octopacs_database_up", "1 if the database answers.", is_up)
         if self.overview:
-            yield from _present(self.overview)
-            yield from _totals(self.overview)
+            yield from _current_metrics(self.overview)
+            yield from _total_metrics(self.overview.totals)
 
 
-def _present(it: Overview) -> Iterator[Metric]:
-    raised, lanes, places = {each.name for each in it.alarms}, it.queue, it.destinations
-    yield _gauges("alarm", "As in `octopacs status`.", "name", {e: e in raised for e in NAMES})
-    yield _gauges("role_processes", "Those with a heartbeat.", "role", it.roles)
-    yield _gauges(
-        "queue_scans", "Waiting for a worker.", "priority", {e.priority: e.waiting for e in lanes}
-    )
-    oldest = {each.priority: each.oldest_s or 0 for each in lanes}
-    yield _gauges("queue_oldest_seconds", "The longest wait.", "priority", oldest)
-    for name, what, values in (
-        ("pending_objects", "On their way.", {e.name: e.pending for e in places}),
-        ("failed_objects", "Given up on.", {e.name: e.failed for e in places}),
-        ("oldest_seconds", "The longest wait.", {e.name: e.oldest_s or 0 for e in places}),
+def _current_metrics(now: Overview) -> Iterator[Metric]:
+    active = {name: any(each.name == name for each in now.alarms) for name in NAMES}
+    yield _gauges("alarm", "1 if the alarm is raised, as in `octopacs status`.", "name", active)
+    yield _gauges("role_processes", "Processes with a recent heartbeat.", "role", now.roles)
+    waiting = {each.priority: each.waiting for each in now.queue}
+    yield _gauges("queue_scans", "Scans waiting for a worker.", "priority", waiting)
+    oldest = {each.priority: each.oldest_s or 0 for each in now.queue}
+    yield _gauges("queue_oldest_seconds", "Longest wait of a queued scan.", "priority", oldest)
+    peers = now.destinations
+    for name, text, values in (
+        ("pending_objects", "Objects awaiting delivery.", {e.name: e.pending for e in peers}),
+        ("failed_objects", "Objects whose delivery failed.", {e.name: e.failed for e in peers}),
+        ("oldest_seconds", "Longest wait for delivery.", {e.name: e.oldest_s or 0 for e in peers}),
     ):
-        yield _gauges(f"delivery_{name}", what, "destination", values)
-    yield GaugeMetricFamily("octopacs_disk_free_bytes", "In data_dir.", it.free_mb << 20)
-    yield CounterMetricFamily("octopacs_trail_events", "The trail's length.", it.trail_events)
+        yield _gauges(f"delivery_{name}", text, "destination", values)
+    yield GaugeMetricFamily("octopacs_disk_free_bytes", "Space in data_dir.", now.free_mb << 20)
+    yield CounterMetricFamily("octopacs_trail_events", "Audit trail events.", now.trail_events)
 
 
-def _totals(it: Overview) -> Iterator[Metric]:
-    totals = it.totals
-    standings = asdict(totals.ledger)
-    yield CounterMetricFamily("octopacs_received", "Objects accepted.", standings.pop("received"))
+def _total_metrics(totals: Totals) -> Iterator[Metric]:
+    counts = asdict(totals.ledger)
+    yield CounterMetricFamily("octopacs_received", "Objects accepted.", counts.pop("received"))
     yield CounterMetricFamily("octopacs_refused", "Callers and objects refused.", totals.refused)
-    yield _gauges("scans", "Where the accepted objects stand.", "standing", standings)
-    whole = totals.turnaround[0]
-    taken = {"median": whole.median_s, "p95": whole.p95_s}
-    known = {name: seconds for name, seconds in taken.items() if seconds is not None}
-    yield _gauges("turnaround_seconds", "Arrival to PACS, in the last week.", "statistic", known)
+    yield _gauges("scans", "Accepted objects, by status.", "standing", counts)
+    seconds = {"median": totals.turnaround[0].median_s, "p95": totals.turnaround[0].p95_s}
+    known = {name: value for name, value in seconds.items() if value is not None}
+    yield _gauges("turnaround_seconds", "Time from arrival to PACS, past week.", "statistic", known)
     latest = {each.sender: each for each in sorted(totals.senders, key=lambda each: each.last_at)}
-    heard = {name: each.last_at.timestamp() for name, each in latest.items()}
-    yield _gauges("sender_last_timestamp_seconds", "Its last object.", "sender", heard)
+    times = {name: each.last_at.timestamp() for name, each in latest.items()}
+    yield _gauges("sender_last_timestamp_seconds", "When the sender last sent.", "sender", times)
     quiet = {name: each.quiet for name, each in latest.items()}
-    yield _gauges("sender_quiet", "Silent for longer than usual.", "sender", quiet)
+    yield _gauges("sender_quiet", "1 if the sender is silent longer than usual.", "sender", quiet)
     month = f"{totals.counted_at:%Y-%m}"
     drifting = sum(bool(each.drift) for each in totals.drift if each.month == month)
-    yield GaugeMetricFamily("octopacs_drifting_devices", "By this month's rates.", drifting)
+    yield GaugeMetricFamily("octopacs_drifting_devices", "Devices with drift this month.", drifting)
 
 
-def _gauges(name: str, what: str, label: str, values: Mapping[str, float]) -> Metric:
-    family = GaugeMetricFamily(f"octopacs_{name}", what, labels=[label])
+def _gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"octopacs_{name}", text, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family

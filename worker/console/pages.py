@@ -1,4 +1,4 @@
-"""The four pages."""
+"""The console's HTML pages: worklist, scan, patient and operations."""
 
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -24,90 +24,91 @@ from worker.results.stored_history import history_of
 
 router = APIRouter(include_in_schema=False)
 
-Done = Literal["retry", "resend"] | None
+_Done = Literal["retry", "resend"] | None  # the action that a form has just carried out
 
 
 @router.get("/")
 def worklist_page(
     request: Request,
-    visitor: Reader,
+    user: Reader,
     found: str = "",
     show: Show = Show.ALL,
     before: Number | None = None,
 ) -> Response:
+    """Show the worklist. `found` is the encrypted search text; an invalid value is ignored."""
     search = ""
     with suppress(InvalidToken, ValueError):
-        search = visitor.site.seal.decrypt(found).decode() if found else ""
-    wanted = Wanted(search=search, show=show, before=before)
-    listed = worklist(visitor, wanted)
-    return page(request, "worklist", wanted=wanted, listed=listed, found=found, tabs=list(Show))
+        search = user.site.seal.decrypt(found).decode() if found else ""
+    query = Wanted(search=search, show=show, before=before)
+    listing = worklist(user, query)
+    return page(request, "worklist", query=query, listing=listing, found=found, tabs=list(Show))
 
 
 @router.post("/search", dependencies=[Depends(check_csrf)])
-def search(visitor: Reader, text: Annotated[Text, Form()] = "") -> Response:
-    return RedirectResponse(_search_address(visitor, text), 303)
+def search(user: Reader, text: Annotated[Text, Form()] = "") -> Response:
+    """Redirect to the worklist with the search text encrypted, so that no URL names a patient."""
+    return RedirectResponse(_search_url(user, text), 303)
 
 
 @router.get("/scans/{scan}")
 def scan_page(
-    request: Request, visitor: Reader, scan: Number, done: Done = None, count: int = 0
+    request: Request, user: Reader, scan: Number, done: _Done = None, count: int = 0
 ) -> Response:
     from dicom_io.writing.codes import SEGMENT_STYLES
 
-    found = load_scan_detail(visitor, scan)
+    detail = load_scan_detail(user, scan)
     return page(
         request,
         "scan",
-        it=found,
-        shelf=ScanFiles.of(visitor, scan),
-        ends=_ends(found),
+        detail=detail,
+        files=ScanFiles.of(user, scan),
+        sides=_side_labels(detail),
         colors={each: f"#{bytes(SEGMENT_STYLES[each].rgb).hex()}" for each in SEGMENTS},
-        destinations=[each.name for each in visitor.site.settings.destinations],
+        destinations=[each.name for each in user.site.settings.destinations],
         done=done,
         count=count,
     )
 
 
 @router.get("/scans/{scan}/patient")
-def patient_page(request: Request, visitor: Reader, scan: Number) -> Response:
-    """By way of a scan, so that no address holds a patient's ID."""
-    with visitor.database.begin() as session:
+def patient_page(request: Request, user: Reader, scan: Number) -> Response:
+    """Show the history of a scan's patient. The URL names the scan, to keep patient IDs out."""
+    with user.database.begin() as session:
         patient = Patient.of(scan_numbered(session, scan)[0])
-        past = history_of(session, scan, visitor.site.settings.data_dir)
+        past = history_of(session, scan, user.site.settings.data_dir)
     if not patient.id:
-        raise HTTPException(404, f"Scan {scan} has no patient ID, so it has no history.")
-    visits = list(history(visitor.database, OnePatient(patient=patient.id, issuer=patient.issuer)))
-    visitor.sees("patient", {scan, *(each.scan for each in visits)})
+        raise HTTPException(404, f"Scan {scan} has no patient ID, so no history can be shown.")
+    visits = list(history(user.database, OnePatient(patient=patient.id, issuer=patient.issuer)))
+    user.sees("patient", {scan, *(each.scan for each in visits)})
     acquisitions = [each.acquisition for each in past.scans]
     return page(
         request,
         "patient",
         patient=patient,
         births=sorted({each.birth_date for each in acquisitions if each.birth_date}),
-        is_shared=are_of_several_people(acquisitions),
+        is_shared_id=are_of_several_people(acquisitions),
         neuritis=past.neuritis,
         charts=charts(past),
         visits=visits,
-        all_scans=_search_address(visitor, patient.id),
+        search_url=_search_url(user, patient.id),
     )
 
 
 @router.get("/operations")
-def operations_page(
-    request: Request, visitor: Reader, done: Done = None, count: int = 0
-) -> Response:
-    return page(request, "operations", it=visitor.site.overviews.latest(), done=done, count=count)
+def operations_page(request: Request, user: Reader, done: _Done = None, count: int = 0) -> Response:
+    overview = user.site.overviews.latest()
+    return page(request, "operations", overview=overview, done=done, count=count)
 
 
-def _search_address(visitor: Visitor, text: str) -> str:
-    sealed = visitor.site.seal.encrypt(text.strip().encode()).decode()
-    return f"/?{urlencode({'found': sealed})}" if text.strip() else "/"
+def _search_url(user: Visitor, text: str) -> str:
+    encrypted = user.site.seal.encrypt(text.strip().encode()).decode()
+    return f"/?{urlencode({'found': encrypted})}" if text.strip() else "/"
 
 
-def _ends(found: ScanDetail) -> tuple[str, ...]:
-    """Of the source's first column, and its last."""
+def _side_labels(detail: ScanDetail) -> tuple[str, ...]:
+    """Return the anatomical directions of the source's first and last columns, if known."""
     from worker.rendering.overlay import end_names
 
-    if not (kept := found.particulars):
+    if not (metadata := detail.particulars):
         return ()
-    return end_names(kept.acquisition.protocol.angle_deg)[:: -1 if kept.mirrored else 1]
+    return end_names(metadata.acquisition.protocol.angle_deg)[:: -1 if metadata.mirrored else 1]

@@ -1,4 +1,4 @@
-"""B-scans, overlays, maps and the report."""
+"""API routes for a scan's images and PDF report."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 router = APIRouter(prefix="/scans/{scan}", tags=["pictures"])
 
 T = TypeVar("T")
-_DECODING, _DRAWING = Lock(), Lock()  # one cube at a time; and matplotlib is not thread-safe
+_DECODING, _DRAWING = Lock(), Lock()  # decode one volume at a time; matplotlib is not thread-safe
 
 
 class Png(Response):
@@ -37,95 +37,93 @@ class Pdf(Response):
 
 
 @router.get("/frames/{frame}.png", name="bscan", response_class=Png)
-def bscan(visitor: Reader, scan: Number, frame: Number) -> Png:
-    """One B-scan, by its frame number in the source."""
-    return Png(_bscans(visitor, scan, frame).grey(frame - 1))
+def bscan(user: Reader, scan: Number, frame: Number) -> Png:
+    """Get one B-scan as a PNG. Frames are numbered from 1, as in the source object."""
+    return Png(_load_bscans(user, scan, frame).grey(frame - 1))
 
 
 @router.get("/overlays/{frame}.png", name="overlay", response_class=Png)
-def overlay(visitor: Reader, scan: Number, frame: Number) -> Png:
-    """Its segmentation, at the same size, and transparent elsewhere."""
-    _needed((bscans := _bscans(visitor, scan, frame)).labels)
+def overlay(user: Reader, scan: Number, frame: Number) -> Png:
+    """Get one B-scan's segmentation as a PNG of the same size, transparent where unlabeled."""
+    _or_404((bscans := _load_bscans(user, scan, frame)).labels)
     return Png(bscans.overlay(frame - 1))
 
 
 @router.get("/maps.png", name="maps", response_class=Png)
-def maps(visitor: Reader, scan: Number) -> Png:
-    """Total and GCIPL thickness."""
+def maps(user: Reader, scan: Number) -> Png:
+    """Get the total and GCIPL thickness maps as one PNG."""
     from worker.rendering.browsing import maps_picture
 
-    findings, pictures = _kept(visitor, scan)
+    findings, pictures = _load_pictures(user, scan)
     with _DRAWING:
-        return Png(maps_picture(findings, pictures, _needed(findings.eye)))
+        return Png(maps_picture(findings, pictures, _or_404(findings.eye)))
 
 
 @router.get("/thinning.png", name="thinning", response_class=Png)
-def thinning(visitor: Reader, scan: Number) -> Png:
-    """The map behind the MS research score."""
+def thinning(user: Reader, scan: Number) -> Png:
+    """Get the thinning map that underlies the MS research score, as a PNG."""
     from worker.rendering.browsing import thinning_picture
 
-    findings, pictures = _kept(visitor, scan)
-    _needed(pictures.thinning)
+    findings, pictures = _load_pictures(user, scan)
+    _or_404(pictures.thinning)
     with _DRAWING:
-        return Png(thinning_picture(pictures, _needed(findings.eye)))
+        return Png(thinning_picture(pictures, _or_404(findings.eye)))
 
 
 @router.get("/report.pdf", name="report", response_class=Pdf)
-def report(visitor: Reader, scan: Number) -> Response:
-    """The page that a PACS gets."""
-    shelf = ScanFiles.of(visitor, scan)
-    pdf = _needed(_read(_whole_pdf, shelf.pdf))
-    with visitor.database.begin() as session:
-        pairs = session.merge(_needed(shelf.result), load=False).comparisons
-        shown = {eye.scan_id for each in pairs for eye in (each.right, each.left)}
-        record_event(session, Action.EXPORT, {scan, *shown}, of="report")
-    return Pdf(
-        pdf,
-        headers={"Content-Disposition": f'attachment; filename="report-{scan}.pdf"'},
-    )
+def report(user: Reader, scan: Number) -> Response:
+    """Download the PDF report that is sent to the PACS. The audit trail records an export."""
+    files = ScanFiles.of(user, scan)
+    pdf = _or_404(_try_read(_read_pdf, files.pdf))
+    with user.database.begin() as session:
+        pairs = session.merge(_or_404(files.result), load=False).comparisons
+        scan_ids = {eye.scan_id for each in pairs for eye in (each.right, each.left)}
+        record_event(session, Action.EXPORT, {scan, *scan_ids}, of="report")
+    return Pdf(pdf, headers={"Content-Disposition": f'attachment; filename="report-{scan}.pdf"'})
 
 
-def _needed(value: T | None) -> T:
+def _or_404(value: T | None) -> T:
     if value is None:
-        raise HTTPException(404, "It was never made, or its file is deleted or damaged.")
+        raise HTTPException(404, "That file was never made, or has been deleted or damaged.")
     return value
 
 
-def _read(reader: Callable[[Path], T], path: Path | None) -> T | None:
-    with suppress(Exception):  # pydicom and numpy raise nearly anything for a damaged file
+def _try_read(reader: Callable[[Path], T], path: Path | None) -> T | None:
+    with suppress(Exception):  # pydicom and numpy raise many error types on a damaged file
         return reader(path) if path else None
     return None
 
 
-def _whole_pdf(path: Path) -> bytes | None:
+def _read_pdf(path: Path) -> bytes | None:
+    """Return the PDF inside an Encapsulated PDF object, or None if it is truncated."""
     document = dcmread(path)
     pdf: bytes = document.EncapsulatedDocument[: document.EncapsulatedDocumentLength]
     return pdf if len(pdf) == document.EncapsulatedDocumentLength else None
 
 
-def _bscans(visitor: Visitor, scan: int, frame: int) -> "Bscans":
-    shelf = ScanFiles.of(visitor, scan)
-    source = _needed(shelf.source if frame <= shelf.frames else None)
-    visitor.sees("pictures", [scan], in_parts=True)
+def _load_bscans(user: Visitor, scan: int, frame: int) -> "Bscans":
+    files = ScanFiles.of(user, scan)
+    source = _or_404(files.source if frame <= files.frames else None)
+    user.sees("pictures", [scan], in_parts=True)
     try:
         with _DECODING:
-            return _decoded(source, shelf.seg)
-    except ReadError as reason:
-        raise HTTPException(422, str(reason)) from None
+            return _decode(source, files.seg)
+    except ReadError as error:
+        raise HTTPException(422, str(error)) from None
 
 
 @lru_cache(3)
-def _decoded(source: Path, seg: Path | None) -> "Bscans":
-    """A file never changes under its name."""
+def _decode(source: Path, seg: Path | None) -> "Bscans":
+    """Decode a scan and its SEG. Caching by path is safe, because stored files never change."""
     from worker.rendering.browsing import Bscans
 
     return Bscans.read(source, seg)
 
 
-def _kept(visitor: Visitor, scan: int) -> tuple[Findings, "Pictures"]:
+def _load_pictures(user: Visitor, scan: int) -> tuple[Findings, "Pictures"]:
     from worker.rendering.pictures import Pictures
 
-    shelf = ScanFiles.of(visitor, scan)
-    pictures = _needed(_read(Pictures.unpacked, shelf.pictures))
-    visitor.sees("pictures", [scan], in_parts=True)
-    return Findings.model_validate(_needed(shelf.result).findings), pictures
+    files = ScanFiles.of(user, scan)
+    pictures = _or_404(_try_read(Pictures.unpacked, files.pictures))
+    user.sees("pictures", [scan], in_parts=True)
+    return Findings.model_validate(_or_404(files.result).findings), pictures

@@ -1,4 +1,4 @@
-"""Fill a template. Everything is escaped, and nothing is ever marked as safe."""
+"""Render the Jinja templates. Every value is escaped, and none is ever marked as safe."""
 
 import re
 from datetime import datetime
@@ -25,12 +25,12 @@ def _duration(seconds: float | None) -> str:
     return f"{seconds:.0f} s"
 
 
-def _with_units(text: str) -> str:
+def _with_micro_sign(text: str) -> str:
     return re.sub(r"(?<=\d) um\b", " µm", text)
 
 
-def _in_utc(moment: datetime) -> str:
-    return f"{moment:%F %T} UTC"
+def _in_utc(time: datetime) -> str:
+    return f"{time:%F %T} UTC"
 
 
 _TEMPLATES = Environment(
@@ -41,7 +41,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals |= {
-    "KINDS": KINDS,
+    "KIND_LABELS": KINDS,
     "MS_CAVEAT": MS_CAVEAT,
     "NOTICE": NOTICE,
     "VERSION": VERSION,
@@ -55,13 +55,14 @@ _TEMPLATES.filters |= {
     "name": lambda name: "=".join(spelled(name)) or "No name given",
     "number": number,
     "printable": printable,
-    "units": _with_units,
+    "units": _with_micro_sign,
     "words": in_words,
     "written": written,
 }
 
 
 def page(request: Request, name: str, status: int = 200, **values: object) -> Response:
-    visitor = getattr(request.state, "visitor", None)
+    """Render the template `name` as an HTML response, with the signed-in user if there is one."""
+    user = getattr(request.state, "user", None)
     template = _TEMPLATES.get_template(f"{name}.html")
-    return HTMLResponse(template.render(visitor=visitor, page=name, **values), status)
+    return HTMLResponse(template.render(user=user, page=name, **values), status)

@@ -1,4 +1,4 @@
-"""All that is known of one scan."""
+"""Load everything that the console shows about one scan."""
 
 from fastapi import HTTPException
 from pydantic import BaseModel
@@ -19,50 +19,49 @@ from worker.db.tables import Result, Scan
 from worker.queue.claims import ran_out
 from worker.trail.actions import Action
 
-_ACCESS = (Action.VIEW, Action.EXPORT)
+_READS = (Action.VIEW, Action.EXPORT)
 
 
 class ScanDetail(BaseModel, frozen=True):
     received: Received
     acquisition: Acquisition | None
     particulars: ScanMetadata | None
-    result: Found | None  # the one that stands
+    result: Found | None  # the current result
     made: ProvenanceRow | None
     fellow_scan: int | None
     report_ms: bool
     can_retry: bool
     timeline: list[Moment]
-    access: list[TrailEventRow] | None  # the latest views and exports, for administrators
+    access: list[TrailEventRow] | None  # the latest views and exports; None for a reader
 
 
-def scan_numbered(session: Session, number: int, *also: ORMOption) -> tuple[Scan, Result | None]:
-    """With the result that stands."""
-    loads = selectinload(Scan.results), *also
-    if (scan := session.scalar(select(Scan).filter_by(id=number).options(*loads))) is None:
-        raise HTTPException(404, f"There is no scan {number}.")
+def scan_numbered(session: Session, scan_id: int, *extra: ORMOption) -> tuple[Scan, Result | None]:
+    """Return a scan and its current result, or answer 404 if there is no such scan."""
+    loads = selectinload(Scan.results), *extra
+    if (scan := session.scalar(select(Scan).filter_by(id=scan_id).options(*loads))) is None:
+        raise HTTPException(404, f"There is no scan {scan_id}.")
     return scan, scan.current_result
 
 
-def load_scan_detail(visitor: Visitor, number: int) -> ScanDetail:
-    with visitor.database.begin() as session:
-        scan, result = scan_numbered(session, number, WITH_DELIVERIES)
+def load_scan_detail(user: Visitor, scan_id: int) -> ScanDetail:
+    """Load a scan's details, and record in the audit trail a view of it and of its fellow eye."""
+    with user.database.begin() as session:
+        scan, result = scan_numbered(session, scan_id, WITH_DELIVERIES)
         pair = result.current_comparison if result else None
-        both = {pair.right.scan_id, pair.left.scan_id} if pair else set()
-        has_run_out = session.scalar(select(Scan.id).where(Scan.id == number, ran_out()))
-        is_owed = any(each.state in UNDELIVERED for each in scan.deliveries)
-        found = ScanDetail(
+        pair_ids = {pair.right.scan_id, pair.left.scan_id} if pair else set()
+        out_of_attempts = session.scalar(select(Scan.id).where(Scan.id == scan_id, ran_out()))
+        is_undelivered = any(each.state in UNDELIVERED for each in scan.deliveries)
+        detail = ScanDetail(
             received=Received.of(scan),
             acquisition=acquisition_of(result) if result else None,
             particulars=result.particulars if result else None,
             result=Found.of(result) if result else None,
             made=ProvenanceRow.of(result) if result else None,
-            fellow_scan=next(iter(both - {number}), None),
+            fellow_scan=next(iter(pair_ids - {scan_id}), None),
             report_ms=scan.report_ms,
-            can_retry=bool(has_run_out) or is_owed,
+            can_retry=bool(out_of_attempts) or is_undelivered,
             timeline=timeline(session, scan),
-            access=latest_events(session, number, _ACCESS, 20)
-            if visitor.is_administrator
-            else None,
+            access=latest_events(session, scan_id, _READS, 20) if user.is_administrator else None,
         )
-    visitor.sees("scan", {number, *both})
-    return found
+    user.sees("scan", {scan_id, *pair_ids})
+    return detail

@@ -1,4 +1,4 @@
-"""The files of one scan that can be looked at."""
+"""Find the stored files of one scan that the console can show."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from worker.results.stored_history import PICTURES
 
 @dataclass(frozen=True)
 class ScanFiles:
-    """Each is None if it was never made, was taken back, or is deleted."""
+    """A scan's current result and file paths. A path is None if never made, rejected or deleted."""
 
     source: Path | None
     seg: Path | None
@@ -28,25 +28,25 @@ class ScanFiles:
     result: Result | None
 
     @classmethod
-    def of(cls, visitor: Visitor, number: int) -> "ScanFiles":
-        with visitor.database.begin() as session:
-            scan, result = scan_numbered(session, number, selectinload(Scan.deliveries))
-        root, made = visitor.site.settings.data_dir, (result.files if result else None) or {}
+    def of(cls, user: Visitor, scan_id: int) -> "ScanFiles":
+        with user.database.begin() as session:
+            scan, result = scan_numbered(session, scan_id, selectinload(Scan.deliveries))
+        root, outputs = user.site.settings.data_dir, (result.files if result else None) or {}
         rejected = {each.path for each in scan.deliveries if each.rejected}
         source, seg, pdf, pictures = (
             root / name if name and name not in rejected and (root / name).is_file() else None
-            for name in (scan.path, *map(made.get, (ObjectKind.SEG, ObjectKind.PDF, PICTURES)))
+            for name in (scan.path, *map(outputs.get, (ObjectKind.SEG, ObjectKind.PDF, PICTURES)))
         )
         return cls(None if scan.deleted_at else source, seg, pdf, pictures, result)
 
     @property
     def frames(self) -> int:
-        """0 if it has no B-scans."""
-        return _frames_in(self.source) if self.source else 0
+        """The number of B-scans in the source file, or 0 if it is missing or unreadable."""
+        return _count_frames(self.source) if self.source else 0
 
 
 @lru_cache(256)
-def _frames_in(source: Path) -> int:
+def _count_frames(source: Path) -> int:
     with suppress(ReadError):
         return frame_count(read_tomogram_header(source))
     return 0

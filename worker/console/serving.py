@@ -1,4 +1,4 @@
-"""Serve the console on its port."""
+"""Run the console's HTTP server."""
 
 import socket
 from collections.abc import Iterator
@@ -15,13 +15,14 @@ from worker.settings.model import Settings
 
 @contextmanager
 def serving(settings: Settings, database: Database) -> Iterator[None]:
-    own, tls = settings.console, settings.console.tls()
+    """Serve the console with uvicorn in a background thread until the context exits."""
+    console, tls = settings.console, settings.console.tls()
     config = uvicorn.Config(
         make_app(settings, database),
         headers=list(HEADERS.items()),
         ssl_context_factory=(lambda *_: tls) if tls else None,
         log_config=None,
-        access_log=False,  # an address can hold a patient's ID
+        access_log=False,  # a URL can hold a patient ID
         proxy_headers=False,
         server_header=False,
         lifespan="off",
@@ -29,10 +30,10 @@ def serving(settings: Settings, database: Database) -> Iterator[None]:
         timeout_graceful_shutdown=5,
     )
     server = uvicorn.Server(config)
-    with listen(own.host, own.port, "console") as port:
-        # asyncio leaves a socket that it is handed as it is, and each answer would wait 40 ms.
-        port.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        thread = Thread(target=server.run, args=([port],), daemon=True)
+    with listen(console.host, console.port, "console") as sock:
+        # asyncio sets no TCP_NODELAY on a socket passed to it, so each response would wait 40 ms.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = Thread(target=server.run, args=([sock],), daemon=True)
         thread.start()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Sign in with a token, and out again."""
+"""Routes to log in with an access token and to log out."""
 
 import re
 from typing import Annotated
@@ -23,17 +23,18 @@ from worker.trail.writing import record_event
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(check_way_in)])
 
-_OUR_PAGES = re.compile(r"/operations|/scans/[0-9]+(/patient)?|/\?[\w=&%-]+", re.ASCII)
+_REDIRECT_TARGETS = re.compile(r"/operations|/scans/[0-9]+(/patient)?|/\?[\w=&%-]+", re.ASCII)
 
 
 def login_page(request: Request, then: str, *, status: int = 401, failed: bool = False) -> Response:
-    answer = page(request, "login", status, then=_ours(then), failed=failed)
-    answer.headers["WWW-Authenticate"] = "Bearer"
-    return answer
+    """Render the login form. `then` is the path to go to after a successful login."""
+    response = page(request, "login", status, then=_safe_redirect(then), failed=failed)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
 
 
 @router.get("/login")
-def ask_for_token(request: Request) -> Response:
+def login_form(request: Request) -> Response:
     return login_page(request, "/", status=200)
 
 
@@ -44,29 +45,31 @@ def sign_in(
     token: Annotated[str, Form()] = "",
     then: Annotated[str, Form()] = "",
 ) -> Response:
+    """Exchange a valid token for a session cookie, and record the attempt in the audit trail."""
     with site.database.begin() as session:
-        if found := tokens.find(session, token):
-            cookie = logins.start(session, found, site.settings.console)
-            actor = Actor(found.holder, Via.TOKEN, place_of(request))
-            record_event(session, Action.LOGIN, by=actor, token=found.id, role=found.role)
-    if not found:
+        if valid := tokens.find(session, token):
+            cookie = logins.start(session, valid, site.settings.console)
+            actor = Actor(valid.holder, Via.TOKEN, place_of(request))
+            record_event(session, Action.LOGIN, by=actor, token=valid.id, role=valid.role)
+    if not valid:
         note_failure(request, Via.TOKEN)
         return login_page(request, then, failed=True)
-    answer = RedirectResponse(_ours(then), 303)
+    response = RedirectResponse(_safe_redirect(then), 303)
     is_encrypted = bool(site.settings.console.certificate) or is_through_proxy(request)
-    answer.set_cookie(COOKIE, cookie, httponly=True, samesite="lax", secure=is_encrypted)
-    return answer
+    response.set_cookie(COOKIE, cookie, httponly=True, samesite="lax", secure=is_encrypted)
+    return response
 
 
 @router.post("/logout", dependencies=[Depends(check_csrf)])
-def sign_out(request: Request, visitor: Reader) -> Response:
-    with visitor.database.begin() as session:
+def sign_out(request: Request, user: Reader) -> Response:
+    with user.database.begin() as session:
         logins.end(session, request.cookies.get(COOKIE, ""))
         record_event(session, Action.LOGOUT)
-    answer = RedirectResponse("/login", 303)
-    answer.delete_cookie(COOKIE)
-    return answer
+    response = RedirectResponse("/login", 303)
+    response.delete_cookie(COOKIE)
+    return response
 
 
-def _ours(path: str) -> str:
-    return path if _OUR_PAGES.fullmatch(path) else "/"
+def _safe_redirect(path: str) -> str:
+    """Return `path` if it is a console page, or else "/", to prevent an open redirect."""
+    return path if _REDIRECT_TARGETS.fullmatch(path) else "/"

@@ -1,4 +1,4 @@
-"""What every route of one console shares."""
+"""The state that all of the console's routes share."""
 
 import time
 from base64 import urlsafe_b64encode
@@ -16,38 +16,42 @@ from worker.db.keys import site_key
 from worker.health.overview import Overviews
 from worker.settings.model import Settings
 
-_MOST = 50_000
+_MAX_KEYS = 50_000
 
 
-class Recent:
-    def __init__(self, for_s: float) -> None:
-        self._for_s, self._lock, self._added = for_s, Lock(), OrderedDict[Hashable, float]()
+class ExpiringSet:
+    """A thread-safe set whose keys expire after `ttl_s` seconds. When full, it drops the oldest."""
+
+    def __init__(self, ttl_s: float) -> None:
+        self._ttl_s, self._lock, self._added = ttl_s, Lock(), OrderedDict[Hashable, float]()
 
     def __contains__(self, key: Hashable) -> bool:
         with self._lock:
-            return key in self._added and time.monotonic() - self._added[key] < self._for_s
+            return key in self._added and time.monotonic() - self._added[key] < self._ttl_s
 
     def add(self, keys: Iterable[Hashable]) -> None:
         with self._lock:
             for key in keys:
                 self._added[key] = time.monotonic()
                 self._added.move_to_end(key)
-            while len(self._added) > _MOST:
+            while len(self._added) > _MAX_KEYS:
                 self._added.popitem(last=False)
 
 
 class ConsoleState:
+    """The settings, the database, and caches that keep repeated events out of the audit trail."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings, self.database = settings, database
         self.proxy_secret = settings.console.proxy.secret() if settings.console.proxy else None
         self.overviews = Overviews(settings, database)
-        self.views = Recent(600)
-        self.proxy_logins = Recent(settings.console.idle.total_seconds())
-        self.failures = Recent(10)
+        self.views = ExpiringSet(600)
+        self.proxy_logins = ExpiringSet(settings.console.idle.total_seconds())
+        self.failures = ExpiringSet(10)
 
     @cached_property
     def seal(self) -> Fernet:
-        """For a search in an address, which browsers and proxies keep."""
+        """The cipher for search text in URLs, which browsers and proxies would otherwise log."""
         return Fernet(urlsafe_b64encode(site_key(self.database, "searches")))
 
 

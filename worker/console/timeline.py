@@ -1,4 +1,4 @@
-"""What has happened to one scan, in words."""
+"""Describe what has happened to one scan, as entries for its timeline."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -21,16 +21,16 @@ KINDS = {
     "comparison": "Inter-eye report",
     "rejection": "Rejection note",
 }
-_DEEDS = {
+_ACTION_LABELS = {
     Action.RECEIPT: "Received again",
     Action.RETRY: "Retried",
     Action.RESEND: "Resent",
-    Action.REPROCESS: "Queued to reprocess",
+    Action.REPROCESS: "Queued for reprocessing",
     Action.CANCEL: "Delivery canceled",
     Action.WITHDRAWAL: "Withdrawn",
     Action.DELETION: "Files deleted",
     Action.ERASURE: "Erased",
-    Action.RERUN: "Computed again",
+    Action.RERUN: "Rerun to check the result",
 }
 
 
@@ -42,57 +42,60 @@ class Moment(BaseModel, frozen=True):
 
 
 def timeline(session: Session, scan: Scan) -> list[Moment]:
-    """From its own rows, which say more than the trail may, and are older than it."""
+    """List a scan's receipt, analyses, deliveries and corrections, oldest first.
+
+    The first three come from the scan's own rows, which hold details that the audit trail must not,
+    and can predate the trail.
+    """
     sender = f"From {scan.sender_ae_title} at {scan.sender_address}." * bool(scan.sender_ae_title)
-    moments = [Moment(at=scan.received_at, what="Received", text=sender)]
-    moments += _analyses(session, scan)
-    moments += (moment for each in scan.deliveries for moment in _answers(each))
-    deeds = latest_events(session, scan.id, _DEEDS, 100)
-    moments += (_deed(e) for e in deeds if e.action != Action.RECEIPT or e.detail.get("again"))
-    return sorted(moments, key=lambda each: each.at)
+    entries = [Moment(at=scan.received_at, what="Received", text=sender)]
+    entries += _analysis_entries(session, scan)
+    entries += (entry for each in scan.deliveries for entry in _delivery_entries(each))
+    events = latest_events(session, scan.id, _ACTION_LABELS, 100)
+    entries += (_entry(e) for e in events if e.action != Action.RECEIPT or e.detail.get("again"))
+    return sorted(entries, key=lambda each: each.at)
 
 
-def _analyses(session: Session, scan: Scan) -> Iterator[Moment]:
+def _analysis_entries(session: Session, scan: Scan) -> Iterator[Moment]:
     for each in session.scalars(select(Attempt).filter_by(scan_id=scan.id)):
         text = f"Attempt {each.number}, on {each.worker}."
         yield Moment(at=each.started_at, what="Analysis started", text=text)
         if each.error and each.ended_at:
-            yield Moment(at=each.ended_at, what="Attempt lost", text=each.error, is_fault=True)
+            yield Moment(at=each.ended_at, what="Attempt failed", text=each.error, is_fault=True)
     for result in scan.results:
-        said = result.findings.get("reason") or "Quality passed." * result.quality_passed
+        note = result.findings.get("reason") or "Quality passed." * result.quality_passed
         yield Moment(
             at=result.created_at,
             what={"analyzed": "Analysed"}.get(result.outcome, result.outcome.capitalize()),
-            text=f"{said} This result no longer stands." if result.superseded else said,
+            text=f"{note} This result is superseded." if result.superseded else note,
             is_fault=result.outcome == "failed",
         )
 
 
-def _answers(delivery: Delivery) -> Iterator[Moment]:
-    """A run of like answers is one moment, since a PACS may be down for days."""
+def _delivery_entries(delivery: Delivery) -> Iterator[Moment]:
+    """Describe a delivery's responses. Repeated errors are merged, as an outage can last days."""
     kind, to = KINDS[delivery.kind], delivery.destination
     answered = (each for each in delivery.answers if each.answered_at)
-    for (is_commitment, error), run in groupby(
-        answered, lambda e: (bool(e.transaction_uid), e.error)
-    ):
-        answers = list(run)
+    groups = groupby(answered, lambda each: (bool(each.transaction_uid), each.error))
+    for (is_commitment, error), group in groups:
+        responses = list(group)
         if error:
-            tries = f" ({len(answers)} tries)" * (len(answers) > 1)
-            at = answers[-1].answered_at
-            yield Moment(at=at, what=f"{kind} not taken by {to}{tries}", text=error, is_fault=True)
+            tries = f" ({len(responses)} tries)" * (len(responses) > 1)
+            what = f"{kind} not accepted by {to}{tries}"
+            yield Moment(at=responses[-1].answered_at, what=what, text=error, is_fault=True)
             continue
-        verb = "committed to by" if is_commitment else "stored in"
-        for each in answers:
+        verb = "storage committed by" if is_commitment else "stored in"
+        for each in responses:
             status = f"Status {as_hex(each.status)}." if each.status else ""
             yield Moment(at=each.answered_at, what=f"{kind} {verb} {to}", text=status)
 
 
-def _deed(deed: TrailEventRow) -> Moment:
-    said = [f"By {deed.user}."]
-    if other := deed.detail.get("for_showing"):
-        said.append(f"Its report showed scan {other}.")
-    if other := deed.detail.get("outdated_by"):
-        said.append(f"Scan {other} changed how it is read.")
-    if verdict := deed.detail.get("verdict"):
-        said.append(f"Verdict: {str(verdict).replace('_', ' ')}.")
-    return Moment(at=deed.at, what=_DEEDS[Action(deed.action)], text=" ".join(said))
+def _entry(event: TrailEventRow) -> Moment:
+    parts = [f"By {event.user}."]
+    if other := event.detail.get("for_showing"):
+        parts.append(f"This scan's report showed scan {other}, whose results were withdrawn.")
+    if other := event.detail.get("outdated_by"):
+        parts.append(f"Scan {other} changed this scan's geometry.")
+    if verdict := event.detail.get("verdict"):
+        parts.append(f"Verdict: {str(verdict).replace('_', ' ')}.")
+    return Moment(at=event.at, what=_ACTION_LABELS[Action(event.action)], text=" ".join(parts))

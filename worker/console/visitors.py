@@ -1,4 +1,4 @@
-"""Who is asking: named by the proxy, by a token, or by a session that a token began."""
+"""Authenticate and authorize requests, by proxy header, bearer token or session cookie."""
 
 import hmac
 from collections.abc import Iterable
@@ -22,19 +22,22 @@ from worker.trail.writing import acting_as, record_event
 
 COOKIE = "octopacs_session"
 _SECRET_HEADER, _LIVE_HEADER = "Octopacs-Proxy-Secret", "Octopacs-Live"
-_BEARER = HTTPBearer(auto_error=False, description="From `octopacs token issue`.")
+_BEARER = HTTPBearer(auto_error=False, description="A token from `octopacs token issue`.")
 
 
 @dataclass(frozen=True)
 class Visitor:
+    """The authenticated person or program behind one request."""
+
     site: ConsoleState
     actor: Actor
     rights: Rights
-    csrf: str | None  # None for a program, whose token no browser sends of its own accord
-    is_live: bool = False  # a page is refreshing itself
+    csrf: str | None  # None with a bearer token, which a browser never sends automatically
+    is_live: bool = False  # the request is a page's automatic refresh
 
     @cached_property
     def database(self) -> Database:
+        """The database, set to record audit trail events under this user's name."""
         return acting_as(self.site.database, self.actor)
 
     @property
@@ -42,7 +45,11 @@ class Visitor:
         return self.rights == Rights.ADMINISTRATOR
 
     def sees(self, what: str, scans: Iterable[int], *, in_parts: bool = False) -> None:
-        """Before it is shown. What refreshes itself or comes in parts is noted now and then."""
+        """Record in the audit trail that the user views these scans. Call it before showing them.
+
+        An automatic refresh, or a view that loads `in_parts`, is recorded only for scans that the
+        user has had no such view of in the last ten minutes.
+        """
         keys = {(self.actor, what, scan): scan for scan in scans}
         if is_repeated := in_parts or self.is_live:
             keys = {key: scan for key, scan in keys.items() if key not in self.site.views}
@@ -53,17 +60,22 @@ class Visitor:
 
 
 def is_through_proxy(request: Request) -> bool:
-    """An address would not do: on the proxy's own machine, any user could pose as it."""
+    """Return whether the request carries the proxy's shared secret.
+
+    Checking the IP address is not enough: any user on the proxy's machine could pose as the proxy.
+    """
     secret, given = site_of(request).proxy_secret, request.headers.get(_SECRET_HEADER, "")
     return bool(secret and hmac.compare_digest(given.encode("latin-1"), secret.encode()))
 
 
 def check_way_in(request: Request, site: Here) -> None:
+    """Refuse a direct request with 403 if the console may only be reached through its proxy."""
     if site.settings.console.only_through_proxy and not is_through_proxy(request):
-        raise HTTPException(403, "This console is reached only through its proxy.")
+        raise HTTPException(403, "Direct access is refused. Open the console through its proxy.")
 
 
 def place_of(request: Request) -> str:
+    """Return the client's IP address. X-Forwarded-For is trusted only from the proxy."""
     if is_through_proxy(request):
         with suppress(ValueError):
             forwarded = request.headers.get("X-Forwarded-For", "").rpartition(",")[2]
@@ -74,7 +86,10 @@ def place_of(request: Request) -> str:
 def note_failure(
     request: Request, via: Via, name: str = "", action: Action = Action.LOGIN_FAILED
 ) -> None:
-    """At most one in ten seconds for each name: strangers must not fill the trail."""
+    """Record a failed login or a denied request in the audit trail.
+
+    Each name and action is recorded at most once in ten seconds, to prevent flooding.
+    """
     site = site_of(request)
     if (name, action) not in site.failures:
         site.failures.add([(name, action)])
@@ -82,29 +97,30 @@ def note_failure(
             record_event(session, action, by=Actor(name, via, place_of(request)))
 
 
-def identify(
+def authenticate(
     request: Request,
     site: Here,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
 ) -> Visitor:
+    """Return the request's user, or answer 401. The proxy's header wins over a token."""
     check_way_in(request, site)
-    visitor = _by_proxy(request, site) or _by_token(
-        request, site, bearer.credentials if bearer else None
-    )
-    if visitor is None:
-        raise HTTPException(401, "Sign in first.", {"WWW-Authenticate": "Bearer"})
-    request.state.visitor = visitor
-    return visitor
+    token = bearer.credentials if bearer else None
+    user = _by_proxy(request, site) or _by_token(request, site, token)
+    if user is None:
+        raise HTTPException(401, "Sign in, or send a valid token.", {"WWW-Authenticate": "Bearer"})
+    request.state.user = user
+    return user
 
 
-Reader = Annotated[Visitor, Depends(identify)]
+Reader = Annotated[Visitor, Depends(authenticate)]
 
 
-def as_administrator(request: Request, visitor: Reader) -> Visitor:
-    if not visitor.is_administrator:
-        note_failure(request, visitor.actor.via, visitor.actor.name, Action.DENIAL)
-        raise HTTPException(403, "That is for administrators.")
-    return visitor
+def as_administrator(request: Request, user: Reader) -> Visitor:
+    """Return the user if an administrator; otherwise record the denial and answer 403."""
+    if not user.is_administrator:
+        note_failure(request, user.actor.via, user.actor.name, Action.DENIAL)
+        raise HTTPException(403, "This request needs the administrator role.")
+    return user
 
 
 Administrator = Annotated[Visitor, Depends(as_administrator)]
@@ -114,24 +130,25 @@ def _by_proxy(request: Request, site: ConsoleState) -> Visitor | None:
     proxy = site.settings.console.proxy
     if not (proxy and site.proxy_secret and is_through_proxy(request)):
         return None
-    if not (user := _header(request, proxy.user_header)):
+    if not (name := _single_header(request, proxy.user_header)):
         return None
-    if not is_a_name(user):
-        raise HTTPException(403, "The proxy gave a name that cannot be used.")
-    groups = _header(request, proxy.groups_header).split(",")
-    if (rights := rights_by_proxy(proxy, user, groups)) is None:
-        note_failure(request, Via.PROXY, user)
-        raise HTTPException(403, f"{user} is neither a reader nor an administrator here.")
-    actor = Actor(user, Via.PROXY, place_of(request))
-    if actor not in site.proxy_logins:  # the proxy keeps the session, so this is its first sign
+    if not is_a_name(name):
+        raise HTTPException(403, "The proxy sent an invalid user name. Check its user header.")
+    groups = _single_header(request, proxy.groups_header).split(",")
+    if (rights := rights_by_proxy(proxy, name, groups)) is None:
+        note_failure(request, Via.PROXY, name)
+        raise HTTPException(403, f"{name} has no role here. Ask an administrator for access.")
+    actor = Actor(name, Via.PROXY, place_of(request))
+    if actor not in site.proxy_logins:  # the proxy owns the session, so a first request is a login
         with site.database.begin() as session:
             record_event(session, Action.LOGIN, by=actor, role=rights)
     site.proxy_logins.add([actor])
-    csrf = _csrf(site.proxy_secret, user)
+    csrf = _csrf_token(site.proxy_secret, name)
     return Visitor(site, actor, rights, csrf, _LIVE_HEADER in request.headers)
 
 
 def _by_token(request: Request, site: ConsoleState, bearer: str | None) -> Visitor | None:
+    """Authenticate by bearer token, or else by the cookie of a session started with a token."""
     cookie, is_live = request.cookies.get(COOKIE), _LIVE_HEADER in request.headers
     if not (bearer or cookie):
         return None
@@ -142,22 +159,21 @@ def _by_token(request: Request, site: ConsoleState, bearer: str | None) -> Visit
             token = logins.resume(
                 session, cookie or "", site.settings.console, is_active=not is_live
             )
-            csrf = _csrf(cookie or "", "")
+            csrf = _csrf_token(cookie or "", "")
     if token is None:
         if bearer:
             note_failure(request, Via.TOKEN)
         return None
-    return Visitor(
-        site, Actor(token.holder, Via.TOKEN, place_of(request)), Rights(token.role), csrf, is_live
-    )
+    actor = Actor(token.holder, Via.TOKEN, place_of(request))
+    return Visitor(site, actor, Rights(token.role), csrf, is_live)
 
 
-def _header(request: Request, name: str) -> str:
-    """Twice, one of them is the visitor's own, which the proxy should have dropped."""
+def _single_header(request: Request, name: str) -> str:
+    """Read a header that the proxy sets. Refuse a duplicate: one copy came from the client."""
     if len(values := request.headers.getlist(name)) > 1:
         raise HTTPException(403, f"The proxy must replace the header {name}, not add to it.")
     return "".join(values).encode("latin-1").decode(errors="backslashreplace").strip()
 
 
-def _csrf(secret: str, user: str) -> str:
-    return hmac.digest(secret.encode(), f"csrf {user}".encode(), "sha256").hex()
+def _csrf_token(secret: str, name: str) -> str:
+    return hmac.digest(secret.encode(), f"csrf {name}".encode(), "sha256").hex()

@@ -1,4 +1,4 @@
-"""The newest scans, and the search among them."""
+"""Query the worklist: scans newest first, with search, filters and paging."""
 
 import re
 from enum import StrEnum
@@ -20,7 +20,7 @@ from worker.core.enums import SET_ASIDE, UNDER_WAY, UNFINISHED
 from worker.db.engine import now
 from worker.db.tables import Delivery, Scan
 
-_LINES = 50
+_PAGE_SIZE = 50
 
 
 class Show(StrEnum):
@@ -31,12 +31,12 @@ class Show(StrEnum):
 
 
 class Wanted(Options, frozen=True):
-    search: Text = Field("", description="A patient ID, an accession, a name's start, or #12.")
+    search: Text = Field("", description="Patient ID, accession, name prefix or #scan.")
     show: Show = Show.ALL
-    before: Number | None = Field(None, description="The `older` of the page before.")
+    before: Number | None = Field(None, description="The previous page's `older` value.")
 
 
-class Line(BaseModel, frozen=True):
+class WorklistRow(BaseModel, frozen=True):
     scan: int
     received_at: Time
     sender: str
@@ -46,7 +46,7 @@ class Line(BaseModel, frozen=True):
     reason: str | None
     reason_code: ReasonCode | None
     delivery: str
-    is_held_up: bool
+    is_held_up: bool  # a delivery has an error
     eye: str | None
     passed_quality: bool | None
     center_um: float | None
@@ -56,9 +56,9 @@ class Line(BaseModel, frozen=True):
     caution_codes: list[CautionCode]
 
     @classmethod
-    def of(cls, scan: Scan) -> "Line":
-        found = Findings(**result.findings) if (result := scan.current_result) else None
-        um = (found.thickness_um if found else None) or {}
+    def of(cls, scan: Scan) -> "WorklistRow":
+        findings = Findings(**result.findings) if (result := scan.current_result) else None
+        um = (findings.thickness_um if findings else None) or {}
         return cls(
             scan=scan.id,
             received_at=scan.received_at,
@@ -70,55 +70,59 @@ class Line(BaseModel, frozen=True):
             reason_code=scan.reason_code,
             delivery=overall(scan.deliveries, owes_more=scan.state in UNFINISHED),
             is_held_up=any(each.error for each in scan.deliveries),
-            eye=found.eye if found else None,
-            passed_quality=found.quality.passed if found and found.models else None,
+            eye=findings.eye if findings else None,
+            passed_quality=findings.quality.passed if findings and findings.models else None,
             center_um=um.get(TOTAL, {}).get("center"),
             gcipl_um=um.get(Layer.GCIPL, {}).get("annulus"),
-            wet=found.wet if found and found.wet_nl() is not None else None,
-            cautions=found.cautions if found else [],
-            caution_codes=found.caution_codes if found else [],
+            wet=findings.wet if findings and findings.wet_nl() is not None else None,
+            cautions=findings.cautions if findings else [],
+            caution_codes=findings.caution_codes if findings else [],
         )
 
 
 class Worklist(BaseModel, frozen=True):
-    lines: list[Line]
-    older: int | None
+    lines: list[WorklistRow]
+    older: int | None  # pass as `before` to get the next page; None on the last
 
 
-def worklist(visitor: Visitor, wanted: Wanted) -> Worklist:
+def worklist(user: Visitor, query: Wanted) -> Worklist:
+    """Load one page of the worklist, and record the view in the audit trail."""
     loads = selectinload(Scan.results), selectinload(Scan.deliveries)
-    with visitor.database.begin() as session:
-        query = select(Scan).where(*_conditions(session, wanted)).options(*loads)
-        scans = session.scalars(query.order_by(Scan.id.desc()).limit(_LINES + 1)).all()
-    lines = list(map(Line.of, scans[:_LINES]))
-    visitor.sees("worklist", (each.scan for each in lines))
-    return Worklist(lines=lines, older=lines[-1].scan if len(scans) > _LINES else None)
+    with user.database.begin() as session:
+        matching = select(Scan).where(*_conditions(session, query)).options(*loads)
+        scans = session.scalars(matching.order_by(Scan.id.desc()).limit(_PAGE_SIZE + 1)).all()
+    rows = list(map(WorklistRow.of, scans[:_PAGE_SIZE]))
+    user.sees("worklist", (each.scan for each in rows))
+    return Worklist(lines=rows, older=rows[-1].scan if len(scans) > _PAGE_SIZE else None)
 
 
-def _conditions(session: Session, wanted: Wanted) -> list[ColumnElement[bool]]:
-    found = [Scan.id < wanted.before] if wanted.before else []
-    if wanted.search:
-        found.append(_matches(wanted.search))
-    if wanted.show == Show.NEEDS_ATTENTION:
-        found.append(needs_attention(now(session)))
-    elif wanted.show == Show.SKIPPED:
-        found.append(Scan.state.in_(SET_ASIDE))
-    elif wanted.show == Show.IN_PROGRESS:
+def _conditions(session: Session, query: Wanted) -> list[ColumnElement[bool]]:
+    where = [Scan.id < query.before] if query.before else []
+    if query.search:
+        where.append(_matches(query.search))
+    if query.show == Show.NEEDS_ATTENTION:
+        where.append(needs_attention(now(session)))
+    elif query.show == Show.SKIPPED:
+        where.append(Scan.state.in_(SET_ASIDE))
+    elif query.show == Show.IN_PROGRESS:
         analyzing = select(Scan.id).where(Scan.state.in_(UNFINISHED)).correlate(None)
         sending = select(Delivery.scan_id).where(Delivery.state.in_(UNDER_WAY))
-        found.append(Scan.id.in_(union(analyzing, sending)))
-    return found
+        where.append(Scan.id.in_(union(analyzing, sending)))
+    return where
 
 
 def _matches(text: str) -> ColumnElement[bool]:
-    """Each way has its own index, which a planner would pass over for an OR."""
+    """Build the condition for a search by patient ID, accession, name prefix or scan number.
+
+    It is a UNION, because with OR the query planner would not use each column's index.
+    """
     spellings = {text, text.upper(), text.lower()}
-    ways: list[ColumnElement[bool]] = [
+    conditions: list[ColumnElement[bool]] = [
         Scan.patient_id.in_(spellings),
         Scan.accession_number.in_(spellings),
     ]
-    if start := search_key(text):
-        ways.append((Scan.name_key >= start) & (Scan.name_key < f"{start}\U0010ffff"))
-    if re.fullmatch(r"#[0-9]{1,18}", text):  # a bare number is more likely another patient's ID
-        ways.append(Scan.id == int(text[1:]))
-    return Scan.id.in_(union(*(select(Scan.id).where(each).correlate(None) for each in ways)))
+    if prefix := search_key(text):
+        conditions.append((Scan.name_key >= prefix) & (Scan.name_key < f"{prefix}\U0010ffff"))
+    if re.fullmatch(r"#[0-9]{1,18}", text):  # without #, a number is more likely a patient ID
+        conditions.append(Scan.id == int(text[1:]))
+    return Scan.id.in_(union(*(select(Scan.id).where(e).correlate(None) for e in conditions)))

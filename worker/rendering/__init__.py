@@ -1,1 +1,1 @@
-"""Pictures and text for people: the PDF page, overlays and the terminal summary."""
+"""Draw results for people: the PDF report, overlay images and the terminal summary."""

@@ -1,4 +1,4 @@
-"""The report's B-scans. Layers are lines and only fluid is filled, which takes few colours."""
+"""Draw the report's B-scans. Layers are lines and only fluid is filled, to use few colors."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +15,7 @@ from worker.rendering.pictures import Pictures
 
 KEY_HEIGHT = 0.22
 _MARGIN_MM = 0.09
-FRAME = 0.22  # the inches that a B-scan's title and margin take
+FRAME = 0.22  # inches taken by a B-scan's title and margin
 _LINES = {
     "ILM and Bruch's membrane": ((ILM, BM), "white"),
     "GCIPL": ((RNFL_GCL, IPL_INL), "#f0e442"),
@@ -25,28 +25,32 @@ _RGBA = np.vstack([np.zeros(4), np.column_stack([_RGB, np.full(len(_RGB), 0.7)])
 
 
 def draw_bscans(
-    boxes: list[Box], pictures: Pictures, eye: Eye, tallest: float, *, is_wet: bool
+    boxes: list[Box], pictures: Pictures, eye: Eye, max_aspect: float, *, is_wet: bool
 ) -> None:
-    """`tallest` is of the page's B-scans. Short of room, all are stretched less, and equally so."""
-    stretch = max(1, STRETCH * min(1, (boxes[0].height - FRAME) / boxes[0].width / tallest))
+    """Draw the foveal B-scan and the one with the most fluid, or else the foveal one unmarked.
+
+    `max_aspect` is the largest `aspect_ratio` on the page. If space is short, it reduces the
+    vertical stretch of all B-scans equally.
+    """
+    stretch = max(1, STRETCH * min(1, (boxes[0].height - FRAME) / boxes[0].width / max_aspect))
     most = "most fluid" if is_wet else "most fluid or RPE elevation"
-    shown = [("A: fovea", 0, True), (f"B: {most}", 1, True)]
+    panels = [("A: fovea", 0, True), (f"B: {most}", 1, True)]
     if len(pictures.frames) == 1:
-        shown = [
+        panels = [
             (f"A: fovea, and {most}" if is_wet else "A: fovea", 0, True),
             ("A, unmarked", 0, False),
         ]
-    for box, (title, k, marked) in zip(boxes, shown, strict=True):
+    for box, (title, k, marked) in zip(boxes, panels, strict=True):
         box.write(f"{title} (frame {pictures.frames[k]})", 8, ha="center")
         axes = box.inset(top=FRAME - 0.05, bottom=0.05).axes()
         _draw(axes, pictures, k, stretch, marked=marked)
-        _name_ends(axes, pictures.angle_deg, eye)
+        _label_sides(axes, pictures.angle_deg, eye)
 
 
 def proportions(pictures: Pictures) -> float:
-    """A B-scan's height over its width."""
+    """Return the height-to-width ratio of an eye's tallest B-scan, at full vertical stretch."""
     axial_mm, lateral_mm = pictures.pixel_mm
-    rows = max(np.ptp(_rows(pictures, k)) for k in range(len(pictures.frames)))
+    rows = max(np.ptp(_row_limits(pictures, k)) for k in range(len(pictures.frames)))
     return float(STRETCH * rows * axial_mm / (pictures.bscans.shape[2] * lateral_mm))
 
 
@@ -67,13 +71,13 @@ def draw_key(box: Box) -> None:
     axes.legend(handles=handles, loc="center", ncols=len(handles), frameon=False, fontsize=7.5)
 
 
-def _rows(pictures: Pictures, k: int) -> tuple[float, float]:
-    """The lowest and the highest to show."""
+def _row_limits(pictures: Pictures, k: int) -> tuple[float, float]:
+    """Return the bottom and top row to show of B-scan `k`: its surfaces and fluid, and a margin."""
     last, margin = pictures.bscans.shape[1] - 0.5, _MARGIN_MM / pictures.pixel_mm[0]
-    held = np.append(pictures.surfaces[k], np.flatnonzero(pictures.fluid[k].any(1)))
-    if not len(held := held[np.isfinite(held)]):
+    rows = np.append(pictures.surfaces[k], np.flatnonzero(pictures.fluid[k].any(1)))
+    if not len(rows := rows[np.isfinite(rows)]):
         return last, -0.5
-    return min(last, held.max() + margin), max(-0.5, held.min() - margin)
+    return min(last, rows.max() + margin), max(-0.5, rows.min() - margin)
 
 
 def _draw(axes: Axes, pictures: Pictures, k: int, stretch: float, *, marked: bool) -> None:
@@ -83,14 +87,14 @@ def _draw(axes: Axes, pictures: Pictures, k: int, stretch: float, *, marked: boo
         axes.imshow(_RGBA[pictures.fluid[k]], aspect=aspect, interpolation="nearest")
         for surfaces, color in _LINES.values():
             axes.plot(pictures.surfaces[k, surfaces, :].T, color=color, linewidth=0.5)
-    axes.set(xlim=(-0.5, pictures.bscans.shape[2] - 0.5), ylim=_rows(pictures, k), anchor="N")
+    axes.set(xlim=(-0.5, pictures.bscans.shape[2] - 0.5), ylim=_row_limits(pictures, k), anchor="N")
     axes.set_axis_off()
 
 
-def _name_ends(axes: Axes, angle_deg: float, eye: Eye) -> None:
-    ends = end_names(angle_deg)
-    if eye == Eye.LEFT and ends[0] == "temporal":  # as its map is turned
+def _label_sides(axes: Axes, angle_deg: float, eye: Eye) -> None:
+    labels = end_names(angle_deg)
+    if eye == Eye.LEFT and labels[0] == "temporal":  # mirror it to match the left eye's map
         axes.invert_xaxis()
-        ends = ends[::-1]
-    for x, side, name in zip((0.01, 0.99), ("left", "right"), ends, strict=True):
+        labels = labels[::-1]
+    for x, side, name in zip((0.01, 0.99), ("left", "right"), labels, strict=True):
         axes.text(x, 0.03, name, ha=side, color="white", fontsize=6.5, transform=axes.transAxes)

@@ -1,4 +1,4 @@
-"""Fonts for a name in any script. matplotlib joins the letters, and sets their direction."""
+"""Choose fonts for a name in any script. matplotlib handles shaping and text direction."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -11,34 +11,37 @@ from typing import IO
 import pymupdf_fonts
 from matplotlib import font_manager
 
-_USUAL = "DejaVu Sans"
+_DEFAULT = "DejaVu Sans"
 
 
 def families_for(text: str) -> list[str] | None:
-    """None if no font has some letter: a name with letters missing could be taken for another."""
+    """Return the font families that together cover `text`, or None if a character has no font.
+
+    A name printed with missing characters could be mistaken for another.
+    """
     missing = {ord(letter) for letter in text if unicodedata.category(letter) != "Cf"}
     chosen = []
     for family in _families():
-        if found := missing & _letters(family):
+        if found := missing & _code_points(family):
             chosen.append(family)
             missing -= found
         if not missing:
-            return chosen or [_USUAL]
+            return chosen or [_DEFAULT]
     return None
 
 
 def _families() -> Iterator[str]:
-    """Ours cover each script with a DICOM character set of its own. Then come the machine's."""
-    yield _USUAL
-    _add_ours()
+    """Yield the bundled fonts, which cover every DICOM character set, then the system's fonts."""
+    yield _DEFAULT
+    _register_bundled_fonts()
     yield from ("FiraGO", "Noto Sans CJK JP")
-    # Last Resort draws a box for every letter.
+    # Skip the Last Resort font, which draws a placeholder box for every character.
     yield from sorted(name for name in font_manager.get_font_names() if "Last Resort" not in name)
 
 
 @cache
-def _add_ours() -> IO[bytes]:
-    """The file is returned so that it lasts as long as the process."""
+def _register_bundled_fonts() -> IO[bytes]:
+    """Register the bundled fonts. Return the temporary font file, so the cache keeps it alive."""
     fira = NamedTemporaryFile(suffix=".ttf")  # noqa: SIM115
     fira.write(pymupdf_fonts.myfont("figo"))
     fira.flush()
@@ -48,8 +51,8 @@ def _add_ours() -> IO[bytes]:
 
 
 @cache
-def _letters(family: str) -> set[int]:
-    with suppress(OSError, RuntimeError, ValueError):  # a font of the machine's that is broken
+def _code_points(family: str) -> set[int]:
+    with suppress(OSError, RuntimeError, ValueError):  # a broken system font
         path = font_manager.findfont(
             font_manager.FontProperties(family=[family]), fallback_to_default=False
         )

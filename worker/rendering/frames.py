@@ -1,4 +1,4 @@
-"""Each B-scan as a picture with its segmentation burned in."""
+"""Draw the Secondary Capture's frames: each B-scan with its segmentation burned in."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from dicom_io.reading.scan import SourceScan
 from dicom_io.writing.codes import SEGMENT_STYLES
 from worker.rendering.overlay import STRETCH, end_names, grey_levels, retina_rows
 
-_WIDTH, _TALLEST, _LINE, _EDGE = 1024, 1024, 22, 10
+_WIDTH, _MAX_HEIGHT, _LINE, _MARGIN = 1024, 1024, 22, 10
 RGBA = np.array(
     [(0, 0, 0, 0)]
     + [(*SEGMENT_STYLES[each].rgb, 80 if isinstance(each, Layer) else 170) for each in SEGMENTS],
@@ -25,43 +25,47 @@ RGBA = np.array(
 def overlaid_frames(
     scan: SourceScan, labels: NDArray[np.uint8], cautions: Sequence[str]
 ) -> Iterator[Image.Image]:
-    """In the source's order and direction, as `labels` is, and with square pixels."""
+    """Yield each B-scan as an RGB image with square pixels, a legend, cautions and the notice.
+
+    The images and `labels` are both in the source's frame order and direction.
+    """
     volume, raster = scan.volume, scan.volume.raster
     rows = retina_rows(labels, raster.axial_mm)
-    greys = grey_levels(scan.placement.to_source(volume.bscans[:, rows]))
-    size = shown_size(greys.shape, raster.axial_mm / raster.lateral_mm)
+    grays = grey_levels(scan.placement.to_source(volume.bscans[:, rows]))
+    size = shown_size(grays.shape, raster.axial_mm / raster.lateral_mm)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
-    ends = end_names(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
-    words = [line for text in (*cautions, NOTICE) for line in textwrap.wrap(text, 120)]
-    blank = _surround(size[1], ends, words, font)
-    for number, (grey, label) in enumerate(zip(greys, labels[:, rows], strict=True), 1):
-        frame = blank.copy()
-        frame.paste(Image.fromarray(grey).resize(size, Image.Resampling.BICUBIC), (0, _LINE + 6))
+    sides = end_names(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
+    lines = [line for text in (*cautions, NOTICE) for line in textwrap.wrap(text, 120)]
+    background = _draw_background(size[1], sides, lines, font)
+    for number, (gray, label) in enumerate(zip(grays, labels[:, rows], strict=True), 1):
+        frame = background.copy()
+        frame.paste(Image.fromarray(gray).resize(size, Image.Resampling.BICUBIC), (0, _LINE + 6))
         colors = Image.fromarray(RGBA[label]).resize(size, Image.Resampling.NEAREST)
         frame.paste(colors, (0, _LINE + 6), colors)
-        title = f"{volume.eye.name.capitalize()} eye, frame {number} of {len(greys)}"
+        title = f"{volume.eye.name.capitalize()} eye, frame {number} of {len(grays)}"
         ImageDraw.Draw(frame).text((_WIDTH / 2, 5), title, font=font, anchor="ma")
         yield frame
 
 
 def shown_size(shape: tuple[int, ...], pixel_aspect: float) -> tuple[int, int]:
-    """Width and height on a screen, for frames of that shape."""
-    tall = STRETCH * _WIDTH * pixel_aspect * shape[1] / shape[2]
-    return _WIDTH, max(1, min(round(tall), _TALLEST))
+    """Return the display width and height for frames of `shape` (frames, rows, columns)."""
+    height = STRETCH * _WIDTH * pixel_aspect * shape[1] / shape[2]
+    return _WIDTH, max(1, min(round(height), _MAX_HEIGHT))
 
 
-def _surround(
-    height: int, ends: Sequence[str], words: list[str], font: ImageFont.FreeTypeFont
+def _draw_background(
+    height: int, sides: Sequence[str], lines: list[str], font: ImageFont.FreeTypeFont
 ) -> Image.Image:
+    """Draw what all frames share: side labels above the B-scan, the legend and text below it."""
     top = height + _LINE + 12
-    blank = Image.new("RGB", (_WIDTH, top + _LINE * (len(words) + 1)))
-    draw = ImageDraw.Draw(blank)
-    draw.text((_EDGE, 5), ends[0], font=font)
-    draw.text((_WIDTH - _EDGE, 5), ends[1], font=font, anchor="ra")
+    background = Image.new("RGB", (_WIDTH, top + _LINE * (len(lines) + 1)))
+    draw = ImageDraw.Draw(background)
+    draw.text((_MARGIN, 5), sides[0], font=font)
+    draw.text((_WIDTH - _MARGIN, 5), sides[1], font=font, anchor="ra")
     for k, segment in enumerate(SEGMENTS):
-        x = _EDGE + k * (_WIDTH - _EDGE) // len(SEGMENTS)
+        x = _MARGIN + k * (_WIDTH - _MARGIN) // len(SEGMENTS)
         draw.rectangle((x, top + 2, x + 13, top + 15), SEGMENT_STYLES[segment].rgb)
         draw.text((x + 19, top), segment, font=font)
-    for k, line in enumerate(words, 1):
-        draw.text((_EDGE, top + k * _LINE), line, font=font)
-    return blank
+    for k, line in enumerate(lines, 1):
+        draw.text((_MARGIN, top + k * _LINE), line, font=font)
+    return background

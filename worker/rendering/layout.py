@@ -1,4 +1,4 @@
-"""Rectangles on the page, in inches from its top left corner."""
+"""Position text and plots on an A4 page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ INK, FAINT = "#1a1a1a", "#555555"
 
 @dataclass(frozen=True)
 class Box:
+    """A rectangle on the page, in inches from the page's top left corner."""
+
     page: Figure
     left: float
     top: float
@@ -37,15 +39,16 @@ class Box:
         return Box(self.page, self.left + left, self.top + top, width, height)
 
     def axes(self) -> Axes:
-        (wide, tall), bottom = A4_INCHES, self.top + self.height
+        """Add matplotlib axes that fill the box."""
+        (page_w, page_h), bottom = A4_INCHES, self.top + self.height
         return self.page.add_axes(
-            (self.left / wide, 1 - bottom / tall, self.width / wide, self.height / tall)
+            (self.left / page_w, 1 - bottom / page_h, self.width / page_w, self.height / page_h)
         )
 
     def write(
         self, text: str, size: float, *, down: float = 0, ha: str = "left", **style: Any
     ) -> Text:
-        """From its top. A dollar sign in a name is no formula."""
+        """Write a line `down` inches below the box's top. A dollar sign is not parsed as math."""
         style.setdefault("color", INK)
         x = self.left + self.width * {"left": 0, "center": 0.5, "right": 1}[ha]
         return self.page.text(
@@ -54,7 +57,7 @@ class Box:
         )  # fmt: skip
 
     def rule(self) -> None:
-        """Along its top."""
+        """Draw a horizontal line along the box's top edge."""
         ends = [self.left / A4_INCHES[0], (self.left + self.width) / A4_INCHES[0]]
         self.page.add_artist(
             Line2D(ends, [1 - self.top / A4_INCHES[1]] * 2, color="0.6", linewidth=0.6)

@@ -1,4 +1,4 @@
-"""A B-scan with its segmentation laid over it."""
+"""Crop, scale and label B-scans for display, and save one with its segmentation overlaid."""
 
 from pathlib import Path
 from typing import Any
@@ -18,18 +18,21 @@ from dicom_io.writing.codes import SEGMENT_STYLES
 
 _RGB = np.array([SEGMENT_STYLES[segment].rgb for segment in SEGMENTS]) / 255
 _RGBA = np.vstack([np.zeros(4), np.column_stack([_RGB, np.full(len(_RGB), 0.45)])])
-STRETCH = 2  # depth is drawn so many times its true size, as devices do
+STRETCH = 2  # depth is drawn at this multiple of its true scale, as OCT devices do
 _MARGIN_MM = 0.12
 
 
 def retina_rows(labels: NDArray[np.uint8], axial_mm: float) -> slice:
-    """Those that hold any label in any B-scan, and a margin."""
+    """Return the rows that hold a label in any B-scan, plus a margin; all rows if none does."""
     rows, margin = np.flatnonzero(labels.any((0, 2))), round(_MARGIN_MM / axial_mm)
     return slice(max(0, rows[0] - margin), rows[-1] + margin) if len(rows) else slice(0, None)
 
 
 def grey_levels(bscans: NDArray[Any]) -> NDArray[np.uint8]:
-    """Devices use any part of their range, and a few bright pixels must not dim the rest."""
+    """Scale B-scans to 0-255 between their 1st and 99.9th percentiles.
+
+    Devices use any part of their pixel range, and a few bright pixels must not dim the rest.
+    """
     low, high = np.percentile(bscans[:, ::2, ::4], (1, 99.9))
     scale = np.float32(255 / max(high - low, 1))
     return np.stack(
@@ -38,12 +41,12 @@ def grey_levels(bscans: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def end_names(angle_deg: float) -> tuple[str, str]:
-    """Of a canonical B-scan's first column, and its last."""
+    """Return the anatomical directions of a canonical B-scan's first and last columns."""
     return ("temporal", "nasal") if angle_deg < 45 else ("inferior", "superior")
 
 
 def read_labels(seg_path: Path, source_uid: str, frames: int) -> NDArray[np.uint8]:
-    """A SEG's label volume, in its source's frame order."""
+    """Read a SEG's label volume, in its source's frame order."""
     labels = hd.seg.segread(seg_path).get_pixels_by_source_frame(
         source_uid,
         range(1, frames + 1),
@@ -54,7 +57,7 @@ def read_labels(seg_path: Path, source_uid: str, frames: int) -> NDArray[np.uint
 
 
 def save_overlay(source_path: Path, seg_path: Path, out: Path) -> None:
-    """Draw the middle frame as a viewer would: from the two DICOM objects alone."""
+    """Save the middle B-scan with its overlay, from the source and SEG alone, as a viewer would."""
     header = read_header(source_path)
     frames = read_frames(source_path, header)
     labels, middle = read_labels(seg_path, header.SOPInstanceUID, len(frames)), len(frames) // 2
@@ -66,6 +69,6 @@ def save_overlay(source_path: Path, seg_path: Path, out: Path) -> None:
     axes.imshow(_RGBA[labels[middle, rows]], aspect=aspect, interpolation="nearest")
     axes.set_axis_off()
     axes.set_title(f"Frame {middle + 1} of {len(frames)}. {NOTICE}", fontsize=10)
-    key = [Patch(color=rgb, label=segment) for segment, rgb in zip(SEGMENTS, _RGB, strict=True)]
-    figure.legend(handles=key, loc="outside lower center", ncols=10, frameon=False)
+    legend = [Patch(color=rgb, label=segment) for segment, rgb in zip(SEGMENTS, _RGB, strict=True)]
+    figure.legend(handles=legend, loc="outside lower center", ncols=10, frameon=False)
     figure.savefig(out, dpi=120, bbox_inches="tight")

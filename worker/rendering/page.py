@@ -1,4 +1,4 @@
-"""The one-page report of an eye that passed quality, or of a visit's two eyes side by side."""
+"""Lay out the one-page PDF report, for one eye or for a visit's two eyes side by side."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,40 +18,43 @@ from worker.rendering.paragraphs import Paragraphs
 from worker.rendering.pictures import Pictures
 from worker.rendering.trend import draw_trend
 
-_MARGIN, _GAP, _FOOT, _EYE_TITLE = 0.5, 0.35, 0.24, 0.29
-_SIDES = {Eye.RIGHT: "Right eye (OD)", Eye.LEFT: "Left eye (OS)"}
+_MARGIN, _GAP, _FOOTER, _EYE_TITLE = 0.5, 0.35, 0.24, 0.29
+_EYE_TITLES = {Eye.RIGHT: "Right eye (OD)", Eye.LEFT: "Left eye (OS)"}
 
 
 @dataclass(frozen=True)
 class Shown:
+    """What the report shows of one eye, whose scan must have passed the quality check."""
+
     eye: Eye
     findings: Findings
-    pictures: Pictures | None  # None of a result from before they were kept
+    pictures: Pictures | None  # None if the result has no stored pictures
 
 
 def render_page(
     header: Dataset, eyes: Sequence[Shown], pair: InterEye | None = None, *, report_ms: bool
 ) -> bytes:
-    """Of two eyes, the right one comes first."""
+    """Return the report as a PDF. With two eyes, pass the right eye first."""
     page, findings = Figure(A4_INCHES), [each.findings for each in eyes]
     sheet = Box(page, 0, 0, *A4_INCHES).inset(_MARGIN, 0.4, _MARGIN, 0.35)
     verdict = Paragraphs([f"Inter-eye: {pair.text}"] if pair else [], sheet.width, 9, "bold")
     cautions = Paragraphs(notes.cautions(findings), sheet.width, 7.5, "bold")
-    remarks = Paragraphs(
+    footnotes = Paragraphs(
         notes.notes(findings, pair, report_ms=report_ms), sheet.width, 6.8, color=FAINT
     )
-    above, below = [heading.HEIGHT + 0.06, verdict.height], [cautions.height, remarks.height, _FOOT]
-    top, first, middle, *last, foot = sheet.rows(
+    above = [heading.HEIGHT + 0.06, verdict.height]
+    below = [cautions.height, footnotes.height, _FOOTER]
+    top, first, middle, *last, footer = sheet.rows(
         [*above, sheet.height - sum(above + below), *below]
     )
     which = "both eyes" if len(eyes) > 1 else f"{eyes[0].eye.name.lower()} eye"
     heading.draw_heading(top, header, f"Macular OCT analysis: {which}")
     top.inset(top=heading.HEIGHT).rule()
-    for paragraphs, box in zip((verdict, cautions, remarks), (first, *last), strict=True):
+    for paragraphs, box in zip((verdict, cautions, footnotes), (first, *last), strict=True):
         paragraphs.draw(box)
     _draw_eyes(middle, eyes, report_ms=report_ms)
-    foot.rule()
-    foot.write(NOTICE, 9, down=0.04, weight="bold")
+    footer.rule()
+    footer.write(NOTICE, 9, down=0.04, weight="bold")
     buffer = BytesIO()
     page.savefig(buffer, format="pdf", dpi=200, metadata={"Creator": f"{PRODUCT} {VERSION}"})
     return buffer.getvalue()
@@ -59,17 +62,13 @@ def render_page(
 
 def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
     both = len(eyes) > 1
-    figures = (
-        _EYE_TITLE + numbers.KEY_HEIGHT + numbers.FLUID_HEIGHT
-        if both
-        else numbers.FLUID_HEIGHT + 0.08
-    )
-    heights = [figures, *_picture_heights(box, box.height - figures, eyes, report_ms=report_ms)]
+    tables = (_EYE_TITLE + numbers.KEY_HEIGHT if both else 0.08) + numbers.FLUID_HEIGHT
+    heights = [tables, *_picture_heights(box, box.height - tables, eyes, report_ms=report_ms)]
     for column, each in zip(box.columns(len(eyes), _GAP), eyes, strict=True):
         top, thickness, thinning, first, second, _, trend = column.rows(heights)
         if both:
             title, key, fluid = top.rows([_EYE_TITLE, numbers.KEY_HEIGHT, numbers.FLUID_HEIGHT])
-            title.write(_SIDES[each.eye], 11, down=0.03, weight="bold", color=FAINT)
+            title.write(_EYE_TITLES[each.eye], 11, down=0.03, weight="bold", color=FAINT)
         else:
             key, fluid = top.inset(top=0.04).columns(2, _GAP)
         numbers.draw_key_numbers(key, each.findings, [e.findings for e in eyes])
@@ -83,31 +82,33 @@ def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
             continue
         maps.draw_maps(thickness, each.findings, each.pictures, each.eye)
         bscans.draw_bscans(
-            [first, second], each.pictures, each.eye, _tallest(eyes), is_wet=each.findings.wet
+            [first, second], each.pictures, each.eye, _max_aspect(eyes), is_wet=each.findings.wet
         )
         if report_ms and each.pictures.thinning:
             maps.draw_thinning(thinning.inset(top=maps.TITLE), each.pictures.thinning, each.eye)
     bscans.draw_key(box.rows(heights)[-2])
 
 
-def _tallest(eyes: Sequence[Shown]) -> float:
+def _max_aspect(eyes: Sequence[Shown]) -> float:
+    """Return the largest height-to-width ratio among the page's B-scans."""
     return max((bscans.proportions(each.pictures) for each in eyes if each.pictures), default=0)
 
 
 def _picture_heights(
     box: Box, room: float, eyes: Sequence[Shown], *, report_ms: bool
 ) -> list[float]:
-    """Of the maps, the thinning map, two B-scans, their key and the trend.
+    """Return the row heights of the maps, thinning map, two B-scans, legend and trend.
 
-    Each has a frame of words, and a picture that shrinks from its best size towards its least.
+    Each row has a fixed height for its text, and a picture that shrinks from its ideal height
+    towards its smallest, or further, so that all rows fit into `room` inches.
     """
     width = box.columns(len(eyes), _GAP)[0].width
     pictures = [each.pictures for each in eyes if each.pictures]
     regions = [np.ptp(each.thinning.points, 0) for each in pictures if report_ms and each.thinning]
     thinning = max((min(3.45 * y / x, 1.4) for x, y in regions), default=0)
-    bscan = min(width * _tallest(eyes), 2)
+    bscan = min(width * _max_aspect(eyes), 2)
     trend = any(each.findings.change and each.findings.change.visits for each in eyes)
-    frames, least, best = np.transpose(
+    fixed, smallest, ideal = np.transpose(
         [
             (maps.TITLE + maps.SCALE, 1.6, min(0.48 * width, 3.2)),
             (maps.TITLE * report_ms + maps.SCALE * bool(regions), 0.6 * thinning, thinning),
@@ -116,6 +117,6 @@ def _picture_heights(
             np.multiply((0.42, 0.4, 0.8), trend),
         ]
     )
-    room -= frames.sum()
-    share = np.clip((room - least.sum()) / (best - least).sum(), 0, 1)
-    return list(frames + (least + share * (best - least)) * min(1, room / least.sum()))
+    room -= fixed.sum()
+    share = np.clip((room - smallest.sum()) / (ideal - smallest).sum(), 0, 1)
+    return list(fixed + (smallest + share * (ideal - smallest)) * min(1, room / smallest.sum()))

@@ -1,4 +1,4 @@
-"""What a report draws of one eye. It is kept, so that the other eye's report can show it too."""
+"""The image data behind one eye's report, stored for the console and the fellow eye."""
 
 from dataclasses import dataclass, fields
 from io import BytesIO
@@ -15,20 +15,24 @@ from ai.measure.retina import Retina
 from dicom_io.reading.scan import SourceScan
 from worker.rendering.overlay import grey_levels, retina_rows
 
-FORMAT = 1
+FORMAT = 1  # version of the stored .npz file
 
 
 @dataclass(frozen=True)
 class Pictures:
-    """Maps span 6 mm about the fovea, with x nasal. B-scans are cropped, and run as x does."""
+    """One eye's thickness maps, selected B-scans and thinning map.
+
+    The maps span 6 mm centered on the fovea, with x increasing nasally. The B-scans are cropped to
+    the retina, and their columns run in the same direction.
+    """
 
     total_um: NDArray[np.float16]
     gcipl_um: NDArray[np.float16]
-    knows_up: bool
+    knows_up: bool  # whether superior and inferior are known
     angle_deg: float
     pixel_mm: NDArray[np.float64]  # axial, lateral
-    # The B-scan through the fovea, and the one with most fluid if that is another:
-    frames: NDArray[np.intp]  # their numbers in the source, from 1
+    # One entry for the foveal B-scan, and one for the B-scan with the most fluid if it differs:
+    frames: NDArray[np.intp]  # frame numbers in the source, from 1
     offsets_mm: NDArray[np.float64]  # from the fovea
     bscans: NDArray[np.uint8]
     surfaces: NDArray[np.float32]  # NaN where unreadable
@@ -45,16 +49,17 @@ class Pictures:
         *,
         is_wet: bool,
     ) -> "Pictures":
-        raster, found, frame = scan.volume.raster, retina.segmentation, retina.frame
-        # In a wet eye, drusen must not outweigh the fluid.
+        """Sample the maps, and select the B-scans through the fovea and with the most fluid."""
+        raster, seg, frame = scan.volume.raster, retina.segmentation, retina.frame
+        # In a wet eye, choose the second B-scan by IRF and SRF alone, so that drusen cannot win.
         kinds = [not is_wet or kind != Fluid.PED for kind in Fluid]
-        amounts = (found.fluid_rows[kinds] * retina.readable.fluid).sum((0, 2))
+        amounts = (seg.fluid_rows[kinds] * retina.readable.fluid).sum((0, 2))
         fovea = round(frame.bscan)
         shown = list(dict.fromkeys([fovea, int(np.argmax(amounts)) if np.any(amounts) else fovea]))
-        known = retina.readable.layers[shown, None].repeat(len(SURFACES), 1)
-        known[:, [ILM, BM]] = retina.readable.total[shown, None]
-        surfaces = np.where(known, found.surfaces[shown], np.float32("nan"))
-        fluid = found.fluid[shown] * retina.readable.fluid[shown, None]
+        readable = retina.readable.layers[shown, None].repeat(len(SURFACES), 1)
+        readable[:, [ILM, BM]] = retina.readable.total[shown, None]
+        surfaces = np.where(readable, seg.surfaces[shown], np.float32("nan"))
+        fluid = seg.fluid[shown] * retina.readable.fluid[shown, None]
         rows = retina_rows(labels[shown], raster.axial_mm)
         total_um, gcipl_um = (
             frame.sample(retina.thickness(*span), zones.X, zones.Y).astype(np.float16)
@@ -75,6 +80,7 @@ class Pictures:
         )
 
     def packed(self) -> bytes:
+        """Serialize to the bytes of a compressed .npz file."""
         arrays: dict[str, Any] = {"format": FORMAT, **vars(self)}
         if thinning := arrays.pop("thinning"):
             arrays |= {f"thinning_{name}": value for name, value in vars(thinning).items()}
@@ -82,8 +88,9 @@ class Pictures:
         return buffer.getvalue()
 
     @classmethod
-    def unpacked(cls, kept: Path | bytes) -> "Pictures":
-        with np.load(BytesIO(kept) if isinstance(kept, bytes) else kept) as arrays:
+    def unpacked(cls, source: Path | bytes) -> "Pictures":
+        """Load from an .npz file, given as a path or as bytes."""
+        with np.load(BytesIO(source) if isinstance(source, bytes) else source) as arrays:
             values = {each.name: arrays[each.name][()] for each in fields(cls)[:-1]}
             names = [f"thinning_{each.name}" for each in fields(Thinning)]
             thinning = Thinning(*(arrays[name] for name in names)) if names[0] in arrays else None

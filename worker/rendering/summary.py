@@ -1,4 +1,4 @@
-"""Findings, for a terminal."""
+"""Print findings and inter-eye comparisons to the terminal."""
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -14,12 +14,8 @@ def print_findings(title: str, findings: Findings) -> None:
     if findings.thickness_um is None or findings.fluid_nl is None:
         return
     layers = findings.thickness_um
-    table = Table(
-        "Thickness, um",
-        *(Column(name, justify="right") for name in layers),
-        box=None,
-        pad_edge=False,
-    )
+    columns = (Column(name, justify="right") for name in layers)
+    table = Table("Thickness, um", *columns, box=None, pad_edge=False)
     for zone in [*layers[TOTAL], "annulus"]:
         cells = (number(zones[zone]) if zone in zones else "" for zones in layers.values())
         table.add_row(in_words(zone), *cells)
@@ -48,8 +44,8 @@ def print_findings(title: str, findings: Findings) -> None:
     print(*findings.cautions, findings.notice, sep="\n")
 
 
-def print_comparison(title: str, found: InterEye) -> None:
-    print(f"\n{title}, both eyes: {found.text}", *found.cautions, found.notice, sep="\n")
+def print_comparison(title: str, pair: InterEye) -> None:
+    print(f"\n{title}, both eyes: {pair.text}", *pair.cautions, pair.notice, sep="\n")
 
 
 def _by_circle(values: dict[str, float | None], digits: int) -> str:
