@@ -1,1 +1,1 @@
-"""Fetch old scans from a PACS, behind the live ones."""
+"""Back-fill: retrieve old scans from a PACS, at a lower priority than live ones."""

@@ -1,4 +1,4 @@
-"""Work off one PACS's back-fills, an object at a time, whenever no live scan is waiting."""
+"""Run a back-fill's steps: find studies by C-FIND, and retrieve them by C-MOVE or C-GET."""
 
 import logging
 import time
@@ -34,16 +34,20 @@ MOST_TRIES = 8
 
 
 @dataclass
-class _Study:
-    """How far we are. After a restart the PACS is asked again, and what we hold is passed over."""
+class _StudyProgress:
+    """Progress through the study being retrieved. It is kept only in memory: after a restart the
+    PACS is queried again, and objects that have already arrived are skipped.
+    """
 
     step_id: int
     found: int
-    left: deque[retrieve.Remote]
+    remaining: deque[retrieve.Remote]
     error: SendError | None = None
 
 
 class Fetcher:
+    """Runs the back-fills of one PACS, an object at a time, whenever no live scan is waiting."""
+
     def __init__(
         self,
         pacs: DicomDestination,
@@ -54,13 +58,13 @@ class Fetcher:
     ) -> None:
         self._pacs, self._settings, self._database = pacs, settings, database
         self._admission, self._storing, self._spool = admission, storing, Spool(settings.data_dir)
-        self._calling, self._complaints = settings.listener.ae_title, DeduplicatingLogger(logger)
-        self._study: _Study | None = None
-        self._resting_until = 0.0
+        self._calling, self._warnings = settings.listener.ae_title, DeduplicatingLogger(logger)
+        self._study: _StudyProgress | None = None
+        self._paused_until = 0.0
 
     def work(self) -> bool:
-        """Whether there was anything to do."""
-        if time.monotonic() < self._resting_until:
+        """Run one search or retrieve one object. Return whether there was anything to do."""
+        if time.monotonic() < self._paused_until:
             return False
         with self._database.begin() as session:
             step = self._next_step(session)
@@ -71,12 +75,13 @@ class Fetcher:
                 self._fetch(step)
             else:
                 self._search(step)
-            self._complaints.clear()
+            self._warnings.clear()
         except Exception as error:  # one odd study must not hold back the others
-            self._put_off(step, error)
+            self._on_failure(step, error)
         return True
 
     def _next_step(self, session: Session) -> BackfillStep | None:
+        """Return the next due step. Studies already found come before further searches."""
         due = (
             select(BackfillStep)
             .join(Backfill)
@@ -90,6 +95,7 @@ class Fetcher:
         return next(filter(None, found), None)
 
     def _search(self, step: BackfillStep) -> None:
+        """Find the studies of a day or a patient, and add a step for each new one."""
         search = retrieve.Search(step.backfill.since, step.backfill.until, step.key)
         if step.kind == StepKind.DAY:
             search = retrieve.Search(date.fromisoformat(step.key), date.fromisoformat(step.key))
@@ -97,26 +103,29 @@ class Fetcher:
             dicom_peer(self._settings, self._pacs), self._calling, search
         )
         with self._database.begin() as session:
-            session.get_one(Backfill, step.backfill_id, with_for_update=True)  # against a stop
+            session.get_one(Backfill, step.backfill_id, with_for_update=True)  # `stop` locks it too
             if not _finish(session, step, len(studies)):
                 return
-            of_it = {"backfill_id": step.backfill_id, "kind": StepKind.STUDY}
+            common = {"backfill_id": step.backfill_id, "kind": StepKind.STUDY}
             for study_uid in studies:
-                if not session.scalar(select(BackfillStep.id).filter_by(**of_it, key=study_uid)):
+                if not session.scalar(select(BackfillStep.id).filter_by(**common, key=study_uid)):
                     label = STUDY_OF + step.label
                     session.add(
-                        BackfillStep(**of_it, key=study_uid, label=label, next_try_at=now(session))
+                        BackfillStep(**common, key=study_uid, label=label, next_try_at=now(session))
                     )
 
     def _fetch(self, step: BackfillStep) -> None:
+        """Retrieve the study's next object, or end its step when none is left. An error with one
+        object is raised only then, so that the others still arrive.
+        """
         if self._study is None or self._study.step_id != step.id:
             peer = dicom_peer(self._settings, self._pacs)
             found = retrieve.find_objects(peer, self._calling, step.key)
-            self._study = _Study(step.id, len(found), deque(found))
+            self._study = _StudyProgress(step.id, len(found), deque(found))
         study = self._study
-        if study.left:
+        if study.remaining:
             try:
-                self._fetch_object(study.left.popleft(), step.backfill)
+                self._fetch_object(study.remaining.popleft(), step.backfill)
             except UnreachableError:
                 raise
             except SendError as error:
@@ -129,10 +138,10 @@ class Fetcher:
             _finish(session, step, study.found)
 
     def _fetch_object(self, wanted: retrieve.Remote, backfill: Backfill) -> None:
-        if self._holds(wanted):
+        if self._has_object(wanted):
             return
         peer = dicom_peer(self._settings, self._pacs)
-        expected = Expected(self._pacs, wanted.instance_uid, partial(self._wants, backfill.id))
+        expected = Expected(self._pacs, wanted.instance_uid, partial(self._is_wanted, backfill.id))
         self._admission.expected[self._pacs.name] = expected
         try:
             if backfill.method == "get":
@@ -144,31 +153,34 @@ class Fetcher:
                 raise
         finally:
             del self._admission.expected[self._pacs.name]
-        if not (expected.was_unwanted or self._holds(wanted)):  # whatever the PACS said
+        if not (expected.was_unwanted or self._has_object(wanted)):  # whatever the PACS reported
             raise SendError(f"An object of {peer} did not arrive: see `octopacs audit refusals`.")
 
-    def _wants(self, backfill_id: int, patient_id: str) -> bool:
+    def _is_wanted(self, backfill_id: int, patient_id: str) -> bool:
+        """Whether the patient is on the back-fill's list, or the back-fill has no list."""
         listed = select(BackfillStep.id).filter_by(backfill_id=backfill_id, kind=StepKind.PATIENT)
         with self._database.begin() as session:
             is_listed = session.scalar(listed.filter_by(key=patient_id))
             return bool(is_listed or not session.scalar(listed.limit(1)))
 
-    def _holds(self, wanted: retrieve.Remote) -> bool:
+    def _has_object(self, wanted: retrieve.Remote) -> bool:
         with self._database.begin() as session:
             same = select(Scan.id).filter_by(sop_instance_uid=wanted.instance_uid)
             return session.scalar(same.limit(1)) is not None
 
-    def _put_off(self, step: BackfillStep, error: Exception) -> None:
-        """A PACS that is down costs no try."""
+    def _on_failure(self, step: BackfillStep, error: Exception) -> None:
+        """Record a step's error and schedule a retry, or fail the step after `MAX_TRIES`. An outage
+        pauses the fetcher instead, and costs no try.
+        """
         is_down = isinstance(error, UnreachableError | UserError | DBAPIError)
         self._study, is_down = None, is_down and not isinstance(error, RejectedError)
         why = str(error) if isinstance(error, SendError) else describe(error)
-        self._complaints.say(f"Back-fill {step.backfill_id}: {why}")
+        self._warnings.say(f"Back-fill {step.backfill_id}: {why}")
         tries = step.tries + 1
         with self._database.begin() as session:
             row = update(BackfillStep).filter_by(id=step.id, state=StepState.PENDING)
             if is_down:
-                self._resting_until = time.monotonic() + self._settings.worker.lease_s
+                self._paused_until = time.monotonic() + self._settings.worker.lease_s
             else:
                 state = StepState.PENDING if tries < MOST_TRIES else StepState.FAILED
                 row = row.values(
@@ -178,7 +190,7 @@ class Fetcher:
 
 
 def _finish(session: Session, step: BackfillStep, found: int) -> bool:
-    """Unless it has been stopped."""
+    """Mark a step as done. Return False if it was stopped meanwhile."""
     row = update(BackfillStep).filter_by(id=step.id, state=StepState.PENDING)
     done = row.values(state=StepState.DONE, found=found, error=None)
     return session.scalar(done.returning(BackfillStep.id)) is not None

@@ -1,4 +1,4 @@
-"""How far each back-fill has come, in words that hold no patient's ID."""
+"""The text of `backfill status`. It names days and lines of the list, never a patient's ID."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from worker.db.tables import Backfill, BackfillStep
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
-_MOST_LISTED = 20
-_PLURALS = {
+_MAX_LISTED = 20
+_CAPTIONS = {
     StepKind.DAY: "days searched",
     StepKind.PATIENT: "patients searched",
     StepKind.STUDY: "studies done",
@@ -22,33 +22,36 @@ _PLURALS = {
 
 
 def describe_all(session: Session, settings: Settings) -> Iterator[str]:
+    """Yield lines that give each back-fill's state, progress, reason for waiting and errors."""
     for backfill in session.scalars(select(Backfill).order_by(Backfill.id)).all():
-        its = BackfillStep.backfill_id == backfill.id
+        own = BackfillStep.backfill_id == backfill.id
         columns = BackfillStep.kind, BackfillStep.state
-        rows = session.execute(select(*columns, func.count()).where(its).group_by(*columns))
+        rows = session.execute(select(*columns, func.count()).where(own).group_by(*columns))
         counts = Counter({(kind, state): count for kind, state, count in rows})
-        totals = {k: sum(n for (kind, _), n in counts.items() if kind == k) for k in _PLURALS}
+        totals = {k: sum(n for (kind, _), n in counts.items() if kind == k) for k in _CAPTIONS}
         parts = [
-            f"{counts[k, StepState.DONE]} of {n} {_PLURALS[k]}" for k, n in totals.items() if n
+            f"{counts[k, StepState.DONE]} of {n} {_CAPTIONS[k]}" for k, n in totals.items() if n
         ]
         states = {state for _, state in counts}
-        worst = (StepState.PENDING, StepState.STOPPED, StepState.FAILED, StepState.DONE)
-        state = next(each for each in worst if each in states)
+        precedence = (StepState.PENDING, StepState.STOPPED, StepState.FAILED, StepState.DONE)
+        state = next(each for each in precedence if each in states)
         yield f"Back-fill {backfill.id} from {backfill.pacs}: {state}. {', '.join(parts)}."
         if state == StepState.PENDING:
             if backfill.pacs not in (each.name for each in settings.dicom_destinations):
-                yield "  It waits, since the settings no longer have that destination."
+                yield "  It waits until that destination is added to the settings again."
             elif why := why_wait(session, settings, Spool(settings.data_dir)):
                 yield f"  It waits while {why}."
-        errors = select(BackfillStep.error).where(its, BackfillStep.error.is_not(None)).distinct()
-        for error in session.scalars(errors.limit(_MOST_LISTED)).all():
-            yield f"  At {_listed(session, its & (BackfillStep.error == error))}: {error}"
-        if listed := _listed(session, its & _found_no_oct(backfill.id)):
+        errors = select(BackfillStep.error).where(own, BackfillStep.error.is_not(None)).distinct()
+        for error in session.scalars(errors.limit(_MAX_LISTED)).all():
+            yield f"  At {_list_labels(session, own & (BackfillStep.error == error))}: {error}"
+        if listed := _list_labels(session, own & _found_no_oct(backfill.id)):
             yield f"  No OCT study was found for {listed} of the list."
 
 
 def _found_no_oct(backfill_id: int) -> ColumnElement[bool]:
-    """A PACS may list a patient's other studies too."""
+    """Return an SQL condition for the patient searches that found no study with OCT. A PACS may
+    list a patient's other studies too, so a study without OCT objects does not count.
+    """
     study = aliased(BackfillStep)
     may_have_oct = select(study.label).where(
         study.backfill_id == backfill_id,
@@ -59,8 +62,9 @@ def _found_no_oct(backfill_id: int) -> ColumnElement[bool]:
     return is_searched & (STUDY_OF + BackfillStep.label).not_in(may_have_oct)
 
 
-def _listed(session: Session, which: ColumnElement[bool]) -> str:
+def _list_labels(session: Session, which: ColumnElement[bool]) -> str:
+    """Join the labels of the matching steps, cutting a long list short with "and N more"."""
     labels = select(BackfillStep.label).where(which).order_by(BackfillStep.id)
-    more = session.scalars(select(func.count()).where(which)).one() - _MOST_LISTED
-    first = ", ".join(session.scalars(labels.limit(_MOST_LISTED)))
+    more = session.scalars(select(func.count()).where(which)).one() - _MAX_LISTED
+    first = ", ".join(session.scalars(labels.limit(_MAX_LISTED)))
     return f"{first} and {more} more" if more > 0 else first

@@ -1,1 +1,1 @@
-"""The outbox, and the threads that empty it."""
+"""Send objects to each PACS from an outbox table, with retries and storage commitment."""

@@ -1,4 +1,4 @@
-"""One try at a delivery, from taking it to recording the answer."""
+"""Record each attempt at a delivery and its outcome, and schedule the retry."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -19,34 +19,38 @@ LONGEST_WAIT = timedelta(minutes=5)
 
 @dataclass(frozen=True)
 class DeliveryAttempt:
+    """A send in progress: its delivery, and the ID of the row that will hold the response."""
+
     delivery: Delivery
-    answer_id: int
+    response_id: int
 
 
-def due(session: Session, to: Destination, state: DeliveryState, most: int) -> Select[Delivery]:
+def due(session: Session, to: Destination, state: DeliveryState, limit: int) -> Select[Delivery]:
+    """Build a query that locks up to `limit` of a destination's due deliveries, by priority."""
     return (
         select(Delivery)
         .filter_by(destination=to.name, state=state)
         .where(Delivery.next_try_at <= now(session))
         .order_by(Delivery.priority, Delivery.next_try_at, Delivery.id)
-        .limit(most)
+        .limit(limit)
         .with_for_update(skip_locked=True)
     )
 
 
 def begin(session: Session, delivery: Delivery, lease: timedelta) -> DeliveryAttempt:
-    """The next try is booked now, in case we die while sending."""
-    answer = DeliveryResponse(delivery_id=delivery.id, asked_at=now(session))
-    delivery.tries, delivery.next_try_at = delivery.tries + 1, answer.asked_at + lease
-    session.add(answer)
+    """Count an attempt and schedule the next one now, in case the process dies while sending."""
+    response = DeliveryResponse(delivery_id=delivery.id, asked_at=now(session))
+    delivery.tries, delivery.next_try_at = delivery.tries + 1, response.asked_at + lease
+    session.add(response)
     session.flush()
-    return DeliveryAttempt(delivery, answer.id)
+    return DeliveryAttempt(delivery, response.id)
 
 
-def stored(session: Session, made: DeliveryAttempt, status: int, to: Destination) -> None:
-    moment = _answered(session, made, status, None)
-    row = update(Delivery).filter_by(id=made.delivery.id)
-    if to.commits:  # or one that was canceled meanwhile could come to be sent again
+def stored(session: Session, attempt: DeliveryAttempt, status: int, to: Destination) -> None:
+    """Record that the destination stored the object: it is delivered, or awaits commitment."""
+    moment = _record_response(session, attempt, status, None)
+    row = update(Delivery).filter_by(id=attempt.delivery.id)
+    if to.commits:  # leave a canceled delivery canceled, or failed commitment would resend it
         row = row.filter_by(state=DeliveryState.PENDING)
     state = DeliveryState.UNCONFIRMED if to.commits else DeliveryState.DELIVERED
     session.execute(
@@ -54,8 +58,11 @@ def stored(session: Session, made: DeliveryAttempt, status: int, to: Destination
     )
 
 
-def not_stored(session: Session, made: DeliveryAttempt, error: SendError, to: Destination) -> None:
-    moment, row = _answered(session, made, error.status, str(error)), made.delivery
+def not_stored(
+    session: Session, attempt: DeliveryAttempt, error: SendError, to: Destination
+) -> None:
+    """Record a failed attempt, and schedule a retry, or fail the delivery after `retry_days`."""
+    moment, row = _record_response(session, attempt, error.status, str(error)), attempt.delivery
     if not isinstance(error, NoAnswerError):
         counted = update(Delivery).filter_by(id=row.id)
         session.execute(counted.values(turned_away=Delivery.turned_away + 1))
@@ -72,33 +79,38 @@ def not_stored(session: Session, made: DeliveryAttempt, error: SendError, to: De
 
 
 def hold_up_all(session: Session, error: SendError, to: Destination) -> None:
-    """A PACS that cannot be reached is tried with one object, and the rest share its fate."""
+    """Give an unreachable destination's error to its pending deliveries that have none, and fail
+    those older than `retry_days`. Only one object is tried during an outage, on behalf of all.
+    """
     moment = now(session)
     waiting = update(Delivery).filter_by(destination=to.name, state=DeliveryState.PENDING)
-    changing = waiting.where(Delivery.error.is_(None) | _is_too_late(moment, to))
+    changing = waiting.where(Delivery.error.is_(None) | _is_expired(moment, to))
     state = unless_too_late(DeliveryState.PENDING, moment, to)
     session.execute(changing.values(state=state, error=str(error)))
 
 
 def back_off(tries: int) -> timedelta:
+    """Return the wait before the next try: 2 ** `tries` seconds, up to `MAX_BACKOFF`."""
     return min(timedelta(seconds=1 << min(tries, 16)), LONGEST_WAIT)
 
 
 def unless_too_late(state: DeliveryState, moment: datetime, to: Destination) -> ColumnElement[str]:
-    return case((_is_too_late(moment, to), DeliveryState.FAILED), else_=state)
+    """Return an SQL expression for `state`, or FAILED for a delivery older than `retry_days`."""
+    return case((_is_expired(moment, to), DeliveryState.FAILED), else_=state)
 
 
-def _is_too_late(moment: datetime, to: Destination) -> ColumnElement[bool]:
+def _is_expired(moment: datetime, to: Destination) -> ColumnElement[bool]:
     return Delivery.queued_at < moment - timedelta(days=to.retry_days)
 
 
-def _answered(
-    session: Session, made: DeliveryAttempt, status: int | None, error: str | None
+def _record_response(
+    session: Session, attempt: DeliveryAttempt, status: int | None, error: str | None
 ) -> datetime:
+    """Store an attempt's response, add it to the trail, and return the time."""
     moment = now(session)
-    answer = update(DeliveryResponse).filter_by(id=made.answer_id)
-    session.execute(answer.values(answered_at=moment, status=status, error=error))
-    row = made.delivery
+    response = update(DeliveryResponse).filter_by(id=attempt.response_id)
+    session.execute(response.values(answered_at=moment, status=status, error=error))
+    row = attempt.delivery
     record_event(
         session,
         Action.DELIVERY,

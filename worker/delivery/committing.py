@@ -1,4 +1,7 @@
-"""Commit to a sender's objects, once a PACS holds them: the sender may then delete its own."""
+"""Storage Commitment SCP: answer a sender's requests for commitment.
+
+An object is committed only once a PACS holds it, because the sender may then delete its copy.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -31,10 +34,11 @@ from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
-_SHORTEST_WAIT, _PATIENCE = timedelta(seconds=1), timedelta(days=14)
+_MIN_WAIT, _GIVE_UP_AFTER = timedelta(seconds=1), timedelta(days=14)
 
 
 def take_request(session: Session, sender: Sender, request: Request) -> None:
+    """Save a sender's commitment request (N-ACTION), for a `CommitmentReporter` to answer."""
     moment = now(session)
     session.add(
         Commitment(
@@ -49,86 +53,91 @@ def take_request(session: Session, sender: Sender, request: Request) -> None:
 
 
 class Committer:
+    """Sends one sender its commitment reports (N-EVENT-REPORT), and retries those that fail."""
+
     def __init__(self, sender: Sender, settings: Settings, database: Database) -> None:
         self._sender, self._settings, self._database = sender, settings, database
-        self._complaints = DeduplicatingLogger(logger)
+        self._warnings = DeduplicatingLogger(logger)
 
     def report_next(self) -> bool:
-        """Whether anything was due."""
+        """Report on the next due request, unless one of its objects is still on its way to a PACS.
+        Return whether a request was due.
+        """
         with self._database.begin() as session:
-            if (asked := self._take_next(session)) is None:
+            if (request := self._claim_next(session)) is None:
                 return False
-            items = [Item(*each) for each in asked.items]
-            verdicts = _verdicts(session, items, self._sender)
+            items = [Item(*each) for each in request.items]
+            verdicts = _statuses(session, items, self._sender)
         if verdicts is None:
             return True
-        report = Report(asked.transaction_uid, dict(zip(items, verdicts, strict=True)))
+        report = Report(request.transaction_uid, dict(zip(items, verdicts, strict=True)))
         try:
             tell(dicom_peer(self._settings, self._sender), self._settings.listener.ae_title, report)
         except SendError as error:
-            self._complaints.say(str(error))
+            self._warnings.say(str(error))
             with self._database.begin() as session:
-                row = session.get_one(Commitment, asked.id)
+                row = session.get_one(Commitment, request.id)
                 row.error = str(error)
-                if now(session) - row.requested_at > _PATIENCE:
+                if now(session) - row.requested_at > _GIVE_UP_AFTER:
                     row.state = StepState.FAILED
             return True
-        self._complaints.clear()
+        self._warnings.clear()
         with self._database.begin() as session:
-            row = session.get_one(Commitment, asked.id)
+            row = session.get_one(Commitment, request.id)
             row.state, row.error = StepState.DONE, None
             row.reported_at, row.verdicts = now(session), verdicts
-            uids = [
-                item.instance_uid for item, status in report.verdicts.items() if status == SUCCESS
-            ]
-            held_scans = session.scalars(select(Scan.id).where(Scan.sop_instance_uid.in_(uids)))
-            record_event(session, Action.COMMITMENT, held_scans, to=asked.sender_ae_title)
-        held = verdicts.count(SUCCESS)
-        logger.info("Committed to %d of %d objects of %s.", held, len(items), asked.sender_ae_title)
+            uids = [e.instance_uid for e, status in report.verdicts.items() if status == SUCCESS]
+            scan_ids = session.scalars(select(Scan.id).where(Scan.sop_instance_uid.in_(uids)))
+            record_event(session, Action.COMMITMENT, scan_ids, to=request.sender_ae_title)
+        count, title = verdicts.count(SUCCESS), request.sender_ae_title
+        logger.info("Storage commitment for %s: %d of %d objects.", title, count, len(items))
         return True
 
-    def _take_next(self, session: Session) -> Commitment | None:
+    def _claim_next(self, session: Session) -> Commitment | None:
+        """Lock the sender's next due request, and schedule its retry. Waits grow with its age."""
         moment, sender = now(session), self._sender
-        namesakes = {e.host for e in self._settings.senders if e.ae_title == sender.ae_title}
-        namesakes.remove(sender.host)
-        asked = session.scalar(
+        other_hosts = {e.host for e in self._settings.senders if e.ae_title == sender.ae_title}
+        other_hosts.remove(sender.host)
+        request = session.scalar(
             select(Commitment)
             .filter_by(sender_ae_title=sender.ae_title)
-            .where(Commitment.sender_host.not_in(namesakes))  # its own may have been corrected
+            # Not a match on this sender's host, which may have been corrected since the request.
+            .where(Commitment.sender_host.not_in(other_hosts))
             .where(Commitment.state == StepState.PENDING, Commitment.next_try_at <= moment)
             .order_by(Commitment.next_try_at)
             .limit(1)
             .with_for_update(skip_locked=True)
         )
-        if asked:
-            waited = moment - asked.requested_at
-            asked.next_try_at = moment + min(max(waited / 4, _SHORTEST_WAIT), LONGEST_WAIT)
-        return asked
+        if request:
+            waited = moment - request.requested_at
+            request.next_try_at = moment + min(max(waited / 4, _MIN_WAIT), LONGEST_WAIT)
+        return request
 
 
-def _verdicts(session: Session, items: Sequence[Item], asker: Sender) -> list[int] | None:
-    """None while a PACS may yet come to hold one of them."""
+def _statuses(session: Session, items: Sequence[Item], sender: Sender) -> list[int] | None:
+    """Return each item's commitment status, or None while one is still on its way to a PACS."""
     delivered = Delivery.of_source(Scan.id, DeliveryState.DELIVERED)
-    # An archive asks so that it can delete its copy, so that copy does not count.
-    held = delivered if asker.is_archive else delivered | Scan.from_archive
+    # The archive that a scan came from counts as a PACS, unless an archive is asking: it asks
+    # in order to delete its own copy.
+    in_pacs = delivered if sender.is_archive else delivered | Scan.from_archive
     rows = session.execute(
         select(Scan.sop_instance_uid, Scan.sop_class_uid, Scan.conflicts_with)
-        .add_columns(held, Delivery.of_source(Scan.id, *UNDER_WAY))
+        .add_columns(in_pacs, Delivery.of_source(Scan.id, *UNDER_WAY))
         .where(Scan.sop_instance_uid.in_(each.instance_uid for each in items))
         .order_by(Scan.id)
     )
-    # Of two objects with one UID the later counts: no PACS holds it, and it may be the sender's.
+    # Of two objects with one UID, judge the later: no PACS holds it, and the sender may mean it.
     latest = {instance_uid: rest for instance_uid, *rest in rows}
     verdicts = []
     for item in items:
         if item.instance_uid not in latest:
             verdicts.append(NO_SUCH_OBJECT)
             continue
-        class_uid, conflicts, is_held, is_on_its_way = latest[item.instance_uid]
+        class_uid, conflicts, is_in_pacs, is_under_way = latest[item.instance_uid]
         if class_uid != item.class_uid:
             verdicts.append(CLASS_CONFLICT)
-        elif is_on_its_way and not is_held:
+        elif is_under_way and not is_in_pacs:
             return None
         else:
-            verdicts.append(SUCCESS if is_held and not conflicts else PROCESSING_FAILURE)
+            verdicts.append(SUCCESS if is_in_pacs and not conflicts else PROCESSING_FAILURE)
     return verdicts

@@ -1,4 +1,7 @@
-"""Have a PACS commit to what it was sent. Until it does, nothing counts as delivered."""
+"""Storage Commitment SCU: ask a PACS to commit to the objects that it was sent.
+
+For a destination with `commitment = true`, a delivery stays unconfirmed until the PACS does.
+"""
 
 import logging
 from collections.abc import Collection
@@ -25,32 +28,33 @@ from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
-_MOST_AT_ONCE, _LONGEST_WAIT = 100, timedelta(hours=1)
-_UNANSWERED = "The PACS has not reported on commitment: check that it can call us back."
+_BATCH_SIZE, _MAX_WAIT = 100, timedelta(hours=1)
+_UNANSWERED = "The PACS has sent no storage commitment report: check that it can call us back."
 
 
 class Confirmer:
+    """Sends one destination commitment requests (N-ACTION) for its unconfirmed deliveries."""
+
     def __init__(self, to: Destination, settings: Settings, database: Database) -> None:
         self._to, self._settings, self._database = to, settings, database
-        self._complaints = DeduplicatingLogger(logger)
+        self._warnings = DeduplicatingLogger(logger)
 
     def ask_next(self) -> bool:
-        """Whether anything was due."""
+        """Request commitment for the next batch of due deliveries. Return whether any was due."""
         to, transaction_uid = self._to, uid.generate_uid(prefix=None)
+        lease = self._settings.worker.lease
         with self._database.begin() as session:
             moment = now(session)
-            due = attempts.due(session, to, DeliveryState.UNCONFIRMED, _MOST_AT_ONCE)
+            due = attempts.due(session, to, DeliveryState.UNCONFIRMED, _BATCH_SIZE)
             rows = session.scalars(due).all()
             for row in rows:
-                if not to.commits:  # any longer
+                if not to.commits:  # commitment has been turned off since the object was sent
                     row.state, row.error = DeliveryState.DELIVERED, None
                     continue
-                # An archive may take a night over it, so it is asked ever less often.
+                # An archive may need all night to commit, so the wait between requests grows.
                 waited = moment - (row.delivered_at or moment)
-                row.next_try_at = moment + max(
-                    min(waited, _LONGEST_WAIT), self._settings.worker.lease
-                )
-                row.error = _UNANSWERED if waited > self._settings.worker.lease else None
+                row.next_try_at = moment + max(min(waited, _MAX_WAIT), lease)
+                row.error = _UNANSWERED if waited > lease else None
                 if moment - row.queued_at > timedelta(days=to.retry_days):
                     row.state, row.error = DeliveryState.FAILED, _UNANSWERED
                 session.add(
@@ -64,17 +68,17 @@ class Confirmer:
 
     def _ask(self, to: DicomDestination, transaction_uid: str, rows: Collection[Delivery]) -> None:
         request = Request(transaction_uid, [item for row in rows if (item := self._item(row))])
-        reported = partial(take_report, self._database, [to])
+        callback = partial(take_report, self._database, [to])
         try:
-            ask(dicom_peer(self._settings, to), self._settings.listener.ae_title, request, reported)
-            self._complaints.clear()
+            ask(dicom_peer(self._settings, to), self._settings.listener.ae_title, request, callback)
+            self._warnings.clear()
         except SendError as error:
-            self._complaints.say(str(error))
+            self._warnings.say(str(error))
             with self._database.begin() as session:
-                asked = update(DeliveryResponse).filter_by(
+                responses = update(DeliveryResponse).filter_by(
                     transaction_uid=transaction_uid, answered_at=None
                 )
-                session.execute(asked.values(status=error.status, error=str(error)))
+                session.execute(responses.values(status=error.status, error=str(error)))
                 waiting = update(Delivery).filter_by(state=DeliveryState.UNCONFIRMED)
                 waiting = waiting.where(Delivery.id.in_(row.id for row in rows))
                 session.execute(waiting.values(error=str(error)))
@@ -83,16 +87,18 @@ class Confirmer:
         try:
             meta = read_file_meta_info(self._settings.data_dir / row.path)
             return Item(meta.MediaStorageSOPClassUID, row.sop_instance_uid)
-        except Exception:  # lost or damaged: it stays unconfirmed, and holds back no other
+        except Exception:  # a lost or damaged file stays unconfirmed, and blocks no other
             return None
 
 
 def take_report(database: Database, sent_by: Collection[Destination], report: Report) -> None:
-    """What the PACS disowns is sent again. A report on any of our earlier requests counts too."""
+    """Record a PACS's commitment report (N-EVENT-REPORT), on the latest request or an earlier one.
+    Committed objects become delivered, and the rest are sent again within `retry_days`.
+    """
     by_name = {each.name: each for each in sent_by}
     verdicts = {item.instance_uid: status for item, status in report.verdicts.items()}
     with database.begin() as session:
-        asked = (
+        responses = (
             select(DeliveryResponse, Delivery)
             .join(Delivery)
             .where(
@@ -101,11 +107,11 @@ def take_report(database: Database, sent_by: Collection[Destination], report: Re
             )
         )
         moment = now(session)
-        for answer, row in session.execute(asked.order_by(Delivery.id)).all():
+        for response, row in session.execute(responses.order_by(Delivery.id)).all():
             if (status := verdicts.get(row.sop_instance_uid)) is None:
                 continue
-            error = f"The PACS did not commit to it: reason 0x{status:04X}." if status else None
-            answer.answered_at, answer.status, answer.error = moment, status, error
+            error = f"The PACS refused commitment: reason 0x{status:04X}." if status else None
+            response.answered_at, response.status, response.error = moment, status, error
             record_event(
                 session,
                 Action.COMMITMENT,

@@ -1,4 +1,7 @@
-"""What is owed to each destination. A retry sends the same bytes, so sending twice is harmless."""
+"""The outbox: a row in `deliveries` for each file and destination.
+
+A retry sends the same bytes, so sending twice is harmless.
+"""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -16,6 +19,8 @@ from worker.trail.writing import record_event
 
 @dataclass(frozen=True)
 class OutgoingFile:
+    """A DICOM file to deliver. Its path is relative to the spool's root."""
+
     kind: ObjectKind
     sop_instance_uid: str
     path: str
@@ -25,19 +30,20 @@ def enqueue_deliveries(
     session: Session,
     scan_id: int,
     result_id: int | None,
-    parcels: list[OutgoingFile],
+    files: list[OutgoingFile],
     to: Iterable[Destination],
 ) -> None:
-    """To those of the destinations that the scan's route names, and that take each kind."""
+    """Enqueue each file for every destination on the scan's route that takes its kind."""
     routing = select(Scan.destinations, Scan.priority).filter_by(id=scan_id)
     names, priority = session.execute(routing).one()
     for destination in on_route(to, names):
-        for parcel in parcels:
-            if destination.takes(parcel.kind):
-                add(session, scan_id, result_id, parcel, destination.name, priority)
+        for file in files:
+            if destination.takes(file.kind):
+                add(session, scan_id, result_id, file, destination.name, priority)
 
 
 def on_route(to: Iterable[Destination], names: list[str] | None) -> list[Destination]:
+    """Return the destinations that a route names, or all of them if `names` is None."""
     return [each for each in to if names is None or each.name in names]
 
 
@@ -45,14 +51,15 @@ def add(
     session: Session,
     scan_id: int,
     result_id: int | None,
-    parcel: OutgoingFile,
+    file: OutgoingFile,
     to: str,
     priority: int,
 ) -> None:
+    """Enqueue one file for the destination named `to`, regardless of routes and kinds."""
     moment = now(session)
     session.add(
         Delivery(
-            **asdict(parcel),
+            **asdict(file),
             scan_id=scan_id,
             result_id=result_id,
             destination=to,
@@ -64,14 +71,14 @@ def add(
 
 
 def cancel(session: Session, which: ColumnElement[bool]) -> list[int]:
-    """Return the scan of each."""
+    """Cancel the matching deliveries that are undelivered, and return the scan ID of each."""
     undelivered = update(Delivery).where(which, Delivery.state.in_(UNDELIVERED))
     canceled = undelivered.values(state=DeliveryState.CANCELED, error=None)
     return list(session.scalars(canceled.returning(Delivery.scan_id)))
 
 
 def send_again(session: Session, *which: ColumnElement[bool]) -> list[int]:
-    """Return the scan of each."""
+    """Make the matching deliveries pending and due now, and return the scan ID of each."""
     moment = now(session)
     again = update(Delivery).where(*which)
     again = again.values(state=DeliveryState.PENDING, queued_at=moment, next_try_at=moment)
@@ -79,6 +86,7 @@ def send_again(session: Session, *which: ColumnElement[bool]) -> list[int]:
 
 
 def retry_undelivered(session: Session, *which: ColumnElement[bool]) -> int:
+    """Requeue the matching deliveries that are undelivered, and return how many there were."""
     if scans := send_again(session, Delivery.state.in_(UNDELIVERED), *which):
         record_event(session, Action.RETRY, scans, of="delivery")
     return len(scans)

@@ -1,4 +1,4 @@
-"""Take our objects back from each PACS that may hold them."""
+"""Withdraw our objects from each PACS that may hold them, by sending Rejection Notes."""
 
 from functools import partial
 from pathlib import Path
@@ -16,15 +16,16 @@ from worker.storage.spool import StagedFiles
 
 
 def reject(
-    session: Session, which: ColumnElement[bool], drafts: StagedFiles
+    session: Session, which: ColumnElement[bool], staged: StagedFiles
 ) -> dict[Delivery, bool]:
-    """Owe a note for each destination and study, under the drafts' scan.
+    """Cancel the matching deliveries, and enqueue a Rejection Note for each destination and study
+    that may hold some of them. The notes are filed under the scan `staged.scan_id`.
 
-    Return what a PACS may hold, and whether a note cites it.
+    Return each delivery that a PACS may hold, and whether a note cites it.
     """
     outbox.cancel(session, which)
-    held = select(Delivery).where(which, Delivery.may_be_held(), ~Delivery.rejected)
-    rows = {row: cited(row, drafts.spool.root) for row in session.scalars(held.order_by("id"))}
+    sent = select(Delivery).where(which, Delivery.may_be_held(), ~Delivery.rejected)
+    rows = {row: cited(row, staged.spool.root) for row in session.scalars(sent.order_by("id"))}
     session.execute(update(Delivery).where(which).values(rejected=True))
     notes: dict[tuple[str, str], list[Dataset]] = {}
     for row, each in rows.items():
@@ -32,13 +33,15 @@ def reject(
             notes.setdefault((row.destination, each.StudyInstanceUID), []).append(each)
     for (destination, _), objects in notes.items():
         key = destination, *(each.SOPInstanceUID for each in objects)
-        note = drafts.keep_rendered(key, partial(build_rejection, objects))
-        parcel = outbox.OutgoingFile(ObjectKind.REJECTION, *note)
-        outbox.add(session, drafts.scan_id, None, parcel, destination, Priority.URGENT)
+        note = staged.keep_rendered(key, partial(build_rejection, objects))
+        file = outbox.OutgoingFile(ObjectKind.REJECTION, *note)
+        outbox.add(session, staged.scan_id, None, file, destination, Priority.URGENT)
     return {row: bool(each) for row, each in rows.items()}
 
 
 def cited(row: Delivery, root: Path) -> Dataset | None:
-    """None if its file was lost or damaged."""
+    """Return the UIDs, patient and study by which to cite a delivered object, or None if its file
+    was lost or damaged.
+    """
     identity = identity_of(root / row.path) if row.identity is None else row.identity
     return Dataset.from_json(identity) if identity else None

@@ -1,4 +1,4 @@
-"""Send what is owed to one destination."""
+"""Send pending deliveries to a destination, by C-STORE or STOW-RS."""
 
 import logging
 import time
@@ -19,36 +19,39 @@ logger = logging.getLogger(__name__)
 
 
 class DeliverySender:
+    """Sends one destination's files one at a time, and backs off while it is unreachable."""
+
     def __init__(self, to: Destination, settings: Settings, database: Database) -> None:
         self._to, self._settings, self._database = to, settings, database
-        self._complaints = DeduplicatingLogger(logger)
-        self._times_unreachable, self._resting_until = 0, 0.0
+        self._warnings = DeduplicatingLogger(logger)
+        self._times_unreachable, self._paused_until = 0, 0.0
 
     def send_next(self) -> bool:
-        """Whether anything was due."""
-        if time.monotonic() < self._resting_until:
+        """Send the next due delivery and record the outcome. Return whether one was due."""
+        if time.monotonic() < self._paused_until:
             return False
         with self._database.begin() as session:
             delivery = session.scalar(attempts.due(session, self._to, DeliveryState.PENDING, 1))
             if delivery is None:
                 return False
-            if not self._to.takes(delivery.kind):  # it has been put in shadow mode since, say
+            if not self._to.takes(delivery.kind):  # the settings changed, say to shadow mode
                 delivery.state, delivery.error = DeliveryState.CANCELED, None
                 return True
-            made = attempts.begin(session, delivery, self._settings.worker.lease)
+            attempt = attempts.begin(session, delivery, self._settings.worker.lease)
         try:
             status = self._send(delivery.path)
         except SendError as error:
-            self._not_stored(made, error)
+            self._on_failure(attempt, error)
             return True
         with self._database.begin() as session:
-            attempts.stored(session, made, status, self._to)
+            attempts.stored(session, attempt, status, self._to)
         logger.info("Scan %d: %s stored in %s.", delivery.scan_id, delivery.kind, self._to.name)
-        self._complaints.clear()
+        self._warnings.clear()
         self._times_unreachable = 0
         return True
 
     def _send(self, name: str) -> int:
+        """Send a file from the spool and return the status. Any failure raises a SendError."""
         to, settings, path = self._to, self._settings, self._settings.data_dir / name
         try:
             if isinstance(to, WebDestination):
@@ -57,7 +60,7 @@ class DeliverySender:
             return store(dicom_peer(settings, to), settings.listener.ae_title, path)
         except SendError:
             raise
-        except UserError as error:  # a certificate or a secret
+        except UserError as error:  # a certificate, password or token file cannot be used
             raise UnreachableError(str(error)) from None
         except FileNotFoundError:
             raise SendError(f"The file {name} is missing: run `octopacs verify`.") from None
@@ -65,16 +68,15 @@ class DeliverySender:
             message = f"The file {name} could not be sent ({type(error).__name__})."
             raise NoAnswerError(message) from None
 
-    def _not_stored(self, made: attempts.DeliveryAttempt, error: SendError) -> None:
-        self._complaints.say(str(error))
+    def _on_failure(self, attempt: attempts.DeliveryAttempt, error: SendError) -> None:
+        self._warnings.say(str(error))
         self._times_unreachable = (
             self._times_unreachable + 1 if isinstance(error, UnreachableError) else 0
         )
         with self._database.begin() as session:
-            attempts.not_stored(session, made, error, self._to)
+            attempts.not_stored(session, attempt, error, self._to)
             if self._times_unreachable:
                 attempts.hold_up_all(session, error, self._to)
-                rest = min(
-                    attempts.back_off(self._times_unreachable - 1), self._settings.worker.lease
-                )
-                self._resting_until = time.monotonic() + rest.total_seconds()
+                lease = self._settings.worker.lease
+                pause = min(attempts.back_off(self._times_unreachable - 1), lease)
+                self._paused_until = time.monotonic() + pause.total_seconds()

@@ -1,1 +1,1 @@
-"""The whole loop on loopback, with a built-in PACS."""
+"""`octopacs demo`: the whole service on loopback, from C-STORE to a built-in PACS."""

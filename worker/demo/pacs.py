@@ -1,4 +1,4 @@
-"""The demo's PACS."""
+"""A minimal PACS for the demo."""
 
 import socket
 from pathlib import Path
@@ -13,11 +13,11 @@ LOOPBACK = "127.0.0.1"
 
 
 class Pacs:
-    """Keeps what it is sent in one folder."""
+    """A Storage SCP on a free loopback port, which saves every object in one folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.port = folder, free_port()
-        self.files: dict[str, Path] = {}
+        self.files: dict[str, Path] = {}  # by SOP Instance UID
         folder.mkdir()
         self.ae = Listener("PACS", Storing(folder, self._keep)).start(LOOPBACK, {self.port: None})
 

@@ -1,4 +1,4 @@
-"""Start the service and a small PACS, send scans through both, and show what came of it."""
+"""Start the service and a small PACS, send scans through both, and show the results."""
 
 import os
 import shlex
@@ -34,7 +34,7 @@ from worker.settings.loading import load_settings
 from worker.settings.model import PREFIX, Settings
 
 _DEVICE = "DEVICE"
-_START_S = 120
+_START_TIMEOUT_S = 120
 _SETTINGS = """\
 data_dir = "data"
 
@@ -59,23 +59,23 @@ port = {pacs_port}
 
 
 def run_demo(files: list[Path], parent: Path) -> bool:
-    """Return whether every scan was analysed or skipped, and delivered."""
+    """Run the demo on these files, or on a phantom if there are none, in a new folder under
+    `parent`. Return whether every scan was analysed or skipped, and delivered.
+    """
     for file in files:
         try:
             read_header(file)
         except UnreadableError as error:
             raise UserError(f"{file}: {error}") from error
     parent.mkdir(parents=True, exist_ok=True)
-    folder, console = (
-        Path(mkdtemp(prefix="run-", dir=parent)),
-        Console(markup=False, highlight=False),
-    )
+    folder = Path(mkdtemp(prefix="run-", dir=parent))
+    console = Console(markup=False, highlight=False)
     synthetic = not files
     if synthetic:
         print("No scan was given, so the demo sends a generated phantom: the eye is synthetic.")
         files = [folder / "phantom.dcm"]
         completed(as_tomogram(make_phantom().volume)).save_as(files[0], enforce_file_format=True)
-    files = [_sendable(file, folder / f"sent-{k}.dcm") for k, file in enumerate(files)]
+    files = [_with_file_meta(file, folder / f"sent-{k}.dcm") for k, file in enumerate(files)]
     pacs = Pacs(folder / "pacs")
     try:
         settings = _write_settings(folder, pacs.port)
@@ -83,18 +83,20 @@ def run_demo(files: list[Path], parent: Path) -> bool:
         database = connect(settings.database)
         with Supervisor(settings, ESSENTIAL, folder / "service.log") as supervisor:
             _send(files, settings, console)
-            _follow(database, supervisor, console)
+            _print_progress(database, supervisor, console)
     finally:
         pacs.ae.shutdown()
-    succeeded = _show(database, pacs, folder)
+    succeeded = _show_results(database, pacs, folder)
     if synthetic:
         print("\nThis eye is synthetic: its numbers show that the loop works, and nothing else.")
-    _invite(settings, database, folder)
+    _offer_console(settings, database, folder)
     return succeeded
 
 
-def _sendable(file: Path, copy: Path) -> Path:
-    """C-STORE takes a file's class and syntax from its meta, which a bare file lacks."""
+def _with_file_meta(file: Path, copy: Path) -> Path:
+    """Return the file, or a copy with File Meta Information if it has none: C-STORE takes the SOP
+    class and the transfer syntax from there.
+    """
     if (header := read_header(file)).preamble:
         return file
     header.save_as(copy, enforce_file_format=True)
@@ -119,10 +121,11 @@ def _write_settings(folder: Path, pacs_port: int) -> Settings:
 
 
 def _send(files: list[Path], settings: Settings, console: Console) -> None:
+    """Wait for the service to answer C-ECHO, then send it each file."""
     service = Peer(settings.listener.ae_title, LOOPBACK, settings.listener.port)
-    deadline = time.monotonic() + _START_S
+    deadline = time.monotonic() + _START_TIMEOUT_S
     with console.status("Starting the service"):
-        while not _answers(service):
+        while not _answers_echo(service):
             if time.monotonic() > deadline:
                 raise UserError(
                     f"The service did not start: see service.log beside {settings.data_dir}."
@@ -137,7 +140,7 @@ def _send(files: list[Path], settings: Settings, console: Console) -> None:
         print(f"Sent {file} by C-STORE.")
 
 
-def _answers(service: Peer) -> bool:
+def _answers_echo(service: Peer) -> bool:
     try:
         echo(service, _DEVICE)
     except SendError:
@@ -145,8 +148,9 @@ def _answers(service: Peer) -> bool:
     return True
 
 
-def _follow(database: Database, supervisor: Supervisor, console: Console) -> None:
-    started, said = time.monotonic(), set()
+def _print_progress(database: Database, supervisor: Supervisor, console: Console) -> None:
+    """Print each scan's progress until none is pending. A delivery error raises UserError."""
+    started, printed = time.monotonic(), set()
     with console.status("Working"):
         while True:
             supervisor.restart_dead()
@@ -159,15 +163,16 @@ def _follow(database: Database, supervisor: Supervisor, console: Console) -> Non
                     if each.delivered_at:
                         steps.append(f"{each.kind} is in the PACS")
                 for line in (f"scan {scan.scan}: {step}" for step in steps):
-                    if line not in said:
-                        said.add(line)
+                    if line not in printed:
+                        printed.add(line)
                         print(f"{time.monotonic() - started:6.1f} s  {line}", flush=True)
             if all(scan.delivery.state != "pending" for scan in received):
                 return
             time.sleep(0.2)
 
 
-def _show(database: Database, pacs: Pacs, folder: Path) -> bool:
+def _show_results(database: Database, pacs: Pacs, folder: Path) -> bool:
+    """Print the results, and save their overlays and PDFs. Return whether no scan failed."""
     pictures = []
     for result in results.results(database, results.ResultFilters()):
         print_findings(f"Scan {result.scan}", result)
@@ -187,7 +192,8 @@ def _show(database: Database, pacs: Pacs, folder: Path) -> bool:
     return all(scan.state != "failed" for scan in received)
 
 
-def _invite(settings: Settings, database: Database, folder: Path) -> None:
+def _offer_console(settings: Settings, database: Database, folder: Path) -> None:
+    """Issue a token, and print how to open this run in the web console."""
     with database.begin() as session:
         _, token = tokens.issue(session, "demo", Rights.ADMINISTRATOR, timedelta(days=7))
     command = shlex.join([sys.argv[0], "serve", "--config", str(folder / "octopacs.toml")])

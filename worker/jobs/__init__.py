@@ -1,1 +1,1 @@
-"""Analysis jobs: their states, and Celery."""
+"""Run analyses as Celery tasks: publish queued scans, process them, recover from lost workers."""

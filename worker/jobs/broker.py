@@ -1,4 +1,8 @@
-"""The Celery application. A message is only a hint, and carries only a scan's number."""
+"""The Celery application and its one task.
+
+A message carries only a scan's ID, and is only a hint that the scan is queued. The database
+decides, so a lost or repeated message does no harm.
+"""
 
 import logging
 from contextlib import suppress
@@ -28,6 +32,7 @@ embedded.Transport.polling_interval = 0.1  # as a transport option, it would go 
 
 
 def make_app(settings: Settings) -> Celery:
+    """Configure Celery for the broker in the settings, or else for the embedded one in SQLite."""
     app = Celery("octopacs", include=[__name__])
     app.conf.update(
         octopacs=settings,
@@ -48,13 +53,13 @@ def make_app(settings: Settings) -> Celery:
     )
     if url := settings.broker:
         app.conf.broker_url = url
-        if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:  # kombu would check nothing
+        if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:  # or kombu verifies nothing
             app.conf.broker_url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
         app.conf.broker_transport_options = {
             "socket_timeout": 2,
             "socket_connect_timeout": 2,
             "max_retries": 0,
-            # With it, one acknowledgement that times out holds the worker's only slot for ever.
+            # With emulation, one acknowledgement that times out blocks the worker for ever.
             "ack_emulation": False,
         }
     else:
@@ -64,13 +69,15 @@ def make_app(settings: Settings) -> Celery:
 
 
 def declare_queue(settings: Settings) -> None:
-    """Call this before starting any role: processes race to create the embedded broker's tables."""
+    """Create the task queue, or raise UserError if the broker cannot be used. Call this before
+    starting any role, or their processes race to create the embedded broker's tables.
+    """
     app = make_app(settings)
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
             connection.default_channel.queue_declare(_QUEUE, durable=True, auto_delete=False)
-    except Exception as error:  # each transport has its own
+    except Exception as error:  # each transport raises its own error types
         raise UserError(
             f"The broker cannot be used ({type(error).__name__}): check that it is running, and "
             "broker_url in the settings."
@@ -78,11 +85,12 @@ def declare_queue(settings: Settings) -> None:
 
 
 def publish(app: Celery, scan_id: int) -> None:
+    """Send the Celery message that asks a worker to analyse a scan."""
     app.send_task(_TASK, (scan_id,), ignore_result=True)
 
 
 def forget_consumed(settings: Settings) -> None:
-    """The embedded transport only hides the messages that it has delivered."""
+    """Delete the embedded broker's consumed messages, which its transport only hides."""
     if not settings.broker_url:
         engine = make_engine(_embedded_url(settings))
         with engine.begin() as connection:
@@ -96,20 +104,25 @@ def _embedded_url(settings: Settings) -> URL:
 
 @shared_task(name=_TASK, bind=True)  # type: ignore[untyped-decorator]
 def analyze(task: Any, scan_id: int) -> None:
+    """The Celery task: claim a queued scan and analyse it."""
     try:
         _runner(task.app).run(scan_id, task.request.id)
-    except Exception:  # Celery would log its text. The hint is repeated, or the lease runs out.
-        logger.exception("Scan %d could not be taken up, or given back.", scan_id)
+    except Exception:
+        # Celery would log the error's text, which may hold patient data. The scan is not lost:
+        # the dispatcher repeats the message, or the lease expires.
+        logger.exception("Scan %d could not be claimed or released. It will be retried.", scan_id)
 
 
 def report_lost_processes(settings: Settings, database: Database) -> None:
-    """From the worker's own process, which outlives those that analyse."""
+    """Release a scan's claim as soon as its pool process crashes or exceeds the time limit. Call
+    this in the worker's main process, which outlives the pool's.
+    """
 
     def on_failure(task_id: str, exception: Exception, **_: object) -> None:
         why = "The analysis crashed or was killed, as happens when memory runs out."
         if isinstance(exception, TimeLimitExceeded):
             why = f"The analysis ran past its time limit of {settings.worker.time_limit_s} s."
-        with suppress(SQLAlchemyError), database.begin() as session:  # else its lease runs out
+        with suppress(SQLAlchemyError), database.begin() as session:  # or the lease will expire
             for scan_id in lose_task(session, task_id, why):
                 logger.warning("Scan %d: %s", scan_id, why)
 
@@ -118,7 +131,7 @@ def report_lost_processes(settings: Settings, database: Database) -> None:
 
 @cache
 def _runner(app: Celery) -> "Runner":
-    """Built on first use: Celery kills a replacement process that is slow to start."""
+    """Build this process's Runner on first use: Celery kills a pool process that starts slowly."""
     from worker.jobs.runner import Runner
 
     set_up_logging()

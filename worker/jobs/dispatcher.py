@@ -1,4 +1,4 @@
-"""Turn queued rows into Celery messages.
+"""Publish a Celery message (a hint) for each scan at the head of the queue in the database.
 
 The listener never touches the broker, so a broker that is down delays analysis and nothing else.
 """
@@ -13,10 +13,11 @@ from worker.db.engine import Database, now
 from worker.db.tables import Scan
 
 _MOST_HINTED = 32  # only the head of the queue is in the broker, however long the backlog
-_MOST_DOUBLINGS = 4
+_MAX_DOUBLINGS = 4
 
 
 def dispatch(database: Database, publish: Callable[[int], None], lease: timedelta) -> None:
+    """Publish the most urgent queued scans that are due, and schedule each message's repeat."""
     with database.begin() as session:
         moment = now(session)
         queued = select(Scan.id, Scan.hints, Scan.next_hint_at).filter_by(state=ScanState.QUEUED)
@@ -26,8 +27,8 @@ def dispatch(database: Database, publish: Callable[[int], None], lease: timedelt
             continue
         publish(scan_id)
         # Any broker can lose a message, so it is repeated until the scan is claimed.
-        wait = lease / 3 * (1 << min(hints, _MOST_DOUBLINGS))
+        wait = lease / 3 * (1 << min(hints, _MAX_DOUBLINGS))
         with database.begin() as session:
-            # Unless a worker has used the message already, and asked for another.
+            # Change nothing if a worker has already used the message and asked for another.
             waiting = update(Scan).filter_by(id=scan_id, state=ScanState.QUEUED, next_hint_at=due)
             session.execute(waiting.values(hints=hints + 1, next_hint_at=moment + wait))

@@ -1,4 +1,4 @@
-"""What a worker process does with one hint."""
+"""The body of the Celery task: claim a scan, analyse it and record the result."""
 
 import errno
 import gc
@@ -40,18 +40,20 @@ from worker.storage.spool import Spool, StagedFiles
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_FENCED = "Scan %d is no longer this worker's, so it stops here."
-_NOT_WANTED = Findings.unmeasured(
+_FENCED = "Scan %d is no longer this worker's: its claim was lost, so this attempt is dropped."
+_NOT_REQUESTED = Findings.unmeasured(
     Outcome.SKIPPED, Reason(ReasonCode.NOT_REQUESTED, "Its route asks for no analysis.")
 )
 
 
 class Runner:
+    """Analyses scans in one worker process, which loads the models once, on first use."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._lease = settings, settings.worker.lease
         self._database, self._spool = connect(settings.database), Spool(settings.data_dir)
         self._uses_gpu = False
-        # More threads than cores is many times slower.
+        # Share the cores among the pool's processes: more threads than cores is many times slower.
         torch.set_num_threads(max(1, torch.get_num_threads() // settings.worker.concurrency))
 
     @cached_property
@@ -59,100 +61,101 @@ class Runner:
         models = self._settings.models
         analyzer = Analyzer(models.segmenter, models.classifier, models.runtime)
         self._uses_gpu = "cuda" in analyzer.models.runtime
-        gc.freeze()  # or each full collection walks all that torch has loaded, for half a second
+        gc.freeze()  # or each full collection spends half a second on torch's objects
         gc.set_threshold(20_000)
         return analyzer
 
-    def run(self, hinted: int, task: str | None = None) -> None:
-        if (held := _retry_on_outage(partial(self._claim, hinted, task))) is None:
+    def run(self, scan_id: int, task: str | None = None) -> None:
+        """Claim the scan, or a more urgent one, and analyse it under a lease. Do nothing if it is
+        no longer queued. After an error, queue it again if it has attempts left.
+        """
+        if (claim := _retry_on_outage(partial(self._claim, scan_id, task))) is None:
             return
-        drafts, has_failed = StagedFiles(self._spool, held.scan_id, held.attempt), False
+        staged, has_failed = StagedFiles(self._spool, claim.scan_id, claim.attempt), False
         try:
-            with self._renewing(held):
-                while self._analyze(held, drafts) == Recorded.OUTDATED:
-                    logger.info(
-                        "Scan %d is analysed again, beside what came meanwhile.", held.scan_id
-                    )
+            with self._renewing_lease(claim):
+                while self._analyze(claim, staged) == Recorded.OUTDATED:
+                    logger.info("Scan %d is analysed again: its inputs changed.", claim.scan_id)
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
             has_failed = True
-            if _retry_on_outage(partial(self._give_up, held, describe(error))):
-                logger.exception("Scan %d: attempt %d went wrong.", held.scan_id, held.attempt)
-            else:  # the sweep takes a stale worker's files from under it
-                logger.warning(_FENCED, held.scan_id)
-        with suppress(SQLAlchemyError):  # the listener's sweep will
-            reconcile_files(self._database, self._spool, drafts.marks, ours=True)
-        gc.collect()  # the page's figure and the data sets are cycles, which hold large arrays
+            if _retry_on_outage(partial(self._give_up, claim, describe(error))):
+                logger.exception("Scan %d: attempt %d failed.", claim.scan_id, claim.attempt)
+            else:  # expected, since the file sweep deletes the files of a worker with a lost claim
+                logger.warning(_FENCED, claim.scan_id)
+        with suppress(SQLAlchemyError):  # the listener's file sweep will do it later
+            reconcile_files(self._database, self._spool, staged.marks, ours=True)
+        gc.collect()  # the PDF's figure and the datasets hold large arrays in reference cycles
         if has_failed and self._uses_gpu and (fault := gpu_fault()):
             # A CUDA error breaks its process for good. Celery starts another, which tries the GPU
-            # anew and takes the processor if it still fails.
+            # again and falls back to the CPU if it still fails.
             logger.error("The GPU no longer works (%s), so this process is replaced.", fault)
             os._exit(1)
 
-    def _claim(self, hinted: int, task: str | None) -> claims.Claim | None:
+    def _claim(self, scan_id: int, task: str | None) -> claims.Claim | None:
         with self._database.begin() as session:
-            worker, first = (
-                f"{socket.gethostname()}:{os.getpid()}",
-                claims.first_in_line(session, hinted),
-            )
+            worker = f"{socket.gethostname()}:{os.getpid()}"
+            first = claims.first_in_line(session, scan_id)
             return claims.claim(session, first, worker, self._lease, task)
 
-    def _give_up(self, held: claims.Claim, why: str) -> bool:
+    def _give_up(self, claim: claims.Claim, why: str) -> bool:
+        """Release the scan after a failed attempt. Return False if the claim was already lost."""
         with self._database.begin() as session:
-            return claims.give_up(session, held, why, self._lease / 6)
+            return claims.give_up(session, claim, why, self._lease / 6)
 
-    def _analyze(self, held: claims.Claim, drafts: StagedFiles) -> Recorded:
+    def _analyze(self, claim: claims.Claim, staged: StagedFiles) -> Recorded:
         to = self._settings.destinations
-        basis, earlier = _retry_on_outage(partial(self._load_context, held))
-        done = Processed(_NOT_WANTED)
-        if held.analyze:
-            done = process(
-                self._spool.root / held.path,
+        inputs, earlier = _retry_on_outage(partial(self._load_context, claim))
+        processed = Processed(_NOT_REQUESTED)
+        if claim.analyze:
+            processed = process(
+                self._spool.root / claim.path,
                 self._analyzer,
-                partial(_retry_on_outage, partial(self._history, held.scan_id, basis)),
-                report_ms=held.report_ms,
-                sender=held.sender,
-                study=basis.study,
+                partial(_retry_on_outage, partial(self._load_history, claim.scan_id, inputs)),
+                report_ms=claim.report_ms,
+                sender=claim.sender,
+                study=inputs.study,
                 earlier=earlier,
                 capture=any(ObjectKind.SC in each.objects for each in to),
             )
-        recorded = _retry_on_outage(
-            partial(Recording(held, done, basis, drafts, to).record, self._database)
-        )
+        recorder = Recording(claim, processed, inputs, staged, to)
+        recorded = _retry_on_outage(partial(recorder.record, self._database))
         if recorded == Recorded.YES:
-            findings = done.findings
-            logger.info("Scan %d %s. %s", held.scan_id, findings.outcome, findings.reason or "")
+            findings = processed.findings
+            logger.info("Scan %d %s. %s", claim.scan_id, findings.outcome, findings.reason or "")
         elif recorded == Recorded.FENCED:
-            logger.warning(_FENCED, held.scan_id)
+            logger.warning(_FENCED, claim.scan_id)
         return recorded
 
-    def _load_context(self, held: claims.Claim) -> tuple[AnalysisInputs, PriorResults | None]:
-        reopen_outdated(self._database, held, self._spool)
+    def _load_context(self, claim: claims.Claim) -> tuple[AnalysisInputs, PriorResults | None]:
+        """Requeue the results that this scan outdates, then load its study and prior results."""
+        reopen_outdated(self._database, claim, self._spool)
         root = self._spool.root
         with self._database.begin() as session:
-            study = study_of(session, held.scan_id, root)
-            sent = select(Delivery).filter_by(scan_id=held.scan_id).order_by(Delivery.id)
+            study = study_of(session, claim.scan_id, root)
+            sent = select(Delivery).filter_by(scan_id=claim.scan_id).order_by(Delivery.id)
             rows = session.scalars(
                 sent.where(Delivery.result_id.is_not(None), Delivery.may_be_held())
             )
-            earlier = _earlier(list(rows), root)
-        return AnalysisInputs(
-            study, geometry_signature(root / held.path, study) if held.analyze else None
-        ), earlier
+            earlier = _prior_results(list(rows), root)
+        geometry = geometry_signature(root / claim.path, study) if claim.analyze else None
+        return AnalysisInputs(study, geometry), earlier
 
-    def _history(self, scan_id: int, basis: AnalysisInputs) -> History[Stored]:
+    def _load_history(self, scan_id: int, inputs: AnalysisInputs) -> History[Stored]:
+        """Load the patient's history, and note in `inputs` which results it holds."""
         with self._database.begin() as session:
             history = history_of(session, scan_id, self._spool.root)
-        basis.history = [each.result_id for each in history.scans]
+        inputs.history = [each.result_id for each in history.scans]
         return history
 
     @contextmanager
-    def _renewing(self, held: claims.Claim) -> Iterator[None]:
+    def _renewing_lease(self, claim: claims.Claim) -> Iterator[None]:
+        """Renew the claim's lease from a background thread while the block runs."""
         done = Event()
 
         def renew() -> None:
             while not done.wait(self._lease.total_seconds() / 4):
                 with suppress(SQLAlchemyError), self._database.begin() as session:
-                    claims.renew(session, held, self._lease)
+                    claims.renew(session, claim, self._lease)
 
         Thread(target=renew, daemon=True).start()
         try:
@@ -161,7 +164,8 @@ class Runner:
             done.set()
 
 
-def _earlier(sent: list[Delivery], root: Path) -> PriorResults | None:
+def _prior_results(sent: list[Delivery], root: Path) -> PriorResults | None:
+    """Summarize a scan's earlier deliveries: whether any was rejected, and the last SR sent."""
     if not sent:
         return None
     last = [cited(each, root) for each in [e for e in sent if e.kind == ObjectKind.SR][-1:]]
@@ -171,19 +175,19 @@ def _earlier(sent: list[Delivery], root: Path) -> PriorResults | None:
 
 
 def _retry_on_outage(step: Callable[[], T]) -> T:
-    """A full disk or a database that is down is no fault of the scan, so it costs no attempt and
-    no second analysis. The time limit ends the wait.
+    """Retry `step` while the database is down or the disk is full, until the task's time limit.
+    Neither is the scan's fault, so it costs no attempt and no second analysis.
     """
-    complaints = DeduplicatingLogger(logger)
+    warnings = DeduplicatingLogger(logger)
     while True:
         try:
             return step()
         except DBAPIError as error:
             if not (isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
-            complaints.say("A worker is waiting for the database.")
+            warnings.say("A worker is waiting for the database.")
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            complaints.say("A worker is waiting for room on the disk.")
+            warnings.say("A worker is waiting for room on the disk.")
         time.sleep(1)

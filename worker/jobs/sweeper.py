@@ -1,4 +1,4 @@
-"""Take back the scans of workers that are dead or frozen."""
+"""Recover the scans of workers that died or froze, by expiring their leases."""
 
 import logging
 import time
@@ -13,20 +13,24 @@ logger = logging.getLogger(__name__)
 
 
 class Sweeper:
+    """Requeues each running scan whose lease has expired, or fails it on its last attempt."""
+
     def __init__(self, database: Database, lease: timedelta) -> None:
         self._database, self._grace_s = database, lease.total_seconds() / 2
-        self._was_cut_off, self._not_before = False, 0.0
+        self._had_outage, self._not_before = False, 0.0
 
     def sweep(self) -> None:
-        """While the database was down nobody could renew, so they get the chance to first."""
+        """Release the expired leases. After a database outage, wait half a lease first, because
+        healthy workers could not renew theirs either.
+        """
         try:
             with self._database.begin() as session:
                 session.connection()
-                if self._was_cut_off:
-                    self._was_cut_off, self._not_before = False, time.monotonic() + self._grace_s
+                if self._had_outage:
+                    self._had_outage, self._not_before = False, time.monotonic() + self._grace_s
                 lost = expire_leases(session) if time.monotonic() >= self._not_before else []
         except SQLAlchemyError:
-            self._was_cut_off = True
+            self._had_outage = True
             raise
         for scan_id in lost:
-            logger.warning("Scan %d lost its worker.", scan_id)
+            logger.warning("Scan %d: its lease expired. Its worker died or froze.", scan_id)

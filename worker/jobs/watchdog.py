@@ -1,4 +1,4 @@
-"""Notice a Celery worker that has stopped taking messages, as some do after an outage."""
+"""Detect a Celery worker that has stopped consuming messages, as some do after an outage."""
 
 import time
 from collections.abc import Callable
@@ -14,17 +14,20 @@ PATIENCE_S = 120
 
 
 class Watchdog:
+    """Calls `restart` once, and sets `has_barked`, if the worker has stalled."""
+
     def __init__(self, database: Database, restart: Callable[[], None]) -> None:
         self._database, self._restart = database, restart
-        self._taken, self._since, self.has_barked = 0, time.monotonic(), False
+        self._accepted, self._since, self.has_barked = 0, time.monotonic(), False
 
     def look(self) -> None:
+        """Restart the worker if it has been idle for `MAX_IDLE_S` while published scans wait."""
         with self._database.begin() as session:
-            hinted = select(Scan.id).filter_by(state=ScanState.QUEUED).where(Scan.hints > 0)
-            is_wanted = session.scalar(hinted.limit(1)) is not None
-        taken = state.all_total_count[0]
-        if not is_wanted or state.active_requests or taken != self._taken:
-            self._taken, self._since = taken, time.monotonic()
+            published = select(Scan.id).filter_by(state=ScanState.QUEUED).where(Scan.hints > 0)
+            has_work = session.scalar(published.limit(1)) is not None
+        accepted = state.all_total_count[0]
+        if not has_work or state.active_requests or accepted != self._accepted:
+            self._accepted, self._since = accepted, time.monotonic()
         elif time.monotonic() - self._since > PATIENCE_S and not self.has_barked:
             self.has_barked = True
             self._restart()

@@ -1,1 +1,1 @@
-"""What the listener does with a caller and its objects."""
+"""The listener's side of the service: admit callers, store and route objects, record refusals."""

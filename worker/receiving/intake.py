@@ -1,4 +1,4 @@
-"""Take an object from the listener: once `keep` returns, its file and its row are durable."""
+"""Store an object received by C-STORE: its file in the spool, and its row in `scans`."""
 
 import logging
 from collections.abc import Iterator
@@ -46,52 +46,61 @@ _COLUMNS = {
     "manufacturer": "Manufacturer",
     "model_name": "ManufacturerModelName",
 }
-_LONGEST_VALUE = 256  # well past the standard's limits, and within PostgreSQL's for an index
-_MOST_COMPARED = 3  # so that a device that gives every object one UID stays cheap
+_MAX_LENGTH = 256  # well past the standard's limits, and within PostgreSQL's for an index
+_MAX_COMPARED = 3  # bounds the work when a device gives every object the same UID
 
 
 class Intake:
+    """The listener's C-STORE handler."""
+
     def __init__(self, settings: Settings, database: Database, spool: Spool) -> None:
         self._settings, self._database, self._spool = settings, database, spool
         self.admission = Admission(settings)
 
     def keep(self, arrived: Path, header: Dataset, caller: Caller) -> None:
+        """Store a received object, and enqueue its analysis and forwarding. Once this returns, its
+        file and its row are durable. A duplicate is neither analysed nor forwarded again.
+
+        Raise NotAllowedError or CannotKeepError to refuse the object.
+        """
         origin = self.admission.fetched_from(header)
         if not (origin or self.admission.may_store(caller)):
-            raise NotAllowedError("It is a destination, and not among the senders.")
+            raise NotAllowedError("The caller is only a destination: add it to [[senders]].")
         if self._spool.free_mb() < self._settings.listener.min_free_mb:
             raise CannotKeepError("The disk is nearly full.")
-        with ThreadPoolExecutor(1) as meanwhile:  # the disk can work while the file is hashed
-            head_start = meanwhile.submit(sync, arrived)
-            scan = self._routed(new_scan(arrived, header, caller), header, caller)
-        head_start.result()  # a failed write is reported only once
-        to = [] if is_ours(header) else self._settings.destinations  # or it would go round
+        with ThreadPoolExecutor(1) as pool:  # flush the file to disk while it is hashed
+            early_sync = pool.submit(sync, arrived)
+            scan = self._apply_route(new_scan(arrived, header, caller), header, caller)
+        early_sync.result()  # fsync reports a failed write only once, so raise it here
+        # Our own results are not forwarded, or they would loop between us and the PACS.
+        to = [] if is_ours(header) else self._settings.destinations
         if origin:
             scan.priority, scan.from_archive = Priority.BACKFILL, True
             to = [each for each in to if each.name != origin.name]
         with refusing_without_database():
-            twin = self._in_another_encoding(arrived, scan)
-            if twin and not twin.deleted_at:
+            duplicate = self._find_reencoded(arrived, scan)
+            if duplicate and not duplicate.deleted_at:
                 with self._database.begin() as session:
                     record_event(
-                        session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True
+                        session, Action.RECEIPT, [duplicate.id], by=_sender_of(scan), again=True
                     )
-                logger.info("From %s: scan %d was sent again.", caller.ae_title, twin.id)
+                logger.info("From %s: scan %d was sent again.", caller.ae_title, duplicate.id)
                 return
             sync(arrived)
             with changing_scans(self._database, self._spool) as session:
-                if twin:
-                    _take_for(session, scan, twin.id)
-                said = record(session, scan)
+                if duplicate:
+                    _replace_file(session, scan, duplicate.id)
+                message = record(session, scan)
                 if scan.state == ScanState.QUEUED:
                     source = OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
                     enqueue_deliveries(session, scan.id, None, [source], to)
                 session.flush()
                 self._spool.place_scan(arrived, Mark(scan.path))
         self._spool.unmark(Mark(scan.path), keep=True)
-        logger.info("From %s: %s", caller.ae_title, said)
+        logger.info("From %s: %s", caller.ae_title, message)
 
-    def _routed(self, scan: Scan, header: Dataset, caller: Caller) -> Scan:
+    def _apply_route(self, scan: Scan, header: Dataset, caller: Caller) -> Scan:
+        """Apply the settings of the scan's sender, and then of its route, to its row."""
         if sender := self.admission.sender(caller):
             scan.report_ms, scan.from_archive = sender.report_ms, sender.is_archive
         if route := route_for(self._settings.routes, caller.ae_title, header):
@@ -99,18 +108,19 @@ class Intake:
             if route.destinations is not None:
                 scan.destinations = list(route.destinations)
             if route.analyses is not None:
-                scan.analyze, scan.report_ms = (
-                    bool(route.analyses),
-                    AnalysisKind.MS in route.analyses,
-                )
+                scan.analyze = bool(route.analyses)
+                scan.report_ms = AnalysisKind.MS in route.analyses
         return scan
 
-    def _in_another_encoding(self, arrived: Path, scan: Scan) -> Scan | None:
+    def _find_reencoded(self, arrived: Path, scan: Scan) -> Scan | None:
+        """Find an earlier scan with the same UID and content but other bytes, as when a PACS has
+        transcoded it. None if there is none, or if an earlier scan has the very same bytes.
+        """
         with self._database.begin() as session:
-            earlier = _with_its_uid(session, scan)
+            earlier = _with_same_uid(session, scan)
         if any(each.sha256 == scan.sha256 for each in earlier):
             return None
-        for each in earlier[:_MOST_COMPARED]:
+        for each in earlier[:_MAX_COMPARED]:
             if each.deleted_at and each.fingerprint and each.fingerprint == fingerprint(arrived):
                 return each
             if not each.deleted_at and same_content(arrived, self._spool.root / each.path):
@@ -120,6 +130,7 @@ class Intake:
 
 @contextmanager
 def refusing_without_database() -> Iterator[None]:
+    """Turn a database error into a refusal (Out of Resources), so that the caller tries again."""
     try:
         yield
     except SQLAlchemyError as error:
@@ -127,12 +138,14 @@ def refusing_without_database() -> Iterator[None]:
 
 
 def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
-    """Named by content, so a resend lands on its first copy and can only repair it."""
+    """Build the row for a received file. Its path comes from its SHA-256, so a resend replaces the
+    first copy with the same bytes, and can only repair it.
+    """
     sha256 = file_sha256(file)
     return Scan(
-        **{name: text(header, key)[:_LONGEST_VALUE] for name, key in _COLUMNS.items()},
+        **{name: text(header, key)[:_MAX_LENGTH] for name, key in _COLUMNS.items()},
         study_day=as_date(text(header, "StudyDate")),
-        name_key=search_key(text(header, "PatientName")[:_LONGEST_VALUE]),
+        name_key=search_key(text(header, "PatientName")[:_MAX_LENGTH]),
         sender_ae_title=caller.ae_title,
         sender_address=caller.address,
         report_ms=False,
@@ -143,13 +156,15 @@ def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
 
 
 def record(session: Session, scan: Scan) -> str:
-    """Add its row, unless it has one. Return what to say of it."""
-    earlier = _with_its_uid(session, scan)
-    if twin := next((each for each in earlier if each.sha256 == scan.sha256), None):
-        if twin.deleted_at:
-            twin.deleted_at, twin.returned_at = None, now(session)
-        record_event(session, Action.RECEIPT, [twin.id], by=_sender_of(scan), again=True)
-        return f"scan {twin.id} was sent again."
+    """Insert the scan's row as queued, unless it is a duplicate, and return a line for the log. A
+    scan that reuses another's SOP Instance UID with other bytes is inserted as failed.
+    """
+    earlier = _with_same_uid(session, scan)
+    if duplicate := next((each for each in earlier if each.sha256 == scan.sha256), None):
+        if duplicate.deleted_at:
+            duplicate.deleted_at, duplicate.returned_at = None, now(session)
+        record_event(session, Action.RECEIPT, [duplicate.id], by=_sender_of(scan), again=True)
+        return f"scan {duplicate.id} was sent again."
     scan.received_at = scan.next_hint_at = now(session)
     scan.state = ScanState.QUEUED
     if earlier:
@@ -172,14 +187,14 @@ def _sender_of(scan: Scan) -> Actor:
     return Actor(scan.sender_ae_title, Via.DICOM, scan.sender_address)
 
 
-def _take_for(session: Session, scan: Scan, deleted_id: int) -> None:
-    """These bytes take the place of those that were deleted."""
+def _replace_file(session: Session, scan: Scan, deleted_id: int) -> None:
+    """Point a scan whose file was deleted, and its source deliveries, at the resent file."""
     row = update(Scan).where(Scan.id == deleted_id, Scan.deleted_at.is_not(None))
     if session.scalar(row.values(sha256=scan.sha256, path=scan.path).returning(Scan.id)):
         sources = update(Delivery).filter_by(scan_id=deleted_id, kind=ObjectKind.SOURCE)
         session.execute(sources.values(path=scan.path))
 
 
-def _with_its_uid(session: Session, scan: Scan) -> list[Scan]:
+def _with_same_uid(session: Session, scan: Scan) -> list[Scan]:
     same_uid = select(Scan).filter_by(sop_instance_uid=scan.sop_instance_uid)
     return list(session.scalars(same_uid.order_by(Scan.id)))

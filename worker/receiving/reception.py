@@ -1,4 +1,4 @@
-"""Join the listener to the database."""
+"""Wire the DICOM listener's handlers to the database and the spool."""
 
 from dicom_io.network.callers import Caller, NotAllowedError
 from dicom_io.network.commitment import Committing, Report, Request
@@ -14,30 +14,29 @@ from worker.storage.spool import Spool
 
 
 class Reception:
+    """Builds the listener, with its handlers for C-STORE, storage commitment and refusals."""
+
     def __init__(self, settings: Settings, database: Database, spool: Spool) -> None:
         intake = Intake(settings, database, spool)
-        self._database, self.admission, self.refusals = (
-            database,
-            intake.admission,
-            Refusals(database),
-        )
+        self._database, self.admission = database, intake.admission
+        self.refusals = Refusals(database)
         self.listener = Listener(
             settings.listener.ae_title,
             Storing(spool.incoming, intake.keep, self.refusals.note),
-            Committing(self._requested, self._reported, self.refusals.note),
+            Committing(self._on_request, self._on_report, self.refusals.note),
             self.admission.admit,
             self.admission.knows,
         )
 
-    def _requested(self, caller: Caller, request: Request) -> None:
+    def _on_request(self, caller: Caller, request: Request) -> None:
         sender = self.admission.sender(caller)
         if not (sender and sender.port):
-            raise NotAllowedError("Its [[senders]] entry has no port to report to.")
+            raise NotAllowedError("The caller's [[senders]] entry has no port to report to.")
         with refusing_without_database(), self._database.begin() as session:
             take_request(session, sender, request)
 
-    def _reported(self, caller: Caller, report: Report) -> None:
+    def _on_report(self, caller: Caller, report: Report) -> None:
         if not (destinations := self.admission.destinations(caller)):
-            raise NotAllowedError("No destination has that title and address.")
+            raise NotAllowedError("No destination has the caller's AE title and address.")
         with refusing_without_database():
             take_report(self._database, destinations, report)

@@ -1,4 +1,4 @@
-"""Choose an object's route."""
+"""Choose a received object's route by its sender and its header."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -8,22 +8,24 @@ from pydicom import Dataset
 from dicom_io.reading.header import text
 from worker.settings.routes import Route
 
-_LONGEST_VALUE = 10_240  # the standard's, for the longest kind of text that a route can name
+_MAX_LENGTH = 10_240  # DICOM's limit for LT, the longest kind of text that a route can match
 
 
 def route_for(routes: Sequence[Route], ae_title: str, header: Dataset) -> Route | None:
-    """The first whose every condition holds."""
+    """Return the first route whose conditions all hold, or None."""
     for route in routes:
-        from_here = not route.senders or ae_title in route.senders
-        if from_here and all(_holds(header, *condition) for condition in route.match.items()):
+        sender_ok = not route.senders or ae_title in route.senders
+        if sender_ok and all(_matches(header, *condition) for condition in route.match.items()):
             return route
     return None
 
 
-def _holds(header: Dataset, keyword: str, patterns: Sequence[str]) -> bool:
-    """Only * and ? are wild, as in C-FIND. An absent value is an empty one."""
-    is_zero = header.get(keyword) == 0  # which `text` takes for empty
-    whole = ("0" if is_zero else text(header, keyword))[:_LONGEST_VALUE].casefold()
+def _matches(header: Dataset, keyword: str, patterns: Sequence[str]) -> bool:
+    """Whether an attribute, or any one of its values, matches a pattern, ignoring case. Only * and
+    ? are wildcards, as in C-FIND. An absent value counts as empty.
+    """
+    is_zero = header.get(keyword) == 0  # `text` would return the number 0 as empty
+    whole = ("0" if is_zero else text(header, keyword))[:_MAX_LENGTH].casefold()
     return any(
         fnmatchcase(value.strip(), pattern.strip().casefold().replace("[", "[[]"))
         for value in {whole, *whole.split("\\")}

@@ -1,4 +1,4 @@
-"""Take a scan's results back, and with them every report that shows their numbers."""
+"""Invalidate a scan's results, and every report of another scan that shows their numbers."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -20,56 +20,65 @@ from worker.storage.spool import StagedFiles
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
-_NO_TREND = "Its change since earlier visits is taken back, since one of them was withdrawn."
+_NO_TREND = "This scan's change over time is taken back, because an earlier visit was withdrawn."
 
 
 @dataclass(frozen=True)
 class Invalidation:
-    taken_back: dict[Delivery, bool]  # whether a note cites it
-    redone: list[int]  # other scans, whose reports showed this one
-    left: list[int]  # the same, but retention has deleted some of their study
+    """What `invalidate_results` rejected, and which other scans it affected."""
+
+    taken_back: dict[Delivery, bool]  # what a PACS may hold, and whether a Rejection Note cites it
+    redone: list[int]  # other scans whose reports showed this one, now queued for analysis again
+    left: list[int]  # such scans that cannot be queued: retention has deleted part of their study
 
 
-def invalidate_results(session: Session, drafts: StagedFiles) -> Invalidation:
-    """Of the drafts' scan, whose own state is the caller's to set."""
-    scan = session.get_one(Scan, drafts.scan_id)
+def invalidate_results(session: Session, staged: StagedFiles) -> Invalidation:
+    """Supersede the results of the scan `staged.scan_id`, and reject the reports that show them.
+
+    Later visits and fellow eyes whose reports show its numbers are queued for analysis again. The
+    caller updates the scan's own state, and runs this within `StagedFiles.transact`.
+    """
+    scan = session.get_one(Scan, staged.scan_id)
     acquire_lock(session, LockKind.PATIENT, scan.patient_id)
     later = _later_visits(session, scan)
-    others = (later | _fellows(session, {scan.id, *later})) - {scan.id}
+    others = (later | _paired_scans(session, {scan.id, *later})) - {scan.id}
     locked = select(Scan.id).where(Scan.id.in_({scan.id, *others})).order_by(Scan.id)
     session.execute(locked.with_for_update())
-    standing = select(Scan.id).where(Scan.id.in_(others), Scan.state != ScanState.WITHDRAWN)
-    redone = list(session.scalars(standing.where(study_is_retained()).order_by(Scan.id)))
-    left = set(session.scalars(standing)) - set(redone)
+    active = select(Scan.id).where(Scan.id.in_(others), Scan.state != ScanState.WITHDRAWN)
+    redone = list(session.scalars(active.where(study_is_retained()).order_by(Scan.id)))
+    left = set(session.scalars(active)) - set(redone)
     results = session.scalars(select(Result.id).where(Result.scan_id.in_([scan.id, *redone])))
-    wrong = (
+    invalid = (
         supersede(session, results.all())
-        | _of(left, ObjectKind.PDF)
-        | _of(left & later, ObjectKind.SR)
+        | _deliveries_of(left, ObjectKind.PDF)
+        | _deliveries_of(left & later, ObjectKind.SR)
     )
     requeue(session, Scan.id.in_(redone))
     _drop_trends(session, left & later)
     if redone or left:
         record_event(session, Action.WITHDRAWAL, [*redone, *left], for_showing=scan.id)
-    return Invalidation(reject(session, wrong, drafts), redone, sorted(left))
+    return Invalidation(reject(session, invalid, staged), redone, sorted(left))
 
 
 def _drop_trends(session: Session, scan_ids: Collection[int]) -> None:
-    """These cannot be made again, and would go on showing the withdrawn numbers."""
-    for each in session.scalars(
-        select(Result).where(Result.scan_id.in_(scan_ids), Result.is_current)
-    ):
-        if (found := Findings.model_validate(each.findings)).change:
-            found = found.with_cautions([Caution(CautionCode.CHANGE_WITHDRAWN, _NO_TREND)])
-            each.findings = found.model_dump(mode="json") | {"change": None}
+    """Remove the change over time from the results of scans that cannot be analysed again. They
+    would otherwise go on showing the withdrawn numbers.
+    """
+    current = select(Result).where(Result.scan_id.in_(scan_ids), Result.is_current)
+    for result in session.scalars(current):
+        if (findings := Findings.model_validate(result.findings)).change:
+            findings = findings.with_cautions([Caution(CautionCode.CHANGE_WITHDRAWN, _NO_TREND)])
+            result.findings = findings.model_dump(mode="json") | {"change": None}
 
 
-def _of(scan_ids: Collection[int], kind: ObjectKind) -> ColumnElement[bool]:
+def _deliveries_of(scan_ids: Collection[int], kind: ObjectKind) -> ColumnElement[bool]:
     return Delivery.scan_id.in_(scan_ids) & (Delivery.kind == kind)
 
 
 def _later_visits(session: Session, scan: Scan) -> set[int]:
-    """Those whose trend may hold it. A result that reprocessing replaced is still in the PACS."""
+    """Find the later scans of the same eye whose change over time may include this scan. Superseded
+    results count too, because one that reprocessing replaced is still in the PACS.
+    """
     own = scan.acquisition and Acquisition.model_validate(scan.acquisition)
     if not (own and own.day and scan.patient_id):
         return set()
@@ -87,8 +96,8 @@ def _later_visits(session: Session, scan: Scan) -> set[int]:
     }
 
 
-def _fellows(session: Session, scan_ids: Collection[int]) -> set[int]:
-    """The eyes that they were paired with, since one page shows both."""
+def _paired_scans(session: Session, scan_ids: Collection[int]) -> set[int]:
+    """Find both scans of each inter-eye comparison that involves these: one PDF shows both eyes."""
     pairs = select(Comparison.right_result_id, Comparison.left_result_id).where(
         Comparison.of(select(Result.id).where(Result.scan_id.in_(scan_ids)))
     )

@@ -1,4 +1,4 @@
-"""Compare the eyes in the transaction that records the second, so that it is done exactly once."""
+"""Compare a visit's two eyes in the transaction that records the second, so it happens once."""
 
 from pydicom import Dataset
 from sqlalchemy import select
@@ -23,14 +23,16 @@ def pair(
     result: Result,
     new: Measured,
     header: Dataset,
-    drafts: StagedFiles,
+    staged: StagedFiles,
     to: list[Destination],
 ) -> Stored | None:
-    """Record `new` in its patient's history. If that completes a pair, owe its comparison, and
-    return the other eye. The caller has its turn on the patient.
+    """Add `new` to its patient's history. If that completes a pair of eyes, record their
+    comparison, enqueue its SR and return the fellow eye.
+
+    The caller holds the patient lock, and runs this within `StagedFiles.transact`.
     """
     result.scan.acquisition = new.acquisition.model_dump(mode="json")
-    history = history_of(session, result.scan_id, drafts.spool.root)
+    history = history_of(session, result.scan_id, staged.spool.root)
     if not (both := history.pair_of(new)):
         return None
     (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
@@ -40,11 +42,9 @@ def pair(
     replaces = [Reference.model_validate(each.report) for each in outdated]
     fellow = left if right.result_id == result.id else right
     key = ObjectKind.COMPARISON, new.findings.model_dump_json(), fellow.result_id, *replaces
-    uid, path = drafts.keep_rendered(key, lambda: compare(right, left, header, replaces)[1])
-    report, found = (
-        read_header(drafts.spool.root / path),
-        compare_eyes(right.findings, left.findings),
-    )
+    uid, path = staged.keep_rendered(key, lambda: compare(right, left, header, replaces)[1])
+    report = read_header(staged.spool.root / path)
+    compared = compare_eyes(right.findings, left.findings)
     for each in outdated:
         each.superseded = True
     session.add(
@@ -52,13 +52,13 @@ def pair(
             right_result_id=right.result_id,
             left_result_id=left.result_id,
             created_at=now(session),
-            verdict=found.verdict,
-            difference_um=found.difference_um,
-            findings=found.model_dump(mode="json"),
+            verdict=compared.verdict,
+            difference_um=compared.difference_um,
+            findings=compared.model_dump(mode="json"),
             report=Reference.to(report).model_dump(),
         )
     )
-    parcel = OutgoingFile(ObjectKind.COMPARISON, uid, path)
-    result.files = (result.files or {}) | {ObjectKind.COMPARISON: parcel.path}
-    enqueue_deliveries(session, result.scan_id, result.id, [parcel], to)
+    file = OutgoingFile(ObjectKind.COMPARISON, uid, path)
+    result.files = (result.files or {}) | {ObjectKind.COMPARISON: path}
+    enqueue_deliveries(session, result.scan_id, result.id, [file], to)
     return fellow

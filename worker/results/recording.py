@@ -1,4 +1,4 @@
-"""Record what a worker has found: its files first, and then one transaction."""
+"""Record an analysis: write its files first, and then all its rows in one transaction."""
 
 from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
@@ -31,115 +31,126 @@ from worker.trail.writing import record_event
 
 
 class Recorded(Enum):
+    """Whether a result was recorded, and if not, why."""
+
     YES = auto()
-    OUTDATED = auto()  # what it was made from has changed meanwhile
-    FENCED = auto()  # the scan is no longer this worker's
+    OUTDATED = auto()  # the analysis's inputs changed while it ran, so it must be repeated
+    FENCED = auto()  # this worker has lost its claim on the scan
 
 
 @dataclass
 class AnalysisInputs:
-    """What a result was made from, besides its scan."""
+    """What an analysis read besides its scan, kept to check that none of it changed meanwhile."""
 
     study: Study
     geometry: GeometrySignature | None
-    history: list[int] = field(default_factory=list)  # the patient's results
+    history: list[int] = field(default_factory=list)  # IDs of the patient's results that it read
 
 
 @dataclass(frozen=True)
 class Recording:
-    held: claims.Claim
-    done: Processed
-    basis: AnalysisInputs
-    drafts: StagedFiles
+    """Stores the outcome of one analysis: its files, result, comparison and deliveries."""
+
+    claim: claims.Claim
+    processed: Processed
+    inputs: AnalysisInputs
+    staged: StagedFiles
     to: list[Destination]
     files: dict[str, str] = field(default_factory=dict)
 
     def record(self, database: Database) -> Recorded:
-        """It may be called again after an error, even one whose commit did land."""
-        return self.drafts.transact(database, partial(self._record, self._write_files()))
+        """Write the files, then commit the result unless it is outdated or the claim is lost. It is
+        safe to call again after an error, even if that call's commit succeeded.
+        """
+        return self.staged.transact(database, partial(self._record, self._write_files()))
 
-    def _record(self, parcels: list[OutgoingFile], session: Session) -> Recorded:
+    def _record(self, outgoing: list[OutgoingFile], session: Session) -> Recorded:
         if self._is_outdated(session):
             return Recorded.OUTDATED
-        result = record_result(session, self.held, self.done.findings, parcels, self.to)
+        result = record_result(session, self.claim, self.processed.findings, outgoing, self.to)
         if result is None:
             return Recorded.FENCED
-        result.geometry, result.files = self.basis.geometry, dict(self.files)
-        self._trace(result)
-        self._pair(session, result)
+        result.geometry, result.files = self.inputs.geometry, dict(self.files)
+        self._add_provenance(result)
+        self._compare_eyes(session, result)
         return Recorded.YES
 
     def _write_files(self) -> list[OutgoingFile]:
-        objects, measured = self.done.objects, self.done.measured
+        """Write the objects and pictures that are not on disk yet, and return those to deliver."""
+        objects, measured = self.processed.objects, self.processed.measured
         for kind, dataset in objects.items():
             if kind not in self.files:
-                self.files[kind] = self.drafts.keep_object(dataset)
+                self.files[kind] = self.staged.keep_object(dataset)
         if measured and isinstance(measured.pictures, bytes) and PICTURES not in self.files:
-            self.files[PICTURES] = self.drafts.keep_pictures(measured.pictures)
+            self.files[PICTURES] = self.staged.keep_pictures(measured.pictures)
         return [
             OutgoingFile(kind, each.SOPInstanceUID, self.files[kind])
             for kind, each in objects.items()
         ]
 
     def _is_outdated(self, session: Session) -> bool:
-        """A localizer or more of the cube may have come, or an earlier visit been withdrawn."""
-        root, basis, scan_id = self.drafts.spool.root, self.basis, self.held.scan_id
-        latest = study_of(session, scan_id, root) if basis.geometry else basis.study
-        # Or two workers would each miss the other's eye.
+        """Whether the inputs changed during the analysis: a localizer or another part of the cube
+        arrived, or an earlier visit was withdrawn.
+        """
+        root, inputs, scan_id = self.staged.spool.root, self.inputs, self.claim.scan_id
+        latest = study_of(session, scan_id, root) if inputs.geometry else inputs.study
+        # Lock the patient, so that two workers who finish opposite eyes at once still compare them.
         acquire_lock(session, LockKind.PATIENT, session.get_one(Scan, scan_id).patient_id)
-        if self.done.findings.change:
-            used = set(session.scalars(select(Result.scan_id).where(Result.id.in_(basis.history))))
-            standing = select(Result.scan_id).where(Result.scan_id.in_(used), Result.is_current)
-            if used - set(session.scalars(standing)):
+        if self.processed.findings.change:
+            used = set(session.scalars(select(Result.scan_id).where(Result.id.in_(inputs.history))))
+            current = select(Result.scan_id).where(Result.scan_id.in_(used), Result.is_current)
+            if used - set(session.scalars(current)):
                 return True
         return (
-            latest != basis.study
-            and geometry_signature(root / self.held.path, latest) != basis.geometry
+            latest != inputs.study
+            and geometry_signature(root / self.claim.path, latest) != inputs.geometry
         )
 
-    def _trace(self, result: Result) -> None:
-        held, particulars = self.held, self.done.particulars
-        result.particulars = particulars.model_dump(mode="json") if particulars else None
+    def _add_provenance(self, result: Result) -> None:
+        claim, metadata = self.claim, self.processed.particulars
+        result.particulars = metadata.model_dump(mode="json") if metadata else None
         result.settings = UsedSettings(
             route=result.scan.route,
-            analyze=held.analyze,
-            report_ms=held.report_ms,
-            study_objects=len(self.basis.study),
-            thresholds=self.done.thresholds,
+            analyze=claim.analyze,
+            report_ms=claim.report_ms,
+            study_objects=len(self.inputs.study),
+            thresholds=self.processed.thresholds,
         ).model_dump(mode="json")
 
-    def _pair(self, session: Session, result: Result) -> None:
-        done = self.done
-        if not (done.measured and done.header):
+    def _compare_eyes(self, session: Session, result: Result) -> None:
+        """Record the inter-eye comparison, and redraw the PDF if the fellow eye has changed."""
+        processed = self.processed
+        measured, header, shown = processed.measured, processed.header, processed.fellow
+        if not (measured and header):
             return
-        fellow = pair(session, result, done.measured, done.header, self.drafts, self.to)
-        # Another worker may have finished or superseded the other eye while the page was drawn.
-        if fellow != done.fellow and result.files and (drawn := result.files.get(ObjectKind.PDF)):
-            key = ObjectKind.PDF, done.findings.model_dump_json(), fellow and fellow.result_id
-            draw = partial(
-                page_of, done.measured, fellow, done.header, report_ms=self.held.report_ms
-            )
-            page = OutgoingFile(ObjectKind.PDF, *self.drafts.keep_rendered(key, draw))
+        fellow = pair(session, result, measured, header, self.staged, self.to)
+        # Another worker may have finished or superseded the other eye while the PDF was drawn.
+        if fellow != shown and result.files and (drawn := result.files.get(ObjectKind.PDF)):
+            key = ObjectKind.PDF, processed.findings.model_dump_json(), fellow and fellow.result_id
+            draw = partial(page_of, measured, fellow, header, report_ms=self.claim.report_ms)
+            page = OutgoingFile(ObjectKind.PDF, *self.staged.keep_rendered(key, draw))
             session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
             result.files = result.files | {ObjectKind.PDF: page.path}
 
 
 def record_result(
     session: Session,
-    held: claims.Claim,
+    claim: claims.Claim,
     findings: Findings,
-    parcels: list[OutgoingFile],
+    outgoing: list[OutgoingFile],
     to: list[Destination],
 ) -> Result | None:
-    """Record the result and what is owed. None if the scan has passed to another worker."""
-    if not claims.finish(session, held, findings):
+    """End the attempt, insert its result in place of any earlier one, and enqueue its files. Return
+    None, and record nothing, if the worker has lost its claim on the scan.
+    """
+    if not claims.finish(session, claim, findings):
         return None
-    standing = select(Result.id).where(Result.scan_id == held.scan_id, Result.is_current)
-    if earlier := session.scalars(standing).all():
+    current = select(Result.id).where(Result.scan_id == claim.scan_id, Result.is_current)
+    if earlier := session.scalars(current).all():
         supersede(session, earlier)
     result = Result(
-        scan_id=held.scan_id,
-        attempt=held.attempt,
+        scan_id=claim.scan_id,
+        attempt=claim.attempt,
         created_at=now(session),
         outcome=findings.outcome,
         eye=findings.eye,
@@ -148,18 +159,18 @@ def record_result(
         segmenter_sha256=findings.models and findings.models.segmenter_sha256,
         classifier_sha256=findings.models and findings.models.classifier_sha256,
         software_version=VERSION,
-        input_sha256=session.scalar(select(Scan.sha256).filter_by(id=held.scan_id)),
+        input_sha256=session.scalar(select(Scan.sha256).filter_by(id=claim.scan_id)),
         findings=findings.model_dump(mode="json"),
         measurements=[Measurement(**asdict(each)) for each in findings.measurements()],
     )
     session.add(result)
     session.flush()
-    enqueue_deliveries(session, held.scan_id, result.id, parcels, to)
+    enqueue_deliveries(session, claim.scan_id, result.id, outgoing, to)
     record_event(
         session,
         Action.RESULT,
-        [held.scan_id],
-        attempt=held.attempt,
+        [claim.scan_id],
+        attempt=claim.attempt,
         outcome=findings.outcome,
         segmenter=result.segmenter_sha256,
         classifier=result.classifier_sha256,

@@ -1,4 +1,4 @@
-"""A patient's history, as the database holds it."""
+"""A patient's history in the database: earlier results and episodes of optic neuritis."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -17,16 +17,20 @@ from worker.pipeline.history import History, Measured
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
-PICTURES = "pictures"  # among a result's files
+PICTURES = "pictures"  # the key in `Result.files` of the .npz file that reports are drawn from
 
 
 @dataclass(frozen=True)
 class Stored(Measured):
+    """A scan that passed quality, with the ID of its row in `results`."""
+
     result_id: int
 
 
 def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
-    """Of this scan's patient, with the scan itself once it has a result."""
+    """Load the history of a scan's patient: current results that passed quality, including this
+    scan's once it has one, and onsets of optic neuritis. It is empty without a patient ID.
+    """
     scan = session.get_one(Scan, scan_id)
     if not scan.patient_id:
         return History()
@@ -41,38 +45,41 @@ def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
     return History(
         [
             Stored(
-                Acquisition.model_validate(each.acquisition),
+                Acquisition.model_validate(source.acquisition),
                 Findings.model_validate(result.findings),
                 result.id,
                 pictures=root / name if (name := (result.files or {}).get(PICTURES)) else None,
             )
-            for result, each in session.execute(passed.order_by(Scan.id, Result.id))
-            if each.acquisition  # one from revision 0001 has none, and passed fewer checks
+            for result, source in session.execute(passed.order_by(Scan.id, Result.id))
+            if source.acquisition  # database revision 0001 stored none, and had fewer checks
         ],
         [(eye, onset) for eye, onset in session.execute(onsets)],
     )
 
 
 def issuer_of(session: Session, patient: str, issuer: str | None) -> str:
-    """Without an issuer, the patient's ID must have just one."""
+    """Return the Issuer of Patient ID under which the patient's scans are stored. Raise UserError
+    if no scan matches, or if the ID has several issuers and none was given.
+    """
     issuers = select(Scan.patient_id_issuer).filter_by(patient_id=patient).distinct()
     found = [each for each in session.scalars(issuers) if issuer in (None, each)]
     if not (patient and found):
         raise UserError("No scan has come for that patient: check the ID and the issuer.")
     if len(found) > 1:
-        raise UserError("That ID has several issuers: name one with --issuer.")
+        raise UserError("That patient ID has several issuers: name one with --issuer.")
     return found[0]
 
 
 def set_neuritis(
     session: Session, patient: str, issuer: str | None, eye: Eye, onset: date, *, happened: bool
 ) -> None:
-    whose = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
-    row = whose | {"eye": eye, "onset": onset}
-    was_there = session.scalar(delete(Neuritis).filter_by(**row).returning(Neuritis.id))
+    """Record an episode of optic neuritis, or remove its record if `happened` is false."""
+    identity = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
+    row = identity | {"eye": eye, "onset": onset}
+    existed = session.scalar(delete(Neuritis).filter_by(**row).returning(Neuritis.id))
     if happened:
         session.add(Neuritis(**row, recorded_at=now(session)))
-    elif not was_there:
-        raise UserError("No optic neuritis is on record for that eye and day.")
-    theirs = session.scalars(select(Scan.id).filter_by(**whose))
-    record_event(session, Action.NEURITIS, theirs, removed=not happened)
+    elif not existed:
+        raise UserError("No optic neuritis is on record for that eye and onset date.")
+    scan_ids = session.scalars(select(Scan.id).filter_by(**identity))
+    record_event(session, Action.NEURITIS, scan_ids, removed=not happened)

@@ -1,4 +1,7 @@
-"""A study's objects come in any order, and a later one can change how an earlier scan reads."""
+"""Analyse a scan again when a later object of its study changes its geometry.
+
+A study's objects arrive in any order, so a localizer or another part of a cube can come late.
+"""
 
 import logging
 from pathlib import Path
@@ -23,7 +26,9 @@ logger = logging.getLogger(__name__)
 
 
 def study_of(session: Session, scan_id: int, root: Path) -> Study:
-    """Locks it, so that either a result sees a newcomer or the newcomer sees the result."""
+    """Lock a scan's study and list its objects. With the lock, either a result sees an object that
+    is just arriving, or that object's own job sees the result.
+    """
     study_uid = session.get_one(Scan, scan_id).study_instance_uid
     acquire_lock(session, LockKind.STUDY, study_uid)
     members = select(Scan.path, Scan.sop_class_uid, Scan.sop_instance_uid).order_by(Scan.id)
@@ -31,41 +36,45 @@ def study_of(session: Session, scan_id: int, root: Path) -> Study:
     return [Companion(root / path, *uids) for path, *uids in rows]
 
 
-def reopen_outdated(database: Database, newcomer: Claim, spool: Spool) -> None:
-    """Queue again each scan of its study that now reads otherwise than its result had it."""
+def reopen_outdated(database: Database, arrival: Claim, spool: Spool) -> None:
+    """Requeue each other scan in the new object's study whose geometry signature now differs from
+    the one recorded with its result.
+    """
     root = spool.root
     try:
-        if not may_bear_on_others(read_header(root / newcomer.path)):
+        if not may_bear_on_others(read_header(root / arrival.path)):
             return
     except UnreadableError:
         return
     with database.begin() as session:
-        study = study_of(session, newcomer.scan_id, root)
-        study_uid = session.get_one(Scan, newcomer.scan_id).study_instance_uid
+        study = study_of(session, arrival.scan_id, root)
+        study_uid = session.get_one(Scan, arrival.scan_id).study_instance_uid
         current = select(Result.id, Result.geometry, Scan.id, Scan.path).join(Result.scan)
         current = current.where(
             Result.geometry.is_not(None), Result.is_current, study_is_retained()
         )
-        others = current.where(Scan.study_instance_uid == study_uid, Scan.id != newcomer.scan_id)
+        others = current.where(Scan.study_instance_uid == study_uid, Scan.id != arrival.scan_id)
         results = session.execute(others).all()
     for result_id, geometry, scan_id, path in results:
         if (root / path).exists() and geometry_signature(root / path, study) != geometry:
-            _reopen(database, StagedFiles(spool, scan_id), result_id, newcomer.scan_id)
+            _requeue(database, StagedFiles(spool, scan_id), result_id, arrival.scan_id)
 
 
-def _reopen(database: Database, drafts: StagedFiles, result_id: int, by: int) -> None:
+def _requeue(database: Database, staged: StagedFiles, result_id: int, by: int) -> None:
+    """Invalidate a result that the scan `by` has outdated, and queue its own scan again."""
+
     def step(session: Session) -> list[int]:
         result = session.get_one(Result, result_id)
         acquire_lock(session, LockKind.PATIENT, result.scan.patient_id)
         session.refresh(result)
         if not result.is_current:
             return []
-        redone = invalidate_results(session, drafts).redone
+        redone = invalidate_results(session, staged).redone
         requeue(session, Scan.id == result.scan_id)
         record_event(session, Action.WITHDRAWAL, [result.scan_id], outdated_by=by)
         return [result.scan_id, *redone]
 
-    requeued = drafts.transact(database, step)
-    reconcile_files(database, drafts.spool, drafts.marks, ours=True)
+    requeued = staged.transact(database, step)
+    reconcile_files(database, staged.spool, staged.marks, ours=True)
     for scan_id in requeued:
-        logger.warning("Scan %d: its result is superseded, now that scan %d has come.", scan_id, by)
+        logger.warning("Scan %d is queued again: scan %d has outdated its result.", scan_id, by)

@@ -1,4 +1,4 @@
-"""What follows when a result is replaced, or turns out to be wrong. It is always kept."""
+"""Supersede results that were replaced or turned out to be wrong. Their rows are always kept."""
 
 from collections.abc import Collection
 
@@ -10,16 +10,18 @@ from worker.delivery.outbox import cancel
 
 
 def supersede(session: Session, result_ids: Collection[int]) -> ColumnElement[bool]:
-    """With their comparisons. Nothing more of them is sent. Return which deliveries are theirs."""
+    """Mark results and their inter-eye comparisons as superseded, and cancel what is undelivered of
+    them. Return an SQL condition that selects all their deliveries.
+    """
     session.execute(update(Result).where(Result.id.in_(result_ids)).values(superseded=True))
     outdated = update(Comparison).where(Comparison.of(result_ids)).values(superseded=True)
     eyes = (Comparison.right_result_id, Comparison.left_result_id)
     pairs = session.execute(outdated.returning(Comparison.report, *eyes)).all()
     reports = [report["instance_uid"] for report, *_ in pairs]
     involved = {*result_ids, *(each for _, *both in pairs for each in both)}
-    scans = select(Result.scan_id).where(Result.id.in_(involved))  # by which rows are found quickly
-    theirs = Delivery.scan_id.in_(scans) & (
+    scans = select(Result.scan_id).where(Result.id.in_(involved))  # scan_id is indexed
+    deliveries = Delivery.scan_id.in_(scans) & (
         Delivery.result_id.in_(result_ids) | Delivery.sop_instance_uid.in_(reports)
     )
-    cancel(session, theirs)
-    return theirs
+    cancel(session, deliveries)
+    return deliveries

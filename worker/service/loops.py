@@ -1,4 +1,4 @@
-"""Threads that repeat a step until the process is told to stop."""
+"""Background threads that each repeat a step until the process is told to stop."""
 
 import logging
 import signal
@@ -11,52 +11,57 @@ from worker.core.logs import DeduplicatingLogger
 
 logger = logging.getLogger(__name__)
 
-_POLL_S = 0.1  # a scan waits for it twice
+_POLL_S = 0.1  # delays each scan twice: at dispatch and at delivery
 _AFTER_ERROR_S = 3
-_LAST_STEP_S = 20  # after which a peer that hangs no longer holds up a stop
+_STOP_TIMEOUT_S = 20  # the longest that a hanging peer can delay a shutdown
 
 
 def stop_on_signal() -> Event:
+    """Return an event that SIGTERM or SIGINT sets."""
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        # From a thread: the handler may interrupt this very thread inside stop.wait().
+        # Set it from a new thread: the handler may interrupt stop.wait(), and would deadlock.
         signal.signal(number, lambda *_: Thread(target=stop.set).start())
     return stop
 
 
 class Loops:
+    """A role's polling threads, which all end when `stop` is set."""
+
     def __init__(self, stop: Event) -> None:
         self._stop, self._threads = stop, list[Thread]()
 
     def repeat(self, name: str, step: Callable[[], bool | None], idle_s: float = _POLL_S) -> None:
-        """Run `step` again at once while it finds work. Outlive whatever is down."""
+        """Start a thread that calls `step` again at once while it returns True, and otherwise after
+        `idle_s`. An error is logged under `name` and retried, so the loop survives any outage.
+        """
         self._threads.append(Thread(target=self._run, args=(name, step, idle_s), daemon=True))
         self._threads[-1].start()
 
     def wait(self) -> None:
+        """Block until the process is told to stop."""
         self._stop.wait()
 
     def finish(self) -> bool:
-        """Stop, and say whether every step that was under way has ended."""
+        """Stop the loops, and return whether every step in progress ended within the timeout."""
         self._stop.set()
-        deadline = time.monotonic() + _LAST_STEP_S
+        deadline = time.monotonic() + _STOP_TIMEOUT_S
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
         return not any(thread.is_alive() for thread in self._threads)
 
     def _run(self, name: str, step: Callable[[], bool | None], idle_s: float) -> None:
-        complaints = DeduplicatingLogger(logger)
+        warnings = DeduplicatingLogger(logger)
         while not self._stop.is_set():
             try:
                 busy = step()
             except Exception as error:
                 kind = f"{type(error).__module__}.{type(error).__name__}: run `octopacs doctor`."
-                complaints.say(
-                    f"{name} is held up. {error if isinstance(error, UserError) else kind}"
-                )
+                why = error if isinstance(error, UserError) else kind
+                warnings.say(f"{name} failed and will be retried. {why}")
                 self._stop.wait(_AFTER_ERROR_S)
                 continue
-            if complaints.clear():
-                logger.info("%s goes on.", name)
+            if warnings.clear():
+                logger.info("%s works again.", name)
             if not busy:
                 self._stop.wait(idle_s)

@@ -1,4 +1,4 @@
-"""The roles. Each runs in a process of its own until it gets SIGTERM or SIGINT."""
+"""The service's roles. Each runs in a process of its own until it gets SIGTERM or SIGINT."""
 
 import logging
 import os
@@ -32,12 +32,13 @@ logger = logging.getLogger(__name__)
 
 
 def run_role(role: Role, settings: Settings) -> None:
+    """Run one role in this process, with a heartbeat in the database, until it is stopped."""
     run = {
-        Role.LISTENER: _listener,
-        Role.DISPATCHER: _dispatcher,
-        Role.WORKER: _worker,
-        Role.DELIVERY: _delivery,
-        Role.CONSOLE: _console,
+        Role.LISTENER: _run_listener,
+        Role.DISPATCHER: _run_dispatcher,
+        Role.WORKER: _run_worker,
+        Role.DELIVERY: _run_delivery,
+        Role.CONSOLE: _run_console,
     }
     database, loops = connect(settings.database), Loops(stop_on_signal())
     loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.EVERY_S)
@@ -47,19 +48,21 @@ def run_role(role: Role, settings: Settings) -> None:
         has_ended = loops.finish()
         with suppress(SQLAlchemyError):
             heartbeats.leave(database)
-    if not has_ended:  # pynetdicom's thread would keep us for as long as its peer hangs
+    if not has_ended:  # pynetdicom's thread would block the exit for as long as its peer hangs
         os._exit(0)
 
 
-def _listener(settings: Settings, database: Database, loops: Loops) -> None:
-    """It alone adds or removes the files of scans, so it fetches and deletes them too."""
-    spool, own, ports = Spool(settings.data_dir), settings.listener, settings.ports()
+def _run_listener(settings: Settings, database: Database, loops: Loops) -> None:
+    """Receive DICOM objects. Only this process may add or remove scan files, so back-fill,
+    retention and the file sweep run here too.
+    """
+    spool, config, ports = Spool(settings.data_dir), settings.listener, settings.ports()
     spool.become_listener()
     reception = Reception(settings, database, spool)
-    ae = reception.listener.start(own.host, ports)
+    ae = reception.listener.start(config.host, ports)
     for port, tls in ports.items():
         how = " with TLS" if tls else ""
-        logger.info("Listening as %s on %s port %d%s.", own.ae_title, own.host, port, how)
+        logger.info("Listening as %s on %s port %d%s.", config.ae_title, config.host, port, how)
     lease_s = settings.worker.lease_s
     loops.repeat("Recording refusals", reception.refusals.record_when_due, 1)
     loops.repeat("Sweeping files", partial(sweep_files, database, spool), lease_s / 6)
@@ -73,7 +76,8 @@ def _listener(settings: Settings, database: Database, loops: Loops) -> None:
         reception.refusals.record()
 
 
-def _dispatcher(settings: Settings, database: Database, loops: Loops) -> None:
+def _run_dispatcher(settings: Settings, database: Database, loops: Loops) -> None:
+    """Publish queued scans to Celery, and requeue those whose lease has expired."""
     publish, lease = partial(broker.publish, broker.make_app(settings)), settings.worker.lease
     loops.repeat("Dispatch", partial(dispatch, database, publish, lease))
     loops.repeat("Sweeping leases", Sweeper(database, lease).sweep, 1)
@@ -81,7 +85,8 @@ def _dispatcher(settings: Settings, database: Database, loops: Loops) -> None:
     loops.wait()
 
 
-def _worker(settings: Settings, database: Database, loops: Loops) -> None:
+def _run_worker(settings: Settings, database: Database, loops: Loops) -> None:
+    """Run the Celery worker, which analyses scans."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until Celery has its own handler
     broker.report_lost_processes(settings, database)
     watchdog = Watchdog(database, partial(os.kill, os.getpid(), signal.SIGTERM))
@@ -95,11 +100,13 @@ def _worker(settings: Settings, database: Database, loops: Loops) -> None:
         quiet=True,
     ).start()
     if watchdog.has_barked:
-        raise UserError("Scans were waiting and the worker took none, so it ends to be restarted.")
+        raise UserError("The worker took none of the waiting scans, so it exits to be restarted.")
 
 
-def _delivery(settings: Settings, database: Database, loops: Loops) -> None:
-    """Threads of its own for each peer, so that one that is dead delays no other."""
+def _run_delivery(settings: Settings, database: Database, loops: Loops) -> None:
+    """Send files and storage commitment messages. Each peer has its own threads, so that one that
+    is down delays no other.
+    """
     for to in settings.destinations:
         loops.repeat(f"Delivery to {to.name}", DeliverySender(to, settings, database).send_next)
         confirmer = Confirmer(to, settings, database)
@@ -111,8 +118,8 @@ def _delivery(settings: Settings, database: Database, loops: Loops) -> None:
     loops.wait()
 
 
-def _console(settings: Settings, database: Database, loops: Loops) -> None:
-    from worker.console.serving import serving  # no other role pays for loading it
+def _run_console(settings: Settings, database: Database, loops: Loops) -> None:
+    from worker.console.serving import serving  # imported here, so that no other role loads it
 
     with serving(settings, database):
         logger.info("The console is at %s", settings.console.url)

@@ -20,7 +20,9 @@ logger = logging.getLogger(__name__)
 
 
 def prepare(settings: Settings, roles: Sequence[Role]) -> None:
-    """Find what would stop these roles while it can still be said in one sentence."""
+    """Check what these roles need (ports, certificates, models, broker), and migrate the database.
+    This runs before they start, so that a fault is one clear error and not a crashing process.
+    """
     os.umask(0o077)
     if Role.LISTENER in roles:
         for port in settings.ports():
@@ -31,7 +33,7 @@ def prepare(settings: Settings, roles: Sequence[Role]) -> None:
     upgrade(settings.database)
     if Role.DELIVERY in roles:
         settings.tls.credentials().as_client()
-    if Role.CONSOLE in roles:  # but not its port, which is no reason to turn scans away
+    if Role.CONSOLE in roles:  # its port is not checked: a busy one must not stop scans
         settings.console.check()
     if Role.WORKER in roles:
         SegmenterCard.read(settings.models.segmenter)
@@ -41,8 +43,9 @@ def prepare(settings: Settings, roles: Sequence[Role]) -> None:
 
 
 def serve(settings: Settings, role: Role | None) -> None:
+    """Run one role in this process, or without `role`, supervise them all until stopped."""
     if role == Role.CONSOLE and not settings.console.enabled:
-        raise UserError("The settings have turned the console off.")
+        raise UserError("The console is turned off: set `enabled = true` under [console].")
     roles = [role] if role else list(Role) if settings.console.enabled else list(ESSENTIAL)
     prepare(settings, roles)
     if not settings.destinations:

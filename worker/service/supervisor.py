@@ -1,4 +1,4 @@
-"""Run each role as a child process, and start again any that dies."""
+"""Run each role as a child process, and restart any that dies."""
 
 import logging
 import multiprocessing
@@ -22,27 +22,31 @@ from worker.settings.model import Settings
 
 logger = logging.getLogger(__name__)
 
-_GRACE_S = 60  # for a running scan to finish; after that its lease brings it back
-_SETTLED_S, _LONGEST_PAUSE_S = 5, 30  # a role that dies as it starts is started ever less often
+_GRACE_S = 60  # for a running scan to finish; if it does not, its lease expires and it is retried
+_STABLE_S, _MAX_PAUSE_S = 5, 30  # a role that dies within _STABLE_S is restarted ever more slowly
 
 
 @dataclass
 class _Child:
     process: BaseProcess
     started: float
-    pause_s: float = 0  # between that start and the next, at the least
-    is_mourned: bool = False
+    pause_s: float = 0  # the least time between this start and the next
+    was_killed: bool = False
 
     def kill(self) -> None:
-        """With whatever it has started."""
+        """Kill the process, and the first time, its whole process group too."""
         self.process.kill()
-        if self.process.pid and not self.is_mourned:
+        if self.process.pid and not self.was_killed:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
-        self.is_mourned = True
+        self.was_killed = True
 
 
 class Supervisor:
+    """A context manager that starts the roles on entry and stops them on exit. Their output is
+    appended to `log`, if one is given.
+    """
+
     def __init__(self, settings: Settings, roles: Sequence[Role], log: Path | None = None) -> None:
         self._settings, self._roles, self._log = settings, roles, log
         self._children: dict[Role, _Child] = {}
@@ -61,27 +65,28 @@ class Supervisor:
             child.kill()
 
     def restart_dead(self) -> None:
+        """Restart each role that has exited, with a back-off if it died as it started."""
         for role, child in self._children.items():
             if child.process.is_alive():
                 continue
             lived_s = time.monotonic() - child.started
-            if not child.is_mourned:
+            if not child.was_killed:
                 code = child.process.exitcode
                 logger.warning("The %s ended with code %s; starting it again.", role, code)
                 child.kill()
-                longer = min(2 * child.pause_s + 1, _LONGEST_PAUSE_S)
-                child.pause_s = longer if lived_s < _SETTLED_S else 0
+                longer = min(2 * child.pause_s + 1, _MAX_PAUSE_S)
+                child.pause_s = longer if lived_s < _STABLE_S else 0
             if lived_s >= child.pause_s:
                 self._start(role, child.pause_s)
 
     def _start(self, role: Role, pause_s: float = 0) -> None:
         spawn = multiprocessing.get_context("spawn")
-        process = spawn.Process(target=_child, args=(role, self._settings, self._log))
+        process = spawn.Process(target=_run_child, args=(role, self._settings, self._log))
         process.start()
         self._children[role] = _Child(process, time.monotonic(), pause_s)
 
 
-def _child(role: Role, settings: Settings, log: Path | None) -> None:
+def _run_child(role: Role, settings: Settings, log: Path | None) -> None:
     os.setpgrp()  # Ctrl-C goes to the supervisor alone, which then stops each role in order
     if log:
         with log.open("ab") as file:
@@ -99,6 +104,7 @@ def _child(role: Role, settings: Settings, log: Path | None) -> None:
 
 
 def _stop_with_parent() -> None:
+    """Wait for the supervisor to die, then stop this role, so that it is never left an orphan."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
