@@ -1,1 +1,1 @@
-"""Who may open the console. No password is kept, and no secret but as its hash."""
+"""Console authentication and rights. No password is stored, and secrets only as hashes."""

@@ -1,4 +1,4 @@
-"""What a person may do."""
+"""Check user names, and map a proxy's users and groups to console rights."""
 
 from collections.abc import Iterable
 
@@ -9,12 +9,16 @@ LONGEST_NAME = 128
 
 
 def is_a_name(text: str) -> bool:
+    """Whether a user name is printable, not empty and not too long."""
     return 0 < len(text) <= LONGEST_NAME and text.isprintable()
 
 
 def rights_by_proxy(proxy: ProxySettings, user: str, groups: Iterable[str]) -> Rights | None:
-    """Directories ignore case. A user's own name can never pass for a group's."""
+    """Return the highest rights that `[console.proxy]` grants a user or their groups, if any.
+
+    Case is ignored, as in directories. A user name that starts with @ never matches a group.
+    """
     names = {"*", *(f"@{each.strip()}" for each in groups), *([] if user[0] == "@" else [user])}
-    known = {each.casefold() for each in names}
+    folded = {each.casefold() for each in names}
     lists = {Rights.ADMINISTRATOR: proxy.administrators, Rights.READER: proxy.readers}
-    return next((k for k, listed in lists.items() if known & set(map(str.casefold, listed))), None)
+    return next((k for k, listed in lists.items() if folded & set(map(str.casefold, listed))), None)

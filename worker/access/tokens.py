@@ -1,4 +1,4 @@
-"""Tokens, which the command line issues. They are too long to guess, so a plain hash will do."""
+"""Access tokens, issued by the command line. They are too long to guess, so SHA-256 will do."""
 
 import hashlib
 import secrets
@@ -20,16 +20,17 @@ def hashed(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def issue(session: Session, holder: str, rights: Rights, valid: timedelta) -> tuple[Token, str]:
+def issue(session: Session, holder: str, rights: Rights, ttl: timedelta) -> tuple[Token, str]:
+    """Create a token and return its row and its secret, which cannot be recovered later."""
     if not is_a_name(holder := holder.strip()):
-        raise UserError(f"A name is 1 to {LONGEST_NAME} characters that can be printed.")
+        raise UserError(f"Give the token a name of 1 to {LONGEST_NAME} printable characters.")
     secret, moment = f"octopacs_{secrets.token_hex(24)}", now(session)
     token = Token(
         holder=holder,
         role=rights,
         sha256=hashed(secret),
         issued_at=moment,
-        expires_at=moment + valid,
+        expires_at=moment + ttl,
     )
     session.add(token)
     session.flush()
@@ -38,8 +39,9 @@ def issue(session: Session, holder: str, rights: Rights, valid: timedelta) -> tu
 
 
 def revoke(session: Session, holder: str | None, number: int | None) -> list[Token]:
-    """Their sessions end with them. SQL knows the case of ASCII letters alone."""
+    """Revoke and return the valid tokens with this holder or number. Their sessions end too."""
     valid, name = session.scalars(select(Token).where(is_valid(session))), (holder or "").strip()
+    # Compared in Python, since SQLite folds the case of ASCII letters only.
     tokens = [e for e in valid if e.id == number or e.holder.casefold() == name.casefold()]
     for each in tokens:
         each.revoked_at = now(session)
@@ -48,10 +50,12 @@ def revoke(session: Session, holder: str | None, number: int | None) -> list[Tok
 
 
 def find(session: Session, secret: str) -> Token | None:
+    """Return the valid token that has this secret, if any."""
     return session.scalar(
         select(Token).filter_by(sha256=hashed(secret.strip())).where(is_valid(session))
     )
 
 
 def is_valid(session: Session) -> ColumnElement[bool]:
+    """SQL condition: the token is neither revoked nor expired."""
     return Token.revoked_at.is_(None) & (Token.expires_at > now(session))

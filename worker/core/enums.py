@@ -4,6 +4,8 @@ from enum import IntEnum, StrEnum
 
 
 class ScanState(StrEnum):
+    """Where a scan is in its life, from the analysis queue to its outcome or erasure."""
+
     QUEUED = "queued"
     RUNNING = "running"
     ANALYZED = "analyzed"
@@ -14,15 +16,17 @@ class ScanState(StrEnum):
 
 
 class DeliveryState(StrEnum):
+    """How far the sending of one object to one destination has come."""
+
     PENDING = "pending"
-    UNCONFIRMED = "unconfirmed"  # stored, in a PACS that has yet to commit to it
+    UNCONFIRMED = "unconfirmed"  # stored by the PACS, and awaiting storage commitment
     DELIVERED = "delivered"
     CANCELED = "canceled"
     FAILED = "failed"
 
 
 class StepState(StrEnum):
-    """Of a step of a back-fill, or of a device's request for commitment."""
+    """The state of a back-fill step, or of a device's storage commitment request."""
 
     PENDING = "pending"
     DONE = "done"
@@ -39,7 +43,7 @@ class StepKind(StrEnum):
 
 
 class RetrieveMethod(StrEnum):
-    """C-MOVE or C-GET."""
+    """How a back-fill retrieves a study: by C-MOVE or by C-GET."""
 
     MOVE = "move"
     GET = "get"
@@ -75,6 +79,8 @@ class Rights(StrEnum):
 
 
 class Priority(IntEnum):
+    """The order of analysis and delivery: the lowest number goes first."""
+
     URGENT = 1
     ROUTINE = 2
     LOW = 3
@@ -82,9 +88,9 @@ class Priority(IntEnum):
 
 
 UNFINISHED = (ScanState.QUEUED, ScanState.RUNNING)
-SET_ASIDE = (ScanState.SKIPPED, ScanState.WITHDRAWN, ScanState.ERASED)
+SET_ASIDE = (ScanState.SKIPPED, ScanState.WITHDRAWN, ScanState.ERASED)  # nothing to measure
 UNDER_WAY = (DeliveryState.PENDING, DeliveryState.UNCONFIRMED)
 UNDELIVERED = (*UNDER_WAY, DeliveryState.FAILED)
 USUAL_KINDS = (ObjectKind.SEG, ObjectKind.SR, ObjectKind.PDF)
-RESULT_KINDS = (*USUAL_KINDS, ObjectKind.SC)  # among which a destination chooses
-ESSENTIAL = (Role.LISTENER, Role.DISPATCHER, Role.WORKER, Role.DELIVERY)  # to a scan
+RESULT_KINDS = (*USUAL_KINDS, ObjectKind.SC)  # what a destination's `objects` may list
+ESSENTIAL = (Role.LISTENER, Role.DISPATCHER, Role.WORKER, Role.DELIVERY)  # all but the console

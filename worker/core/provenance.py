@@ -1,4 +1,4 @@
-"""What is kept with a result besides its findings, so that it can be traced and made again."""
+"""What is stored with a result besides its findings, so that it can be traced and reproduced."""
 
 from pydantic import BaseModel
 
@@ -6,19 +6,21 @@ from dicom_io.reading.acquisition import Acquisition
 
 
 class UsedSettings(BaseModel, frozen=True):
+    """The settings and inputs that were in effect when a result was made."""
+
     route: str | None
     analyze: bool
     report_ms: bool
-    study_objects: int  # the first so many of its study had come, and were read beside it
+    study_objects: int  # how many of the study's objects had arrived, and were read with the scan
     thresholds: dict[str, float | None]
 
 
 class ScanMetadata(BaseModel, frozen=True):
-    """Of a scan that was read as a cube. Frames and columns are the source's, from 1."""
+    """How a cube was acquired and read. Frames and columns are those of the source, from 1."""
 
     acquisition: Acquisition
     device_software: str
-    mirrored: bool  # whether its columns run against the canonical ones
+    mirrored: bool  # whether the source's columns run opposite to the canonical volume's
     signal_db: float | None = None
     fovea_frame: int | None = None
     fovea_column: int | None = None

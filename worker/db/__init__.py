@@ -1,1 +1,1 @@
-"""The database, which is the record."""
+"""The database, the service's source of truth: tables, connections, migration and paging."""

@@ -1,4 +1,4 @@
-"""Copy every row, between SQLite and PostgreSQL alike."""
+"""Copy a database for backup and restore, from and to either SQLite or PostgreSQL."""
 
 import sqlite3
 from contextlib import ExitStack, closing
@@ -9,19 +9,19 @@ from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
 from worker.db.tables import Heartbeat, Login, Table, Token
 
-_PAGE = 1000
-# A token that was revoked since a backup must not come back with it.
-_PASSING = {each.__tablename__ for each in (Heartbeat, Token, Login)}
-_TABLES = [each for each in Table.metadata.sorted_tables if each.name not in _PASSING]
+_PAGE_SIZE = 1000
+# Short-lived rows. In particular, a restore must not revive a token revoked since the backup.
+_NOT_COPIED = {each.__tablename__ for each in (Heartbeat, Token, Login)}
+_TABLES = [each for each in Table.metadata.sorted_tables if each.name not in _NOT_COPIED]
 
 
 def snapshot(source: URL, target: URL) -> None:
-    """Into a new SQLite file, as of one moment."""
+    """Write a consistent snapshot of the database into a new SQLite file."""
     if source.get_backend_name() != "sqlite":
         upgrade(target)
         copy_rows(source, target)
         return
-    # By pages, which holds up writers for far less time.
+    # SQLite's backup API blocks writers for far less time than copying rows does.
     with (
         closing(sqlite3.connect(str(source.database), timeout=60)) as live,
         closing(sqlite3.connect(str(target.database))) as copy,
@@ -30,29 +30,30 @@ def snapshot(source: URL, target: URL) -> None:
 
 
 def copy_rows(source: URL, target: URL) -> None:
-    """In one transaction at each end."""
+    """Copy all rows but heartbeats, tokens and logins, in one transaction at each end."""
     with ExitStack() as stack:
-        reading, writing = (_connected(stack, url) for url in (source, target))
-        if reading.dialect.name == "postgresql":
-            reading.execution_options(isolation_level="REPEATABLE READ")
+        reader, writer = (_connect(stack, url) for url in (source, target))
+        if reader.dialect.name == "postgresql":
+            reader.execution_options(isolation_level="REPEATABLE READ")
         for table in _TABLES:
-            paged, after = select(table).order_by(table.c.id).limit(_PAGE), 0
-            while rows := reading.execute(paged.where(table.c.id > after)).mappings().all():
-                writing.execute(table.insert(), [dict(row) for row in rows])
-                after = rows[-1]["id"]
-            if after and writing.dialect.name == "postgresql":
+            paged, last_id = select(table).order_by(table.c.id).limit(_PAGE_SIZE), 0
+            while rows := reader.execute(paged.where(table.c.id > last_id)).mappings().all():
+                writer.execute(table.insert(), [dict(row) for row in rows])
+                last_id = rows[-1]["id"]
+            if last_id and writer.dialect.name == "postgresql":
                 sequence = func.pg_get_serial_sequence(table.name, "id")
-                writing.execute(select(func.setval(sequence, after)))
-        writing.commit()
+                writer.execute(select(func.setval(sequence, last_id)))
+        writer.commit()
 
 
 def is_empty(url: URL) -> bool:
+    """Whether every table that `copy_rows` fills is empty."""
     with ExitStack() as stack:
-        connection = _connected(stack, url)
+        connection = _connect(stack, url)
         return not any(connection.scalar(select(each.c.id).limit(1)) for each in _TABLES)
 
 
-def _connected(stack: ExitStack, url: URL) -> Connection:
+def _connect(stack: ExitStack, url: URL) -> Connection:
     engine = make_engine(url)
     stack.callback(engine.dispose)
     return stack.enter_context(engine.connect())

@@ -11,12 +11,12 @@ from sqlalchemy.orm import Session, sessionmaker
 
 Database = sessionmaker[Session]
 
-# A server that vanishes is given up within a minute.
+# Give up within a minute on a PostgreSQL server that has stopped responding.
 _TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
 
 
 class LockKind(IntEnum):
-    """What transactions take turns on. One that needs several takes them in this order."""
+    """The advisory locks. To avoid deadlock, take several in the order listed, not by value."""
 
     ARRIVALS = 2
     STUDY = 1
@@ -26,9 +26,9 @@ class LockKind(IntEnum):
 
 
 def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
-    # Bound values are patient data, and would otherwise be quoted in every error.
+    """Create an engine whose errors omit bound parameters, since those are patient data."""
     if url.get_backend_name() != "sqlite":
-        return _postgresql(url)
+        return _make_pg_engine(url)
     engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
 
     @event.listens_for(engine, "connect")
@@ -36,7 +36,7 @@ def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
         connection.isolation_level = None
         # The rollback journal is kept: WAL can lose commits in SQLite up to 3.51.2.
         connection.execute("PRAGMA synchronous = EXTRA")
-        connection.execute("PRAGMA secure_delete = ON")  # or an erased name stays in a free page
+        connection.execute("PRAGMA secure_delete = ON")  # leave no erased data in free pages
         connection.execute(f"PRAGMA foreign_keys = {int(foreign_keys)}")
 
     @event.listens_for(engine, "begin")
@@ -47,12 +47,12 @@ def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
     return engine
 
 
-def _postgresql(url: URL) -> Engine:
+def _make_pg_engine(url: URL) -> Engine:
     engine = create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=_TIMEOUTS)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: object) -> None:
-        # Or a frozen process would hold its locks for ever.
+        # Without this timeout, a frozen process would hold its locks for ever.
         connection.execute("SET idle_in_transaction_session_timeout = '2min'")
         connection.commit()
 
@@ -60,11 +60,12 @@ def _postgresql(url: URL) -> Engine:
 
 
 def connect(url: URL) -> Database:
+    """Return a session factory whose objects stay readable after a commit."""
     return sessionmaker(make_engine(url), expire_on_commit=False)
 
 
 def now(session: Session) -> datetime:
-    """The database's clock, the only one that workers on several machines share."""
+    """Read the database's clock, the only one that workers on several machines share."""
     if session.get_bind().dialect.name == "sqlite":
         return datetime.now(UTC)
     moment: datetime = session.scalars(select(func.clock_timestamp())).one()
@@ -72,13 +73,15 @@ def now(session: Session) -> datetime:
 
 
 def acquire_lock(session: Session, kind: LockKind, name: str = "") -> None:
-    """Take turns on a name until the transaction ends. SQLite has one writer at a time anyway."""
+    """Take an advisory lock on `name` until the transaction ends. On SQLite this does nothing,
+    since only one transaction runs at a time.
+    """
     if session.get_bind().dialect.name == "postgresql":
         session.execute(select(func.pg_advisory_xact_lock(kind << 32 | zlib.crc32(name.encode()))))
 
 
 def describe_failure(url: URL, error: DBAPIError) -> str:
-    """The driver's own text is left out: it can quote stored values or a password."""
+    """Describe a database error without the driver's text, which can quote data or a password."""
     where = url.set(query={}).render_as_string(hide_password=True)
     return (
         f"The database {where} cannot be used ({type(error.orig).__name__}): check that it is "

@@ -1,4 +1,4 @@
-"""The site's own random keys. They are in the database, so that a backup keeps them."""
+"""The site's random secret keys. They are in the database, so that a backup includes them."""
 
 import secrets
 
@@ -9,7 +9,7 @@ from worker.db.tables import SiteKey
 
 
 def site_key(database: Database, purpose: str) -> bytes:
-    """Made on first use."""
+    """Return the site's key for this purpose, and generate it on first use."""
     with database.begin() as session:
         acquire_lock(session, LockKind.KEYS)
         if (key := session.scalar(select(SiteKey.value).filter_by(purpose=purpose))) is None:

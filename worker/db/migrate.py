@@ -10,11 +10,11 @@ from sqlalchemy.exc import DBAPIError
 from ai.core.errors import UserError
 from worker.db.engine import describe_failure, make_engine
 
-_LOCK = 0x6F63746F  # any number that every process agrees on
+_LOCK = 0x6F63746F  # the advisory lock ID for migrations; the value is arbitrary
 
 
 def upgrade(url: URL) -> None:
-    """Safe to call from several processes at once."""
+    """Apply any pending Alembic migrations. Safe to call from several processes at once."""
     config = Config()
     config.set_main_option("script_location", "migrations:.")
     # With foreign keys on, SQLite deletes the children of any table that a migration rebuilds.
@@ -36,9 +36,9 @@ def _upgrade(connection: Connection, config: Config) -> None:
     if current == scripts.get_current_head():
         return
     if current and current not in {script.revision for script in scripts.walk_revisions()}:
-        raise UserError("The database was written by a newer octopacs: upgrade this one.")
+        raise UserError("The database was written by a newer octopacs: upgrade this installation.")
     config.attributes["connection"] = connection
     command.upgrade(config, "head")
     is_sqlite = connection.dialect.name == "sqlite"
     if is_sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
-        raise UserError("The database has rows without their parents, so it was not upgraded.")
+        raise UserError("Cannot upgrade the database: it fails `PRAGMA foreign_key_check`.")

@@ -1,5 +1,5 @@
-"""Read many rows by key, in short transactions. None is open while the caller works, so a reader
-that stalls holds up no C-STORE.
+"""Keyset pagination in short transactions. None is open while the caller works, so a stalled reader
+cannot block a C-STORE.
 """
 
 import time
@@ -17,7 +17,7 @@ from worker.db.engine import Database
 
 PAGE = 200
 _SPAN = 10_000
-_WRITERS_POLL_S = 0.11  # SQLite's own longest pause between tries at a lock, and a little
+_MAX_PAUSE_S = 0.11  # just over SQLite's longest busy-wait, so a waiting writer gets the lock
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 def pages(
     database: Database, query: Select[T], key: InstrumentedAttribute[Any]
 ) -> Iterator[Sequence[T]]:
-    """The key is unique among the query's rows."""
+    """Yield the query's rows a page at a time, ordered by `key`, which must be unique in them."""
     first = page_query = query.add_columns(key).order_by(key).limit(PAGE)
     while True:
         with database.begin() as session:
@@ -38,11 +38,15 @@ def pages(
 
 
 def rows(database: Database, query: Select[T], key: InstrumentedAttribute[Any]) -> Iterator[T]:
+    """Yield the query's rows one by one, fetching them with `iter_pages`."""
     return chain.from_iterable(pages(database, query, key))
 
 
 def spans(database: Database, key: InstrumentedAttribute[int]) -> Iterator[ColumnElement[bool]]:
-    """To count a whole table by, a transaction each. Only SQLite's writers wait for a reader."""
+    """Yield conditions that split a table into ID ranges, to aggregate in one transaction each.
+
+    A reader blocks SQLite's writers, so this pauses between ranges. PostgreSQL gets one range.
+    """
     with database.begin() as session:
         is_sqlite = session.get_bind().dialect.name == "sqlite"
         last = session.scalar(select(func.max(key))) or 0
@@ -52,16 +56,18 @@ def spans(database: Database, key: InstrumentedAttribute[int]) -> Iterator[Colum
     for start in range(0, last, _SPAN):
         began = time.monotonic()
         yield key.between(start + 1, start + _SPAN)
-        time.sleep(min(time.monotonic() - began, _WRITERS_POLL_S))
+        time.sleep(min(time.monotonic() - began, _MAX_PAUSE_S))
 
 
 class Likely(FunctionElement[bool]):
-    """A condition that most rows meet. By its index, each page would sort all of them again."""
+    """Tells SQLite's planner that most rows meet a condition, so that it skips that index. Through
+    the index, every page would sort all the matching rows again.
+    """
 
     type, inherit_cache, _is_implicitly_boolean = Boolean(), True, True
 
 
 @compiles(Likely)
-def _as_it_is(element: Likely, compiler: SQLCompiler, **options: Any) -> str:
+def _compile_likely(element: Likely, compiler: SQLCompiler, **options: Any) -> str:
     hint = "likely" if compiler.dialect.name == "sqlite" else ""
     return f"{hint}({compiler.process(element.clauses, **options)})"

@@ -1,4 +1,4 @@
-"""`analyze` over a set of files: each by the service's own pipeline, then the pairs of eyes."""
+"""Run `analyze` on a set of files: each through the service's pipeline, then each pair of eyes."""
 
 import logging
 from collections.abc import Iterator
@@ -27,75 +27,80 @@ from worker.pipeline.visit_reports import compare
 
 logger = logging.getLogger(__name__)
 
-Files = dict[str, str]  # by kind
+Files = dict[str, str]  # output paths, by kind
 
 
 @dataclass
 class FileBatch:
+    """One run of `analyze`, which writes the objects of these `kinds` into `out`."""
+
     analyzer: Analyzer
     out: Path
     kinds: set[ObjectKind]
     report_ms: bool
-    _passed: dict[Path, Measured] = field(default_factory=dict)
-    _inputs: dict[Path, list[Path]] = field(default_factory=dict)  # of each DICOM file
+    _measured: dict[Path, Measured] = field(default_factory=dict)
+    _inputs: dict[Path, list[Path]] = field(default_factory=dict)  # by the DICOM file they became
 
     def scans(self, inputs: list[Path]) -> Iterator[tuple[Path, Findings, Files]]:
+        """Analyse the inputs, oldest first. Yield each with its findings and output files."""
         for path in inputs:
             try:
                 self._inputs.setdefault(as_dicom(path, self.out), []).append(path)
-            except Exception as error:  # the next file is unaffected
+            except Exception as error:  # one bad file must not stop the batch
                 yield path, outcome_of(error), {}
-        study_of = studies(list(self._inputs))
+        study_of = _group_by_study(list(self._inputs))
         for path in oldest_first(list(self._inputs)):
-            done = self._process(path, study_of.get(path, ()))
-            files = save({k: v for k, v in done.objects.items() if k in self.kinds}, self.out)
-            if done.measured:
-                self._passed[path] = done.measured
+            processed = self._process(path, study_of.get(path, ()))
+            files = save({k: v for k, v in processed.objects.items() if k in self.kinds}, self.out)
+            if processed.measured:
+                self._measured[path] = processed.measured
             for given in self._inputs[path]:
-                yield (
-                    given,
-                    done.findings,
-                    ({} if given == path else {ObjectKind.SOURCE: str(path)}) | files,
-                )
+                converted: Files = {} if given == path else {ObjectKind.SOURCE: str(path)}
+                yield given, processed.findings, converted | files
 
     def pairs(self) -> Iterator[tuple[list[Path], InterEye, Files]]:
-        for both, found, report in comparisons(self._passed):
-            files = save(
-                {ObjectKind.COMPARISON: report} if ObjectKind.SR in self.kinds else {}, self.out
-            )
-            yield [given for path in both for given in self._inputs[path]], found, files
+        """After `scans`, yield the inputs, inter-eye finding and files of each pair of eyes."""
+        for pair, inter_eye, report in comparisons(self._measured):
+            objects = {ObjectKind.COMPARISON: report} if ObjectKind.SR in self.kinds else {}
+            files = save(objects, self.out)
+            yield [given for path in pair for given in self._inputs[path]], inter_eye, files
 
     def _process(self, path: Path, study: Study) -> Processed:
         try:
             return process(
                 path,
                 self.analyzer,
-                lambda: History(list(self._passed.values())),
+                lambda: History(list(self._measured.values())),
                 report_ms=self.report_ms,
                 study=study,
                 capture=ObjectKind.SC in self.kinds,
             )
-        except Exception as error:  # the next file is unaffected
+        except Exception as error:  # one bad file must not stop the batch
             return Processed(outcome_of(error))
 
 
 def as_dicom(path: Path, out: Path) -> Path:
-    """A SEG needs a DICOM source, so a .vol file's scan is written as one."""
+    """Return a DICOM file for an input. A .vol is converted into `out`: a SEG needs a source."""
     if not is_vol(path):
         return path
-    return Path(save({ObjectKind.SOURCE: from_export(read_export(path))}, out)[ObjectKind.SOURCE])
+    files = save({ObjectKind.SOURCE: from_export(read_export(path))}, out)
+    return Path(files[ObjectKind.SOURCE])
 
 
 def outcome_of(error: Exception) -> Findings:
+    """Turn an exception into the findings of a skipped or failed scan. Log an unexpected one."""
     if isinstance(error, ReadError):
         return refused(error)
     if not isinstance(error, OSError):
-        logger.error("Unexpected error.", exc_info=error)
+        logger.error("Unexpected error while processing a file.", exc_info=error)
     return Findings.unmeasured(Outcome.FAILED, Reason(ReasonCode.ANALYSIS_ERROR, describe(error)))
 
 
 def save(objects: dict[ObjectKind, Dataset], out: Path) -> Files:
-    """Named by our own UID: an input's name may be a patient's, and two inputs may share one."""
+    """Write DICOM objects into `out`, and a PDF also as a plain .pdf file.
+
+    Files are named by SOP Instance UID: an input's name may identify a patient, or not be unique.
+    """
     files: Files = {}
     for kind, dataset in objects.items():
         path = out / f"{kind}-{dataset.SOPInstanceUID}.dcm"
@@ -108,32 +113,32 @@ def save(objects: dict[ObjectKind, Dataset], out: Path) -> Files:
 
 
 def oldest_first(paths: list[Path]) -> list[Path]:
-    """So that each visit finds those before it."""
+    """Sort files by acquisition time, so that earlier visits are analysed first."""
 
     def taken(path: Path) -> str:
-        with suppress(Exception):  # its own turn will say what is wrong with it
+        with suppress(Exception):  # an unreadable file is reported when it is processed
             return str(time_taken(read_header(path)) or "")
         return ""
 
     return sorted(paths, key=taken)
 
 
-def studies(paths: list[Path]) -> dict[Path, Study]:
-    """Each readable file's study, as far as these files hold it."""
+def _group_by_study(paths: list[Path]) -> dict[Path, Study]:
+    """Map each readable file to the objects of its study that are among these files."""
     members: dict[str, list[Companion]] = {}
     for path in paths:
         with suppress(Exception):
-            cited = Reference.to(read_header(path))
-            companion = Companion(path, cited.class_uid, cited.instance_uid)
-            members.setdefault(cited.study_uid, []).append(companion)
+            reference = Reference.to(read_header(path))
+            companion = Companion(path, reference.class_uid, reference.instance_uid)
+            members.setdefault(reference.study_uid, []).append(companion)
     return {each.path: study for study in members.values() for each in study}
 
 
 def comparisons(scans: dict[Path, Measured]) -> Iterator[tuple[list[Path], InterEye, Dataset]]:
-    """For each visit with both eyes: the two files, the finding, and its report."""
+    """For each visit with both eyes, yield the two files, the inter-eye finding and its SR."""
     history = History(list(scans.values()))
     paths = {each.acquisition: path for path, each in scans.items()}
     for acquisition, path in paths.items():
-        both = history.pair_of(scans[path])
-        if both and both[0].acquisition == acquisition:
-            yield [paths[each.acquisition] for each in both], *compare(*both, read_header(path))
+        pair = history.pair_of(scans[path])
+        if pair and pair[0].acquisition == acquisition:
+            yield [paths[each.acquisition] for each in pair], *compare(*pair, read_header(path))

@@ -1,4 +1,4 @@
-"""Read a cohort table: a path, a subject and a label for each scan."""
+"""Read an MS cohort's CSV table, and measure the layer thickness maps of its scans."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -32,13 +32,15 @@ _HAS_MS = {"ms": True, "healthy": False, "control": False, "hc": False}
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of a cohort table."""
+
     path: Path
     subject: str
     has_ms: bool
 
 
 def read_table(table: Path) -> list[Entry]:
-    """Paths start at the table's folder."""
+    """Read a CSV table of path, subject and label. Paths are relative to the table's folder."""
     entries: dict[Path, Entry] = {}
     for where, row in read_rows(table, _COLUMNS):
         path, subject, label = row.values()
@@ -48,7 +50,7 @@ def read_table(table: Path) -> list[Entry]:
             raise UserError(f"{where} has the label {label!r}: write 'ms' or 'healthy'.")
         scan = (table.parent / path.replace("\\", "/")).resolve()
         if scan in entries:
-            raise UserError(f"{where} names {path} a second time.")
+            raise UserError(f"{where} names {path} a second time: remove one of the rows.")
         entries[scan] = Entry(scan, subject.casefold(), _HAS_MS[label.casefold()])
     return list(entries.values())
 
@@ -57,38 +59,42 @@ OnExcluded = Callable[[str, str], None]  # takes the scan's path, and the reason
 
 
 class Measurer:
+    """Segments a cohort's scans into thickness maps, with a checkpoint for each scan."""
+
     def __init__(
         self, segmenter_folder: Path, checkpoints: Checkpoints, runtime: Runtime | None = None
     ) -> None:
         self._segmenter, card = load_segmenter(segmenter_folder, runtime)
-        self._checkpoints, self._by = checkpoints, (card.sha256, self._segmenter.runtime)
+        self._checkpoints, self._cache_key = checkpoints, (card.sha256, self._segmenter.runtime)
 
     def measure(self, entries: Iterable[Entry], on_excluded: OnExcluded) -> list[CohortEye]:
+        """Return the usable eyes. Pass each unusable or duplicate scan to `on_excluded`."""
         eyes: dict[bytes, CohortEye] = {}
         for entry in entries:
-            found = self._measured(entry.path)
-            if "reason" in found:
-                on_excluded(str(entry.path), str(found["reason"]))
+            arrays = self._load_or_segment(entry.path)
+            if "reason" in arrays:
+                on_excluded(str(entry.path), str(arrays["reason"]))
                 continue
             # A copy under another subject would be trained on while its original is tested.
-            content = hashlib.sha256(found["layers_um"].tobytes()).digest()
-            if twin := eyes.get(content):
-                if twin.has_ms != entry.has_ms:
+            digest = hashlib.sha256(arrays["layers_um"].tobytes()).digest()
+            if original := eyes.get(digest):
+                if original.has_ms != entry.has_ms:
                     raise UserError(
-                        f"{entry.path} is the same scan as {twin.name}, with the other label."
+                        f"{entry.path} is the same scan as {original.name}, with the other label. "
+                        "Correct the label, or remove one row."
                     )
-                on_excluded(str(entry.path), f"It is the same scan as {twin.name}.")
+                on_excluded(str(entry.path), f"It is the same scan as {original.name}.")
                 continue
-            *spacing, knows_up = found["raster"].tolist()
+            *spacing, knows_up = arrays["raster"].tolist()
             raster = replace(Raster(*spacing), knows_up=bool(knows_up))
-            maps = EyeMaps(FovealFrame(raster, *found["fovea"].tolist()), found["layers_um"])
-            make = str(found["make"])
-            eyes[content] = CohortEye(str(entry.path), entry.subject, entry.has_ms, make, maps)
+            maps = EyeMaps(FovealFrame(raster, *arrays["fovea"].tolist()), arrays["layers_um"])
+            make = str(arrays["make"])
+            eyes[digest] = CohortEye(str(entry.path), entry.subject, entry.has_ms, make, maps)
         return list(eyes.values())
 
-    def _measured(self, path: Path) -> Arrays:
+    def _load_or_segment(self, path: Path) -> Arrays:
         try:
-            inputs = ["maps", *self._by, path.suffix.casefold(), file_sha256(path)]
+            inputs = ["maps", *self._cache_key, path.suffix.casefold(), file_sha256(path)]
         except OSError as error:
             return {"reason": np.array(f"{error.strerror}.")}
         return self._checkpoints.once(inputs, lambda: self._segment(path))
@@ -97,8 +103,8 @@ class Measurer:
         try:
             volume = read_vol(path) if is_vol(path) else read_scan(path).volume
             maps = EyeMaps.of(find_retina(volume, self._segmenter))
-        except (ReadError, PoorScanError, NotAssessableError) as reason:
-            return {"reason": np.array(str(reason))}
+        except (ReadError, PoorScanError, NotAssessableError) as error:
+            return {"reason": np.array(str(error))}
         return {
             "layers_um": maps.layers_um,
             "raster": np.array(astuple(volume.raster)),
@@ -110,6 +116,10 @@ class Measurer:
 def in_common_region(
     eyes: list[CohortEye], on_excluded: OnExcluded, *, symmetric: bool
 ) -> tuple[list[CohortEye], Region]:
+    """Return the eyes that cover the cohort's common region about the fovea, and that region.
+
+    The region is symmetric if `symmetric` is set, or if any scan's vertical direction is unknown.
+    """
     check_groups([(eye.person, eye.has_ms) for eye in eyes])
     symmetric = symmetric or not all(eye.maps.frame.raster.knows_up for eye in eyes)
     region, covering = common_region([eye.maps for eye in eyes], symmetric=symmetric), []

@@ -1,4 +1,4 @@
-"""A site's own scans with corrected SEGs, as a set to train on and to evaluate."""
+"""Read a site's own scans and corrected SEGs as a data set for training and evaluation."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,33 +20,37 @@ from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
 from dicom_io.seg.parsing import read_segments, sources_of
 
-_PARTS = ("train", "test")
+_SPLITS = ("train", "test")
 _SEG_CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # the second: label maps
 
 
 def split(folder: Path) -> tuple[list[str], list[str]]:
-    """A person is a folder, so that no patient ID need stand in a recipe or a model card."""
-    folders = _people(folder)
+    """List the people under train/ and under test/, and check that no patient is in two folders.
+
+    A person is known by folder name, so that no patient ID appears in a recipe or a model card.
+    """
+    folders = _person_dirs(folder)
     owners: dict[str, Path] = {}
-    for inside in folders.values():
-        for header in _headers(inside).values():
+    for subdir in folders.values():
+        for header in _headers(subdir).values():
             patient = text(header, "PatientID") or header.SOPInstanceUID
-            if owners.setdefault(patient, inside) != inside:
+            if owners.setdefault(patient, subdir) != subdir:
                 raise UserError(
-                    f"{owners[patient]} and {inside} hold the same patient ID or the same scan. "
+                    f"{owners[patient]} and {subdir} hold the same patient ID or the same scan. "
                     "Give each person one folder and an ID of their own."
                 )
-    train, test = ([n for n, f in folders.items() if f.parent.name.lower() == p] for p in _PARTS)
+    train, test = ([n for n, f in folders.items() if f.parent.name.lower() == p] for p in _SPLITS)
     return train, test
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
-    folders = _people(folder)
+    """Yield an example for each labelled B-scan of these people."""
+    folders = _person_dirs(folder)
     for person in people:
-        inside = folders[person]
-        pairs = _pairs(inside)
+        subdir = folders[person]
+        pairs = _pairs(subdir)
         if not pairs:
-            raise UserError(f"{inside} holds no SEG.")
+            raise UserError(f"{subdir} holds no SEG: add a corrected one, or remove the folder.")
         for scan, seg in pairs.items():
             yield from _read_pair(person, scan, seg)
 
@@ -54,8 +58,8 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
 READER = Reader("The site's own scans and corrected SEGs", split, examples)
 
 
-def _people(folder: Path) -> dict[str, Path]:
-    parts = [path for path in folder.iterdir() if path.name.lower() in _PARTS]
+def _person_dirs(folder: Path) -> dict[str, Path]:
+    parts = [path for path in folder.iterdir() if path.name.lower() in _SPLITS]
     found = sorted(path for part in parts for path in part.glob("[!.]*") if path.is_dir())
     if not found:
         raise UserError(f"{folder} needs a folder for each person, under train/ or test/.")
@@ -64,49 +68,51 @@ def _people(folder: Path) -> dict[str, Path]:
     return {path.name: path for path in found}
 
 
-def _headers(inside: Path) -> dict[Path, Dataset]:
+def _headers(subdir: Path) -> dict[Path, Dataset]:
     headers = {}
-    for path in filterfalse(is_vol, files_at(inside)):
-        with _naming(path):
+    for path in filterfalse(is_vol, files_at(subdir)):
+        with _errors_naming(path):
             headers[path] = read_header(path)
     return headers
 
 
-def _pairs(inside: Path) -> dict[Path, Path]:
-    headers = _headers(inside)
+def _pairs(subdir: Path) -> dict[Path, Path]:
+    """Map each labelled scan in a person's folder to its SEG."""
+    headers = _headers(subdir)
     pairs: dict[Path, Path] = {}
     paths = {header.SOPInstanceUID: path for path, header in headers.items()}
     for seg in (path for path, header in headers.items() if header.SOPClassUID in _SEG_CLASSES):
         scans = [paths[source] for source in sources_of(headers[seg]) if source in paths]
         if len(scans) != 1:
-            raise UserError(f"{seg} does not refer to exactly one scan in {inside}.")
+            raise UserError(f"{seg} does not refer to exactly one scan in {subdir}.")
         if pairs.setdefault(scans[0], seg) != seg:
             raise UserError(f"{pairs[scans[0]]} and {seg} label one scan: keep the corrected one.")
     return pairs
 
 
 def _read_pair(person: str, scan: Path, seg: Path) -> Iterator[Example]:
-    with _naming(scan):
+    with _errors_naming(scan):
         header = read_tomogram_header(scan)
         frames, spacing = read_frames(scan, header), pixel_spacing(header)
-    with _naming(seg):
-        painted = read_segments(seg, header)
+    with _errors_naming(seg):
+        parsed = read_segments(seg, header)
     try:
         order = read_scan(scan).placement.order.tolist()
         stack = frames[order]
         places = [(stack, order.index(n)) for n in range(len(frames))]
-    except ReadError:  # no raster, so no B-scan has neighbours
+    except ReadError:  # not a cube, so no B-scan has neighbours
         places = [(frame[None], 0) for frame in frames]
-    has_layers = bool(painted.segments & set(Layer))
-    for labels, place, (axial_mm, lateral_mm) in zip(painted.labels, places, spacing, strict=True):
+    has_layers = bool(parsed.segments & set(Layer))
+    for labels, place, (axial_mm, lateral_mm) in zip(parsed.labels, places, spacing, strict=True):
         if labels.any():
-            bounds, fluid = read_label_map(labels, painted.segments)
+            bounds, fluid = read_label_map(labels, parsed.segments)
             yield Example(person, *place, axial_mm, lateral_mm, *bounds, fluid, has_layers)
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Turn a `ReadError` into a `UserError` that names the file."""
     try:
         yield
-    except ReadError as reason:
-        raise UserError(f"{path}: {reason}") from reason
+    except ReadError as error:
+        raise UserError(f"{path}: {error}") from error

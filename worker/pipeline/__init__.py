@@ -1,1 +1,1 @@
-"""One file to findings and DICOM objects, for the service and `analyze` alike."""
+"""Turn one scan file into findings and DICOM objects, for the service and `analyze` alike."""

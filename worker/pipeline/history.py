@@ -16,14 +16,15 @@ from worker.pipeline.comparability import are_of_one_visit, have_same_setup, of_
 
 @dataclass(frozen=True)
 class Measured:
-    """A scan that passed quality."""
+    """A scan that passed quality, with its findings and the pictures for its report."""
 
     acquisition: Acquisition
     findings: Findings
-    pictures: Path | bytes | None = field(default=None, kw_only=True)  # packed
+    pictures: Path | bytes | None = field(default=None, kw_only=True)  # an .npz file or its bytes
 
     @property
     def segmenter(self) -> str:
+        """The SHA-256 of the segmenter that measured the scan."""
         assert self.findings.models is not None
         return self.findings.models.segmenter_sha256
 
@@ -33,10 +34,13 @@ M_co = TypeVar("M_co", bound=Measured, covariant=True)
 
 @dataclass(frozen=True)
 class History(Generic[M_co]):
+    """Scans that a new one may be compared with, and the onsets of optic neuritis."""
+
     scans: Sequence[M_co] = ()  # in the order in which they arrived
     neuritis: Sequence[tuple[Eye, date]] = ()  # of the new scan's patient
 
     def change_in(self, new: Measured) -> Change | None:
+        """Compute the eye's change since its earlier comparable visits, if there are any."""
         today, eye = new.acquisition.day, new.acquisition.eye
         if today is None:
             return None
@@ -49,6 +53,7 @@ class History(Generic[M_co]):
         return follow(visits | {today: new.findings}, onsets)
 
     def at_visit_of(self, new: Measured) -> list[M_co]:
+        """Return the comparable scans of the same visit as `new`, oldest first."""
         return [
             each
             for each in self.comparable_with(new)
@@ -56,21 +61,23 @@ class History(Generic[M_co]):
         ]
 
     def pair_of(self, new: Measured) -> tuple[M_co, M_co] | None:
-        """The visit's latest right and left scans, if `new`, which is among `scans`, is one."""
+        """Return the visit's latest right and left scans, if `new` is one of the two. `new` must
+        already be in `scans`.
+        """
         latest = {each.acquisition.eye: each for each in self.at_visit_of(new)}
         if len(latest) < len(Eye) or latest[new.acquisition.eye].acquisition != new.acquisition:
             return None
         return latest[Eye.RIGHT], latest[Eye.LEFT]
 
     def fellow_of(self, new: Measured) -> Measured | None:
-        """The other scan of the pair that `new`, which is not yet among `scans`, would complete."""
+        """Return the fellow eye's scan that `new` would pair with. `new` is not in `scans` yet."""
         both = History[Measured]([*self.scans, new]).pair_of(new) or ()
         return next((each for each in both if each is not new), None)
 
     def comparable_with(self, new: Measured) -> list[M_co]:
-        """Those of the same person, device, protocol and segmenter, oldest first.
+        """Return the scans of the same person, device, protocol and segmenter, oldest first.
 
-        Of two that were taken at one time, the later to arrive comes last.
+        Of two with the same acquisition time, the later to arrive comes last.
         """
         comparable = (
             each

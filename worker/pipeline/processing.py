@@ -1,4 +1,4 @@
-"""One file to findings and DICOM objects. The service and `analyze` both come through here."""
+"""Read, analyse and report on one scan file. The service and `analyze` both call `process`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -35,13 +35,14 @@ from worker.rendering.pictures import Pictures
 
 @dataclass(frozen=True)
 class PriorResults:
-    """Results of the same scan that a PACS may hold."""
+    """Earlier results of the same scan that a PACS may hold, and that new ones replace."""
 
     were_rejected: bool
     reports: Sequence[Dataset] = ()
 
     @property
     def caution(self) -> Caution:
+        """The caution that tells a reader of the new report about the earlier results."""
         if self.were_rejected:
             text = "Disregard the earlier results for this scan, and remove them from the PACS."
             return Caution(CautionCode.EARLIER_REJECTED, text)
@@ -51,12 +52,14 @@ class PriorResults:
 
 @dataclass(frozen=True)
 class Processed:
+    """What `process` made of one file: its findings, and the DICOM objects to send."""
+
     findings: Findings
     objects: dict[ObjectKind, Dataset] = field(default_factory=dict)  # by kind, in sending order
-    # Of a scan that passed quality:
+    # The next three are set only if the scan passed quality.
     measured: Measured | None = None
     header: Dataset | None = None
-    fellow: Measured | None = None  # the other eye, if its page shows it
+    fellow: Measured | None = None  # the fellow eye, if the PDF shows it
     particulars: ScanMetadata | None = None
     thresholds: dict[str, float | None] = field(default_factory=dict)
 
@@ -72,11 +75,14 @@ def process(
     capture: bool = False,
     earlier: PriorResults | None = None,
 ) -> Processed:
-    """A fault of the object comes back as findings. What is raised may go better another time."""
+    """Analyse one file and build its SEG, SR and PDF, and a Secondary Capture if `capture`.
+
+    A fault in the object itself is returned as findings. An exception may be worth a retry.
+    """
     try:
         scan = read_scan(path, study)
-    except ReadError as reason:
-        return _unmeasured(path, refused(reason), earlier)
+    except ReadError as error:
+        return _unmeasured(path, refused(error), earlier)
     analysis = analyzer.analyze(scan.volume)
     findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
     if findings.models is None:
@@ -85,11 +91,11 @@ def process(
     if earlier:
         findings = findings.with_cautions([earlier.caution])
     acquisition = read_acquisition(scan.header, scan.volume.raster, sender)
-    particulars = _particulars(scan, analysis, acquisition)
-    traced = partial(Processed, particulars=particulars, thresholds=analysis.thresholds)
+    metadata = _scan_metadata(scan, analysis, acquisition)
+    with_metadata = partial(Processed, particulars=metadata, thresholds=analysis.thresholds)
     if retina is None:
         report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
-        return traced(findings, {ObjectKind.SR: report})
+        return with_metadata(findings, {ObjectKind.SR: report})
     past = history()
     change = past.change_in(Measured(acquisition, findings))
     findings = findings.model_copy(update={"change": change})
@@ -108,18 +114,15 @@ def process(
     if capture:
         frames = overlaid_frames(scan, labels, findings.cautions)
         objects[ObjectKind.SC] = build_capture(scan.header, frames, eye)
-    return traced(findings, objects, measured, scan.header, fellow)
+    return with_metadata(findings, objects, measured, scan.header, fellow)
 
 
-def _particulars(scan: SourceScan, analysis: Analysis, acquisition: Acquisition) -> ScanMetadata:
+def _scan_metadata(scan: SourceScan, analysis: Analysis, acquisition: Acquisition) -> ScanMetadata:
     placement, signal_db, frame, column = scan.placement, None, None, None
     if retina := analysis.retina:
         signal_db = retina.signal_db()
-        frame, column = int(placement.order[round(retina.frame.bscan)]), round(retina.frame.column)
-        frame, column = (
-            frame + 1,
-            scan.header.Columns - column if placement.mirrored else column + 1,
-        )
+        frame, x = int(placement.order[round(retina.frame.bscan)]) + 1, round(retina.frame.column)
+        column = scan.header.Columns - x if placement.mirrored else x + 1
     return ScanMetadata(
         acquisition=acquisition,
         device_software=text(scan.header, "SoftwareVersions")[:256],
@@ -130,12 +133,14 @@ def _particulars(scan: SourceScan, analysis: Analysis, acquisition: Acquisition)
     )
 
 
-def refused(reason: ReadError) -> Findings:
-    outcome = Outcome.SKIPPED if isinstance(reason, NotAnalyzableError) else Outcome.FAILED
-    return Findings.unmeasured(outcome, Reason(reason.code, str(reason)))
+def refused(error: ReadError) -> Findings:
+    """Turn a read error into findings: skipped if the object is not one to analyse, else failed."""
+    outcome = Outcome.SKIPPED if isinstance(error, NotAnalyzableError) else Outcome.FAILED
+    return Findings.unmeasured(outcome, Reason(error.code, str(error)))
 
 
 def _unmeasured(path: Path, findings: Findings, earlier: PriorResults | None) -> Processed:
+    """Return findings without measurements, and an SR that withdraws any earlier results."""
     if not earlier:
         return Processed(findings)
     reason = f"{findings.reason} {earlier.caution.text}"
@@ -144,16 +149,16 @@ def _unmeasured(path: Path, findings: Findings, earlier: PriorResults | None) ->
 
 
 def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Dataset:
-    """A SEG for any B-scans. It measures nothing, so it needs neither the eye nor a direction."""
+    """Build a SEG for any B-scans. It measures nothing, so it needs no eye or scan direction."""
     header = read_tomogram_header(path)
     spacing, frames = pixel_spacing(header), read_frames(path, header)
     labels = np.zeros(frames.shape, np.uint8)
     # A disc scan holds lines and circles in one object, each with a spacing of its own.
     for mm in np.unique(spacing, axis=0):
         same = (spacing == mm).all(1)
-        found = segmenter.segment(frames[same], *mm)
-        readable = check_bscans(frames[same], found, segmenter, *mm)
-        labels[same] = found.labels(readable)
+        segmentation = segmenter.segment(frames[same], *mm)
+        readable = check_bscans(frames[same], segmentation, segmenter, *mm)
+        labels[same] = segmentation.labels(readable)
     eyes = stated_eyes(header)
     cautions = device_cautions(text(header, "Manufacturer"), card.validated_makes)
     eye, texts = eyes.pop() if len(eyes) == 1 else None, [each.text for each in cautions]

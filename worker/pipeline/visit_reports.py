@@ -1,4 +1,4 @@
-"""From a visit's scans to their comparison and their page, for the service and `analyze`."""
+"""Build a visit's inter-eye SR and its PDF report, for the service and `analyze` alike."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,24 +18,24 @@ from worker.rendering.pictures import Pictures
 def compare(
     right: Measured, left: Measured, header: Dataset, replaces: Sequence[Reference] = ()
 ) -> tuple[InterEye, Dataset]:
-    found = compare_eyes(right.findings, left.findings)
+    """Compare a visit's two eyes. Return the finding and the SR that reports it."""
+    inter_eye = compare_eyes(right.findings, left.findings)
     sources = right.acquisition.source, left.acquisition.source
-    return found, build_comparison(header, found, sources, right.segmenter, replaces)
+    return inter_eye, build_comparison(header, inter_eye, sources, right.segmenter, replaces)
 
 
 def page_of(new: Measured, fellow: Measured | None, header: Dataset, *, report_ms: bool) -> Dataset:
-    eyes = sorted(
-        (_shown(each) for each in (new, fellow) if each), key=lambda e: e.eye != Eye.RIGHT
-    )
-    found = compare_eyes(*(each.findings for each in eyes)) if fellow else None
-    page = render_page(header, eyes, found, report_ms=report_ms)
-    return build_pdf(
-        header, page, new.acquisition.eye, fellow.acquisition.source if fellow else None
-    )
+    """Build the Encapsulated PDF for a scan, with the fellow eye beside it if there is one."""
+    eyes = sorted(map(_report_eye, filter(None, (new, fellow))), key=lambda e: e.eye != Eye.RIGHT)
+    inter_eye = compare_eyes(*(each.findings for each in eyes)) if fellow else None
+    page = render_page(header, eyes, inter_eye, report_ms=report_ms)
+    fellow_source = fellow.acquisition.source if fellow else None
+    return build_pdf(header, page, new.acquisition.eye, fellow_source)
 
 
-def _shown(scan: Measured) -> Shown:
+def _report_eye(scan: Measured) -> Shown:
+    """Load what the report page shows of one eye."""
     pictures = None
-    with suppress(FileNotFoundError):  # one eye's lost file must not cost the other its report
+    with suppress(FileNotFoundError):  # report without pictures if their file is lost
         pictures = Pictures.unpacked(scan.pictures) if scan.pictures else None
     return Shown(scan.acquisition.eye, scan.findings, pictures)

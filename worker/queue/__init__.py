@@ -1,1 +1,1 @@
-"""A scan's states, from queued to finished."""
+"""The analysis queue, kept in the database: claims, leases, retries and scan states."""

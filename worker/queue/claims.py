@@ -1,4 +1,4 @@
-"""Every change of a scan's state. Each is one conditional UPDATE, so races have one winner."""
+"""Claim, finish and requeue scans. Each change is one conditional UPDATE: a race has one winner."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,10 +17,13 @@ from worker.trail.writing import record_event
 
 MOST_ATTEMPTS = 3
 _WORKER_LOST = "The worker was stopped or frozen, or lost the database."
+_INTERRUPTED = "The attempt was canceled: the scan was requeued or withdrawn."
 
 
 @dataclass(frozen=True)
 class Claim:
+    """A worker's hold on a scan for one attempt, with what the analysis needs from its row."""
+
     scan_id: int
     attempt: int
     path: str
@@ -29,7 +32,8 @@ class Claim:
     analyze: bool
 
     @property
-    def held(self) -> ColumnElement[bool]:
+    def fence(self) -> ColumnElement[bool]:
+        """SQL condition: this attempt still holds the scan. A stale worker's UPDATE fails it."""
         return (
             (Scan.id == self.scan_id)
             & (Scan.attempt == self.attempt)
@@ -38,32 +42,32 @@ class Claim:
 
 
 _CLAIM_COLUMNS = (
-    Scan.id,
-    Scan.attempt,
-    Scan.path,
-    Scan.report_ms,
-    Scan.sender_ae_title,
-    Scan.analyze,
-)
+    Scan.id, Scan.attempt, Scan.path, Scan.report_ms, Scan.sender_ae_title, Scan.analyze,
+)  # fmt: skip
 
 
-def first_in_line(session: Session, hinted: int) -> int:
-    """The broker knows no priorities, so a more urgent scan takes the turn of the hinted one."""
+def first_in_line(session: Session, scan_id: int) -> int:
+    """Return the scan to claim for a Celery message about `scan_id`. The broker has no priorities,
+    so a more urgent scan may take this message, and `scan_id` then gets a new one.
+    """
     moment, queued = now(session), select(Scan).filter_by(state=ScanState.QUEUED)
-    if (own := session.scalar(queued.filter_by(id=hinted))) is None:
-        return hinted
+    if (scan := session.scalar(queued.filter_by(id=scan_id))) is None:
+        return scan_id
     is_ready = (Scan.hints > 0) | (Scan.next_hint_at <= moment)
-    ahead = queued.where(Scan.priority < own.priority, is_ready).order_by(Scan.priority, Scan.id)
+    ahead = queued.where(Scan.priority < scan.priority, is_ready).order_by(Scan.priority, Scan.id)
     if (first := session.scalar(ahead.limit(1).with_for_update(skip_locked=True))) is None:
-        return hinted
-    own.hints, own.next_hint_at = 0, moment
+        return scan_id
+    scan.hints, scan.next_hint_at = 0, moment
     return first.id
 
 
 def claim(
     session: Session, scan_id: int, worker: str, lease: timedelta, task: str | None = None
 ) -> Claim | None:
-    """The attempt is counted now, because a killed process records nothing later."""
+    """Mark a queued scan as running, under a lease. None if it is no longer queued.
+
+    The attempt is counted now, because a killed process cannot record it later.
+    """
     started = now(session)
     row = session.execute(
         update(Scan)
@@ -85,29 +89,30 @@ def claim(
     return Claim(*row)
 
 
-def renew(session: Session, held: Claim, lease: timedelta) -> None:
-    session.execute(update(Scan).where(held.held).values(lease_until=now(session) + lease))
+def renew(session: Session, claim: Claim, lease: timedelta) -> None:
+    """Extend the lease, if this attempt still holds the scan."""
+    session.execute(update(Scan).where(claim.fence).values(lease_until=now(session) + lease))
 
 
-def finish(session: Session, held: Claim, findings: Findings) -> bool:
-    """End the attempt with this outcome. False if the scan has passed to another worker."""
-    done = update(Scan).where(held.held).returning(Scan.id)
-    done = done.values(
+def finish(session: Session, claim: Claim, findings: Findings) -> bool:
+    """End the attempt with this outcome. False if the attempt no longer holds the scan."""
+    change = update(Scan).where(claim.fence).returning(Scan.id)
+    change = change.values(
         state=findings.outcome, reason=findings.reason, reason_code=findings.reason_code
     )
-    if is_held := bool(session.scalar(done.values(lease_until=None))):
-        _end_attempt(session, held, None)
+    if is_held := bool(session.scalar(change.values(lease_until=None))):
+        _end_attempt(session, claim, None)
     return is_held
 
 
-def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> bool:
-    """Queue the scan again after `wait`, or fail it if that was its last attempt. False if it had
-    passed to another worker.
+def give_up(session: Session, claim: Claim, error: str, wait: timedelta) -> bool:
+    """End the attempt with an error: requeue the scan after `wait`, or fail it if no attempts are
+    left. False if the attempt no longer holds the scan.
     """
     has_more = Scan.attempts_left > 0
     released = session.scalar(
         update(Scan)
-        .where(held.held)
+        .where(claim.fence)
         .values(
             state=case((has_more, ScanState.QUEUED), else_=ScanState.FAILED),
             reason=case((has_more, error), else_=f"{MOST_ATTEMPTS} attempts failed. {error}"),
@@ -119,61 +124,62 @@ def give_up(session: Session, held: Claim, error: str, wait: timedelta) -> bool:
         .returning(Scan.id)
     )
     if released:
-        _end_attempt(session, held, error)
-        record_event(session, Action.ATTEMPT_FAILED, [held.scan_id], attempt=held.attempt)
+        _end_attempt(session, claim, error)
+        record_event(session, Action.ATTEMPT_FAILED, [claim.scan_id], attempt=claim.attempt)
     return bool(released)
 
 
 def expire_leases(session: Session) -> list[int]:
+    """Fail each attempt whose lease has expired, and return the IDs of their scans."""
     expired = select(*_CLAIM_COLUMNS).where(
         Scan.state == ScanState.RUNNING, Scan.lease_until < now(session)
     )
-    return _take_back(session, expired.with_for_update(skip_locked=True), _WORKER_LOST)
+    return _reclaim(session, expired.with_for_update(skip_locked=True), _WORKER_LOST)
 
 
 def lose_task(session: Session, task: str, error: str) -> list[int]:
-    """A worker knows at once that one of its processes is gone, and why."""
-    its_attempt = (Attempt.scan_id == Scan.id) & (Attempt.number == Scan.attempt)
-    running = select(*_CLAIM_COLUMNS).join(Attempt, its_attempt)
-    its_own = running.where(Scan.state == ScanState.RUNNING, Attempt.task == task)
-    return _take_back(session, its_own, error)
+    """Fail the attempt of a Celery task whose process died, without waiting for its lease to
+    expire. Return the IDs of the scans released.
+    """
+    is_latest = (Attempt.scan_id == Scan.id) & (Attempt.number == Scan.attempt)
+    running = select(*_CLAIM_COLUMNS).join(Attempt, is_latest)
+    of_task = running.where(Scan.state == ScanState.RUNNING, Attempt.task == task)
+    return _reclaim(session, of_task, error)
 
 
-def _take_back(session: Session, claims: Executable, error: str) -> list[int]:
-    lost = [Claim(*row) for row in session.execute(claims)]
-    for held in lost:
-        give_up(session, held, error, timedelta())
-    return [held.scan_id for held in lost]
+def _reclaim(session: Session, query: Executable, error: str) -> list[int]:
+    lost = [Claim(*row) for row in session.execute(query)]
+    for claim in lost:
+        give_up(session, claim, error, timedelta())
+    return [claim.scan_id for claim in lost]
 
 
 def ran_out() -> ColumnElement[bool]:
-    """Of attempts. A scan that cannot be read has a result that says so."""
-    verdict = select(Result.id).where(Result.scan_id == Scan.id, Result.attempt == Scan.attempt)
-    return (Scan.state == ScanState.FAILED) & (Scan.attempt > 0) & ~verdict.exists()
+    """SQL condition: the scan failed because it used up its attempts. An unreadable scan also
+    fails, but has a result that says why.
+    """
+    result = select(Result.id).where(Result.scan_id == Scan.id, Result.attempt == Scan.attempt)
+    return (Scan.state == ScanState.FAILED) & (Scan.attempt > 0) & ~result.exists()
 
 
-def retry_failed(session: Session, *which: ColumnElement[bool]) -> int:
-    """Queue again the scans that ran out of attempts. One that cannot be read stays failed."""
-    if queued := requeue(session, ran_out(), *which):
+def retry_failed(session: Session, *where: ColumnElement[bool]) -> int:
+    """Requeue and count the scans that ran out of attempts. An unreadable one stays failed."""
+    if queued := requeue(session, ran_out(), *where):
         record_event(session, Action.RETRY, queued, of="analysis")
     return len(queued)
 
 
-def requeue(session: Session, *which: ColumnElement[bool]) -> list[int]:
+def requeue(session: Session, *where: ColumnElement[bool]) -> list[int]:
+    """Requeue the matching scans with a full set of attempts, and return their IDs."""
     moment = now(session)
-    fresh = {"attempts_left": MOST_ATTEMPTS, "hints": 0, "next_hint_at": moment}
+    reset = {"attempts_left": MOST_ATTEMPTS, "hints": 0, "reason": None, "reason_code": None}
     return _interrupt(
-        session,
-        which,
-        state=ScanState.QUEUED,
-        reason=None,
-        reason_code=None,
-        requeued_at=moment,
-        **fresh,
+        session, where, state=ScanState.QUEUED, requeued_at=moment, next_hint_at=moment, **reset
     )
 
 
 def withdraw(session: Session, scan_id: int, reason: str) -> None:
+    """Set a scan's state to withdrawn and end any running attempt. Its results are untouched."""
     _interrupt(
         session,
         [Scan.id == scan_id],
@@ -184,26 +190,28 @@ def withdraw(session: Session, scan_id: int, reason: str) -> None:
 
 
 def study_is_retained() -> ColumnElement[bool]:
-    """Whether we still hold all of a scan's study. Without its localizer it could be misread."""
+    """SQL condition: no file of the scan's study has been deleted. Without its localizer, a scan
+    could be misread.
+    """
     other = aliased(Scan)
-    gone = select(other.id).where(
+    deleted = select(other.id).where(
         other.study_instance_uid == Scan.study_instance_uid, other.deleted_at.is_not(None)
     )
-    return ~gone.exists()
+    return ~deleted.exists()
 
 
 def _interrupt(
-    session: Session, which: Iterable[ColumnElement[bool]], **values: object
+    session: Session, where: Iterable[ColumnElement[bool]], **values: object
 ) -> list[int]:
-    """A worker that has one of them finds its fence closed."""
-    changed = update(Scan).where(*which).values(lease_until=None, **values)
+    """Update the matching scans and end their running attempts, which fences their workers."""
+    changed = update(Scan).where(*where).values(lease_until=None, **values)
     scan_ids = list(session.scalars(changed.returning(Scan.id)))
     for scan_id in scan_ids:
         running = update(Attempt).filter_by(scan_id=scan_id, ended_at=None)
-        session.execute(running.values(ended_at=now(session), error="It was called off."))
+        session.execute(running.values(ended_at=now(session), error=_INTERRUPTED))
     return scan_ids
 
 
-def _end_attempt(session: Session, held: Claim, error: str | None) -> None:
-    attempt = update(Attempt).filter_by(scan_id=held.scan_id, number=held.attempt)
+def _end_attempt(session: Session, claim: Claim, error: str | None) -> None:
+    attempt = update(Attempt).filter_by(scan_id=claim.scan_id, number=claim.attempt)
     session.execute(attempt.values(ended_at=now(session), error=error))

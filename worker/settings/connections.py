@@ -1,4 +1,4 @@
-"""From the settings to a peer. Certificates and secrets are read anew each time."""
+"""Build DICOM and DICOMweb peers from the settings. Each call rereads certificates and secrets."""
 
 from base64 import b64encode
 
@@ -11,20 +11,22 @@ from worker.settings.values import read_secret
 
 
 def dicom_peer(settings: Settings, node: Sender | DicomDestination) -> Peer:
+    """Return the address and TLS context for calling a sender or a destination."""
     assert node.port is not None
     tls = settings.tls.credentials().as_client() if node.tls else None
     return Peer(node.ae_title, node.host, node.port, tls, node.tls_name)
 
 
 def web_peer(settings: Settings, to: WebDestination) -> WebPeer:
+    """Return the URL, TLS context and Authorization header for a DICOMweb destination."""
     headers = {}
     if to.token_file:
         if not (token := read_secret(to.token_file)).isascii():
-            raise UserError(f"{to.token_file} holds characters that no token has: save it again.")
+            raise UserError(f"The token in {to.token_file} is not ASCII: save it as plain text.")
         headers["Authorization"] = f"Bearer {token}"
     if to.password_file:
-        both = f"{to.username}:{read_secret(to.password_file)}"
-        headers["Authorization"] = f"Basic {b64encode(both.encode()).decode()}"
+        login = f"{to.username}:{read_secret(to.password_file)}"
+        headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
     tls = settings.tls.credentials().as_client()
-    tls.load_default_certs()  # as a browser would; the name in the url must still match
+    tls.load_default_certs()  # trust the system's CAs too; the host name must still match
     return WebPeer(to.url, tls, headers)

@@ -1,4 +1,4 @@
-"""Read the settings file."""
+"""Load and validate the settings, from the TOML file and OCTOPACS_* variables."""
 
 import os
 import tomllib
@@ -15,7 +15,9 @@ DEFAULT_FILE = Path("octopacs.toml")
 
 
 def load_settings(path: Path | None) -> Settings:
-    """Without a path, read octopacs.toml in the working folder if there is one."""
+    """Load the settings from `path`, or else from ./octopacs.toml if that exists. Environment
+    variables override the file.
+    """
     if path is None and DEFAULT_FILE.exists():
         path = DEFAULT_FILE
     for name in os.environ:
@@ -25,7 +27,7 @@ def load_settings(path: Path | None) -> Settings:
     where = f"the settings ({path})" if path else "the settings"
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        # Checked here, since pydantic-settings would take a key such as _env_file as an order.
+        # Checked here, since pydantic-settings would take a key such as _env_file as its option.
         if unknown := values.keys() - Settings.model_fields.keys():
             raise UserError(f"In {where}, '{min(unknown)}' is not a known key.")
         settings = Settings(**values)
@@ -37,21 +39,21 @@ def load_settings(path: Path | None) -> Settings:
         raise UserError(f"An {PREFIX}* variable is not valid JSON: {error}.") from None
     except ValueError as error:
         raise UserError(f"Cannot read {where} as TOML in UTF-8: {error}.") from error
-    anchored: Settings = _anchored(settings, path.parent if path else Path())
-    return anchored
+    resolved: Settings = _resolve_paths(settings, path.parent if path else Path())
+    return resolved
 
 
-def _anchored(value: Any, folder: Path) -> Any:
-    """Relative paths start at the settings file, so they mean the same from any working folder."""
+def _resolve_paths(value: Any, folder: Path) -> Any:
+    """Make every path absolute from the settings file's folder, not from the working folder."""
     if isinstance(value, BaseModel):
-        return value.model_copy(update={key: _anchored(each, folder) for key, each in value})
+        return value.model_copy(update={key: _resolve_paths(each, folder) for key, each in value})
     if isinstance(value, list):
-        return [_anchored(each, folder) for each in value]
+        return [_resolve_paths(each, folder) for each in value]
     if not isinstance(value, Path):
         return value
     try:
         path = (folder / value.expanduser()).absolute()
-        # A renewed certificate or secret is often a link that comes to point elsewhere.
+        # Keep symlinks to files: renewing a certificate or a secret often repoints one.
         return path if path.is_file() else path.resolve()
     except (RuntimeError, OSError):
-        raise UserError(f"In the settings, the path {value} leads nowhere.") from None
+        raise UserError(f"In the settings, the path {value} cannot be resolved.") from None

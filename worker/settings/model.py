@@ -1,4 +1,4 @@
-"""Every setting, and the rules that hold between them."""
+"""The settings model: its sections, and the checks that span them. See docs/settings.md."""
 
 import ssl
 from datetime import timedelta
@@ -31,6 +31,8 @@ PREFIX = "OCTOPACS_"
 
 
 class ListenerSettings(Section, frozen=True):
+    """`[listener]`: the AE title and addresses of the C-STORE SCP, and the disk that it needs."""
+
     ae_title: AeTitle = "OCTOPACS"
     host: Host = "127.0.0.1"
     port: Port = 11112
@@ -39,11 +41,13 @@ class ListenerSettings(Section, frozen=True):
 
     @property
     def low_mb(self) -> int:
-        """With less free, the alarm sounds and back-fills wait."""
+        """The free disk space below which the alarm is raised and back-fills pause."""
         return 2 * self.min_free_mb
 
 
 class TlsSettings(Section, frozen=True):
+    """`[tls]`: our certificate and key, and the certificates that we trust."""
+
     certificate: Path | None = None
     key: Path | None = None
     key_password_file: Path | None = None
@@ -55,6 +59,8 @@ class TlsSettings(Section, frozen=True):
 
 
 class WorkerSettings(Section, frozen=True):
+    """`[worker]`: how many scans are analysed at once, and the time limit and lease of each."""
+
     concurrency: PositiveInt = 1
     time_limit_s: PositiveInt = 1800
     lease_s: PositiveFloat = Field(60, le=86400)
@@ -65,11 +71,15 @@ class WorkerSettings(Section, frozen=True):
 
 
 class RetentionSettings(Section, frozen=True):
+    """`[retention]`: when the files of finished studies are deleted. By default, never."""
+
     keep_days: PositiveFloat | None = Field(None, le=36500)
     max_disk_percent: float | None = Field(None, ge=1, lt=100)
 
 
 class ModelSettings(Section, frozen=True):
+    """`[models]`: the model folders, and the runtime that runs the network."""
+
     segmenter: Path = SHIPPED_SEGMENTER
     classifier: Path = SHIPPED_CLASSIFIER
     runtime: Annotated[Runtime, AnyCase] | None = None
@@ -88,6 +98,8 @@ class ModelSettings(Section, frozen=True):
 class Settings(
     BaseSettings, env_prefix=PREFIX, env_nested_delimiter="__", extra="forbid", frozen=True
 ):
+    """All settings, from the file and from OCTOPACS_* variables."""
+
     data_dir: Path = Path("~/.local/share/octopacs")
     database_url: SecretStr | None = None
     database_password_file: Path | None = None
@@ -112,6 +124,7 @@ class Settings(
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Let environment variables override the file's values, and read no other source."""
         return env_settings, init_settings
 
     @field_validator("database_url")
@@ -141,33 +154,34 @@ class Settings(
         if not self.senders and not is_loopback(self.listener.host):
             raise ValueError("a listener host other than loopback needs a [[senders]] entry")
         if len({each.name for each in self.destinations}) < len(self.destinations):
-            raise ValueError("two destinations have the same name")
+            raise ValueError("two destinations have the same name: rename one")
         for name in ("database", "broker"):
             if getattr(self, f"{name}_password_file") and not getattr(self, f"{name}_url"):
                 raise ValueError(f"{name}_password_file needs {name}_url")
         return self
 
     @model_validator(mode="after")
-    def _has_what_tls_needs(self) -> Self:
+    def _tls_is_complete(self) -> Self:
         if any(each.tls for each in self.nodes):
             if not (self.tls.certificate and self.tls.trusted):
-                raise ValueError("tls = true needs a certificate and trusted in [tls]")
+                raise ValueError("tls = true needs both tls.certificate and tls.trusted")
             if self.listener.port == self.listener.tls_port:
                 raise ValueError("the listener's port and tls_port must differ")
         return self
 
     @model_validator(mode="after")
-    def _routes_name_what_exists(self) -> Self:
+    def _route_peers_exist(self) -> Self:
         names, titles = {e.name for e in self.destinations}, {e.ae_title for e in self.nodes}
         for route in self.routes:
             if unknown := set(route.destinations or ()) - names:
-                raise ValueError(f"the route {route.name!r} names no destination {min(unknown)!r}")
+                raise ValueError(f"route {route.name!r} names unknown destination {min(unknown)!r}")
             if self.senders and (unknown := set(route.senders) - titles):
-                raise ValueError(f"the route {route.name!r} names no sender {min(unknown)!r}")
+                raise ValueError(f"route {route.name!r} names unknown sender {min(unknown)!r}")
         return self
 
     @property
     def database(self) -> URL:
+        """The database URL with its password. The default is a SQLite file in data_dir."""
         if not self.database_url:
             return URL.create("sqlite", database=str(self.data_dir / "octopacs.sqlite"))
         url, file = make_url(self.database_url.get_secret_value()), self.database_password_file
@@ -175,12 +189,13 @@ class Settings(
 
     @property
     def broker(self) -> str | None:
+        """The Redis URL with its password. None means the embedded broker."""
         url = self.broker_url and self.broker_url.get_secret_value()
         if not (url and self.broker_password_file):
             return url or None
         parts, password = urlsplit(url), quote(read_secret(self.broker_password_file), safe="")
-        place = parts.netloc.rpartition("@")[2]
-        return parts._replace(netloc=f"{parts.username or ''}:{password}@{place}").geturl()
+        address = parts.netloc.rpartition("@")[2]
+        return parts._replace(netloc=f"{parts.username or ''}:{password}@{address}").geturl()
 
     @property
     def dicom_destinations(self) -> list[DicomDestination]:
@@ -188,16 +203,20 @@ class Settings(
 
     @property
     def nodes(self) -> list[Node]:
+        """Every DICOM peer: the senders, then the destinations that take C-STORE."""
         return [*self.senders, *self.dicom_destinations]
 
     def destination(self, name: str) -> Destination:
+        """Return the destination with this name, or raise `UserError`."""
         if found := next((each for each in self.destinations if each.name == name), None):
             return found
         names = ", ".join(each.name for each in self.destinations) or "none"
         raise UserError(f"The settings have no destination {name!r}. They have: {names}.")
 
     def ports(self) -> dict[int, ssl.SSLContext | None]:
-        """The listener opens each only if somebody could be let in through it."""
+        """Map each port that the listener opens to its TLS context, or to None for plain TCP. A
+        port is opened only if some peer may use it.
+        """
         ports: dict[int, ssl.SSLContext | None] = {}
         if not self.senders or not all(each.tls for each in self.nodes):
             ports[self.listener.port] = None

@@ -1,4 +1,4 @@
-"""Who may send to us, and where objects go."""
+"""Settings of peers: the senders that may call us, and the destinations that we send to."""
 
 from pathlib import Path
 from typing import Annotated, Self
@@ -19,25 +19,31 @@ from worker.settings.values import (
 
 
 class Node(Section, frozen=True):
+    """A DICOM peer's AE title, host and TLS options."""
+
     ae_title: AeTitle
     host: Host
     tls: bool = False
     tls_name: Host | None = None
 
     @model_validator(mode="after")
-    def _means_tls(self) -> Self:
+    def _tls_name_has_tls(self) -> Self:
         if self.tls_name and not self.tls:
-            raise ValueError("tls_name needs tls = true beside it")
+            raise ValueError("tls_name needs tls = true")
         return self
 
 
 class Sender(Node, frozen=True):
-    port: Port | None = None  # where it takes reports on storage commitment
+    """`[[senders]]`: a device or an archive that may send to the listener."""
+
+    port: Port | None = None  # where it listens for storage commitment reports
     report_ms: bool = False
     is_archive: bool = False
 
 
 class Destination(Section, frozen=True):
+    """`[[destinations]]`: the keys that DICOM and DICOMweb destinations share."""
+
     name: str = Field(min_length=1, max_length=64)
     forward_source: bool = True
     objects: Annotated[tuple[ResultKind, ...], OneOrMore] = USUAL_KINDS
@@ -45,21 +51,23 @@ class Destination(Section, frozen=True):
     retry_days: PositiveFloat = Field(7, le=3650)
 
     def takes(self, kind: str) -> bool:
+        """Whether objects of this kind are sent to this destination."""
         if kind == ObjectKind.SOURCE:
             return self.forward_source
-        if kind == ObjectKind.REJECTION:  # only ever of what it was sent
+        if kind == ObjectKind.REJECTION:  # sent only for objects that it was sent before
             return True
-        return (
-            not self.shadow
-            and (ObjectKind.SR if kind == ObjectKind.COMPARISON else kind) in self.objects
-        )
+        listed_as = ObjectKind.SR if kind == ObjectKind.COMPARISON else kind
+        return not self.shadow and listed_as in self.objects
 
     @property
     def commits(self) -> bool:
+        """Whether a delivery is complete only after storage commitment."""
         return False
 
 
 class DicomDestination(Destination, Node, frozen=True):
+    """A destination that is sent objects by C-STORE."""
+
     port: Port
     commitment: bool = False
 
@@ -69,6 +77,8 @@ class DicomDestination(Destination, Node, frozen=True):
 
 
 class WebDestination(Destination, frozen=True):
+    """A destination that is sent objects by DICOMweb STOW-RS."""
+
     url: str
     username: str | None = None
     password_file: Path | None = None
@@ -76,32 +86,32 @@ class WebDestination(Destination, frozen=True):
 
     @field_validator("url")
     @classmethod
-    def _is_a_root(cls, value: str) -> str:
+    def _is_base_url(cls, value: str) -> str:
         url = urlsplit(value.strip())
         if "@" in value or url.query or url.fragment:
             raise ValueError("it may hold no password or query: use password_file or token_file")
         try:
-            is_whole = url.scheme in ("http", "https") and url.hostname and url.port != 0
-        except ValueError:  # whose text quotes the value
-            is_whole = False
-        if not is_whole:
+            is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        except ValueError:  # not passed on, since its text quotes the URL
+            is_valid = False
+        if not is_valid:
             raise ValueError("it must be like https://pacs.example/dicom-web")
         return url.geturl().rstrip("/").removesuffix("/studies")
 
     @model_validator(mode="after")
-    def _keeps_its_secret(self) -> Self:
+    def _credentials_are_safe(self) -> Self:
         if bool(self.username) != bool(self.password_file) or (self.username and self.token_file):
             raise ValueError("give a username with a password_file, or else a token_file")
         url = urlsplit(self.url)
-        is_open = url.scheme == "http" and not is_loopback(url.hostname or "")
-        if is_open and (self.username or self.token_file):
+        is_cleartext = url.scheme == "http" and not is_loopback(url.hostname or "")
+        if is_cleartext and (self.username or self.token_file):
             raise ValueError("a password or a token needs an https:// url")
         return self
 
 
-def _destination(value: object) -> Destination:
+def _parse_destination(value: object) -> Destination:
     is_web = isinstance(value, WebDestination) or (isinstance(value, dict) and "url" in value)
     return (WebDestination if is_web else DicomDestination).model_validate(value)
 
 
-AnyDestination = Annotated[Destination, PlainValidator(_destination)]
+AnyDestination = Annotated[Destination, PlainValidator(_parse_destination)]

@@ -1,4 +1,4 @@
-"""Routing rules."""
+"""Settings of routes, which choose an object's destinations, analyses and priority."""
 
 from enum import StrEnum
 from typing import Annotated, Literal, Self
@@ -7,32 +7,20 @@ from pydantic import Field, field_validator, model_validator
 
 from worker.settings.values import AeTitle, AnyCase, OneOrMore, Section
 
-_TEXTUAL = {
-    "AE",
-    "AS",
-    "CS",
-    "DA",
-    "DS",
-    "DT",
-    "IS",
-    "LO",
-    "LT",
-    "PN",
-    "SH",
-    "ST",
-    "TM",
-    "UI",
-    "US",
-}
+_MATCHABLE_VRS = {
+    "AE", "AS", "CS", "DA", "DS", "DT", "IS", "LO", "LT", "PN", "SH", "ST", "TM", "UI", "US",
+}  # fmt: skip
 
 
 class AnalysisKind(StrEnum):
+    """What a route may ask for: layers, fluid and comparisons; or also the MS score in reports."""
+
     RETINA = "retina"
     MS = "ms"
 
 
 class Route(Section, frozen=True, coerce_numbers_to_str=True):
-    """What it leaves out stays as it would be without a route."""
+    """`[[routes]]`: a routing rule. A key that it omits keeps the default behaviour."""
 
     name: str = Field(min_length=1, max_length=64)
     senders: Annotated[tuple[AeTitle, ...], OneOrMore] = ()
@@ -44,26 +32,26 @@ class Route(Section, frozen=True, coerce_numbers_to_str=True):
     @field_validator("match")
     @classmethod
     def _known_keywords(cls, match: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-        """A misspelt one would never match, and scans would quietly go the other way."""
-        from pydicom.datadict import dictionary_VR, keyword_dict  # slow, and --help comes here
+        """Normalize the DICOM keywords and refuse unknown ones. A misspelt keyword would never
+        match, and scans would silently take another route.
+        """
+        from pydicom.datadict import dictionary_VR, keyword_dict  # too slow to load for --help
 
-        spelled = {keyword.casefold(): keyword for keyword in keyword_dict if keyword}
+        by_casefold = {keyword.casefold(): keyword for keyword in keyword_dict if keyword}
         known = {}
-        for given, patterns in match.items():
-            keyword = spelled.get(given.replace(" ", "").replace("_", "").casefold())
-            if not keyword or dictionary_VR(keyword) not in _TEXTUAL:
-                raise ValueError(f"{given!r} is not the keyword of a DICOM text or number")
+        for name, patterns in match.items():
+            keyword = by_casefold.get(name.replace(" ", "").replace("_", "").casefold())
+            if not keyword or dictionary_VR(keyword) not in _MATCHABLE_VRS:
+                raise ValueError(f"{name!r} is not the keyword of a DICOM text or number element")
             if keyword in known or not patterns:
                 raise ValueError(f"give {keyword} once, with one pattern or a list of them")
             if dictionary_VR(keyword) == "DA" and any("-" in each for each in patterns):
-                raise ValueError(
-                    f'write {keyword} as in "20240131" or "2024*": there are no ranges'
-                )
+                raise ValueError(f'{keyword} takes no ranges: write "20240131" or "2024*"')
             known[keyword] = patterns
         return known
 
     @model_validator(mode="after")
     def _ms_needs_layers(self) -> Self:
         if self.analyses and AnalysisKind.RETINA not in self.analyses:
-            raise ValueError('the analysis "ms" needs "retina" beside it')
+            raise ValueError('the analysis "ms" needs "retina" in the same list')
         return self

@@ -1,4 +1,4 @@
-"""The kinds of value that several sections share."""
+"""Validated types and helpers that several sections of the settings share."""
 
 import re
 from ipaddress import ip_address
@@ -12,7 +12,7 @@ from worker.core.enums import RESULT_KINDS, ObjectKind
 
 
 class Section(BaseModel, extra="forbid", frozen=True):
-    pass
+    """The base of a settings section: immutable, and an unknown key is an error."""
 
 
 def _result_kind(value: object) -> object:
@@ -59,12 +59,13 @@ def is_loopback(host: str) -> bool:
 
 
 def read_secret(path: Path) -> str:
+    """Read a password or a token from a file of one line."""
     try:
         lines = path.read_text(encoding="utf-8-sig").strip().splitlines()
     except OSError as error:
         raise UserError(f"Cannot read the secret in {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8: save it so.") from None
+        raise UserError(f"Cannot read the secret in {path}: save the file as UTF-8.") from None
     if len(lines) != 1:
-        raise UserError(f"{path} must hold one line, the secret.")
+        raise UserError(f"{path} must hold the secret alone, on one line.")
     return lines[0]

@@ -1,1 +1,1 @@
-"""The files under data_dir: keeping, deleting and backing them up."""
+"""The files under data_dir: the spool, its reconciliation with the database, and retention."""

@@ -1,4 +1,4 @@
-"""Delete the files of finished studies. Their rows stay, so audit and follow-up go on."""
+"""Delete the files of finished studies. Their rows stay, so audit and follow-up still work."""
 
 import logging
 from datetime import datetime, timedelta
@@ -18,55 +18,60 @@ from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
-_VISIT = timedelta(hours=1)  # a full disk must not part a localizer from a scan yet to come
+# Even on a full disk, keep a localizer until the rest of its visit has had time to arrive.
+_MIN_AGE = timedelta(hours=1)
 _FINISHED = (ScanState.ANALYZED, ScanState.SKIPPED, ScanState.WITHDRAWN)
 
 
 class Retention:
+    """Applies the `[retention]` settings, one study at a time."""
+
     def __init__(self, settings: Settings, database: Database, spool: Spool) -> None:
         self._limits, self._database, self._spool = settings.retention, database, spool
-        self._after = 0  # so that one pass looks at each scan that must stay only once
+        self._cursor = 0  # the last scan ID found, so that a pass examines each scan once
 
     def delete_next(self) -> bool:
-        """Oldest first. Whether there was a study to delete."""
-        if (age := self._least_age()) is None:
+        """Delete the files of the next expired study, oldest first. False if none can go now."""
+        if (age := self._age_limit()) is None:
             return False
         with self._spool.may_delete() as allowed:
             if not allowed:
                 return False
             with self._database.begin() as session:
-                before = now(session) - age
-                found = select(Scan.id).where(Scan.id > self._after, _may_go(before))
-                self._after = session.scalar(found.order_by(Scan.id).limit(1)) or 0
-            if self._after:
-                self._delete_study_of(self._after, before)
-        return bool(self._after)
+                cutoff = now(session) - age
+                query = select(Scan.id).where(Scan.id > self._cursor, _is_deletable(cutoff))
+                self._cursor = session.scalar(query.order_by(Scan.id).limit(1)) or 0
+            if self._cursor:
+                self._delete_study_of(self._cursor, cutoff)
+        return bool(self._cursor)
 
-    def _least_age(self) -> timedelta | None:
+    def _age_limit(self) -> timedelta | None:
+        """The age from which files may be deleted now. None if no limit applies."""
         days, percent = self._limits.keep_days, self._limits.max_disk_percent
         ages = [timedelta(days=days)] if days else []
         if percent and self._spool.used_percent() > percent:
-            ages.append(_VISIT)
+            ages.append(_MIN_AGE)
         return min(ages, default=None)
 
-    def _delete_study_of(self, scan_id: int, before: datetime) -> None:
+    def _delete_study_of(self, scan_id: int, cutoff: datetime) -> None:
         with self._database.begin() as session:
             study_uid = session.get_one(Scan, scan_id).study_instance_uid
             members = Scan.study_instance_uid == study_uid if study_uid else Scan.id == scan_id
-            paths = session.scalars(select(Scan.path).where(members, _may_go(before))).all()
-        prints = {path: fingerprint(self._spool.root / path) for path in paths}
+            paths = session.scalars(select(Scan.path).where(members, _is_deletable(cutoff))).all()
+        fingerprints = {path: fingerprint(self._spool.root / path) for path in paths}
         with changing_scans(self._database, self._spool) as session:
-            # Locked first and judged after: a command may be queuing one of them again.
+            # Lock the rows, then check them again: a command may be requeuing one of the scans.
             session.execute(select(Scan.id).where(members).order_by(Scan.id).with_for_update())
-            going = session.scalars(select(Scan).where(members, _may_go(before))).all()
-            for scan in going:
-                scan.fingerprint = prints.get(scan.path)
-                self._forget_files(session, scan)
+            scans = session.scalars(select(Scan).where(members, _is_deletable(cutoff))).all()
+            for scan in scans:
+                scan.fingerprint = fingerprints.get(scan.path)
+                self._mark_deleted(session, scan)
         sweep_files(self._database, self._spool)
-        for scan in going:
-            logger.info("Scan %d: its files are deleted.", scan.id)
+        for scan in scans:
+            logger.info("Scan %d: retention deleted its files.", scan.id)
 
-    def _forget_files(self, session: Session, scan: Scan) -> None:
+    def _mark_deleted(self, session: Session, scan: Scan) -> None:
+        """Record the scan's files as deleted, and mark them for the sweep that removes them."""
         for path in files_of(session, [scan.id]):
             self._spool.mark(Mark(path, scan.id))
         for each in scan.deliveries:
@@ -78,21 +83,24 @@ class Retention:
         record_event(session, Action.DELETION, [scan.id])
 
 
-def _may_go(before: datetime) -> ColumnElement[bool]:
-    """A study goes whole, since a scan is read beside its localizer."""
+def _is_deletable(cutoff: datetime) -> ColumnElement[bool]:
+    """SQL condition: the scan and the rest of its study have expired. A study is deleted as a
+    whole, since a scan is read together with its localizer.
+    """
     other = aliased(Scan)
-    staying = select(other.id).where(
+    blockers = select(other.id).where(
         other.study_instance_uid == Scan.study_instance_uid,
         other.study_instance_uid != "",
         other.conflicts_with.is_(None),
         other.deleted_at.is_(None),
-        ~_is_done_with(other, before),
+        ~_is_expired(other, cutoff),
     )
-    return Scan.deleted_at.is_(None) & _is_done_with(Scan, before) & ~staying.exists()
+    return Scan.deleted_at.is_(None) & _is_expired(Scan, cutoff) & ~blockers.exists()
 
 
-def _is_done_with(scan: type[Scan], before: datetime) -> ColumnElement[bool]:
-    owed = select(Delivery.id).where(Delivery.scan_id == scan.id, Delivery.state.in_(UNDELIVERED))
-    is_old = func.coalesce(scan.returned_at, scan.received_at) < before
+def _is_expired(scan: type[Scan], cutoff: datetime) -> ColumnElement[bool]:
+    """SQL condition: the scan is old, finished, held by a PACS, and has nothing left to send."""
+    unsent = select(Delivery.id).where(Delivery.scan_id == scan.id, Delivery.state.in_(UNDELIVERED))
+    is_old = func.coalesce(scan.returned_at, scan.received_at) < cutoff
     is_archived = scan.from_archive | Delivery.of_source(scan.id, DeliveryState.DELIVERED)
-    return is_old & scan.state.in_(_FINISHED) & is_archived & ~owed.exists()
+    return is_old & scan.state.in_(_FINISHED) & is_archived & ~unsent.exists()

@@ -1,8 +1,8 @@
-"""Files under data_dir. None is named after anything that a sender wrote.
+"""The spool: scan and result files under data_dir. No file name contains text from a sender.
 
-A file and its row cannot be written in one step. So a file is marked before it comes or goes, and
-the mark stays until the database has been asked whether it should exist. Only marked files are
-ever deleted: a database that is new or old can never cost a scan.
+A file and its row cannot be written atomically. So a file gets a mark (an empty file in marks/)
+before it is added or deleted, and the mark stays until the database has said whether the file
+should exist. Only marked files are ever deleted, so an empty or outdated database loses no scan.
 """
 
 import fcntl
@@ -27,12 +27,14 @@ from worker.db.engine import Database
 T = TypeVar("T")
 
 SCANS, RESULTS = "scans", "results"
-_LISTENER_LOCK, _DELETING_LOCK = "listener.lock", "deleting.lock"
-ONE_LISTENER = "A listener is running on this data_dir already: stop it, or use another folder."
+_LISTENER_LOCK, _DELETION_LOCK = "listener.lock", "deleting.lock"
+ONE_LISTENER = "A listener is already running on this data_dir: stop it, or use another one."
 
 
 @dataclass(frozen=True)
 class Mark:
+    """A write-ahead marker: the file at `path` may not agree with the database yet."""
+
     path: str
     scan_id: int = 0  # 0 for an object that is just arriving
     attempt: int = 0  # 0 if the writer holds the scan's row locked instead
@@ -42,17 +44,17 @@ class Mark:
         return f"{self.scan_id}-{self.attempt}-{self.path.replace('/', '-')}"
 
     @classmethod
-    def named(cls, name: str) -> "Mark":
+    def parse(cls, name: str) -> "Mark":
         scan_id, attempt, folder, file = name.split("-", 3)
         return cls(f"{folder}/{file}", int(scan_id), int(attempt))
 
 
 class Spool:
-    """The database holds paths relative to the root, so the folder can move or be shared."""
+    """The data folder. Stored paths are relative to its root, so it can be moved or shared."""
 
     def __init__(self, root: Path) -> None:
         self.root, self.incoming, self._marks = root, root / "incoming", root / "marks"
-        self.changing_scans = Lock()  # only the listener's process does
+        self.scan_lock = Lock()  # a thread lock will do: only one process changes source files
         for folder in (root, self.incoming, self._marks, root / SCANS, root / RESULTS):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         sync(root)
@@ -61,34 +63,40 @@ class Spool:
         return shutil.disk_usage(self.root).free >> 20
 
     def used_percent(self) -> float:
-        """As df counts it."""
+        """How full the disk is, as `df` computes it."""
         _, used, free = shutil.disk_usage(self.root)
         return 100 * used / (used + free)
 
     def has_listener(self) -> bool:
+        """Whether the listener lock is held, by any process."""
         with (self.root / _LISTENER_LOCK).open("a") as lock:
-            return not _take(lock)
+            return not _try_lock(lock)
 
     def become_listener(self) -> None:
-        """Until this process ends. Clears the transfers that a stopped listener never answered."""
+        """Hold the listener lock until this process ends, and delete the transfers that a stopped
+        listener never acknowledged.
+        """
         self._lock = (self.root / _LISTENER_LOCK).open("a")
-        if not _take(self._lock):
+        if not _try_lock(self._lock):
             raise UserError(ONE_LISTENER)
         for path in self.incoming.iterdir():
             path.unlink()
 
     @contextmanager
     def without_retention(self) -> Iterator[None]:
-        with (self.root / _DELETING_LOCK).open("a+") as lock:
+        """Keep retention and erasure from deleting files. Waits for a deletion in progress."""
+        with (self.root / _DELETION_LOCK).open("a+") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
     @contextmanager
     def may_delete(self) -> Iterator[bool]:
-        with (self.root / _DELETING_LOCK).open("a") as lock:
-            yield _take(lock)
+        """Try for the exclusive deletion lock without waiting, and yield whether it was taken."""
+        with (self.root / _DELETION_LOCK).open("a") as lock:
+            yield _try_lock(lock)
 
     def place_scan(self, arrived: Path, mark: Mark) -> None:
+        """Mark a received file, then move it durably to `mark.path`."""
         self.mark(mark)
         arrived.replace(self.root / mark.path)
         sync(self.root / SCANS)
@@ -100,9 +108,10 @@ class Spool:
         return (self._marks / mark.name).exists()
 
     def marks(self) -> list[Mark]:
-        return [Mark.named(path.name) for path in self._marks.glob("[0-9]*-[0-9]*-*-*")]
+        return [Mark.parse(path.name) for path in self._marks.glob("[0-9]*-[0-9]*-*-*")]
 
     def unmark(self, mark: Mark, *, keep: bool) -> None:
+        """Remove a mark, and first delete its file unless `keep`."""
         if not keep:
             (self.root / mark.path).unlink(missing_ok=True)
         (self._marks / mark.name).unlink(missing_ok=True)
@@ -114,7 +123,7 @@ class _NotRenderedError(Exception):
 
 @dataclass
 class StagedFiles:
-    """Result files that have no row yet. Each has a fresh name, so no two writers share one."""
+    """Result files that have no row yet. Each has a unique name, so writers never collide."""
 
     spool: Spool
     scan_id: int
@@ -124,8 +133,8 @@ class StagedFiles:
     _rendered: dict[Hashable, tuple[str, bytes]] = field(default_factory=dict)
 
     def transact(self, database: Database, step: Callable[[Session], T]) -> T:
-        """Run `step` in a transaction. For each object that it asks `keep_rendered` for, roll
-        back, render that with no lock held, and run `step` again.
+        """Run `step` in a transaction. Whenever it calls `write_rendered` for a new object, roll
+        back, render the object with no lock held, and run `step` again.
         """
         while True:
             try:
@@ -144,16 +153,18 @@ class StagedFiles:
         if key not in self._rendered:
             raise _NotRenderedError(key, render)
         uid, content = self._rendered[key]
-        return uid, self._keep(f"{RESULTS}/{uid}.dcm", lambda path: path.write_bytes(content))
+        return uid, self._write(f"{RESULTS}/{uid}.dcm", lambda path: path.write_bytes(content))
 
     def keep_object(self, dataset: Dataset) -> str:
+        """Mark and durably write a DICOM object. Return its path in the spool."""
         save = partial(dataset.save_as, enforce_file_format=True)
-        return self._keep(f"{RESULTS}/{dataset.SOPInstanceUID}.dcm", save)
+        return self._write(f"{RESULTS}/{dataset.SOPInstanceUID}.dcm", save)
 
     def keep_pictures(self, packed: bytes) -> str:
-        return self._keep(f"{RESULTS}/{uuid4().hex}.npz", lambda path: path.write_bytes(packed))
+        """Mark and durably write a report's packed pictures. Return their path in the spool."""
+        return self._write(f"{RESULTS}/{uuid4().hex}.npz", lambda path: path.write_bytes(packed))
 
-    def _keep(self, name: str, write: Callable[[Path], object]) -> str:
+    def _write(self, name: str, write: Callable[[Path], object]) -> str:
         mark = Mark(name, self.scan_id, self.attempt)
         self.spool.mark(mark)
         try:
@@ -161,20 +172,20 @@ class StagedFiles:
             sync(self.spool.root / name)
         except OSError as error:
             self.spool.unmark(mark, keep=False)
-            raise _first_cause(error) from None
+            raise _root_cause(error) from None
         self.marks.append(mark)
         sync(self.spool.root / RESULTS)
         return name
 
 
-def _first_cause(error: OSError) -> OSError:
-    """pydicom raises an error anew for each sequence that it is in, and drops its number."""
+def _root_cause(error: OSError) -> OSError:
+    """Find the error that has the errno: pydicom re-raises without it in each nested sequence."""
     while error.errno is None and isinstance(error.__cause__, OSError):
         error = error.__cause__
     return error
 
 
-def _take(lock: TextIO) -> bool:
+def _try_lock(lock: TextIO) -> bool:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -183,6 +194,7 @@ def _take(lock: TextIO) -> bool:
 
 
 def sync(path: Path) -> None:
+    """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

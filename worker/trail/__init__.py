@@ -1,1 +1,1 @@
-"""Who did what, and when: a chain of events that can only grow."""
+"""The audit trail: an append-only, hash-chained log of who did what, and when."""

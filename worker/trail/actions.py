@@ -1,4 +1,4 @@
-"""What the trail records, and by whom."""
+"""The actions that the audit trail records, and the actors who perform them."""
 
 import os
 import pwd
@@ -8,6 +8,8 @@ from enum import StrEnum
 
 
 class Action(StrEnum):
+    """What an event of the audit trail records."""
+
     RECEIPT = "receipt"
     REFUSAL = "refusal"
     ATTEMPT = "attempt"
@@ -37,7 +39,7 @@ class Action(StrEnum):
 
 
 class Via(StrEnum):
-    """What vouches for the actor's name."""
+    """How the actor was identified, and so how far the name can be trusted."""
 
     SERVICE = "service"
     DICOM = "dicom"
@@ -48,18 +50,20 @@ class Via(StrEnum):
 
 @dataclass(frozen=True)
 class Actor:
+    """The person, device or service behind an event, and where it acted from."""
+
     name: str
     via: Via
-    place: str = field(default_factory=socket.gethostname)  # or a caller's address
+    place: str = field(default_factory=socket.gethostname)  # our host, or a caller's address
 
 
 SERVICE = Actor("octopacs", Via.SERVICE)
 
 
 def at_the_terminal() -> Actor:
-    """Commands are run as the service's user, so it is sudo that knows the person."""
+    """Identify who runs this command. Commands run as the service's user, so prefer SUDO_USER."""
     try:
-        own = pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # a container may run under any number
-        own = str(os.getuid())
-    return Actor(os.environ.get("SUDO_USER") or own, Via.COMMAND, f"{own}@{socket.gethostname()}")
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container may run under a UID without a passwd entry
+        user = str(os.getuid())
+    return Actor(os.environ.get("SUDO_USER") or user, Via.COMMAND, f"{user}@{socket.gethostname()}")

@@ -1,4 +1,4 @@
-"""Add to the trail, in the same transaction as the deed."""
+"""Append events to the audit trail, in the same transaction as the action that they record."""
 
 import json
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from worker.trail.chain import Head, Run, digest, read_head, runs_of
 
 
 @dataclass(frozen=True)
-class _Note:
+class _PendingEvent:
     actor: Actor
     action: Action
     runs: list[Run]
@@ -24,7 +24,7 @@ class _Note:
 
 
 def acting_as(database: Database, actor: Actor) -> Database:
-    """The same database, in which whatever is done is that actor's doing."""
+    """Return a session factory on the same database whose events are attributed to `actor`."""
     return sessionmaker(database.kw["bind"], expire_on_commit=False, info={Actor: actor})
 
 
@@ -36,25 +36,29 @@ def record_event(
     by: Actor | None = None,
     **detail: JsonValue,
 ) -> None:
-    """The detail can never be erased: no patient data, no UID, and nothing that a person typed."""
-    given = {name: value for name, value in detail.items() if value is not None}
+    """Add an event to the audit trail when the session commits.
+
+    `detail` can never be erased, so it must hold no patient data, UID or text that a person typed.
+    """
+    values = {name: value for name, value in detail.items() if value is not None}
     actor = by or session.info.get(Actor, SERVICE)
-    session.info.setdefault(_Note, []).append(
-        _Note(actor, action, runs_of(scans), json.dumps(given))
-    )
+    pending = _PendingEvent(actor, action, runs_of(scans), json.dumps(values))
+    session.info.setdefault(_PendingEvent, []).append(pending)
 
 
 @event.listens_for(Session, "before_commit")
-def _append(session: Session) -> None:
-    """Every writer waits for the head, so it is taken last of all locks, and briefly."""
-    if not (notes := session.info.pop(_Note, None)):
+def _append_pending(session: Session) -> None:
+    """Write the session's events just before it commits. Every writer needs the trail's lock, so it
+    is taken last of all locks and held briefly.
+    """
+    if not (pending := session.info.pop(_PendingEvent, None)):
         return
     session.flush()
-    if session.get_bind().dialect.name == "postgresql":  # or one frozen process would stop all
+    if session.get_bind().dialect.name == "postgresql":  # a frozen lock holder would block all
         session.execute(select(func.set_config("idle_in_transaction_session_timeout", "10s", True)))
     acquire_lock(session, LockKind.TRAIL)
     head, moment = read_head(session), now(session).astimezone(UTC)
-    for each in notes:
+    for each in pending:
         added = Event(
             id=head.number + 1,
             at=moment,

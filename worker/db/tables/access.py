@@ -1,4 +1,4 @@
-"""The site's keys, and who may use the console."""
+"""Tables for the site's secret keys, and for the console's tokens and sessions."""
 
 from datetime import datetime
 
@@ -17,6 +17,8 @@ class SiteKey(Table):
 
 
 class Token(Table):
+    """An access token for the console and the API. Only its hash is stored."""
+
     __tablename__ = "tokens"
 
     holder: Mapped[str]
@@ -28,7 +30,7 @@ class Token(Table):
 
 
 class Login(Table):
-    """A browser's session."""
+    """A browser's console session, opened with a token. Only the cookie's hash is stored."""
 
     __tablename__ = "logins"
 

@@ -1,4 +1,4 @@
-"""What every table shares."""
+"""The declarative base class and the column types that the tables share."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -33,11 +33,11 @@ from worker.core.enums import (
     StepState,
 )
 
-MOST_NUMBER = (1 << 63) - 1  # of a row
+MOST_NUMBER = (1 << 63) - 1  # the largest row ID that a BIGINT holds
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite drops an offset without converting, so convert first and put it back after."""
+    """A datetime stored and read as UTC, since SQLite drops an offset without converting."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -83,6 +83,8 @@ _ENUMS = (
 
 
 class Table(DeclarativeBase):
+    """The base of every table: an integer `id`, constraint names and column types."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",

@@ -1,4 +1,4 @@
-"""The service's other work: commitment, refusals, back-fill and heartbeats."""
+"""Tables for storage commitment, refused callers, back-fills and heartbeats."""
 
 from datetime import date, datetime
 
@@ -10,7 +10,7 @@ from worker.db.tables.base import Table
 
 
 class Commitment(Table):
-    """A sender's request that we commit to its objects."""
+    """A sender's storage commitment request, and the state of our report on it."""
 
     __tablename__ = "commitments"
     __table_args__ = (Index(None, "state", "next_try_at"),)
@@ -18,18 +18,18 @@ class Commitment(Table):
     sender_ae_title: Mapped[str]
     sender_host: Mapped[str]
     transaction_uid: Mapped[str]
-    items: Mapped[list[list[str]]] = mapped_column(JSON)  # class and instance UIDs
+    items: Mapped[list[list[str]]] = mapped_column(JSON)  # SOP Class and Instance UIDs
     requested_at: Mapped[datetime]
 
     state: Mapped[StepState] = mapped_column(default=StepState.PENDING)
     next_try_at: Mapped[datetime]
     reported_at: Mapped[datetime | None]
-    verdicts: Mapped[list[int] | None] = mapped_column(JSON)  # as reported, for each item
+    verdicts: Mapped[list[int] | None] = mapped_column(JSON)  # the status reported for each item
     error: Mapped[str | None]
 
 
 class Refusal(Table):
-    """Those of one caller, for one reason, in one hour."""
+    """A count of the refusals of one caller, for one reason, in one hour."""
 
     __tablename__ = "refusals"
 
@@ -43,6 +43,8 @@ class Refusal(Table):
 
 
 class Backfill(Table):
+    """A job that fetches earlier scans from a PACS. Its work is in `BackfillStep` rows."""
+
     __tablename__ = "backfills"
 
     created_at: Mapped[datetime]
@@ -53,7 +55,7 @@ class Backfill(Table):
 
 
 class BackfillStep(Table):
-    """A day or a patient to search for, or a study to fetch."""
+    """One step of a back-fill: a day or a patient to search for, or a study to fetch."""
 
     __tablename__ = "backfill_steps"
     __table_args__ = (
@@ -64,18 +66,20 @@ class BackfillStep(Table):
     backfill_id: Mapped[int] = mapped_column(ForeignKey("backfills.id"))
     kind: Mapped[StepKind]
     key: Mapped[str]
-    label: Mapped[str]  # for messages, where a patient's ID may not stand
+    label: Mapped[str]  # names the step in messages, since `key` may be a patient ID
 
     state: Mapped[StepState] = mapped_column(default=StepState.PENDING)
     tries: Mapped[int] = mapped_column(default=0)
     next_try_at: Mapped[datetime]
-    found: Mapped[int | None]  # studies, or objects
+    found: Mapped[int | None]  # how many studies a search found, or objects a fetch found
     error: Mapped[str | None]
 
     backfill: Mapped[Backfill] = relationship()
 
 
 class Heartbeat(Table):
+    """When one process of the service was last seen alive."""
+
     __tablename__ = "heartbeats"
 
     role: Mapped[Role]

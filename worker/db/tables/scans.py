@@ -1,4 +1,4 @@
-"""A scan, and all that comes of it."""
+"""Tables for scans and what follows from them: attempts, results, comparisons, deliveries."""
 
 from collections.abc import Collection
 from datetime import date, datetime
@@ -33,7 +33,8 @@ from worker.core.enums import DeliveryState, ObjectKind, Priority, ScanState
 from worker.db.tables.base import Table
 
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
-_BY_CODE_POINT = Text().with_variant(Text(collation="C"), "postgresql")  # so a prefix is a range
+# Sorted by code point, so that a prefix search is an index range.
+_BY_CODE_POINT = Text().with_variant(Text(collation="C"), "postgresql")
 
 
 class Versioned:
@@ -52,7 +53,7 @@ class Versioned:
 
 
 class Scan(Table):
-    """One object that we accepted, whatever its kind."""
+    """One DICOM object that the listener accepted, of any SOP class, and its analysis state."""
 
     __tablename__ = "scans"
     __table_args__ = (
@@ -70,36 +71,37 @@ class Scan(Table):
     sop_class_uid: Mapped[str]
     sop_instance_uid: Mapped[str]
     study_instance_uid: Mapped[str] = mapped_column(index=True)
-    study_date: Mapped[str]  # as it was written
+    study_date: Mapped[str]  # verbatim from the header; `study_day` is its parsed value
     study_day: Mapped[date | None]
     accession_number: Mapped[str] = mapped_column(index=True)
     patient_id: Mapped[str] = mapped_column(index=True)
     patient_id_issuer: Mapped[str]
     patient_name: Mapped[str]
-    name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
+    name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)  # for name search
     manufacturer: Mapped[str]
     model_name: Mapped[str]
+    # The earlier scan that has the same SOP Instance UID but other content.
     conflicts_with: Mapped[int | None] = mapped_column(ForeignKey("scans.id"))
-    acquisition: Mapped[dict[str, Any] | None] = mapped_column(JSON)  # once it has passed quality
+    acquisition: Mapped[dict[str, Any] | None] = mapped_column(JSON)  # set if it passes quality
 
     route: Mapped[str | None]
-    destinations: Mapped[list[str] | None] = mapped_column(JSON)  # None for all of them
+    destinations: Mapped[list[str] | None] = mapped_column(JSON)  # None means all
     analyze: Mapped[bool] = mapped_column(server_default=true())
     priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
-    from_archive: Mapped[bool] = mapped_column(server_default=false())  # which keeps its own copy
-    deleted_at: Mapped[datetime | None]  # its files, by retention
-    fingerprint: Mapped[str | None]  # of its content, taken just before
-    returned_at: Mapped[datetime | None]  # sent again after that
+    from_archive: Mapped[bool] = mapped_column(server_default=false())  # a PACS holds a copy
+    deleted_at: Mapped[datetime | None]  # when retention or an erasure deleted its files
+    fingerprint: Mapped[str | None]  # a content hash taken at deletion, to recognize a resend
+    returned_at: Mapped[datetime | None]  # when it was received again after that deletion
 
     state: Mapped[ScanState]
     reason: Mapped[str | None]
     reason_code: Mapped[ReasonCode | None]
     requeued_at: Mapped[datetime | None]
-    attempt: Mapped[int] = mapped_column(default=0)  # the fence: only its holder may write
+    attempt: Mapped[int] = mapped_column(default=0)  # fencing token: only its holder may write
     attempts_left: Mapped[int]
     lease_until: Mapped[datetime | None]
-    hints: Mapped[int] = mapped_column(default=0)  # messages published since it was last queued
-    next_hint_at: Mapped[datetime]
+    hints: Mapped[int] = mapped_column(default=0)  # Celery messages sent since it was last queued
+    next_hint_at: Mapped[datetime]  # when the dispatcher may send the next one
 
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id")
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", viewonly=True)
@@ -111,29 +113,34 @@ class Scan(Table):
 
     @classmethod
     def has_current_result(cls, *conditions: ColumnElement[bool]) -> Exists:
-        """Whether the scan has a current result, which meets these conditions."""
+        """SQL condition: the scan has a current result that meets `conditions`."""
         current = select(Result.id).where(Result.scan_id == cls.id, Result.is_current)
         return current.where(*conditions).correlate(cls).exists()
 
     @classmethod
     def waiting_since(cls) -> ColumnElement[datetime]:
+        """SQL expression: when the scan was last requeued, or else when it was received."""
         return func.coalesce(cls.requeued_at, cls.received_at)
 
 
 class Attempt(Table):
+    """One worker's attempt at analysing a scan."""
+
     __tablename__ = "attempts"
     __table_args__ = (UniqueConstraint("scan_id", "number"),)
 
     scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"))
     number: Mapped[int]
     worker: Mapped[str]
-    task: Mapped[str | None]  # Celery's, by which a worker names a process that it has lost
+    task: Mapped[str | None]  # the Celery task ID, to find the attempt if its process dies
     started_at: Mapped[datetime]
     ended_at: Mapped[datetime | None]
     error: Mapped[str | None]
 
 
 class Result(Versioned, Table):
+    """The outcome and findings of one analysis of a scan, with their provenance."""
+
     __tablename__ = "results"
     __table_args__ = (UniqueConstraint("scan_id", "attempt"),)
 
@@ -152,7 +159,7 @@ class Result(Versioned, Table):
     settings: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     particulars: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
-    files: Mapped[dict[str, str] | None] = mapped_column(JSON)  # in the spool, by kind
+    files: Mapped[dict[str, str] | None] = mapped_column(JSON)  # paths in the spool, by kind
     geometry: Mapped[GeometrySignature | None]  # None if no later object can change the result
 
     scan: Mapped[Scan] = relationship()
@@ -170,6 +177,8 @@ class Result(Versioned, Table):
 
 
 class Measurement(Table):
+    """One number from a result's findings, as a row that SQL can query."""
+
     __tablename__ = "measurements"
     __table_args__ = (UniqueConstraint("result_id", "quantity", "structure", "zone"),)
 
@@ -182,7 +191,7 @@ class Measurement(Table):
 
 
 class Comparison(Versioned, Table):
-    """Of a visit's two eyes. Its report is delivered with the result that completed the pair."""
+    """A visit's inter-eye comparison. Its SR is delivered with the result that made the pair."""
 
     __tablename__ = "comparisons"
     __table_args__ = (UniqueConstraint("right_result_id", "left_result_id"),)
@@ -193,18 +202,18 @@ class Comparison(Versioned, Table):
     verdict: Mapped[Verdict]
     difference_um: Mapped[float | None]
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
-    report: Mapped[dict[str, str]] = mapped_column(JSON)  # its UIDs
+    report: Mapped[dict[str, str]] = mapped_column(JSON)  # the SR's UIDs
 
     right: Mapped[Result] = relationship(foreign_keys=right_result_id)
     left: Mapped[Result] = relationship(foreign_keys=left_result_id)
 
     @classmethod
     def of(cls, result_ids: Collection[int] | Select[int]) -> ColumnElement[bool]:
-        """Whether either eye's result is among them."""
-        # For an OR of two subqueries, PostgreSQL would read every row.
+        """SQL condition: either eye's result is among `result_ids`."""
+        # A UNION, since for an OR of two subqueries PostgreSQL would read every row.
         sides = (cls.right_result_id, cls.left_result_id)
-        found = (select(cls.id).where(each.in_(result_ids)).correlate(None) for each in sides)
-        return cls.id.in_(union(*found))
+        by_side = (select(cls.id).where(each.in_(result_ids)).correlate(None) for each in sides)
+        return cls.id.in_(union(*by_side))
 
 
 class Neuritis(Table):
@@ -221,7 +230,7 @@ class Neuritis(Table):
 
 
 class Delivery(Table):
-    """One file owed to one destination."""
+    """An outbox entry: one file to send to one destination, and the state of its sending."""
 
     __tablename__ = "deliveries"
     __table_args__ = (
@@ -237,14 +246,15 @@ class Delivery(Table):
     sop_instance_uid: Mapped[str]
     path: Mapped[str]
     priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
-    # Of one of our own objects, once its file is deleted: it can still be withdrawn.
+    # A result object's identifying attributes, saved when its file is deleted so that a Rejection
+    # Note can still refer to it.
     identity: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
-    rejected: Mapped[bool] = mapped_column(server_default=false())  # it was taken back
+    rejected: Mapped[bool] = mapped_column(server_default=false())  # withdrawn by us
 
     state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
     queued_at: Mapped[datetime]
     tries: Mapped[int] = mapped_column(default=0)
-    turned_away: Mapped[int] = mapped_column(server_default=text("0"))  # surely did not arrive
+    turned_away: Mapped[int] = mapped_column(server_default=text("0"))  # tries known to have failed
     next_try_at: Mapped[datetime]
     delivered_at: Mapped[datetime | None]
     status: Mapped[int | None]  # of the last C-STORE
@@ -254,23 +264,23 @@ class Delivery(Table):
 
     @classmethod
     def of_source(cls, scan_id: SQLColumnExpression[int], *states: DeliveryState) -> Exists:
-        """Whether a delivery of that scan's source is in one of these states."""
+        """SQL condition: a delivery of that scan's source object is in one of `states`."""
         is_source = (cls.scan_id == scan_id) & (cls.kind == ObjectKind.SOURCE)
         return select(cls.id).where(is_source, cls.state.in_(states)).exists()
 
     @classmethod
     def may_be_held(cls) -> ColumnElement[bool]:
-        """A try that was never answered may still have arrived."""
+        """SQL condition: the destination may hold the file. An unanswered try may have arrived."""
         return cls.tries > cls.turned_away
 
 
 class DeliveryResponse(Table):
-    """To one try at a delivery, or to one request for commitment to it."""
+    """A destination's response to one delivery attempt or one storage commitment request."""
 
     __tablename__ = "answers"
 
     delivery_id: Mapped[int] = mapped_column(ForeignKey("deliveries.id"), index=True)
-    transaction_uid: Mapped[str | None] = mapped_column(index=True)  # of a request for commitment
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)  # storage commitment only
     asked_at: Mapped[datetime]
     answered_at: Mapped[datetime | None]
     status: Mapped[int | None]

@@ -1,4 +1,4 @@
-"""The trail of who did what."""
+"""Tables of the audit trail."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from worker.db.tables.base import Table
 
 
 class Event(Table):
-    """A link of the trail. Its number is the one before it, plus one. Triggers refuse changes."""
+    """One event of the hash-chained audit trail. IDs have no gaps; triggers refuse changes."""
 
     __tablename__ = "events"
 
@@ -19,18 +19,21 @@ class Event(Table):
     via: Mapped[str]
     place: Mapped[str]
     action: Mapped[str]
-    detail: Mapped[str]  # JSON, as the very text that was hashed
+    detail: Mapped[str]  # JSON, exactly as it was hashed
     hash: Mapped[str]
 
     subjects: Mapped[list["Subject"]] = relationship(order_by="Subject.first_scan")
 
     @property
     def runs(self) -> list[tuple[int, int]]:
+        """The scans that the event concerns, as (first, last) ranges of IDs."""
         return [(each.first_scan, each.last_scan) for each in self.subjects]
 
 
 class Subject(Table):
-    """Consecutive scans that an event is about. A foreign key would wait for their row locks."""
+    """A run of consecutive scan IDs that an event concerns. They are not foreign keys, since
+    checking one would wait for the scan's row lock.
+    """
 
     __tablename__ = "subjects"
 
