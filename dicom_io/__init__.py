@@ -1,1 +1,1 @@
-"""DICOM in and out. Knows no database or queue."""
+"""Read, write, send and receive DICOM objects. This package uses no database or task queue."""

@@ -1,1 +1,1 @@
-"""The errors and the product's name, which every other part may import."""
+"""Read errors and the product's name and version, which the rest of `dicom_io` may import."""

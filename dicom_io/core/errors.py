@@ -1,10 +1,10 @@
-"""Why an object gives no result. These texts are logged, so they never quote a patient's values."""
+"""Errors for an object that cannot be analysed. They are logged, so they hold no patient data."""
 
 from ai.core.codes import ReasonCode
 
 
 class ReadError(Exception):
-    """A file that cannot be read as a cube, with the code of the reason and a sentence."""
+    """A file cannot be read as an OCT cube. It carries a reason code and a message for users."""
 
     def __init__(self, code: ReasonCode, text: str) -> None:
         super().__init__(text)
@@ -12,8 +12,8 @@ class ReadError(Exception):
 
 
 class UnreadableError(ReadError):
-    """The object is damaged, or lacks something that may not be guessed. Its scan fails."""
+    """The object is damaged, or lacks a value that must not be guessed. The scan fails."""
 
 
 class NotAnalyzableError(ReadError):
-    """The object is sound, but is not a raster of B-scans. Its scan is skipped."""
+    """The object is valid, but is not a whole macular cube. The scan is marked skipped."""

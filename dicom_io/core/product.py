@@ -1,4 +1,4 @@
-"""The name and the version that our objects carry, and are known by."""
+"""The product name and version that are written into every DICOM object that octopacs makes."""
 
 from importlib.metadata import version
 

@@ -1,1 +1,1 @@
-"""Storage, commitment and retrieval, over TCP, TLS and DICOMweb."""
+"""DICOM network services: storage, storage commitment, query/retrieve and STOW-RS, with TLS."""

@@ -1,4 +1,4 @@
-"""Open an association, with a time limit on every wait."""
+"""Open a DICOM association as the requestor, with a timeout on every wait."""
 
 import socket
 import ssl
@@ -18,16 +18,18 @@ from dicom_io.network.errors import NoAnswerError, RejectedError, SendError, Unr
 from dicom_io.network.guards import configure
 from dicom_io.network.tls import why_no_handshake
 
-CONNECT_S, SILENCE_S = 10, 120
+CONNECT_S, SILENCE_S = 10, 120  # timeouts: to connect, and for each later read or write
 
 
 @dataclass(frozen=True)
 class Peer:
+    """A remote application entity (AE) that we call."""
+
     ae_title: str
     host: str
     port: int
     tls: ssl.SSLContext | None = None
-    tls_name: str | None = None  # in its certificate, if that is not the host
+    tls_name: str | None = None  # the name in the peer's certificate, if it is not the host
 
     def __str__(self) -> str:
         return f"{self.ae_title} at {self.host} port {self.port}"
@@ -43,6 +45,10 @@ def associate(
     handlers: Sequence[evt.EventHandlerType] = (),
     answer_s: float = SILENCE_S,
 ) -> Iterator[Association]:
+    """Open an association under the AE title `calling`, and release it at the end.
+
+    Raise SendError if it cannot be established. `answer_s` is the timeout for each response.
+    """
     configure()
     ae = AE(calling)
     ae.connection_timeout, ae.dimse_timeout, ae.network_timeout = CONNECT_S, answer_s, answer_s
@@ -54,7 +60,7 @@ def associate(
             peer.ae_title,
             ext_neg=list(roles),
             tls_args=(peer.tls, peer.tls_name or peer.host) if peer.tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, _tune), *handlers],
+            evt_handlers=[(evt.EVT_CONN_OPEN, _configure_socket), *handlers],
         )
     except OSError as error:
         raise _unreachable(peer) from error
@@ -62,8 +68,8 @@ def associate(
         raise RejectedError(f"{peer} rejected us: check its AE title, and that it knows {calling}.")
     if not association.is_established:
         if association.rejected_contexts:
-            kind = uid.UID(contexts[0].abstract_syntax or "").name
-            raise SendError(f"{peer} does not accept {kind}.")
+            sop_class = uid.UID(contexts[0].abstract_syntax or "").name
+            raise SendError(f"{peer} does not accept {sop_class}.")
         raise _unreachable(peer)
     try:
         yield association
@@ -71,29 +77,32 @@ def associate(
         association.release()
 
 
-def status_of(peer: Peer, answer: Dataset, what: str) -> int:
-    """Success or a warning."""
-    if "Status" not in answer:
+def status_of(peer: Peer, response: Dataset, request_name: str) -> int:
+    """Return a response's Success or Warning status. Raise SendError for any other, or none."""
+    if "Status" not in response:
         raise NoAnswerError(f"{peer} broke off or fell silent before it answered.")
-    status = int(answer.Status)
+    status = int(response.Status)
     if code_to_category(status) not in ("Success", "Warning"):
-        raise SendError(f"{peer} refused {what} with status 0x{status:04X}.", status)
+        raise SendError(f"{peer} refused {request_name} with status 0x{status:04X}.", status)
     return status
 
 
-def _tune(event: Event) -> None:
+def _configure_socket(event: Event) -> None:
     if event.assoc.dul.socket and (connection := event.assoc.dul.socket.socket):
-        # Without a timeout of its own, a send to a frozen peer hangs for ever.
+        # Without a socket timeout, a send to a frozen peer hangs for ever.
         connection.settimeout(SILENCE_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _unreachable(peer: Peer) -> UnreachableError:
-    """pynetdicom only logs why a handshake failed, so it is tried once more to find out."""
+    """Build the error for a failed connection.
+
+    pynetdicom only logs why a TLS handshake failed, so the handshake is repeated to find out.
+    """
     if peer.tls:
         with suppress(OSError), socket.create_connection((peer.host, peer.port), CONNECT_S) as tcp:
-            why = why_no_handshake(tcp, peer.tls, peer.tls_name or peer.host)
-            return UnreachableError(f"{peer} {why}.")
+            reason = why_no_handshake(tcp, peer.tls, peer.tls_name or peer.host)
+            return UnreachableError(f"{peer} {reason}.")
     return UnreachableError(
         f"{peer} cannot be reached: check that it is running, and its host and port."
     )

@@ -1,4 +1,4 @@
-"""Who asks something of us, and the ways of saying no."""
+"""Identify the peer that sent a request, and refuse requests with a DIMSE status."""
 
 import logging
 import ssl
@@ -15,47 +15,49 @@ SUCCESS, NOT_AUTHORIZED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0
 
 @dataclass(frozen=True)
 class Caller:
-    ae_title: str  # empty if it was turned away before it gave one
+    """The peer that sent a request."""
+
+    ae_title: str  # empty if the connection was refused before the association request
     address: str
     tls: bool = False
 
 
-Refused = Callable[[Caller, str, int | None], None]  # told the reason, and any status
+Refused = Callable[[Caller, str, int | None], None]  # called with the reason and any DIMSE status
 
 
 class RefusalError(Exception):
-    """Its text goes to the caller, into the log and on record."""
+    """Raised to refuse a request. Its message is sent to the caller, logged and recorded."""
 
     status: int
 
 
 class CannotKeepError(RefusalError):
-    """The request is sound but cannot be kept just now. The caller should try again."""
+    """The request is valid but cannot be stored at the moment. The caller should try again."""
 
     status = OUT_OF_RESOURCES
 
 
 class NotAllowedError(RefusalError):
-    """The caller may connect, but not for this."""
+    """The caller may associate, but is not authorized to make this request."""
 
     status = NOT_AUTHORIZED
 
 
 def caller_of(event: Event) -> Caller:
-    """The other end, whichever of us opened the association."""
+    """Return the remote peer of an event's association, whichever side opened it."""
     association = event.assoc
-    other = association.requestor if association.is_acceptor else association.acceptor
+    remote = association.requestor if association.is_acceptor else association.acceptor
     request = association.requestor.primitive
     assert request is not None
     title = request.calling_ae_title if association.is_acceptor else request.called_ae_title
     connection = association.dul.socket and association.dul.socket.socket
     return Caller(
-        title.strip(), plain_address(other.address), isinstance(connection, ssl.SSLSocket)
+        title.strip(), plain_address(remote.address), isinstance(connection, ssl.SSLSocket)
     )
 
 
 def plain_address(address: str) -> str:
-    """An IPv6 socket shows an IPv4 caller behind a prefix."""
+    """Remove the prefix with which an IPv6 socket reports an IPv4 address."""
     return address.removeprefix("::ffff:")
 
 
@@ -64,8 +66,9 @@ def log_refusal(caller: Caller, reason: str, status: int | None) -> None:
 
 
 def answer(status: int, comment: str = "") -> Dataset:
-    made = Dataset()
-    made.Status = status
+    """Build a DIMSE response's status, with the comment cut to 64 ASCII characters."""
+    response = Dataset()
+    response.Status = status
     if comment:
-        made.ErrorComment = comment.encode("ascii", "replace").decode()[:64]
-    return made
+        response.ErrorComment = comment.encode("ascii", "replace").decode()[:64]
+    return response

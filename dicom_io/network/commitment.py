@@ -1,4 +1,7 @@
-"""The messages of Storage Commitment, in both roles. Transactions and retries are the caller's."""
+"""Send and receive Storage Commitment Push Model messages, as SCU and as SCP.
+
+Tracking transactions and retrying are left to the code that uses this module.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,25 +27,31 @@ PUSH_MODEL, _INSTANCE = uid.UID("1.2.840.10008.1.20.1"), uid.UID("1.2.840.10008.
 PROCESSING_FAILURE, NO_SUCH_OBJECT, CLASS_CONFLICT = 0x0110, 0x0112, 0x0119
 _INVALID_ARGUMENT = 0x0115
 _REQUEST, _ALL_COMMITTED, _SOME_FAILED = 1, 1, 2
-MOST_OBJECTS = 10_000
-_LONGEST_UID = 256
+_MAX_OBJECTS = 10_000
+_MAX_UID_LENGTH = 256
 
 
 class Item(NamedTuple):
+    """One object in a storage commitment request or report."""
+
     class_uid: str
     instance_uid: str
 
 
 @dataclass(frozen=True)
 class Request:
+    """An N-ACTION that asks a peer to commit to storing these objects."""
+
     transaction_uid: str
     items: Sequence[Item]
 
 
 @dataclass(frozen=True)
 class Report:
+    """An N-EVENT-REPORT that says which objects of a request are committed."""
+
     transaction_uid: str
-    verdicts: Mapping[Item, int]  # Success, or the reason for failure
+    verdicts: Mapping[Item, int]  # SUCCESS, or the Failure Reason
 
 
 Message = TypeVar("Message", Request, Report)
@@ -50,7 +59,10 @@ Message = TypeVar("Message", Request, Report)
 
 @dataclass(frozen=True)
 class Committing:
-    """Each may return only once the message is on record."""
+    """Callbacks for incoming storage commitment requests and reports.
+
+    `requested` and `reported` must store the message before they return, as Success is then sent.
+    """
 
     requested: Callable[[Caller, Request], None]
     reported: Callable[[Caller, Report], None]
@@ -64,10 +76,13 @@ class Committing:
 
 
 def ask(peer: Peer, calling: str, request: Request, reported: Callable[[Report], None]) -> None:
-    """`reported` is called if the peer reports at once. Most call back instead."""
+    """Request storage commitment from a peer.
+
+    `reported` is called if the peer reports on this association. Most peers open a new one.
+    """
     action = Dataset()
     action.TransactionUID = request.transaction_uid
-    action.ReferencedSOPSequence = [_citing(each) for each in request.items]
+    action.ReferencedSOPSequence = [_to_dataset(each) for each in request.items]
     arguments = [_read_report, lambda _, report: reported(report), log_refusal]
     handlers = [(evt.EVT_N_EVENT_REPORT, _handle, arguments)]
     with associate(peer, calling, [build_context(PUSH_MODEL)], handlers=handlers) as association:
@@ -76,16 +91,18 @@ def ask(peer: Peer, calling: str, request: Request, reported: Callable[[Report],
 
 
 def check_offered(peer: Peer, calling: str) -> None:
+    """Raise SendError unless the peer accepts an association for storage commitment."""
     with associate(peer, calling, [build_context(PUSH_MODEL)]):
         pass
 
 
 def tell(peer: Peer, calling: str, report: Report) -> None:
+    """Send a storage commitment report to the peer that requested it, on a new association."""
     event = Dataset()
     event.TransactionUID = report.transaction_uid
-    if held := [_citing(item) for item, reason in report.verdicts.items() if reason == SUCCESS]:
-        event.ReferencedSOPSequence = held
-    if failed := [_citing(*verdict) for verdict in report.verdicts.items() if verdict[1]]:
+    if stored := [_to_dataset(item) for item, failure in report.verdicts.items() if not failure]:
+        event.ReferencedSOPSequence = stored
+    if failed := [_to_dataset(*verdict) for verdict in report.verdicts.items() if verdict[1]]:
         event.FailedSOPSequence = failed
     kind, role = _SOME_FAILED if failed else _ALL_COMMITTED, build_role(PUSH_MODEL, scp_role=True)
     with associate(peer, calling, [build_context(PUSH_MODEL)], roles=[role]) as association:
@@ -99,14 +116,13 @@ def _handle(
     record: Callable[[Caller, Message], None],
     refused: Refused,
 ) -> tuple[Dataset, None]:
+    """Parse and record an N-ACTION or N-EVENT-REPORT, and return the response for pynetdicom."""
     caller = caller_of(event)
     try:
         message = read(event)
     except Exception:  # a damaged stream makes the parser raise nearly anything
-        status, reason = (
-            _INVALID_ARGUMENT,
-            f"It needs a Transaction UID, and 1 to {MOST_OBJECTS} objects.",
-        )
+        status = _INVALID_ARGUMENT
+        reason = f"The message needs a Transaction UID, and 1 to {_MAX_OBJECTS} objects."
     else:
         try:
             record(caller, message)
@@ -119,33 +135,33 @@ def _handle(
 
 def _read_request(event: Event) -> Request:
     action = event.action_information
-    items = list(dict.fromkeys(map(_cited, action.ReferencedSOPSequence)))
-    if event.action_type != _REQUEST or not 0 < len(items) <= MOST_OBJECTS:
+    items = list(dict.fromkeys(map(_read_item, action.ReferencedSOPSequence)))
+    if event.action_type != _REQUEST or not 0 < len(items) <= _MAX_OBJECTS:
         raise ValueError
     return Request(_uid(action, "TransactionUID"), items)
 
 
 def _read_report(event: Event) -> Report:
-    told = event.event_information
-    verdicts = dict.fromkeys(map(_cited, told.get("ReferencedSOPSequence") or []), SUCCESS)
-    for each in told.get("FailedSOPSequence") or []:
-        verdicts[_cited(each)] = int(each.get("FailureReason") or PROCESSING_FAILURE)
-    return Report(_uid(told, "TransactionUID"), verdicts)
+    info = event.event_information
+    verdicts = dict.fromkeys(map(_read_item, info.get("ReferencedSOPSequence") or []), SUCCESS)
+    for each in info.get("FailedSOPSequence") or []:
+        verdicts[_read_item(each)] = int(each.get("FailureReason") or PROCESSING_FAILURE)
+    return Report(_uid(info, "TransactionUID"), verdicts)
 
 
-def _cited(item: Dataset) -> Item:
+def _read_item(item: Dataset) -> Item:
     return Item(_uid(item, "ReferencedSOPClassUID"), _uid(item, "ReferencedSOPInstanceUID"))
 
 
 def _uid(dataset: Dataset, keyword: str) -> str:
-    if not 0 < len(value := text(dataset, keyword)) <= _LONGEST_UID:
+    if not 0 < len(value := text(dataset, keyword)) <= _MAX_UID_LENGTH:
         raise ValueError
     return value
 
 
-def _citing(item: Item, failure: int = SUCCESS) -> Dataset:
-    cited = Dataset()
-    cited.ReferencedSOPClassUID, cited.ReferencedSOPInstanceUID = item
+def _to_dataset(item: Item, failure: int = SUCCESS) -> Dataset:
+    dataset = Dataset()
+    dataset.ReferencedSOPClassUID, dataset.ReferencedSOPInstanceUID = item
     if failure:
-        cited.FailureReason = failure
-    return cited
+        dataset.FailureReason = failure
+    return dataset

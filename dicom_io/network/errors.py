@@ -1,8 +1,8 @@
-"""Why a peer did not do what we asked. Each text is one sentence, and quotes nothing it sent."""
+"""Errors for a request to a peer that failed. Each is one sentence, with no text from the peer."""
 
 
 class SendError(Exception):
-    """The peer has not got this object, or did not answer this question."""
+    """The peer did not store an object or fulfil a request. `status` is any DIMSE status."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -10,12 +10,12 @@ class SendError(Exception):
 
 
 class UnreachableError(SendError):
-    """Any other request would fail in the same way."""
+    """The peer cannot be used at present, so any other request would fail in the same way."""
 
 
 class RejectedError(UnreachableError):
-    """The peer answers, but not to us."""
+    """The peer is running, but rejects our association, credentials or URL."""
 
 
 class NoAnswerError(SendError):
-    """The peer may have done it all the same."""
+    """The request got no clear response, so the peer may have carried it out."""

@@ -1,5 +1,6 @@
-"""What happens to a connection before it is an association: the TLS handshake, and a queue of its
-own for strangers, so that they cannot take the places of devices.
+"""Accept TCP connections and do the TLS handshake, before an association is negotiated.
+
+Connections from unknown addresses have their own limit, so that they cannot crowd out devices.
 """
 
 import os
@@ -18,11 +19,13 @@ from dicom_io.network.callers import Caller, Refused, plain_address
 from dicom_io.network.tls import cause
 
 HANDSHAKE_S = 10
-MOST_STRANGERS = 4  # at once; they are heard out, so that the record has their AE titles
+MOST_STRANGERS = 4  # served at once, so that their AE titles are recorded with the refusal
 
 
 @dataclass(frozen=True)
 class Gate:
+    """Accepts the connections on one port. `knows` says whether an address is in the settings."""
+
     knows: Callable[[str], bool]
     refused: Refused
     tls: ssl.SSLContext | None
@@ -39,7 +42,7 @@ class Gate:
             )
         except OSError as error:
             raise _cannot_listen(host, port, error) from error
-        ae._servers.append(server)  # as start_server would, which takes no handler
+        ae._servers.append(server)  # as AE.start_server does, but that takes no request handler
         Thread(target=server.serve_forever, daemon=True).start()
 
 
@@ -48,7 +51,10 @@ class _Server(ThreadedAssociationServer):
 
 
 class _Connection(RequestHandler):
-    """It runs in a thread of its own. pynetdicom shakes hands in the one that accepts."""
+    """Serves a connection in its own thread, including the TLS handshake.
+
+    pynetdicom does the handshake in the accepting thread, where a stalled one blocks all others.
+    """
 
     def __init__(self, gate: Gate, *arguments: object) -> None:
         self._gate = gate
@@ -64,7 +70,7 @@ class _Connection(RequestHandler):
             finally:
                 gate.strangers.release()
         else:
-            gate.refused(caller, "Its address is not in the settings.", None)
+            gate.refused(caller, "The caller's address is not in the settings.", None)
             self.request.close()
 
     def _serve(self, caller: Caller) -> None:
@@ -82,7 +88,7 @@ class _Connection(RequestHandler):
 
 
 def listen(host: str, port: int, section: str) -> socket.socket:
-    """`section` is that of the settings which names the port."""
+    """Open a listening socket. An error names `section`, the settings section that has the port."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
@@ -91,12 +97,13 @@ def listen(host: str, port: int, section: str) -> socket.socket:
 
 
 def check_port(host: str, port: int, section: str = "listener") -> None:
+    """Raise UserError if the port cannot be listened on."""
     listen(host, port, section).close()
 
 
 def _cannot_listen(host: str, port: int, error: OSError, section: str = "listener") -> UserError:
-    why = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
+    reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
     return UserError(
-        f"Cannot listen on {host} port {port} ({why}): free the port, or change [{section}] in "
+        f"Cannot listen on {host} port {port} ({reason}): free the port, or change [{section}] in "
         "the settings."
     )

@@ -1,6 +1,6 @@
-"""Limits that pynetdicom lacks on what a peer sends, and one that it draws too tight.
+"""Limit the size and duration of what a peer sends, and relax pynetdicom's limit on UID length.
 
-These reach into its private attributes, so its version is pinned and each has a test.
+This uses private attributes of pynetdicom, so its version is pinned and each limit has a test.
 """
 
 from collections.abc import Callable
@@ -16,18 +16,18 @@ from pynetdicom import _config, dimse_messages, evt
 from pynetdicom.events import Event
 
 
-class Arrival:
-    """It stands in for pynetdicom's temporary file.
+class IncomingFile:
+    """The file into which a C-STORE data set is received, in place of pynetdicom's temporary file.
 
-    When the disk fills, the file goes and the rest is passed over, so that the sender can finish
-    and be told why.
+    If a write fails, as on a full disk, the file is deleted and further data is ignored, so that
+    the sender can finish and get an error status.
     """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / uuid4().hex
         self.name, self.file, self.size = str(self.path), self, 0
         self.error: OSError | None = None
-        self.is_taken = False  # by a handler
+        self.is_taken = False  # True once the C-STORE handler is responsible for the file
         self._stream: BinaryIO | None = None
 
     def write(self, data: bytes) -> int:
@@ -43,7 +43,7 @@ class Arrival:
         return len(data)
 
     def flush(self) -> None:
-        """Each write has done so."""
+        """Do nothing, since `write` has already flushed."""
 
     def close(self) -> None:
         if self._stream:
@@ -56,60 +56,65 @@ class Arrival:
 
 
 MOST_PDU_BYTES = 1 << 17
-_MOST_MESSAGE_BYTES = 1 << 23  # of anything but an object; these are held in memory
-_LONGEST_UID = 256
-_PDU_SLACK = 8  # some senders overshoot what was agreed; an association request is not bound by it
+_MAX_MESSAGE_BYTES = 1 << 23  # for what is held in memory: all but C-STORE data sets
+_MAX_UID_LENGTH = 256
+# Some senders exceed the negotiated PDU length, and it does not apply to an association request.
+_PDU_SLACK = 8
 
-_new_arrival: ContextVar[Callable[[], Arrival]] = ContextVar("new_arrival")
+_new_file: ContextVar[Callable[[], IncomingFile]] = ContextVar("new_file")
 
 
 def configure() -> None:
-    """For both roles. By default an over-long UID aborts the association, and blocks a queue."""
+    """Turn off pynetdicom's standard log handlers, and allow over-long UIDs, as SCU and SCP.
+
+    By default such a UID aborts the association, which blocks the sender's queue.
+    """
     _config.LOG_HANDLER_LEVEL = "none"
-    _config.VALIDATORS["UI"] = lambda uid: (0 < len(uid) <= _LONGEST_UID, "is empty or too long")
+    _config.VALIDATORS["UI"] = lambda uid: (0 < len(uid) <= _MAX_UID_LENGTH, "is empty or too long")
 
 
 def receive_in_files() -> None:
+    """Make pynetdicom write each C-STORE data set to an `IncomingFile` instead of memory."""
     _config.STORE_RECV_CHUNKED_DATASET = True
     vars(dimse_messages)["NamedTemporaryFile"] = _temporary_file
 
 
-def arrival_of(event: Event) -> Arrival:
-    """Of a C-STORE request. From now on it is the caller's to discard."""
-    arrival: Any = event.request._dataset_file
-    arrival.is_taken = True
-    assert isinstance(arrival, Arrival)
-    return arrival
+def arrival_of(event: Event) -> IncomingFile:
+    """Take over the file of a C-STORE request. The calling code must discard it afterwards."""
+    file: Any = event.request._dataset_file
+    file.is_taken = True
+    assert isinstance(file, IncomingFile)
+    return file
 
 
 def bound_connection(
     event: Event,
     folder: Path,
-    most_bytes: int,
+    max_bytes: int,
     timeout_s: float,
     too_large: Callable[[Event], None],
 ) -> None:
-    """Abort a peer that stalls or sends too much, and leave no file of a broken transfer."""
+    """Make a connection abort if the peer stalls or sends too much, and delete partial files."""
     association: Any = event.assoc
     connection, dimse = association.dul.socket, association.dimse
     receive = dimse.receive_primitive
     connection.socket.settimeout(timeout_s)
-    arrivals: list[Arrival] = []
+    files: list[IncomingFile] = []
 
-    def new_arrival() -> Arrival:
-        arrivals[:] = [*(each for each in arrivals if not each.is_taken), Arrival(folder)]
-        return arrivals[-1]
+    def new_file() -> IncomingFile:
+        files[:] = [*(each for each in files if not each.is_taken), IncomingFile(folder)]
+        return files[-1]
 
     def discard_untaken(_: Event) -> None:
-        for each in arrivals:
+        for each in files:
             if not each.is_taken:
                 each.discard()
 
     def bounded_receive(primitive: object) -> None:
-        _new_arrival.set(new_arrival)
+        _new_file.set(new_file)
         try:
             receive(primitive)
-            if _fits(dimse.message, most_bytes):
+            if _within_limits(dimse.message, max_bytes):
                 return
             too_large(event)
         except Exception:  # a damaged command makes the parser raise nearly anything
@@ -123,7 +128,7 @@ def bound_connection(
 
 
 def _recv(connection: Any, count: int) -> bytearray:
-    """pynetdicom's own takes any length, and asks for 4 kB of it at a time."""
+    """Replace pynetdicom's `recv`, which accepts any length and reads only 4 kB at a time."""
     if count > _PDU_SLACK * MOST_PDU_BYTES:
         raise OSError("PDU too long")
     data = bytearray()
@@ -132,14 +137,15 @@ def _recv(connection: Any, count: int) -> bytearray:
     return data
 
 
-def _fits(message: Any, most_bytes: int) -> bool:
+def _within_limits(message: Any, max_bytes: int) -> bool:
+    """Whether the DIMSE message received so far is within the limits for disk and memory."""
     if message is None:
         return True
-    held = (message.encoded_command_set, message.data_set)
+    buffers = (message.encoded_command_set, message.data_set)
     in_file = message._data_set_file.size if message._data_set_file else 0
-    in_memory = sum(each.seek(0, SEEK_END) for each in held)
-    return bool(in_file <= most_bytes and in_memory <= _MOST_MESSAGE_BYTES)
+    in_memory = sum(each.seek(0, SEEK_END) for each in buffers)
+    return bool(in_file <= max_bytes and in_memory <= _MAX_MESSAGE_BYTES)
 
 
-def _temporary_file(**_: object) -> Arrival:
-    return _new_arrival.get()()
+def _temporary_file(**_: object) -> IncomingFile:
+    return _new_file.get()()

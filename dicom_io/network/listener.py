@@ -1,4 +1,4 @@
-"""The application entity that devices call: who may associate, and for what."""
+"""The SCP that devices call: it accepts or rejects associations, and negotiates their contexts."""
 
 import ssl
 from collections.abc import Callable, Mapping
@@ -20,9 +20,12 @@ MOST_ASSOCIATIONS = 32
 _CALLING_NOT_RECOGNIZED, _CALLED_NOT_RECOGNIZED = 0x03, 0x07
 
 
-class _Entity(AE):
+class _ListenerAE(AE):
     def shutdown(self) -> None:
-        """pynetdicom also aborts a connection that is no association yet, and crashes on it."""
+        """Stop serving, and close all connections.
+
+        pynetdicom's version crashes when it aborts a connection that has no association yet.
+        """
         for server in list(self._servers):
             server.shutdown()
         for association in self.active_associations:
@@ -34,6 +37,11 @@ class _Entity(AE):
 
 @dataclass(frozen=True)
 class Listener:
+    """A Verification, Storage and optionally Storage Commitment SCP.
+
+    `admit` says whether a caller may associate, and `knows` whether its address is in the settings.
+    """
+
     ae_title: str
     storing: Storing
     committing: Committing | None = None
@@ -41,11 +49,11 @@ class Listener:
     knows: Callable[[str], bool] = lambda address: True
 
     def start(self, host: str, ports: Mapping[int, ssl.SSLContext | None]) -> AE:
-        """Serve in the background until the AE is shut down."""
+        """Serve each port, with TLS if it has a context, in the background until AE.shutdown."""
         configure()
-        # Any class is taken, private ones too, so that a device's queue never blocks on one.
+        # Accept every SOP class, private ones too, so that a device's queue never blocks on one.
         _config.UNRESTRICTED_STORAGE_SERVICE = True
-        ae = _Entity(self.ae_title)
+        ae = _ListenerAE(self.ae_title)
         ae.add_supported_context(Verification)
         ae.maximum_pdu_size, ae.maximum_associations = MOST_PDU_BYTES, MOST_ASSOCIATIONS
         ae.acse_timeout, ae.network_timeout = HANDSHAKE_S, self.storing.timeout_s
@@ -60,25 +68,26 @@ class Listener:
     def _on_request(self, event: Event) -> None:
         request = event.assoc.requestor.primitive
         assert request is not None
-        # pynetdicom logs what this handler raises and accepts, so any doubt must end in rejection.
-        fault: tuple[int, str] | None = _CALLING_NOT_RECOGNIZED, "Internal error."
+        # If this handler raises, pynetdicom accepts the association, so an error must reject it.
+        rejection: tuple[int, str] | None = _CALLING_NOT_RECOGNIZED, "Internal error."
         try:
-            fault = self._fault(request.called_ae_title.strip(), caller_of(event))
+            rejection = self._find_rejection(request.called_ae_title.strip(), caller_of(event))
         finally:
-            if fault:
-                self._reject(event, *fault)
-        # The sender's first choice is taken, unless another keeps more, or only another is read.
+            if rejection:
+                self._reject(event, *rejection)
+        # Prefer lossless transfer syntaxes, then those that we can decode, then the sender's order.
         for context in request.presentation_context_definition_list:
             context.transfer_syntax = sorted(
                 context.transfer_syntax, key=lambda s: (s in MAYBE_LOSSY, s not in SYNTAXES)
             )
 
-    def _fault(self, called: str, caller: Caller) -> tuple[int, str] | None:
+    def _find_rejection(self, called: str, caller: Caller) -> tuple[int, str] | None:
+        """Return the A-ASSOCIATE-RJ diagnostic and a message, or None to accept the association."""
         if called != self.ae_title:
-            return _CALLED_NOT_RECOGNIZED, f"It called {called!r}, not {self.ae_title!r}."
+            return _CALLED_NOT_RECOGNIZED, f"Called AE title is {called!r}, not {self.ae_title!r}."
         if not self.admit(caller):
             how = "with" if caller.tls else "without"
-            return _CALLING_NOT_RECOGNIZED, f"No sender has that title and address, {how} TLS."
+            return _CALLING_NOT_RECOGNIZED, f"No sender has that AE title and address, {how} TLS."
         return None
 
     def _reject(self, event: Event, diagnostic: int, reason: str) -> None:

@@ -16,20 +16,22 @@ from dicom_io.reading.decoder import SYNTAXES
 from dicom_io.reading.header import as_date, text
 from dicom_io.reading.pixels import MAYBE_LOSSY
 
-# Of the Study Root model.
+# The SOP classes of the Study Root Query/Retrieve Information Model.
 _FIND, _MOVE, _GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{k}") for k in (1, 2, 3))
 _MODALITIES = ("OP", "OPT")  # localizers first, so that no scan is analysed twice
-_CLASSES = (
+_SOP_CLASSES = (
     uid.OphthalmicTomographyImageStorage,
     uid.OphthalmicPhotography8BitImageStorage,
     uid.OphthalmicPhotography16BitImageStorage,
 )
-_MOST_MATCHES = 50_000
+_MAX_MATCHES = 50_000
 _FETCH_S = 1800  # an archive may have to recall a study from tape
 
 
 @dataclass(frozen=True)
 class Search:
+    """The Study Date range, inclusive, and the Patient ID to search for. None matches any."""
+
     since: date | None
     until: date | None
     patient_id: str | None = None
@@ -37,13 +39,18 @@ class Search:
 
 @dataclass(frozen=True)
 class Remote:
+    """The UIDs of one object in a PACS."""
+
     study_uid: str
     series_uid: str
     instance_uid: str
 
 
 def find_studies(peer: Peer, calling: str, search: Search) -> list[str]:
-    """Oldest first. The answers are checked, since a PACS may match loosely or ignore a key."""
+    """Return the UIDs of the OCT studies that match, oldest first.
+
+    Dates and Patient IDs are checked again here, since a PACS may match loosely or ignore a key.
+    """
     days = [f"{day:%Y%m%d}" if day else "" for day in (search.since, search.until)]
     keys = {
         "StudyInstanceUID": "",
@@ -53,18 +60,16 @@ def find_studies(peer: Peer, calling: str, search: Search) -> list[str]:
         "ModalitiesInStudy": "OPT",
     }
     with associate(peer, calling, [build_context(_FIND)]) as association:
-        found = [each for each in _find(peer, association, "STUDY", keys) if _fits(each, search)]
+        found = [each for each in _find(peer, association, "STUDY", keys) if _matches(each, search)]
     found.sort(key=lambda each: (text(each, "StudyDate"), text(each, "StudyTime")))
     return list(dict.fromkeys(filter(None, (text(each, "StudyInstanceUID") for each in found))))
 
 
 def find_objects(peer: Peer, calling: str, study_uid: str) -> list[Remote]:
-    """A study's tomograms and photographs; nothing if it has no tomogram."""
+    """List a study's photographs and then its tomograms, or nothing if it has no OPT series."""
     study, objects = {"StudyInstanceUID": study_uid}, []
     with associate(peer, calling, [build_context(_FIND)]) as association:
-        found = _find(
-            peer, association, "SERIES", study | {"SeriesInstanceUID": "", "Modality": ""}
-        )
+        found = _find(peer, association, "SERIES", dict(study, SeriesInstanceUID="", Modality=""))
         series = [
             (text(each, "Modality").upper(), text(each, "SeriesInstanceUID")) for each in found
         ]
@@ -73,67 +78,64 @@ def find_objects(peer: Peer, calling: str, study_uid: str) -> list[Remote]:
         for series_uid in (
             each for wanted in _MODALITIES for kind, each in series if kind == wanted
         ):
-            keys = study | {
-                "SeriesInstanceUID": series_uid,
-                "SOPInstanceUID": "",
-                "SOPClassUID": "",
-            }
+            keys = dict(study, SeriesInstanceUID=series_uid, SOPInstanceUID="", SOPClassUID="")
             objects += [
                 Remote(study_uid, series_uid, instance_uid)
                 for each in _find(peer, association, "IMAGE", keys)
                 # Without its UID, a retrieval would match everything.
                 if (instance_uid := text(each, "SOPInstanceUID"))
-                and text(each, "SOPClassUID") in ("", *_CLASSES)
+                and text(each, "SOPClassUID") in ("", *_SOP_CLASSES)
             ]
     return objects
 
 
 def move(peer: Peer, calling: str, wanted: Remote) -> None:
-    """The PACS sends it to the address that it has for `calling`."""
+    """Have the PACS send one object, by C-MOVE, to the address that it has for our AE title."""
     with associate(peer, calling, [build_context(_MOVE)], answer_s=_FETCH_S) as association:
-        *_, (last, _) = association.send_c_move(_naming(wanted), calling, _MOVE)
+        *_, (last, _) = association.send_c_move(_identifier(wanted), calling, _MOVE)
     status_of(peer, last, "C-MOVE")
 
 
 def get(peer: Peer, calling: str, wanted: Remote, storing: Storing) -> None:
-    """No lossy syntax is offered, since a PACS might convert to it."""
+    """Fetch one object by C-GET. Only lossless syntaxes are offered, as a PACS may transcode."""
     syntaxes = [each for each in SYNTAXES if each not in MAYBE_LOSSY]
     contexts = [build_context(_GET)]
-    contexts += [build_context(kind, syntax) for kind in _CLASSES for syntax in syntaxes]
-    roles = [build_role(kind, scp_role=True) for kind in _CLASSES]
+    contexts += [build_context(kind, syntax) for kind in _SOP_CLASSES for syntax in syntaxes]
+    roles = [build_role(kind, scp_role=True) for kind in _SOP_CLASSES]
     with associate(
         peer, calling, contexts, roles=roles, handlers=storing.handlers(), answer_s=_FETCH_S
     ) as association:
         if all(each.abstract_syntax != _GET for each in association.accepted_contexts):
             raise SendError(f"{peer} does not accept {_GET.name}.")
-        *_, (last, _) = association.send_c_get(_naming(wanted), _GET)
+        *_, (last, _) = association.send_c_get(_identifier(wanted), _GET)
     status_of(peer, last, "C-GET (try --method move)")
 
 
 def _find(
     peer: Peer, association: Association, level: str, keys: dict[str, str]
 ) -> Iterator[Dataset]:
+    """Yield the matches of a C-FIND. Raise SendError rather than end on an incomplete list."""
     for count, (status, found) in enumerate(association.send_c_find(_query(level, keys), _FIND)):
         category = "Status" in status and code_to_category(status.Status)
         if category == "Cancel":
             raise SendError(f"{peer} cut its answer short: raise its limit on C-FIND results.")
         if category != "Pending":
             status_of(peer, status, "C-FIND")
-        elif found is None or count >= _MOST_MATCHES:
+        elif found is None or count >= _MAX_MATCHES:
             association.abort()
-            raise SendError(f"{peer} gave an unreadable answer, or over {_MOST_MATCHES} of them.")
+            raise SendError(f"{peer} sent an unreadable C-FIND match, or over {_MAX_MATCHES}.")
         else:
             yield found
 
 
-def _fits(study: Dataset, search: Search) -> bool:
+def _matches(study: Dataset, search: Search) -> bool:
     day = as_date(text(study, "StudyDate"))
     in_range = bool(day and (search.since or day) <= day <= (search.until or day))
     undated = not (search.since or search.until)
     return (undated or in_range) and search.patient_id in (None, text(study, "PatientID"))
 
 
-def _naming(wanted: Remote) -> Dataset:
+def _identifier(wanted: Remote) -> Dataset:
     keys = {
         "StudyInstanceUID": wanted.study_uid,
         "SeriesInstanceUID": wanted.series_uid,

@@ -1,4 +1,4 @@
-"""A Storage and Verification SCU."""
+"""A Storage and Verification SCU: send C-STORE and C-ECHO."""
 
 from pathlib import Path
 
@@ -13,32 +13,37 @@ from dicom_io.network.errors import SendError
 from dicom_io.reading.decoder import decompressed
 from dicom_io.reading.files import read_header
 
-_PLAIN = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+_UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 
 
 def echo(peer: Peer, calling: str) -> None:
+    """Send a C-ECHO. Raise SendError if it fails."""
     with associate(peer, calling, [build_context(Verification)]) as association:
         status_of(peer, association.send_c_echo(), "C-ECHO")
 
 
 def store(peer: Peer, calling: str, path: Path) -> int:
-    """Send the file's own bytes if the peer takes their syntax. Return Success or a warning."""
+    """Send a file by C-STORE, and return the Success or Warning status, or raise SendError.
+
+    The file's bytes are sent unchanged if the peer accepts their transfer syntax. Otherwise the
+    object is converted to uncompressed little endian.
+    """
     meta = read_file_meta_info(path)
     own = meta.TransferSyntaxUID
-    syntaxes = dict.fromkeys([own, *_PLAIN])
+    syntaxes = dict.fromkeys([own, *_UNCOMPRESSED])
     contexts = [build_context(meta.MediaStorageSOPClassUID, syntax) for syntax in syntaxes]
     _config.STORE_SEND_CHUNKED_DATASET = True
     with associate(peer, calling, contexts) as association:
         if any(own in context.transfer_syntax for context in association.accepted_contexts):
-            answer = association.send_c_store(path)
+            response = association.send_c_store(path)
         else:
             try:
                 dataset = (
                     decompressed(path, read_header(path)) if own.is_compressed else dcmread(path)
                 )
-                answer = association.send_c_store(dataset)
+                response = association.send_c_store(dataset)
             except (UnreadableError, ValueError, RuntimeError) as error:
                 raise SendError(
-                    f"{peer} does not take {own.name}, and it cannot be converted."
+                    f"{peer} does not accept {own.name}, and the object cannot be converted."
                 ) from error
-    return status_of(peer, answer, "the object")
+    return status_of(peer, response, "the object")

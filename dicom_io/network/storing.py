@@ -1,4 +1,4 @@
-"""Answer C-STORE, whether a sender opened the association or we did, for C-GET."""
+"""A Storage SCP: handle C-STORE on a sender's association, or on our own during a C-GET."""
 
 import logging
 from collections.abc import Callable
@@ -30,7 +30,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Storing:
-    """`keep` must move the file away, and may return only once the object is durable."""
+    """Receives each object into `incoming`, checks that it is complete, and passes it to `keep`.
+
+    `keep` must move the file away and make it durable before it returns, as Success is then sent.
+    """
 
     incoming: Path  # on the same file system as the place where `keep` puts files
     keep: Callable[[Path, Dataset, Caller], None]
@@ -40,29 +43,29 @@ class Storing:
 
     def handlers(self) -> list[evt.EventHandlerType]:
         receive_in_files()
-        bounds = [self.incoming, self.most_bytes, self.timeout_s, self._on_too_large]
-        return [(evt.EVT_CONN_OPEN, bound_connection, bounds), (evt.EVT_C_STORE, self._on_store)]
+        limits = [self.incoming, self.most_bytes, self.timeout_s, self._on_too_large]
+        return [(evt.EVT_CONN_OPEN, bound_connection, limits), (evt.EVT_C_STORE, self._on_store)]
 
     def _on_too_large(self, event: Event) -> None:
-        self.refused(caller_of(event), "It sent more than the limit, and was cut off.", None)
+        self.refused(caller_of(event), "The peer sent more than the limit, and was cut off.", None)
 
     def _on_store(self, event: Event) -> Dataset:
-        arrival, caller = arrival_of(event), caller_of(event)
+        file, caller = arrival_of(event), caller_of(event)
         try:
-            if arrival.error:
-                raise arrival.error
-            self.keep(arrival.path, read_header(arrival.path), caller)
+            if file.error:
+                raise file.error
+            self.keep(file.path, read_header(file.path), caller)
             return answer(SUCCESS)
         except RefusalError as error:
             status, reason = error.status, str(error)
         except UnreadableError as error:
             status, reason = CANNOT_UNDERSTAND, str(error)
         except OSError as error:
-            status, reason = OUT_OF_RESOURCES, f"It cannot be written: {error.strerror}."
+            status, reason = OUT_OF_RESOURCES, f"The object cannot be written: {error.strerror}."
         except Exception:
-            logger.exception("An object from %s met an unexpected error.", caller.ae_title)
+            logger.exception("Unexpected error while storing an object from %s.", caller.ae_title)
             status, reason = OUT_OF_RESOURCES, "Internal error."
         finally:
-            arrival.discard()
+            file.discard()
         self.refused(caller, reason, status)
         return answer(status, reason)

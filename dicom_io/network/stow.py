@@ -17,12 +17,14 @@ from dicom_io.network.errors import NoAnswerError, RejectedError, SendError, Unr
 from dicom_io.network.tls import cause
 
 _JSON = "application/dicom+json"
-_CHUNK = _MOST_ANSWER = 1 << 20
-_DOWN = (httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.TOO_MANY_REQUESTS)
+_CHUNK = _MAX_RESPONSE = 1 << 20
+_UNAVAILABLE = (httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.TOO_MANY_REQUESTS)
 
 
 @dataclass(frozen=True)
 class WebPeer:
+    """A DICOMweb server that we send to. `headers` carries any authorization."""
+
     url: str  # the root, without /studies
     tls: ssl.SSLContext
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -32,8 +34,9 @@ class WebPeer:
 
 
 def stow(peer: WebPeer, path: Path) -> int:
-    """Return Success or a warning. Only an answer that lists the object counts: a login page or a
-    proxy may say 200 too.
+    """Send a file by STOW-RS, and return the Success or Warning status, or raise SendError.
+
+    Only a response that lists the object counts, since a login page or a proxy may return 200 too.
     """
     instance_uid, boundary = read_file_meta_info(path).MediaStorageSOPInstanceUID, uuid4().hex
     head = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
@@ -51,12 +54,12 @@ def stow(peer: WebPeer, path: Path) -> int:
         "Content-Length": str(len(head) + path.stat().st_size + len(tail)),
     }
     with _request(peer, "POST", "studies", headers, body()) as response:
-        said = _parsed(response)
-    for failed in said.get("FailedSOPSequence") or []:
+        result = _parse_body(response)
+    for failed in result.get("FailedSOPSequence") or []:
         status = failed.get("FailureReason")
-        how = f"status 0x{status:04X}" if status else f"HTTP {response.status_code}"
-        raise SendError(f"{peer} refused the object with {how}.", status)
-    for stored in said.get("ReferencedSOPSequence") or []:
+        detail = f"status 0x{status:04X}" if status else f"HTTP {response.status_code}"
+        raise SendError(f"{peer} refused the object with {detail}.", status)
+    for stored in result.get("ReferencedSOPSequence") or []:
         if response.is_success and stored.get("ReferencedSOPInstanceUID") == instance_uid:
             return int(stored.get("WarningReason") or SUCCESS)
     error = SendError if response.is_client_error else NoAnswerError
@@ -64,11 +67,14 @@ def stow(peer: WebPeer, path: Path) -> int:
 
 
 def probe(peer: WebPeer) -> None:
-    """STOW-RS has no echo, so this searches for a study that does not exist."""
+    """Raise SendError unless the server responds as DICOMweb.
+
+    STOW-RS has no echo, so this sends a QIDO-RS search for a study that does not exist.
+    """
     with _request(peer, "GET", "studies?StudyInstanceUID=2.25.0", {}) as response:
         only_stores = response.status_code == httpx.codes.METHOD_NOT_ALLOWED
-        is_page = "html" in response.headers.get("Content-Type", "")
-        if not only_stores and (is_page or not response.is_success):
+        is_html = "html" in response.headers.get("Content-Type", "")
+        if not only_stores and (is_html or not response.is_success):
             raise SendError(f"{peer} answered HTTP {response.status_code}, but not as DICOMweb.")
 
 
@@ -80,7 +86,11 @@ def _request(
     headers: dict[str, str],
     body: Iterator[bytes] | None = None,
 ) -> Iterator[httpx.Response]:
-    """No proxy from the environment and no redirect: patient data goes where the settings say."""
+    """Make an HTTP request, and turn its failures into SendError.
+
+    Redirects and proxy variables are ignored, so that patient data goes only where the settings
+    say.
+    """
     timeout, url = httpx.Timeout(SILENCE_S, connect=CONNECT_S), f"{peer.url}/{path}"
     headers = {"Accept": _JSON, **peer.headers, **headers}
     try:
@@ -88,7 +98,7 @@ def _request(
             httpx.Client(verify=peer.tls, trust_env=False, timeout=timeout) as client,
             client.stream(method, url, headers=headers, content=body) as response,
         ):
-            _check_welcome(peer, response)
+            _check_available(peer, response)
             yield response
     except (httpx.ConnectError, httpx.ConnectTimeout) as error:
         raise UnreachableError(
@@ -99,24 +109,26 @@ def _request(
         raise NoAnswerError(f"{peer} broke off or fell silent before it answered.") from None
 
 
-def _check_welcome(peer: WebPeer, response: httpx.Response) -> None:
-    said = f"{peer} answered HTTP {response.status_code}"
+def _check_available(peer: WebPeer, response: httpx.Response) -> None:
+    """Raise for an HTTP status that every other request would get too."""
+    prefix = f"{peer} answered HTTP {response.status_code}"
     if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
-        raise RejectedError(f"{said}: check the password or the token.")
+        raise RejectedError(f"{prefix}: check the password or the token.")
     if response.is_redirect or response.status_code == httpx.codes.NOT_FOUND:
-        raise RejectedError(f"{said}: check the url, which ends before /studies.")
-    if response.status_code in _DOWN:
-        raise UnreachableError(f"{said}: it is down or busy.")
+        raise RejectedError(f"{prefix}: check the url, which ends before /studies.")
+    if response.status_code in _UNAVAILABLE:
+        raise UnreachableError(f"{prefix}: it is down or busy.")
 
 
-def _parsed(response: httpx.Response) -> Dataset:
+def _parse_body(response: httpx.Response) -> Dataset:
     try:
-        return Dataset.from_json(next(response.iter_bytes(_MOST_ANSWER), b""))
+        return Dataset.from_json(next(response.iter_bytes(_MAX_RESPONSE), b""))
     except (ValueError, TypeError, KeyError, AttributeError):
         return Dataset()
 
 
 def _cause(error: BaseException) -> str:
+    """Describe the socket or TLS error that lies behind an httpx error."""
     while not isinstance(error, OSError) and (inner := error.__cause__ or error.__context__):
         error = inner
     return cause(error) if isinstance(error, OSError) else "no answer"

@@ -1,4 +1,4 @@
-"""TLS 1.2 or newer, in which each end proves itself with a certificate."""
+"""Build contexts for mutual TLS 1.2 or newer, and explain failed handshakes."""
 
 import socket
 import ssl
@@ -10,7 +10,7 @@ from ai.core.errors import UserError
 
 @dataclass(frozen=True)
 class Credentials:
-    """PEM files."""
+    """Our certificate and private key, and the certificates that we trust, as PEM files."""
 
     certificate: Path | None = None
     key: Path | None = None
@@ -26,7 +26,7 @@ class Credentials:
     def _context(self, side: int) -> ssl.SSLContext:
         context = ssl.SSLContext(side)
         context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED
-        # So that one device's certificate can be trusted without all that its issuer signs.
+        # A partial chain lets a site trust one device's certificate without trusting its issuer.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         try:
             if self.certificate:
@@ -49,6 +49,7 @@ class Credentials:
 
 
 def cause(error: OSError) -> str:
+    """Describe a TLS or socket error in a few words, for use inside a message."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return error.verify_message.rstrip(".")
     if isinstance(error, ssl.SSLError):
@@ -57,6 +58,7 @@ def cause(error: OSError) -> str:
 
 
 def why_no_handshake(tcp: socket.socket, context: ssl.SSLContext, name: str) -> str:
+    """Try a TLS handshake, and say what went wrong, in words that follow the peer's name."""
     try:
         context.wrap_socket(tcp, server_hostname=name).close()
     except ssl.SSLCertVerificationError as error:
@@ -65,5 +67,5 @@ def why_no_handshake(tcp: socket.socket, context: ssl.SSLContext, name: str) -> 
         )
     except OSError as error:
         return f"broke off the TLS handshake ({cause(error)}): check that it uses TLS and trusts us"
-    # In TLS 1.3 the server judges our certificate after the handshake.
+    # In TLS 1.3 the server verifies our certificate after the handshake.
     return "hung up after the TLS handshake: check that it trusts our certificate"

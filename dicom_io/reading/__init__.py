@@ -1,1 +1,1 @@
-"""From a DICOM file to the canonical volume."""
+"""Read DICOM and Heidelberg .vol files into the canonical `Volume`."""

@@ -1,4 +1,4 @@
-"""Whose eye a scan shows, and when, on what and how it was taken: all that pairing goes by."""
+"""A scan's patient, eye, time, device and protocol, by which eyes and visits are matched."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,7 @@ from dicom_io.reading.header import as_date, frame_count, per_frame, read_eye, t
 
 
 class Reference(BaseModel, frozen=True):
-    """A DICOM object, as another one cites it."""
+    """The four UIDs by which one DICOM object references another."""
 
     study_uid: str
     series_uid: str
@@ -22,6 +22,7 @@ class Reference(BaseModel, frozen=True):
 
     @classmethod
     def to(cls, header: Dataset) -> "Reference":
+        """Return a reference to the object that has this header."""
         return cls(
             study_uid=text(header, "StudyInstanceUID"),
             series_uid=text(header, "SeriesInstanceUID"),
@@ -30,13 +31,15 @@ class Reference(BaseModel, frozen=True):
         )
 
     def as_dataset(self) -> Dataset:
-        cited = Dataset()
-        cited.StudyInstanceUID, cited.SeriesInstanceUID = self.study_uid, self.series_uid
-        cited.SOPClassUID, cited.SOPInstanceUID = self.class_uid, self.instance_uid
-        return cited
+        dataset = Dataset()
+        dataset.StudyInstanceUID, dataset.SeriesInstanceUID = self.study_uid, self.series_uid
+        dataset.SOPClassUID, dataset.SOPInstanceUID = self.class_uid, self.instance_uid
+        return dataset
 
 
 class Protocol(BaseModel, frozen=True):
+    """A raster's number of B-scans and A-scans (columns), and its size and angle on the retina."""
+
     bscans: int
     columns: int
     width_mm: float
@@ -45,6 +48,8 @@ class Protocol(BaseModel, frozen=True):
 
 
 class Acquisition(BaseModel, frozen=True):
+    """The header values that decide which scans can be compared with each other."""
+
     source: Reference
     patient_id: str
     issuer: str
@@ -53,7 +58,7 @@ class Acquisition(BaseModel, frozen=True):
     eye: Eye
     study_date: date | None
     taken: datetime | None  # by the device's clock; midnight if only the day is known
-    device: tuple[str, str, str]  # maker, model and serial number
+    device: tuple[str, str, str]  # manufacturer, model and serial number
     protocol: Protocol
 
     @property
@@ -62,7 +67,10 @@ class Acquisition(BaseModel, frozen=True):
 
 
 def read_acquisition(header: Dataset, raster: Raster, sender: str = "") -> Acquisition:
-    """Of a raster that read_scan accepts. `sender` tells apart devices without a serial number."""
+    """Read the acquisition from the header of a scan that `read_scan` accepts.
+
+    `sender` identifies a device that gives neither a serial number nor a station name.
+    """
     eye, count = read_eye(header), frame_count(header)
     return Acquisition(
         source=Reference.to(header),
@@ -89,7 +97,11 @@ def read_acquisition(header: Dataset, raster: Raster, sender: str = "") -> Acqui
 
 
 def time_taken(header: Dataset) -> datetime | None:
-    """Series and Content Date count only on the study's day: an export may set them to its own."""
+    """Return the acquisition time by the device's clock, or None if the header has no date.
+
+    Series Date and Content Date count only if they equal Study Date, because an export may set them
+    to the day of the export.
+    """
     first_frame = per_frame(header, "FrameContentSequence", "FrameAcquisitionDateTime")[0]
     stated = [text(header, "AcquisitionDateTime"), str(first_frame or "")]
     for kind in ("Acquisition", "Series", "Content", "Study"):
@@ -97,14 +109,15 @@ def time_taken(header: Dataset) -> datetime | None:
         if day and (kind == "Acquisition" or day == as_date(text(header, "StudyDate"))):
             stated.append(f"{day:%Y%m%d}{text(header, f'{kind}Time').replace(':', '')}")
     found = (re.match(r"\d{8,14}", each) for each in stated)
-    moments = [moment for each in found if each and (moment := _moment(each[0]))]
+    moments = [moment for each in found if each and (moment := _parse_datetime(each[0]))]
     timed = (
         each for each in moments if each.date() == moments[0].date() and each.time() != time.min
     )
     return next(timed, moments[0]) if moments else None
 
 
-def _moment(digits: str) -> datetime | None:
+def _parse_datetime(digits: str) -> datetime | None:
+    """Parse YYYYMMDD[HHMMSS]. An invalid time gives midnight, and an invalid date None."""
     with suppress(ValueError):
         return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}")
     day = as_date(digits)

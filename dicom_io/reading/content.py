@@ -1,4 +1,4 @@
-"""Whether two files hold the same object. A PACS that sends one back may have encoded it anew."""
+"""Recognize an object that was received before, even re-encoded, and read what identifies it."""
 
 import hashlib
 import struct
@@ -11,38 +11,45 @@ from pydicom.errors import InvalidDicomError
 from dicom_io.reading.decoder import decompressed
 from dicom_io.reading.files import encoded, read_header
 
-# Pixel Data, trailing padding, and where a codec notes its work: the derivation's text and code.
-_NOT_DESCRIPTION = {0x7FE00010, 0xFFFCFFFC, 0x00082111, 0x00089215}
+# Pixel Data, trailing padding, and the Derivation Description and Code Sequence that codecs set.
+_IGNORED_TAGS = {0x7FE00010, 0xFFFCFFFC, 0x00082111, 0x00089215}
 
 
 def same_content(one: Path, other: Path) -> bool:
-    """Every element, private ones too, and every pixel. Any doubt is a difference."""
+    """Whether two files have the same elements, private ones too, and the same pixels.
+
+    Their transfer syntaxes may differ, since a PACS may re-encode an object that it sends back. Any
+    error counts as a difference.
+    """
     try:
         first, second = read_header(one), read_header(other)
-        if _described(first) != _described(second):
+        if _metadata_bytes(first) != _metadata_bytes(second):
             return False
         if first.file_meta.TransferSyntaxUID != second.file_meta.TransferSyntaxUID:
-            first, second = _plain(one, first), _plain(other, second)
+            first, second = _uncompressed(one, first), _uncompressed(other, second)
         return bool(first.get("PixelData") == second.get("PixelData"))
     except Exception:  # a file that is gone, or one that pydicom cannot encode
         return False
 
 
 def fingerprint(path: Path) -> str | None:
-    """To know an object by once its file is gone. Unlike `same_content`, it decodes nothing."""
+    """Return a SHA-256 that identifies an object after its file is deleted, or None on error.
+
+    Unlike `same_content`, it does not decompress the pixels.
+    """
     try:
         dataset = read_header(path)
-        digest = hashlib.sha256(_described(dataset))
+        digest = hashlib.sha256(_metadata_bytes(dataset))
         digest.update(dataset.get("PixelData") or b"")
     except Exception:
         return None
     return digest.hexdigest()
 
 
-def _described(dataset: Dataset) -> bytes:
-    """All but the pixels, in one encoding."""
+def _metadata_bytes(dataset: Dataset) -> bytes:
+    """Encode all but the pixels in one fixed way (Implicit VR, defined lengths), for comparison."""
     rest = Dataset()
-    rest.update({tag: dataset[tag] for tag in dataset.keys() - _NOT_DESCRIPTION})
+    rest.update({tag: dataset[tag] for tag in dataset.keys() - _IGNORED_TAGS})
     for element in rest.iterall():
         if element.VR == "SQ":
             element.is_undefined_length = False
@@ -51,12 +58,13 @@ def _described(dataset: Dataset) -> bytes:
     return encoded(rest, implicit_vr=True)
 
 
-def _plain(path: Path, header: Dataset) -> Dataset:
-    is_packed = header.file_meta.TransferSyntaxUID.is_compressed and "PixelData" in header
-    return decompressed(path, header) if is_packed else header
+def _uncompressed(path: Path, header: Dataset) -> Dataset:
+    """Return the data set with uncompressed pixels."""
+    is_compressed = header.file_meta.TransferSyntaxUID.is_compressed and "PixelData" in header
+    return decompressed(path, header) if is_compressed else header
 
 
-_KEYWORDS = [
+_IDENTITY_KEYWORDS = [
     "SpecificCharacterSet", "SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID",
     "StudyInstanceUID", "PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate",
     "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime", "StudyDescription",
@@ -67,9 +75,13 @@ Identity = dict[str, Any]  # as DICOM JSON
 
 
 def identity_of(path: Path) -> Identity:
-    """Empty if the file is lost or damaged."""
+    """Read the UIDs and the patient and study attributes that a rejection note needs.
+
+    The result is empty if the file is missing or damaged.
+    """
     try:
-        found = dcmread(path, stop_before_pixels=True, specific_tags=[*_KEYWORDS])
-        return found.to_json_dict() if "StudyID" in found else {}  # the last that all ours have
+        found = dcmread(path, stop_before_pixels=True, specific_tags=[*_IDENTITY_KEYWORDS])
+        # Study ID is the last of these tags that our objects always have: a cut file lacks it.
+        return found.to_json_dict() if "StudyID" in found else {}
     except (FileNotFoundError, InvalidDicomError, EOFError, ValueError, struct.error):
         return {}

@@ -1,4 +1,4 @@
-"""Decompress in a process of its own: on a damaged stream, a codec can crash, hang or swell."""
+"""Decompress pixels in a subprocess, as bad data can make a codec crash, hang or exhaust memory."""
 
 import errno
 import os
@@ -17,9 +17,9 @@ from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.files import read_header
 
 MOST_DECODED_BYTES = 1 << 30
-# The slowest codec, JPEG 2000, takes about a tenth of this.
-_START_S, _S_PER_MB = 30, 2
-_START_BYTES, _COPIES = 1 << 30, 6
+# The subprocess's time and memory limits. JPEG 2000, the slowest codec, needs a tenth of the time.
+_BASE_S, _S_PER_MB = 30, 2
+_BASE_BYTES, _COPIES = 1 << 30, 6
 
 UNDECODABLE = "The pixel data cannot be decoded. Export the scan again, uncompressed."
 SYNTAXES = (
@@ -31,6 +31,7 @@ SYNTAXES = (
 
 
 def decoded_size(header: Dataset) -> int:
+    """Return the size of the decoded pixels in bytes. Raise UnreadableError if over the limit."""
     if (size := get_expected_length(header)) > MOST_DECODED_BYTES:
         raise UnreadableError(
             ReasonCode.TOO_LARGE,
@@ -40,28 +41,29 @@ def decoded_size(header: Dataset) -> int:
 
 
 def decompressed(path: Path, header: Dataset) -> Dataset:
-    """The whole object, under its own UID, with plain pixels."""
+    """Return the whole object with uncompressed pixels, under its original SOP Instance UID."""
     size = decoded_size(header)
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", __name__, path, str(_START_BYTES + _COPIES * size)],
+        process = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, path, str(_BASE_BYTES + _COPIES * size)],
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # it may quote the header
+            stderr=subprocess.DEVNULL,  # a codec's messages may quote patient data
             env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            timeout=_START_S + _S_PER_MB * (size >> 20),
+            timeout=_BASE_S + _S_PER_MB * (size >> 20),
         )
     except subprocess.TimeoutExpired as error:
         raise UnreadableError(ReasonCode.UNDECODABLE, UNDECODABLE) from error
-    if -done.returncode in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
-        raise InterruptedError(errno.EINTR, "the decoder was stopped")  # no fault of the scan
-    if done.returncode:
+    if -process.returncode in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
+        raise InterruptedError(errno.EINTR, "the decoder was stopped")  # the scan is not at fault
+    if process.returncode:
         raise UnreadableError(ReasonCode.UNDECODABLE, UNDECODABLE)
-    return dcmread(BytesIO(done.stdout), force=True)
+    return dcmread(BytesIO(process.stdout), force=True)
 
 
-def _main(path: str, most_bytes: str) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # it would hold patient data
-    resource.setrlimit(resource.RLIMIT_DATA, (int(most_bytes),) * 2)
+def _main(path: str, max_bytes: str) -> None:
+    """Run as the subprocess: write the decompressed object to standard output."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would hold patient data
+    resource.setrlimit(resource.RLIMIT_DATA, (int(max_bytes),) * 2)
     dataset, buffer = read_header(Path(path)), BytesIO()
     dataset.decompress(generate_instance_uid=False)
     dataset.save_as(buffer)

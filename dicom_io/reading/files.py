@@ -1,4 +1,4 @@
-"""Open a DICOM file, and make sure that all of it is there."""
+"""Read a DICOM file, check that it is complete and within the size limit, and encode data sets."""
 
 import re
 import zlib
@@ -20,7 +20,7 @@ from dicom_io.reading.header import frame_count, text
 MOST_BYTES = 1 << 30
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
-ZEISS_FRAMES = 0x0407  # a private group
+ZEISS_FRAMES = 0x0407  # the private group in which Zeiss stores scrambled frames
 _PIXEL_GROUP = 0x7FE00000
 PIXEL_DESCRIPTION = (
     "Rows",
@@ -33,24 +33,27 @@ _TRUNCATED = ReasonCode.DAMAGED, "The object is truncated or damaged. Export or 
 
 
 def looks_like_dicom(path: Path) -> bool:
-    """It has the DICM mark, or starts with one of the first tags of its meta or its data set."""
+    """Whether the file has the DICM prefix, or starts with a low tag of group 0002 or 0008."""
     with path.open("rb") as file:
         start = file.read(132)
     return start[128:] == b"DICM" or bool(re.match(rb"[\x02\x08]\0[\0-\x18]\0", start))
 
 
 def read_header(path: Path) -> Dataset:
-    """Large values stay on disk. pydicom reads a truncated file without complaint; we do not."""
+    """Read a DICOM file, leaving large values such as the pixels on disk until they are used.
+
+    Raise UnreadableError if it is damaged, too large or truncated, which pydicom does not notice.
+    """
     if not looks_like_dicom(path):
         raise UnreadableError(
-            ReasonCode.DAMAGED, "The file is not DICOM, or has lost its beginning."
+            ReasonCode.DAMAGED, "The file is not DICOM, or its beginning is missing."
         )
     try:
         size = _check_size(path)
         header = dcmread(path, defer_size=1 << 16, force=True)
         _check_complete(header, size)
         if "Image Storage" in uid.UID(text(header, "SOPClassUID")).name:
-            _mend_and_check_pixels(header)
+            _normalize_and_check_pixels(header)
     except UnreadableError:
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
@@ -65,7 +68,7 @@ def read_header(path: Path) -> Dataset:
 
 
 def _check_size(path: Path) -> int:
-    """Return the size of the stream that is parsed, without ever holding it inflated."""
+    """Check the size limit and return the size. A deflated data set counts as inflated."""
     size = path.stat().st_size
     with path.open("rb") as file:
         read_preamble(file, force=True)
@@ -85,10 +88,10 @@ def _check_complete(header: Dataset, size: int) -> None:
     if not header:
         raise UnreadableError(*_TRUNCATED)
     last = header.get_item(max(header.keys()), keep_deferred=True)
-    # One byte over may be padding. More, and too few for a tag and a length, is a cut element.
+    # One extra byte may be padding. Two to seven are the start of a truncated element.
     if _has_length(last) and (
-        (over := size - last.value_tell - last.length) < 0
-        or (1 < over < 8 and last.tag < _PIXEL_GROUP)
+        (extra := size - last.value_tell - last.length) < 0
+        or (1 < extra < 8 and last.tag < _PIXEL_GROUP)
     ):
         raise UnreadableError(*_TRUNCATED)
     if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
@@ -97,10 +100,11 @@ def _check_complete(header: Dataset, size: int) -> None:
         )
 
 
-def _mend_and_check_pixels(header: Dataset) -> None:
-    """Spell their description as pydicom needs it, and hold their length against it.
+def _normalize_and_check_pixels(header: Dataset) -> None:
+    """Normalize the Image Pixel attributes for pydicom, and check the Pixel Data's length.
 
-    An object whose description is past mending is kept, and its analysis names the fault.
+    An object whose attributes are missing or invalid passes, so that it is stored and its analysis
+    reports the fault.
     """
     if not (any(keyword in header for keyword in _PIXELS) or header.group_dataset(ZEISS_FRAMES)):
         raise UnreadableError(*_TRUNCATED)
@@ -123,7 +127,7 @@ def _has_length(element: object) -> TypeGuard[RawDataElement]:
 
 
 def encoded(dataset: Dataset, *, implicit_vr: bool = False) -> bytes:
-    """Little-endian, and without group lengths."""
+    """Encode a data set as little endian, without group length elements."""
     stream = DicomBytesIO()
     stream.is_implicit_VR, stream.is_little_endian = implicit_vr, True
     write_dataset(stream, dataset)

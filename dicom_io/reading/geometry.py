@@ -1,4 +1,4 @@
-"""Weigh a header's statements of direction and B-scan spacing against each other."""
+"""Find a raster's direction and B-scan spacing, cross-checking the attributes that give them."""
 
 import math
 from contextlib import suppress
@@ -15,15 +15,21 @@ from dicom_io.reading.header import WIDEST_MM, frame_count, numbers, pixel_spaci
 from dicom_io.reading.localizer import Localizer
 from dicom_io.reading.stack import Placement, Stack, stack_of
 
-AGREEMENT = 0.05  # between two statements of one distance
+AGREEMENT = 0.05  # how far two values for the same distance may differ, as a fraction
 _BEAM_MM = 0.025  # a Slice Thickness up to this may be the width of the beam
-_LEVEL_DEG, _SAME_WAY_DEG = 1, 30
-_UNSEEN = Localizer()
+_LEVEL_DEG, _SAME_DIRECTION_DEG = 1, 30
+_NO_LOCALIZER = Localizer()
 
 
 def read_raster(
-    header: Dataset, eye: Eye, localizer: Localizer = _UNSEEN
+    header: Dataset, eye: Eye, localizer: Localizer = _NO_LOCALIZER
 ) -> tuple[Raster, Placement]:
+    """Return a scan's raster, and the order and direction of its frames.
+
+    Ophthalmic Frame Location is preferred, then Plane Position and Orientation, then Spacing
+    Between Slices. Raise UnreadableError if the geometry is missing or contradictory, and
+    NotAnalyzableError if it is not a raster.
+    """
     spacing = pixel_spacing(header)
     axial_mm, lateral_mm = spacing.mean(0).tolist()
     if not np.allclose(spacing, spacing[0], rtol=0.01):
@@ -33,24 +39,24 @@ def read_raster(
     located, positioned = lines.on_localizer(header, localizer), lines.in_patient(header)
     if located:
         stack, in_patient = stack_of(located, eye), None
-        with suppress(NotAnalyzableError):  # positions that form no raster are filler
+        with suppress(NotAnalyzableError):  # positions that form no raster are placeholders
             in_patient = stack_of(positioned, eye) if positioned else None
-        between_mm = _located_mm(header, stack, in_patient, localizer)
+        between_mm = _cross_check_spacing(header, stack, in_patient, localizer)
         knows_up = localizer.confirms_direction or _agree_on_up(header, stack, in_patient)
     elif found := positioned or lines.by_number(header):
         stack = stack_of(found, eye)
         between_mm = stack.between_mm
-        if dissent := _dissent(header, between_mm):
-            raise _conflict(between_mm, *dissent)
-        counted = not positioned or lines.has_nominal_positions(header)
-        if counted and _is_lateral(header, between_mm) and frame_count(header) != header.Columns:
+        if conflicts := _conflicting_mm(header, between_mm):
+            raise _spacing_error(between_mm, *conflicts)
+        nominal = not positioned or lines.has_nominal_positions(header)
+        if nominal and _is_lateral(header, between_mm) and frame_count(header) != header.Columns:
             raise UnreadableError(
                 ReasonCode.GEOMETRY_MISSING,
                 "The only distance given between B-scans is that between A-scans, which some "
                 "exports fill in. Set the device to export Ophthalmic Frame Location (0022,0031).",
             )
         # Converters number their frames upwards, whichever way the device scanned.
-        knows_up = not (counted or text(header, "ImageType").startswith("DERIVED"))
+        knows_up = not (nominal or text(header, "ImageType").startswith("DERIVED"))
     else:
         raise UnreadableError(
             ReasonCode.GEOMETRY_MISSING,
@@ -67,18 +73,22 @@ def read_raster(
         raise UnreadableError(
             ReasonCode.GEOMETRY_CONFLICT,
             f"The B-scans are said to be {between_mm:g} mm apart, which is not plausible for a "
-            "retinal scan of so many. Check the device's export.",
+            "retinal scan with this many B-scans. Check the device's export.",
         )
     return Raster(between_mm, axial_mm, lateral_mm, stack.angle_deg, knows_up), stack.placement
 
 
 def _agree_on_up(header: Dataset, on_photo: Stack, in_patient: Stack | None) -> bool:
-    """Raise if they disagree on more. Patient geometry that is only nominal has no say."""
+    """Whether the frame locations and the patient geometry agree on which side is superior.
+
+    Raise UnreadableError if they disagree on the B-scans' direction. Nominal (placeholder) patient
+    geometry is ignored.
+    """
     nominal = lines.has_nominal_orientation(header)
     if in_patient is None or (nominal and lines.has_nominal_positions(header)):
         return True
-    turned = [each.angle_deg + 180 * each.placement.mirrored for each in (on_photo, in_patient)]
-    if math.cos(math.radians(turned[0] - turned[1])) < math.cos(math.radians(_SAME_WAY_DEG)):
+    angles = [each.angle_deg + 180 * each.placement.mirrored for each in (on_photo, in_patient)]
+    if math.cos(math.radians(angles[0] - angles[1])) < math.cos(math.radians(_SAME_DIRECTION_DEG)):
         if nominal:
             return True
         raise UnreadableError(
@@ -89,23 +99,26 @@ def _agree_on_up(header: Dataset, on_photo: Stack, in_patient: Stack | None) -> 
     return np.array_equal(on_photo.placement.order, in_patient.placement.order)
 
 
-def _located_mm(
+def _cross_check_spacing(
     header: Dataset, on_photo: Stack, in_patient: Stack | None, localizer: Localizer
 ) -> float:
-    """The frame locations' distance, if another statement bears it out or none opposes it."""
+    """Return the B-scan spacing of a scan that has frame locations.
+
+    Raise UnreadableError if another attribute contradicts their spacing and none confirms it.
+    """
     photo_mm = on_photo.between_mm
     if in_patient and _agree(header, photo_mm, in_patient.between_mm):
-        return in_patient.between_mm  # the finer of the two
+        return in_patient.between_mm  # the more precise of the two
     if any(_agree(header, photo_mm, mm) for mm in _stated_mm(header)):
         return photo_mm
-    opposed = [in_patient.between_mm] if in_patient else []
-    opposed = [mm for mm in opposed if not _is_lateral(header, mm)]
-    dissent = _dissent(header, photo_mm) + opposed
+    positions_mm = [in_patient.between_mm] if in_patient else []
+    positions_mm = [mm for mm in positions_mm if not _is_lateral(header, mm)]
+    conflicts = _conflicting_mm(header, photo_mm) + positions_mm
     drawn_mm, width_mm = lines.drawn_width_mm(header, localizer), lines.width_mm(header)
     if drawn_mm is None:
-        if dissent:
-            raise _conflict(
-                photo_mm, *dissent, remedy="Send the localizer, with its Pixel Spacing, or check"
+        if conflicts:
+            raise _spacing_error(
+                photo_mm, *conflicts, remedy="Send the localizer, with its Pixel Spacing, or check"
             )
         return photo_mm
     if not math.isclose(drawn_mm, width_mm, rel_tol=AGREEMENT):
@@ -114,9 +127,9 @@ def _located_mm(
             f"The B-scans are {width_mm:.1f} mm wide by their Pixel Spacing, and {drawn_mm:.1f} mm "
             "by their localizer's. Check the device's export.",
         )
-    # The localizer outweighs Slice Thickness, and positions that may have been made from it.
-    if opposed and not lines.has_nominal_positions(header):
-        raise _conflict(photo_mm, *dissent)
+    # The localizer overrides Slice Thickness, and nominal positions, which may derive from that.
+    if positions_mm and not lines.has_nominal_positions(header):
+        raise _spacing_error(photo_mm, *conflicts)
     return photo_mm
 
 
@@ -126,15 +139,16 @@ def _stated_mm(header: Dataset) -> list[float]:
     return [abs(float(mm[0, 0])) for mm in stated if mm is not None]
 
 
-def _dissent(header: Dataset, between_mm: float) -> list[float]:
+def _conflicting_mm(header: Dataset, between_mm: float) -> list[float]:
+    """Return the stated spacings that contradict `between_mm`, or none if any confirms it."""
     stated = _stated_mm(header)
     if any(_agree(header, between_mm, mm) for mm in stated):
         return []
-    return [mm for mm in stated if not _is_filler(header, mm)]
+    return [mm for mm in stated if not _is_placeholder(header, mm)]
 
 
-def _is_filler(header: Dataset, mm: float) -> bool:
-    """Some exports give the lateral spacing for the distance between B-scans."""
+def _is_placeholder(header: Dataset, mm: float) -> bool:
+    """Whether a stated B-scan spacing may really be the beam's width or the A-scan spacing."""
     return mm <= _BEAM_MM or _is_lateral(header, mm)
 
 
@@ -143,11 +157,14 @@ def _is_lateral(header: Dataset, mm: float) -> bool:
 
 
 def _agree(header: Dataset, one_mm: float, other_mm: float) -> bool:
-    """Some writers divide the height by the B-scans, and others by the gaps between them."""
+    """Whether two B-scan spacings match.
+
+    The tolerance allows for exports that divide the height by the number of B-scans, not of gaps.
+    """
     return math.isclose(one_mm, other_mm, rel_tol=max(AGREEMENT, 1.01 / frame_count(header)))
 
 
-def _conflict(*stated_mm: float, remedy: str = "Check") -> UnreadableError:
+def _spacing_error(*stated_mm: float, remedy: str = "Check") -> UnreadableError:
     stated = " and ".join(dict.fromkeys(f"{mm:.3f} mm" for mm in stated_mm))
     return UnreadableError(
         ReasonCode.GEOMETRY_CONFLICT,

@@ -1,4 +1,4 @@
-"""Look values up wherever a device may have put them: per frame, shared, or at the top level."""
+"""Read header values wherever a device puts them: per frame, shared, or at the top level."""
 
 import re
 from contextlib import suppress
@@ -16,12 +16,13 @@ from dicom_io.core.errors import UnreadableError
 
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
-_DEEPEST_MM, WIDEST_MM = 13, 30
+_MAX_DEPTH_MM, WIDEST_MM = 13, 30
 YEAR_FIRST = re.compile(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)")
-_YEARS = range(1850, 2200)  # year 1 and year 9999 stand for no date
+_VALID_YEARS = range(1850, 2200)  # years such as 1 and 9999 are placeholders for an unknown date
 
 
 def frame_count(header: Dataset) -> int:
+    """Return Number of Frames, or 1 if it is absent or 0."""
     if not (found := re.fullmatch(r"\+?(\d{1,9})(\.0*)?", text(header, "NumberOfFrames") or "1")):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER,
@@ -31,50 +32,56 @@ def frame_count(header: Dataset) -> int:
 
 
 def text(header: Dataset, keyword: str) -> str:
-    """A value as it was written, up to any NUL, after which some devices leave junk."""
+    """Return an attribute as text, or "" if absent. Junk after a NUL is dropped."""
     value = header.get(keyword)
     parts = value if isinstance(value, MultiValue) else [value or ""]
     return "\\".join(map(str, parts)).partition("\0")[0].strip()
 
 
 def as_date(value: str) -> date | None:
-    """Year first, with or without separators. Any other order could be misread."""
+    """Parse a date with the year first, or return None. Any other order would be ambiguous."""
     with suppress(ValueError):
         if found := YEAR_FIRST.match(value):
             day = date(*map(int, filter(None, found.groups())))
-            return day if day.year in _YEARS else None
+            return day if day.year in _VALID_YEARS else None
     return None
 
 
 def per_frame(header: Dataset, group: str, keyword: str) -> list[Any]:
-    """One value for each frame; None where there is none."""
+    """Return an attribute of a functional group for each frame, or None where a frame lacks it.
 
-    def inside(item: Dataset) -> Any:
+    A frame's own value overrides the shared one, which overrides the one at the top level.
+    """
+
+    def value_in(item: Dataset) -> Any:
         return (item.get(group) or [Dataset()])[0].get(keyword)
 
-    shared = inside((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
+    shared = value_in((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
     common = header.get(keyword) if shared is None else shared
     frames = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * frame_count(header)
     if len(frames) != frame_count(header):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER,
-            "The per-frame functional groups do not match Number of Frames.",
+            "The per-frame functional groups do not match Number of Frames. Export the scan again.",
         )
-    return [common if (own := inside(frame)) is None else own for frame in frames]
+    return [common if (own := value_in(frame)) is None else own for frame in frames]
 
 
 def numbers(header: Dataset, group: str, keyword: str, count: int) -> NDArray[np.float64] | None:
-    """(frames, count), or None unless every frame has just so many finite numbers."""
+    """Return a numeric attribute as an array of (frames, count).
+
+    Return None unless every frame has exactly `count` finite values.
+    """
     try:
-        values = np.array([_respelled(each) for each in per_frame(header, group, keyword)], float)
+        values = np.array([_fix_commas(each) for each in per_frame(header, group, keyword)], float)
     except (TypeError, ValueError):
         return None
     values = values.reshape(len(values), -1)
     return values if values.shape[1] == count and np.isfinite(values).all() else None
 
 
-def _respelled(value: Any) -> Any:
-    """pydicom leaves numbers as text if they have commas: between them, or for their points."""
+def _fix_commas(value: Any) -> Any:
+    """Split numbers that pydicom left as text because commas stand for separators or points."""
     parts = value if isinstance(value, MultiValue) else [value]
     if not any(isinstance(part, str) for part in parts):
         return value
@@ -83,7 +90,7 @@ def _respelled(value: Any) -> Any:
 
 
 def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
-    """Axial and lateral mm, for each frame."""
+    """Return each frame's axial and lateral spacing in mm. Raise UnreadableError if unusable."""
     spacing = numbers(header, "PixelMeasuresSequence", "PixelSpacing", 2)
     if spacing is None:
         raise UnreadableError(
@@ -102,13 +109,14 @@ def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
 
 
 def is_plausible(spacing: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[np.bool_]:
-    """Each axial and lateral mm, for B-scans of so many rows and columns."""
-    least, most = np.transpose([_AXIAL_MM, _LATERAL_MM])
-    fits = spacing * shape <= (_DEEPEST_MM, WIDEST_MM)
-    return np.asarray((spacing >= least) & (spacing <= most) & fits)
+    """Whether each axial and lateral spacing, in mm, is plausible for B-scans of this shape."""
+    low, high = np.transpose([_AXIAL_MM, _LATERAL_MM])
+    fits = spacing * shape <= (_MAX_DEPTH_MM, WIDEST_MM)
+    return np.asarray((spacing >= low) & (spacing <= high) & fits)
 
 
 def stated_eyes(header: Dataset) -> set[Eye]:
+    """Return every eye that Image Laterality, Laterality or Frame Laterality names."""
     stated = [text(header, "ImageLaterality"), text(header, "Laterality")]
     stated += per_frame(header, "FrameAnatomySequence", "FrameLaterality")
     words = {str(value).partition("\0")[0].strip().upper() for value in stated}
@@ -116,6 +124,7 @@ def stated_eyes(header: Dataset) -> set[Eye]:
 
 
 def read_eye(header: Dataset) -> Eye:
+    """Return the scanned eye. Raise UnreadableError if laterality is missing or contradictory."""
     eyes = stated_eyes(header)
     if len(eyes) > 1:
         raise UnreadableError(

@@ -1,4 +1,4 @@
-"""Read Heidelberg's raw export, a .vol file, into the canonical volume."""
+"""Read a Heidelberg Eye Explorer (HEYEX) raw export, a .vol file, into the canonical volume."""
 
 import math
 from dataclasses import dataclass
@@ -13,15 +13,15 @@ from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.files import MOST_BYTES
 from dicom_io.reading.geometry import AGREEMENT
 from dicom_io.reading.header import EYES, is_plausible
-from dicom_io.reading.scan import MOST_FRAMES
+from dicom_io.reading.scan import check_frame_count
 from dicom_io.reading.stack import Lines, stack_of
 
-_NO_DATE = ("1601-01-01", "1899-12-30")  # a zero, in the format's two kinds of date
+_NO_DATE = ("1601-01-01", "1899-12-30")  # zero, in each of the format's two date types
 
 
 @dataclass(frozen=True)
 class Export:
-    """The format holds no name and no sex."""
+    """The scan and patient data of a .vol file. The format holds no patient name or sex."""
 
     volume: Volume
     patient_id: str
@@ -34,8 +34,11 @@ def read_vol(path: Path) -> Volume:
 
 
 def read_export(path: Path) -> Export:
-    """Any parallel raster. Raise NotAnalyzableError for other scans, or UnreadableError."""
-    from eyepy.core.utils import from_vol_intensity  # seconds to import
+    """Read a .vol file that holds a parallel raster.
+
+    Raise NotAnalyzableError for another scan pattern, and UnreadableError for a faulty file.
+    """
+    from eyepy.core.utils import from_vol_intensity  # eyepy takes seconds to import
     from eyepy.io.he import HeVolReader
 
     if path.stat().st_size > MOST_BYTES:
@@ -48,16 +51,13 @@ def read_export(path: Path) -> Export:
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
         raise UnreadableError(
-            ReasonCode.DAMAGED, "The file is not a whole Heidelberg .vol export."
+            ReasonCode.DAMAGED, "The file is not a whole Heidelberg .vol export. Export it again."
         ) from error
     if vol.n_bscans < 2:
         raise NotAnalyzableError(
             ReasonCode.SINGLE_BSCAN, "The scan is a single line or circle, and not a raster."
         )
-    if vol.n_bscans > MOST_FRAMES:
-        raise UnreadableError(
-            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MOST_FRAMES}."
-        )
+    check_frame_count(vol.n_bscans)
     if not (eye := EYES.get(vol.scan_position.strip().upper())):
         raise UnreadableError(
             ReasonCode.LATERALITY_MISSING, "The scan does not say which eye it shows."
@@ -67,19 +67,19 @@ def read_export(path: Path) -> Export:
             ReasonCode.INVALID_PIXEL_SPACING,
             "The pixel spacing is not plausible for a retinal scan.",
         )
-    # In mm on the localizer, whose y runs down.
+    # B-scan end points are in mm on the localizer, whose y axis points down.
     starts = np.array([(bscan.start_x, -bscan.start_y) for bscan in vol.bscans])
     lines = np.array([(bscan.end_x, -bscan.end_y) for bscan in vol.bscans]) - starts
     lengths = np.linalg.norm(lines, axis=1, keepdims=True)
     if not np.allclose(lengths, vol.size_x * vol.scale_x, rtol=AGREEMENT):
         raise UnreadableError(
-            ReasonCode.GEOMETRY_CONFLICT, "The B-scans' ends do not agree with their pixel spacing."
+            ReasonCode.GEOMETRY_CONFLICT, "The B-scans' lengths do not agree with pixel spacing."
         )
     stack = stack_of(Lines(starts, lines / lengths), eye)
     if not math.isclose(stack.between_mm, vol.distance, rel_tol=AGREEMENT):
         raise UnreadableError(
             ReasonCode.GEOMETRY_CONFLICT,
-            "The B-scans' places do not agree with the distance between them.",
+            "The B-scans' positions do not agree with the distance between them.",
         )
     frames = np.stack([from_vol_intensity(bscan.data.copy()) for bscan in vol.bscans])
     raster = Raster(stack.between_mm, vol.scale_y, vol.scale_x, stack.angle_deg)

@@ -1,4 +1,4 @@
-"""Tell from its header what an object is, if it is not a macular scan."""
+"""Recognize from the header what is not a macular cube: another SOP class, region or pattern."""
 
 import re
 from contextlib import suppress
@@ -15,16 +15,16 @@ from dicom_io.reading.files import ZEISS_FRAMES
 from dicom_io.reading.header import per_frame, text
 from dicom_io.reading.localizer import FRAME_LOCATION
 
-ONLY_CUBES = "Only macular cubes are analysed."
+_ONLY_CUBES = "Only macular cubes are analysed."
 _ANGIOGRAPHY = (
     uid.OphthalmicOpticalCoherenceTomographyEnFaceImageStorage,
     uid.OphthalmicOpticalCoherenceTomographyBscanVolumeAnalysisStorage,
 )
-_ZEISS_KIND = 0x22011000
-_JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
-# Words of the series description or the protocol, and then codes of the anatomy or the pattern.
+_ZEISS_TYPE_TAG = 0x22011000
+_JPEG_2000_MAGIC = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
 _MACULAR = re.compile(r"macul|fove|wide|posterior pole")
-_ELSEWHERE = {
+# Each kind has a regex for Series Description and Protocol Name, its DICOM codes, and a reason.
+_NOT_MACULAR = {
     "a scan of the optic disc": (
         r"dis[ck]|onh|optic nerve",
         {"81016008", "T-AA630"},
@@ -43,16 +43,20 @@ _NOT_RASTERS = {
 
 
 def is_ours(header: Dataset) -> bool:
+    """Whether octopacs made this object as a result."""
     return text(header, "Manufacturer") == PRODUCT
 
 
 def check_tomogram(path: Path, header: Dataset) -> None:
-    """Go by the class: Zeiss gives its raw data and its PDFs the modality OPT."""
+    """Raise NotAnalyzableError unless the object is a device's unscrambled Ophthalmic Tomography.
+
+    The SOP class decides, because Zeiss also gives its raw data and PDFs the modality OPT.
+    """
     sop_class = uid.UID(text(header, "SOPClassUID"))
     if is_ours(header):
         raise NotAnalyzableError(
             ReasonCode.OWN_RESULT,
-            f"The object is a result of {PRODUCT}, routed back. It is not sent on.",
+            f"The object is a result of {PRODUCT}, routed back. It is not forwarded.",
         )
     if _is_scrambled(path, header, sop_class):
         raise NotAnalyzableError(
@@ -63,7 +67,7 @@ def check_tomogram(path: Path, header: Dataset) -> None:
         )
     if sop_class in _ANGIOGRAPHY:
         raise NotAnalyzableError(
-            ReasonCode.ANGIOGRAPHY, f"The object is OCT angiography (OCTA). {ONLY_CUBES}"
+            ReasonCode.ANGIOGRAPHY, f"The object is OCT angiography (OCTA). {_ONLY_CUBES}"
         )
     if sop_class != uid.OphthalmicTomographyImageStorage:
         kind = sop_class.name if sop_class.keyword else "of a private or unknown class"
@@ -74,32 +78,37 @@ def check_tomogram(path: Path, header: Dataset) -> None:
 
 
 def check_pattern(header: Dataset) -> None:
-    """Size cannot tell a disc cube from a macular one. Where no word does, the pixels must."""
+    """Raise NotAnalyzableError if the header describes a disc, anterior, radial or circle scan.
+
+    A disc cube has a macular one's size, so only its pixels can reveal one that is not labelled.
+    """
     words = " ".join(text(header, key) for key in ("SeriesDescription", "ProtocolName")).casefold()
     coded = [header.get("AnatomicRegionSequence"), header.get("ScanPatternTypeCodeSequence")]
     coded += per_frame(header, "FrameAnatomySequence", "AnatomicRegionSequence")[:1]
     codes = {text(item, "CodeValue") for items in coded for item in items or []}
-    located = any(per_frame(header, FRAME_LOCATION, "ReferenceCoordinates"))  # these say it better
-    kinds = ({} if located else _NOT_RASTERS) | ({} if _MACULAR.search(words) else _ELSEWHERE)
-    for kind, (names, its_codes, reason) in kinds.items():
-        if codes & its_codes or re.search(rf"(?<![a-z])({names})(?![a-z])", words):
-            raise NotAnalyzableError(reason, f"The header says that it is {kind}. {ONLY_CUBES}")
+    # Frame locations show the scan pattern more reliably than a description does.
+    located = any(per_frame(header, FRAME_LOCATION, "ReferenceCoordinates"))
+    kinds = ({} if located else _NOT_RASTERS) | ({} if _MACULAR.search(words) else _NOT_MACULAR)
+    for kind, (names, kind_codes, reason) in kinds.items():
+        if codes & kind_codes or re.search(rf"(?<![a-z])({names})(?![a-z])", words):
+            raise NotAnalyzableError(reason, f"The header describes {kind}. {_ONLY_CUBES}")
 
 
 def _is_scrambled(path: Path, header: Dataset, sop_class: str) -> bool:
+    """Whether the object is a Zeiss export whose pixels are in a private, scrambled format."""
     if "zeiss" not in text(header, "Manufacturer").casefold():
         return False
     if "PixelData" not in header and header.group_dataset(ZEISS_FRAMES):
         return True
     if sop_class == uid.RawDataStorage:
-        kind = str(header[_ZEISS_KIND].value) if _ZEISS_KIND in header else ""
+        kind = str(header[_ZEISS_TYPE_TAG].value) if _ZEISS_TYPE_TAG in header else ""
         return "CapeCod" in kind or "PixelData" in header
     pixels = header.get_item("PixelData", keep_deferred=True)
     is_jpeg_2000 = header.file_meta.TransferSyntaxUID in uid.JPEG2000TransferSyntaxes
     if not (is_jpeg_2000 and isinstance(pixels, RawDataElement)):
         return False
-    with path.open("rb") as file, suppress(ValueError):  # decoding will say what else is wrong
+    with path.open("rb") as file, suppress(ValueError):  # the decoder reports other damage
         file.seek(pixels.value_tell)
         parse_basic_offsets(file)
-        return not next(generate_fragments(file), b"").startswith(_JPEG_2000_STARTS)
+        return not next(generate_fragments(file), b"").startswith(_JPEG_2000_MAGIC)
     return False

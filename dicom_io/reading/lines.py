@@ -1,4 +1,4 @@
-"""Each statement that a header makes of where its B-scans lie."""
+"""Read the B-scans' lines on the retina from each set of attributes that can give them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,16 @@ from dicom_io.reading.stack import NOT_PARALLEL, Lines
 
 
 def width_mm(header: Dataset) -> float:
+    """Return the B-scans' width according to their Pixel Spacing."""
     return float(pixel_spacing(header)[:, 1].mean() * header.Columns)
 
 
 def on_localizer(header: Dataset, localizer: Localizer) -> Lines | None:
-    """A line's length gives the photograph its scale."""
-    if (ends := _ends(header, localizer)) is None:
+    """Return the lines from Ophthalmic Frame Location, or None if it gives none.
+
+    Its coordinates are localizer pixels, which are scaled to mm by the B-scans' known width.
+    """
+    if (ends := _frame_locations(header, localizer)) is None:
         return None
     length = np.linalg.norm(ends[1], axis=1, keepdims=True)
     pixel_mm = width_mm(header) / float(length.mean())
@@ -26,13 +30,14 @@ def on_localizer(header: Dataset, localizer: Localizer) -> Lines | None:
 
 
 def drawn_width_mm(header: Dataset, localizer: Localizer) -> float | None:
-    """Of the B-scans, by the photograph's own scale."""
-    if not localizer.pixel_mm or (ends := _ends(header, localizer)) is None:
+    """Return the B-scans' width according to the localizer's Pixel Spacing, if it has one."""
+    if not localizer.pixel_mm or (ends := _frame_locations(header, localizer)) is None:
         return None
     return float(np.linalg.norm(ends[1], axis=1).mean() * localizer.pixel_mm[1])
 
 
 def in_patient(header: Dataset) -> Lines | None:
+    """Return the lines from Image Position and Orientation (Patient), or None if unusable."""
     position, directions = _positions(header), _directions(header)
     if position is None or directions is None:
         return None
@@ -40,7 +45,10 @@ def in_patient(header: Dataset) -> Lines | None:
 
 
 def by_number(header: Dataset) -> Lines | None:
-    """From an orientation and Spacing Between Slices alone, which leave open which end is which."""
+    """Return the lines from the orientation, Spacing Between Slices and the frames' order.
+
+    These do not tell on which side the raster starts.
+    """
     step = numbers(header, "PixelMeasuresSequence", "SpacingBetweenSlices", 1)
     if step is None or (directions := _directions(header)) is None:
         return None
@@ -50,23 +58,26 @@ def by_number(header: Dataset) -> Lines | None:
 
 
 def has_nominal_orientation(header: Dataset) -> bool:
-    """Devices write this one whichever way they scanned."""
+    """Whether the B-scans run along the patient's x axis, which may be only a placeholder.
+
+    Devices write this orientation whichever way they scanned.
+    """
     directions = _directions(header)
     return directions is not None and np.allclose(directions, (1, 0), atol=1e-6)
 
 
 def has_nominal_positions(header: Dataset) -> bool:
-    """They only count the frames, upwards from the origin."""
+    """Whether the positions are placeholders that only count the frames, up from the origin."""
     position = _positions(header)
     if position is None or position[:, :2].any():
         return False
     return bool(position[0, 2] == 0 and (np.diff(position[:, 2]) > 0).all())
 
 
-def _ends(
+def _frame_locations(
     header: Dataset, localizer: Localizer
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
-    """Each line's start, and the way to its end."""
+    """Return each frame location's start and its vector to the end, in localizer pixels."""
     points = per_frame(header, FRAME_LOCATION, "ReferenceCoordinates")
     curved = "NONLINEAR" in per_frame(header, FRAME_LOCATION, "OphthalmicImageOrientation")
     if curved or any(np.size(each) > 4 for each in points):
@@ -74,11 +85,9 @@ def _ends(
     is_line = [np.size(each) == 4 and each[:2] != each[2:] for each in points]
     if not any(is_line):
         return None
-    # The patient geometry that would stand in for them may be nominal.
-    if (
-        not all(is_line)
-        or (ends := numbers(header, FRAME_LOCATION, "ReferenceCoordinates", 4)) is None
-    ):
+    # Patient geometry is no fallback for missing frame locations, since it may be nominal.
+    ends = numbers(header, FRAME_LOCATION, "ReferenceCoordinates", 4)
+    if ends is None or not all(is_line):
         raise UnreadableError(
             ReasonCode.GEOMETRY_MISSING,
             "Some B-scans lack their frame location. Export the scan again.",
@@ -92,8 +101,9 @@ def _positions(header: Dataset) -> NDArray[np.float64] | None:
 
 
 def _directions(header: Dataset) -> NDArray[np.float64] | None:
+    """Return each B-scan's en face unit vector from Image Orientation (Patient), if usable."""
     orientation = numbers(header, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
-    # The beam must run from front to back, or the other two axes say nothing of the retina.
+    # A-scans must run along the patient's y axis, or x and z are not the plane of the retina.
     if orientation is None or (np.abs(orientation[:, 4]) < 0.99).any():
         return None
     directions = orientation[:, [0, 2]]

@@ -16,17 +16,18 @@ def is_vol(path: Path) -> bool:
 
 
 def files_at(path: Path) -> list[Path]:
-    """A file that is named is always tried. In a folder, only those that look like scans are.
+    """List the files to read for a path, which may be a file, a folder or a DICOMDIR.
 
-    One that a DICOMDIR lists is tried even if it is missing, so that its loss is reported.
+    A file that is named directly is always listed; in a folder, only those that look like scans. A
+    file in a DICOMDIR is listed even if it is missing, so that its loss is reported.
     """
     if not path.is_dir():
-        return _listed_in(path) if _is_index(path) else [path]
-    inside = [f for f in sorted(path.rglob("*")) if f.is_file() and not f.name.startswith("._")]
-    found = {file for file in inside if not _is_index(file) and _may_be_a_scan(file)}
-    for index in filter(_is_index, inside):
-        with suppress(UserError):  # the files beside it are found without it
-            found.update(_listed_in(index))
+        return _read_dicomdir(path) if _is_dicomdir(path) else [path]
+    files = [f for f in sorted(path.rglob("*")) if f.is_file() and not f.name.startswith("._")]
+    found = {file for file in files if not _is_dicomdir(file) and _may_be_a_scan(file)}
+    for dicomdir in filter(_is_dicomdir, files):
+        with suppress(UserError):  # the folder's files are found even if its DICOMDIR is damaged
+            found.update(_read_dicomdir(dicomdir))
     return sorted(found)
 
 
@@ -35,27 +36,27 @@ def _may_be_a_scan(file: Path) -> bool:
     return named or not os.access(file, os.R_OK) or looks_like_dicom(file)
 
 
-def _is_index(path: Path) -> bool:
-    return _plain(path.name) == "dicomdir"
+def _is_dicomdir(path: Path) -> bool:
+    return _normalize(path.name) == "dicomdir"
 
 
-def _listed_in(index: Path) -> list[Path]:
+def _read_dicomdir(dicomdir: Path) -> list[Path]:
     try:
-        records = dcmread(index, force=True).DirectoryRecordSequence
+        records = dcmread(dicomdir, force=True).DirectoryRecordSequence
         listed = [name.split("\\") for r in records if (name := text(r, "ReferencedFileID"))]
     except (FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
-        raise UserError(f"{index} is damaged: give the folder that holds it instead.") from error
-    root = index.parent
-    there = {tuple(map(_plain, f.relative_to(root).parts)): f for f in root.rglob("*")}
-    # Only what lies under the root is opened, whatever the index says.
+        raise UserError(f"{dicomdir} is damaged: give the folder that holds it instead.") from error
+    root = dicomdir.parent
+    by_name = {tuple(map(_normalize, f.relative_to(root).parts)): f for f in root.rglob("*")}
+    # Every returned path is under the root, even if the DICOMDIR points outside it.
     return [
-        there.get(tuple(map(_plain, parts))) or root / "_".join(parts).replace("/", "_")
+        by_name.get(tuple(map(_normalize, parts))) or root / "_".join(parts).replace("/", "_")
         for parts in listed
     ]
 
 
-def _plain(name: str) -> str:
-    """A disc's names come in either case, and with or without their version."""
+def _normalize(name: str) -> str:
+    """Normalize a name from a CD or DVD, whose case and ISO 9660 version suffix (";1") vary."""
     return name.casefold().removesuffix(";1").rstrip(".")

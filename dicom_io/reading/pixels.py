@@ -19,28 +19,28 @@ MAYBE_LOSSY = (*_ALWAYS_LOSSY, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 
 
 def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
-    """(frames, rows, columns), with 0 the darkest value."""
+    """Decode the pixels as (frames, rows, columns), in the file's order, with 0 as black."""
     if header.get("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2"):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER,
-            "The B-scans are not greyscale. Set the device to export them so.",
+            "The B-scans are not greyscale. Set the device to export them as MONOCHROME2.",
         )
     decoded_size(header)
     syntax = header.file_meta.TransferSyntaxUID
     if not syntax.is_transfer_syntax:
         raise UnreadableError(
-            ReasonCode.UNDECODABLE, f"The transfer syntax is a private one. {UNDECODABLE}"
+            ReasonCode.UNDECODABLE, f"The transfer syntax is private. {UNDECODABLE}"
         )
     # Read again, so that the caller's header does not hold the pixels a second time.
     source = decompressed(path, header) if syntax.is_compressed else read_header(path)
-    # Spare bits may hold junk. But under a High Bit that reaches into them, they hold the values.
-    low_bits = (header.get("HighBit") or 0) < header.BitsStored
+    # Bits above Bits Stored may hold junk and are masked, unless High Bit puts the values there.
+    mask_unused = (header.get("HighBit") or 0) < header.BitsStored
     try:
-        frames = pixel_array(source, correct_unused_bits=low_bits)
+        frames = pixel_array(source, correct_unused_bits=mask_unused)
         frames = frames.reshape(frame_count(header), header.Rows, header.Columns)
     except MemoryError:
         raise
-    except Exception as error:  # pydicom raises nearly anything for a wrong description
+    except Exception as error:  # pydicom raises nearly anything for wrong pixel attributes
         raise UnreadableError(ReasonCode.UNDECODABLE, UNDECODABLE) from error
     frames = frames.astype(frames.dtype.newbyteorder("="), copy=False)
     if frames.dtype.kind == "i":
@@ -49,8 +49,13 @@ def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
 
 
 def is_lossy(header: Dataset) -> bool:
-    """A syntax that allows loss counts as lossy, unless it can be exact and the header says so."""
-    stated = text(header, "LossyImageCompression").lstrip("0") == "1"
-    denied = text(header, "LossyImageCompression") == "00"
+    """Whether the pixels may have been through lossy compression.
+
+    A transfer syntax that can be either counts as lossy, unless Lossy Image Compression is "00".
+    """
+    stated_lossy = text(header, "LossyImageCompression").lstrip("0") == "1"
+    stated_lossless = text(header, "LossyImageCompression") == "00"
     syntax = header.file_meta.get("TransferSyntaxUID")
-    return stated or syntax in _ALWAYS_LOSSY or (syntax in MAYBE_LOSSY and not denied)
+    return (
+        stated_lossy or syntax in _ALWAYS_LOSSY or (syntax in MAYBE_LOSSY and not stated_lossless)
+    )

@@ -22,12 +22,22 @@ MOST_FRAMES = 2048
 
 @dataclass(frozen=True)
 class SourceScan:
+    """A scan's header, its canonical volume, and the mapping back to the source's frames."""
+
     header: Dataset
     volume: Volume
     placement: Placement
 
 
+def check_frame_count(count: int) -> None:
+    if count > MOST_FRAMES:
+        raise UnreadableError(
+            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MOST_FRAMES}."
+        )
+
+
 def read_tomogram_header(path: Path) -> Dataset:
+    """Read and check the header of an Ophthalmic Tomography object of any scan pattern."""
     header = read_header(path)
     check_tomogram(path, header)
     if missing := [keyword for keyword in PIXEL_DESCRIPTION if not header.get(keyword)]:
@@ -35,36 +45,39 @@ def read_tomogram_header(path: Path) -> Dataset:
             ReasonCode.INVALID_HEADER,
             f"The scan lacks {', '.join(missing)}. Check the device's export.",
         )
-    if frame_count(header) > MOST_FRAMES:
-        raise UnreadableError(
-            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MOST_FRAMES}."
-        )
+    check_frame_count(frame_count(header))
     uids = (text(header, f"{level}InstanceUID") for level in ("Study", "Series", "SOP"))
     if not all(each and "\\" not in each for each in uids):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER,
-            "The scan needs one Study, Series and SOP Instance UID to file results under.",
+            "The scan needs one Study, Series and SOP Instance UID. Check the device's export.",
         )
     return header
 
 
 def read_scan(path: Path, study: Study = ()) -> SourceScan:
-    """Any parallel raster. Raise NotAnalyzableError for other objects, or UnreadableError."""
+    """Read a parallel raster, looking in `study` for its localizer and for other parts of it.
+
+    Raise NotAnalyzableError for any other object, and UnreadableError for a faulty one.
+    """
     header = _read_cube_header(path)
-    eye, raster, placement = _lay_out(header, study)
+    eye, raster, placement = _read_geometry(header, study)
     bscans = placement.to_canonical(read_frames(path, header))
     volume = Volume(bscans, raster, eye, text(header, "Manufacturer"), is_lossy(header))
     return SourceScan(header, volume, placement)
 
 
 def geometry_signature(path: Path, study: Study) -> GeometrySignature | None:
-    """How a scan reads beside these objects of its study. None if no study could change that."""
+    """Return the geometry, or the error, that a scan gets with these objects of its study.
+
+    Return None if the scan is refused for a reason that no other object can change.
+    """
     try:
         header = _read_cube_header(path)
     except ReadError:
         return None
     try:
-        eye, raster, placement = _lay_out(header, study)
+        eye, raster, placement = _read_geometry(header, study)
     except ReadError as error:
         return GeometrySignature(error=error.code)
     return GeometrySignature(
@@ -78,17 +91,17 @@ def geometry_signature(path: Path, study: Study) -> GeometrySignature | None:
 
 
 def _read_cube_header(path: Path) -> Dataset:
-    """With every check that needs no other object of the study."""
+    """Read a cube's header, with the checks that need no other object of the study."""
     header = read_tomogram_header(path)
     check_pattern(header)
     check_whole(header)
     return header
 
 
-def _lay_out(header: Dataset, study: Study) -> tuple[Eye, Raster, Placement]:
+def _read_geometry(header: Dataset, study: Study) -> tuple[Eye, Raster, Placement]:
     check_no_other_part(header, study)
     localizer = find_localizer(header, study)
-    # What is no raster is skipped, whether or not it names its eye.
+    # Read the raster first, so that a non-raster is skipped, not failed, if it lacks laterality.
     raster, placement = read_raster(header, min(stated_eyes(header), default=Eye.RIGHT), localizer)
     eye = read_eye(header)
     if localizer.eyes - {eye}:

@@ -1,4 +1,4 @@
-"""Put lines on the retina in order, and make sure that they form an even raster."""
+"""Sort B-scans by their position on the retina, and check that they form an even raster."""
 
 import math
 from dataclasses import dataclass
@@ -20,43 +20,46 @@ NOT_PARALLEL = (
 
 @dataclass(frozen=True)
 class Placement:
-    """The way from the source's frames and pixels to the canonical volume, and back."""
+    """The frame order and mirroring that map a source's pixels to the canonical volume and back."""
 
     order: NDArray[np.intp]  # the source frame of each canonical B-scan
     mirrored: bool
 
     def to_canonical(self, frames: NDArray[Any]) -> NDArray[Any]:
-        return self._turned(frames, self.order)
+        return self._reorder(frames, self.order)
 
     def to_source(self, bscans: NDArray[Any]) -> NDArray[Any]:
-        return self._turned(bscans, np.argsort(self.order))
+        return self._reorder(bscans, np.argsort(self.order))
 
-    def _turned(self, stack: NDArray[Any], order: NDArray[np.intp]) -> NDArray[Any]:
-        """Without a copy, if the frames run one way or the other."""
+    def _reorder(self, stack: NDArray[Any], order: NDArray[np.intp]) -> NDArray[Any]:
+        """Mirror and reorder the frames. If they are in order or reversed, return a view."""
         stack = stack[..., ::-1] if self.mirrored else stack
-        for way in (1, -1):
-            if (np.diff(order) == way).all():
-                return stack[::way]
+        for step in (1, -1):
+            if (np.diff(order) == step).all():
+                return stack[::step]
         return stack[order]
 
 
 @dataclass(frozen=True)
 class Lines:
-    """Each frame's start, and the unit vector of its columns: mm to the patient's left, and up."""
+    """Each B-scan's start in mm, and its unit direction, as (patient's left, superior)."""
 
     starts: NDArray[np.float64]
     directions: NDArray[np.float64]
-    grain_mm: float = 0  # to which the starts were rounded
+    grain_mm: float = 0  # the step to which the starts were rounded, if they were
 
 
 @dataclass(frozen=True)
 class Stack:
+    """A raster's frame order, B-scan spacing and angle, according to one set of lines."""
+
     placement: Placement
     between_mm: float
     angle_deg: float
 
 
 def stack_of(lines: Lines, eye: Eye) -> Stack:
+    """Sort the lines into a stack. Raise NotAnalyzableError unless parallel, even and aligned."""
     nasal = (1 if eye == Eye.RIGHT else -1, 1)
     starts, directions = lines.starts * nasal, lines.directions * nasal
     if (directions @ directions[0] < math.cos(math.radians(1))).any():
@@ -65,16 +68,16 @@ def stack_of(lines: Lines, eye: Eye) -> Stack:
     mirrored = bool(along.sum() < 0)
     x, y = -along if mirrored else along
     offsets = starts @ (-y, x)
-    # Rounded, two neighbours can share a place. They then keep the way that the others run.
+    # Rounding can give two neighbours the same offset. Such ties follow the scan's direction.
     order = np.lexsort([np.arange(len(offsets)) * np.sign(offsets[-1] - offsets[0]), offsets])
     between_mm = float(np.ptp(offsets)) / (len(offsets) - 1)
     even = offsets.min() + between_mm * np.arange(len(offsets))
-    slack_mm = max(0.3 * between_mm, lines.grain_mm)
+    tolerance_mm = max(0.3 * between_mm, lines.grain_mm)
     if between_mm < 0.001:
         raise NotAnalyzableError(
             ReasonCode.NOT_A_RASTER, "The B-scans all lie on one line, so they are not a cube."
         )
-    if np.abs(offsets[order] - even).max() > slack_mm or np.ptp(starts @ along) > ALIGNED_MM:
+    if np.abs(offsets[order] - even).max() > tolerance_mm or np.ptp(starts @ along) > ALIGNED_MM:
         raise NotAnalyzableError(
             ReasonCode.UNEVEN_RASTER,
             "The B-scans are not evenly spaced and aligned. Some may be missing from the export.",

@@ -1,6 +1,6 @@
-"""What the other objects of its study say about a scan: its localizer, and its other parts."""
+"""Look among a study's other objects for a scan's localizer, and for parts of a split cube."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +17,14 @@ from dicom_io.reading.header import frame_count, numbers, stated_eyes, text
 from dicom_io.reading.localizer import Localizer, localizer_uid
 from dicom_io.reading.stack import ALIGNED_MM, Lines, stack_of
 
-SEND_WHOLE = "Set the device to send each cube as one multi-frame object."
-_SPLIT = f"The object is one part of a cube that is split over several. {SEND_WHOLE}"
+_SEND_WHOLE = "Set the device to send each cube as one multi-frame object."
+_SPLIT = f"The object is one part of a cube that is split over several. {_SEND_WHOLE}"
 
 
 @dataclass(frozen=True)
 class Companion:
+    """The file and UIDs of one object in a scan's study."""
+
     path: Path
     class_uid: str
     instance_uid: str
@@ -32,27 +34,34 @@ Study = Sequence[Companion]
 
 
 def may_bear_on_others(header: Dataset) -> bool:
-    """Whether it could be a localizer, or a part that makes another look whole."""
+    """Whether an object could be another scan's localizer, or part of the same split cube."""
     is_tomogram = header.SOPClassUID == uid.OphthalmicTomographyImageStorage
     return frame_count(header) > 1 if is_tomogram else "Rows" in header
 
 
 def find_localizer(header: Dataset, study: Study) -> Localizer:
+    """Return the scan's localizer, or the defaults if the study has no readable one.
+
+    Raise UnreadableError if it was received but its file has been deleted.
+    """
     wanted = localizer_uid(header)
     found = [each for each in study if each.instance_uid == wanted]
     if any(not each.path.exists() for each in found):
         raise UnreadableError(
             ReasonCode.LOCALIZER_DELETED,
-            "Its localizer came earlier and has been deleted. Send the study again, and reprocess.",
+            "The localizer came earlier and has been deleted. Send the study again, and reprocess.",
         )
-    for photo in _headers(iter(found)):
+    for photo in _headers(found):
         with suppress(UnreadableError):
             return Localizer.of(photo)
     return Localizer()
 
 
 def check_whole(header: Dataset) -> None:
-    """A part can pass for a smaller cube, whose volumes would be too small."""
+    """Raise NotAnalyzableError if the header shows a single B-scan or one part of a split cube.
+
+    A part could pass for a smaller cube, and its measured volumes would be too small.
+    """
 
     def count(keyword: str) -> int:
         return int(value) if (value := text(header, keyword)).isdigit() else 0
@@ -61,7 +70,7 @@ def check_whole(header: Dataset) -> None:
     parts = count("InConcatenationTotalNumber") or (2 if header.get("ConcatenationUID") else 1)
     if max(parts, count("InConcatenationNumber"), count("ConcatenationFrameOffsetNumber") + 1) > 1:
         raise NotAnalyzableError(
-            ReasonCode.SPLIT_CUBE, f"The object is one part of a concatenation. {SEND_WHOLE}"
+            ReasonCode.SPLIT_CUBE, f"The object is one part of a concatenation. {_SEND_WHOLE}"
         )
     if frame_count(header) == 1:
         raise NotAnalyzableError(
@@ -74,37 +83,38 @@ def check_whole(header: Dataset) -> None:
 
 
 def check_no_other_part(header: Dataset, study: Study) -> None:
+    """Raise NotAnalyzableError if another object of the study is part of the same cube."""
     tomograms = (
         each
         for each in study
         if each.class_uid == header.SOPClassUID and each.instance_uid != header.SOPInstanceUID
     )
-    if any(_continues(header, other) for other in _headers(tomograms)):
+    if any(_is_same_cube(header, other) for other in _headers(tomograms)):
         raise NotAnalyzableError(ReasonCode.SPLIT_CUBE, _SPLIT)
 
 
-def _continues(header: Dataset, other: Dataset) -> bool:
-    """One goes on where the other ends, or fills its gaps. A repeat covers the same lines."""
+def _is_same_cube(header: Dataset, other: Dataset) -> bool:
+    """Whether `other` extends this raster or fills its gaps. A repeat scan does neither."""
     one_series = text(header, "SeriesInstanceUID") == text(other, "SeriesInstanceUID")
     with suppress(ReadError):
-        place = _place(header)
-        if frame_count(other) == 1 or place != _place(other) or not (one_series or any(place[:2])):
+        key = _cube_key(header)
+        if frame_count(other) == 1 or key != _cube_key(other) or not (one_series or any(key[:2])):
             return False
-        ours, theirs = _stack_positions(header), _stack_positions(other)
-        if ours and theirs and min(theirs) > max(ours):
+        positions, other_positions = _stack_positions(header), _stack_positions(other)
+        if positions and other_positions and min(other_positions) > max(positions):
             return True
         one, two = (
             lines.on_localizer(each, Localizer()) or lines.in_patient(each)
             for each in (header, other)
         )
         return bool(
-            one and two and (_lie_apart(one, two) or (one_series and _interleave(one, two)))
+            one and two and (_side_by_side(one, two) or (one_series and _interleave(one, two)))
         )
     return False
 
 
-def _lie_apart(one: Lines, two: Lines) -> bool:
-    """Side by side, with at most a line in common."""
+def _side_by_side(one: Lines, two: Lines) -> bool:
+    """Whether two parallel rasters lie side by side, with at most one line in common."""
     along = one.directions[0]
     if (
         along @ two.directions[0] < 0.999
@@ -116,6 +126,7 @@ def _lie_apart(one: Lines, two: Lines) -> bool:
 
 
 def _interleave(one: Lines, two: Lines) -> bool:
+    """Whether the lines of two rasters together form one even raster."""
     with suppress(NotAnalyzableError):
         starts = np.vstack([one.starts, two.starts])
         stack_of(Lines(starts, np.vstack([one.directions, two.directions])), Eye.RIGHT)
@@ -123,8 +134,8 @@ def _interleave(one: Lines, two: Lines) -> bool:
     return False
 
 
-def _place(header: Dataset) -> tuple[object, ...]:
-    """What the parts of one cube share."""
+def _cube_key(header: Dataset) -> tuple[object, ...]:
+    """Return the values that all parts of one cube share."""
     described = (text(header, keyword) for keyword in ("FrameOfReferenceUID", "Rows", "Columns"))
     return localizer_uid(header), *described, stated_eyes(header)
 
@@ -134,7 +145,7 @@ def _stack_positions(header: Dataset) -> list[float]:
     return [] if found is None else list(found.ravel())
 
 
-def _headers(companions: Iterator[Companion]) -> Iterator[Dataset]:
-    for each in companions:
-        with suppress(UnreadableError, FileNotFoundError):  # its own turn says what is wrong
+def _headers(objects: Iterable[Companion]) -> Iterator[Dataset]:
+    for each in objects:
+        with suppress(UnreadableError, FileNotFoundError):  # reported when that file is processed
             yield read_header(each.path)

@@ -1,4 +1,4 @@
-"""The Segmentation object, on the source's own frames and pixels."""
+"""Build the DICOM Segmentation (SEG) of a scan, on the source's own frames and pixel grid."""
 
 from collections.abc import Sequence
 
@@ -26,13 +26,12 @@ def build_seg(
     cautions: Sequence[str] = (),
     architecture: str = "MDAN-UNet",
 ) -> Dataset:
-    """`labels` is in the source's own order and direction."""
+    """Build a SEG from `labels`, which must be in the source's frame order and direction."""
     # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class. OHIF shifts binary frames
-    # that are not a whole number of bytes, so those take a byte for each pixel.
+    # that are not a whole number of bytes, so those are FRACTIONAL, with a byte for each pixel.
     kind = "FRACTIONAL" if labels[0].size % 8 else "BINARY"
-    seg = filled(
-        described(header, token_labels(labels), kind, eye, segmenter_sha256, architecture), labels
-    )
+    template = described(header, token_labels(labels), kind, eye, segmenter_sha256, architecture)
+    seg = filled(template, labels)
     seg.ImageComments = " ".join([NOTICE, *cautions])
     return seg
 
@@ -45,6 +44,7 @@ def described(
     segmenter_sha256: str,
     architecture: str,
 ) -> Dataset:
+    """Build a SEG of Segmentation Type `kind` with highdicom alone, which is slow on a cube."""
     source, nominal = source_with_geometry(header)
     source.Rows, source.Columns = labels.shape[1:]
     algorithm = hd.AlgorithmIdentificationSequence(

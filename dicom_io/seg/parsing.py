@@ -19,11 +19,14 @@ _BY_LABEL = {segment.casefold(): segment for segment in SEGMENTS}
 
 @dataclass(frozen=True)
 class LabelVolume:
-    labels: NDArray[np.uint8]  # in the order of SEGMENTS, and the source's frame order
-    segments: set[Layer | Fluid]  # its layers, and the fluids that it describes, empty ones too
+    """The labels that a SEG gives its source's pixels, and the segments that it covers."""
+
+    labels: NDArray[np.uint8]  # numbered from 1 as in SEGMENTS, in the source's frame order
+    segments: set[Layer | Fluid]  # the layers that have pixels, and every fluid described
 
 
 def sources_of(seg: Dataset) -> set[str]:
+    """Return the SOP Instance UIDs of the images that a SEG references."""
     return {
         instance.ReferencedSOPInstanceUID
         for series in seg.get("ReferencedSeriesSequence", [])
@@ -32,48 +35,51 @@ def sources_of(seg: Dataset) -> set[str]:
 
 
 def read_segments(path: Path, source: Dataset) -> LabelVolume:
-    """Segments are known by their labels, since an editor may number them anew."""
+    """Read a SEG onto its source's frames. Raise UnreadableError if it does not fit them.
+
+    Segments are matched by Segment Label, since an editor may renumber them.
+    """
     try:
         seg = hd.seg.segread(path)
         _check_pixels(seg, source)
-        painted = _paint(seg, source)
+        volume = _merge_segments(seg, source)
     except UnreadableError:
         raise
     except Exception as error:  # highdicom raises nearly anything for a SEG that it cannot use
         raise UnreadableError(
-            ReasonCode.INVALID_HEADER, f"The SEG cannot be laid on its scan's frames. {error}"
+            ReasonCode.INVALID_HEADER, f"The SEG cannot be mapped to its scan's frames. {error}"
         ) from error
-    if not painted.labels.any():
+    if not volume.labels.any():
         raise UnreadableError(
             ReasonCode.INVALID_HEADER, "The SEG is empty, or does not say which frames it lies on."
         )
-    return painted
+    return volume
 
 
 def _check_pixels(seg: Dataset, source: Dataset) -> None:
-    ours, theirs = (
+    wanted, found = (
         numbers(each, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
         for each in (source_with_geometry(source)[0], seg)
     )
-    turned = ours is not None and theirs is not None and np.abs(theirs - ours[0]).max() > 0.01
-    if turned or (seg.Rows, seg.Columns) != (source.Rows, source.Columns):
+    differs = wanted is not None and found is not None and np.abs(found - wanted[0]).max() > 0.01
+    if differs or (seg.Rows, seg.Columns) != (source.Rows, source.Columns):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER,
             "The SEG is cropped, flipped or turned: save it on the scan's grid.",
         )
 
 
-def _paint(seg: hd.seg.Segmentation, source: Dataset) -> LabelVolume:
-    described, denied = _segment_numbers(seg), _denies_locations(seg)
+def _merge_segments(seg: hd.seg.Segmentation, source: Dataset) -> LabelVolume:
+    number_of, denied = _segment_numbers(seg), _denies_locations(seg)
     labels = np.zeros((frame_count(source), source.Rows, source.Columns), np.uint8)
     segments = set()
-    # In this order, fluid that was painted over a layer replaces it.
+    # SEGMENTS has the fluids last, so fluid that was painted over a layer replaces it.
     for label, segment in enumerate(SEGMENTS, 1):
-        if segment in described:
-            mask = _mask(seg, source, described[segment], denied=denied)
-            rivals = labels[mask] > (0 if isinstance(segment, Layer) else len(Layer))
-            if rivals.any():
-                other = SEGMENTS[labels[mask][rivals][0] - 1]
+        if segment in number_of:
+            mask = _mask(seg, source, number_of[segment], denied=denied)
+            overlap = labels[mask] > (0 if isinstance(segment, Layer) else len(Layer))
+            if overlap.any():
+                other = SEGMENTS[labels[mask][overlap][0] - 1]
                 raise UnreadableError(
                     ReasonCode.INVALID_HEADER,
                     f"{segment} and {other} overlap: erase one of them there.",
@@ -102,7 +108,7 @@ def _segment_numbers(seg: hd.seg.Segmentation) -> dict[Layer | Fluid, int]:
 def _mask(
     seg: hd.seg.Segmentation, source: Dataset, number: int, *, denied: bool
 ) -> NDArray[np.bool_]:
-    shares = seg.get_pixels_by_source_frame(
+    occupancy = seg.get_pixels_by_source_frame(
         source.SOPInstanceUID,
         range(1, frame_count(source) + 1),
         segment_numbers=[number],
@@ -110,9 +116,10 @@ def _mask(
         # Few editors state that locations are preserved. One that denies it is refused.
         ignore_spatial_locations=not denied,
     )
-    return np.asarray(shares[..., 0] > 0.5)
+    return np.asarray(occupancy[..., 0] > 0.5)
 
 
 def _denies_locations(seg: Dataset) -> bool:
+    """Whether Spatial Locations Preserved says anything but YES for any frame."""
     stated = (e.value for e in seg.iterall() if e.keyword == "SpatialLocationsPreserved")
     return any(value not in ("YES", "") for value in stated)

@@ -1,4 +1,4 @@
-"""The geometry that a SEG needs, even where its source has none that a viewer can use."""
+"""Supply the patient geometry that a SEG needs, even if its source has none that is usable."""
 
 import highdicom as hd
 import numpy as np
@@ -9,14 +9,14 @@ from dicom_io.reading.header import frame_count, numbers, pixel_spacing, text
 from dicom_io.reading.pixels import is_lossy
 from dicom_io.writing.filing import clean_source, sanitize_value
 
-# For a source without an orientation. With any other, OHIF mirrors the overlay or fails to load it.
+# Used if the source has no orientation. With any other, OHIF mirrors the overlay or fails to load.
 _NOMINAL_ORIENTATION = np.array([1.0, 0, 0, 0, 1, 0])
 _NOMINAL_STEP_MM = 0.1
-_SAME_TO_OHIF = 1e-3
+_OHIF_TOLERANCE = 1e-3  # orientations that differ by less are equal to the OHIF viewer
 
 
 def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
-    """A stand-in for the source, under its UIDs, and whether its geometry had to be made up."""
+    """Return a cleaned source header with full geometry, and whether that is nominal (made up)."""
     orientations = numbers(header, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
     positions = numbers(header, "PlanePositionSequence", "ImagePositionPatient", 3)
     if orientations is not None and not _is_orthonormal(orientations[0].reshape(2, 3)):
@@ -33,7 +33,7 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
     if nominal or positions is None:
         thickness = numbers(header, "PixelMeasuresSequence", "SliceThickness", 1)
         step_mm = _NOMINAL_STEP_MM if thickness is None else max(float(thickness[0, 0]), 0.001)
-        # Made-up positions must not pass for points in a frame that the source really uses.
+        # If the source has positions, made-up ones must not share their Frame of Reference.
         frame_of_reference = frame_of_reference if positions is None else ""
         positions = np.outer(np.arange(frame_count(header)) * step_mm, normal)
 
@@ -51,7 +51,7 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
             setattr(source, keyword, steps)
     shared = Dataset()
     shared.PlaneOrientationSequence = hd.PlaneOrientationSequence(
-        "PATIENT", _trued(orientation).tolist()
+        "PATIENT", _orthonormalize(orientation).tolist()
     )
     shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(
         pixel_spacing(header)[0].tolist(), step_mm
@@ -62,17 +62,17 @@ def source_with_geometry(header: Dataset) -> tuple[Dataset, bool]:
 
 
 def _frame_of_reference(header: Dataset) -> str:
-    """Empty unless it is a UID, and not one that names something else."""
+    """Return the Frame of Reference UID, or "" if it is invalid or repeats another of the UIDs."""
     stated = sanitize_value("FrameOfReferenceUID", text(header, "FrameOfReferenceUID"))
     others = [text(header, f"{level}InstanceUID") for level in ("Study", "Series", "SOP")]
     return stated if stated.startswith(("1.", "2.")) and stated not in others else ""
 
 
-def _trued(orientation: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The nearest unit vectors at right angles, unless a viewer would see another orientation."""
+def _orthonormalize(orientation: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the nearest orthonormal orientation, unless OHIF would take it for a different one."""
     left, _, right = np.linalg.svd(orientation.reshape(2, 3), full_matrices=False)
-    trued = (left @ right).ravel().round(7) + 0.0
-    return trued if np.abs(trued - orientation).max() < _SAME_TO_OHIF else orientation
+    nearest = (left @ right).ravel().round(7) + 0.0
+    return nearest if np.abs(nearest - orientation).max() < _OHIF_TOLERANCE else orientation
 
 
 def _is_orthonormal(axes: NDArray[np.float64]) -> bool:
@@ -80,7 +80,7 @@ def _is_orthonormal(axes: NDArray[np.float64]) -> bool:
 
 
 def _step_mm(positions: NDArray[np.float64] | None, normal: NDArray[np.float64]) -> float | None:
-    """None unless every frame has a plane of its own."""
+    """Return the mean distance between frames, or None unless each lies in a plane of its own."""
     if positions is None:
         return None
     steps = np.diff(np.sort(positions @ normal))

@@ -1,1 +1,1 @@
-"""The DICOM objects that octopacs makes."""
+"""Build the objects other than the SEG: SR, PDF, Secondary Capture, rejection note and OPT."""

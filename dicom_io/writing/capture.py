@@ -1,4 +1,4 @@
-"""The Secondary Capture, for viewers that cannot show a SEG."""
+"""Build the Secondary Capture of the segmented B-scans, for viewers that cannot show a SEG."""
 
 from collections.abc import Iterable
 from io import BytesIO
@@ -15,16 +15,16 @@ _SERIES_NUMBER = 9005
 
 
 def build_capture(header: Dataset, frames: Iterable[Image], eye: Eye) -> Dataset:
-    """In baseline JPEG, which any viewer reads: plain, a cube's pictures take 100 MB or more."""
+    """Encode the overlays in baseline JPEG, which any viewer reads. Raw, they can exceed 100 MB."""
     source, streams = clean_source(header), []
     for frame in frames:
         frame.save(stream := BytesIO(), "JPEG", quality=90, subsampling="4:2:2")
         streams.append(stream.getvalue())
     series = new_series(_SERIES_NUMBER, "overlay", eye)
-    made = new_object(source, uid.MultiFrameTrueColorSecondaryCaptureImageStorage, "OT", series)
-    made.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    capture = new_object(source, uid.MultiFrameTrueColorSecondaryCaptureImageStorage, "OT", series)
+    capture.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
     ratio = len(streams) * frame.height * frame.width * 3 / sum(map(len, streams))
-    made.update(item(
+    capture.update(item(
         ImageType=["DERIVED", "SECONDARY"], ConversionType="WSD", Laterality=eye.value,
         BodyPartExamined="EYE", PatientOrientation="", BurnedInAnnotation="NO",
         SourceImageSequence=[citing(source)],
@@ -35,5 +35,5 @@ def build_capture(header: Dataset, frames: Iterable[Image], eye: Eye) -> Dataset
         PageNumberVector=list(range(1, len(streams) + 1)), LossyImageCompression="01",
         LossyImageCompressionMethod="ISO_10918_1", LossyImageCompressionRatio=f"{ratio:.1f}",
     ))  # fmt: skip
-    made.add_new("PixelData", "OB", encapsulate(streams))
-    return made
+    capture.add_new("PixelData", "OB", encapsulate(streams))
+    return capture

@@ -1,4 +1,4 @@
-"""Every code and colour in our objects. Private codes stand in where no standard one is known."""
+"""The codes and segment colours in our objects. A code is private if no standard one is known."""
 
 from dataclasses import dataclass
 
@@ -12,10 +12,12 @@ _PRIVATE = "99OCTOPACS"
 
 
 def private(value: str, meaning: str) -> Code:
+    """Return a code in the private coding scheme of octopacs."""
     return Code(value, _PRIVATE, meaning)
 
 
 def coding_schemes() -> list[CodingSchemeIdentificationItem]:
+    """Return the Coding Scheme Identification Sequence that declares the private scheme."""
     return [CodingSchemeIdentificationItem(_PRIVATE, name="octopacs private codes")]
 
 
@@ -60,7 +62,7 @@ CUBIC_MILLIMETER = Code("mm3", "UCUM", "mm3")
 PERCENT = Code("%", "UCUM", "%")
 SCORE = Code("{score}", "UCUM", "score")  # OHIF would print UCUM's plain 1 after the number
 
-# OHIF takes the standard title, 126000, for drawn annotations, and shows a blank pane.
+# OHIF treats an SR with the standard title, 126000, as drawn annotations, and shows a blank pane.
 REPORT_TITLE = private("REPORT", "Retinal OCT analysis")
 KEY_NUMBERS = private("KEY", "Key numbers")
 WITHDRAWN = private("WITHDRAWN", "Results withdrawn")
@@ -86,7 +88,7 @@ _MACULAR_GRID_LOINC = {
     "outer_inferior": "57116-6",
     "outer_temporal": "57117-4",
 }
-# For ganglion cell thickness. The group that holds them names the layers and the annulus.
+# DCM codes for ganglion cell thickness. Their measurement group names the layers and the annulus.
 _ANNULUS_DCM = {
     "annulus": "131288",
     "annulus_superior": "131290",
@@ -99,11 +101,13 @@ _ANNULUS_DCM = {
 
 
 def pattern(layer: Layer) -> Code:
+    """Return the concept name for the outcome of a layer's MS research score."""
     value = "MS-PATTERN" if layer == Layer.GCIPL else f"MS-{layer}"
     return private(value, f"{layer} thinning pattern")
 
 
 def thickness(layer: str, zone: str) -> Code:
+    """Return the concept name for a layer's mean thickness in a zone."""
     words = in_words(zone)
     if layer == TOTAL:
         return Code(_MACULAR_GRID_LOINC[zone], "LN", f"Macular grid.{words} subfield thickness")
@@ -114,6 +118,7 @@ def thickness(layer: str, zone: str) -> Code:
 
 
 def volume(structure: str, circle: str) -> Code:
+    """Return the concept name for a layer's or a fluid's volume within a circle."""
     if (structure, circle) == (TOTAL, "within_6mm"):
         return Code("57118-2", "LN", "Macular grid.total volume")
     name = "Retinal" if structure == TOTAL else structure

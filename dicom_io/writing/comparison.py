@@ -1,4 +1,4 @@
-"""The structured report that compares a visit's two eyes."""
+"""Build the Structured Report (SR) that compares the two eyes of one visit."""
 
 from collections.abc import Sequence
 
@@ -17,35 +17,38 @@ _SERIES_NUMBER = 9004
 
 def build_comparison(
     header: Dataset,
-    found: InterEye,
+    inter_eye: InterEye,
     sources: tuple[Reference, Reference],
     segmenter_sha256: str,
     replaces: Sequence[Reference] = (),
 ) -> Dataset:
-    """`sources` are the right and the left scan. It is filed with the one that has `header`."""
-    filed, scans = clean_source(header), [each.as_dataset() for each in sources]
+    """Build the inter-eye SR, in the study of the scan that has `header`.
+
+    `sources` are the right and the left eye's scans, and `replaces` the reports that it supersedes.
+    """
+    source, scans = clean_source(header), [each.as_dataset() for each in sources]
     numbers = [
         sr.Measurement(name, value, unit)
         for name, value, unit in (
-            (codes.INTER_EYE_UM, found.difference_um, codes.MICROMETER),
-            (codes.INTER_EYE_PERCENT, found.difference_percent, codes.PERCENT),
+            (codes.INTER_EYE_UM, inter_eye.difference_um, codes.MICROMETER),
+            (codes.INTER_EYE_PERCENT, inter_eye.difference_percent, codes.PERCENT),
         )
         if value is not None
     ]
     comments = ["This replaces an earlier comparison: an eye has a later scan."] if replaces else []
-    texts = [(codes.INTER_EYE, found.text)]
-    texts += [(codes.COMMENT, text) for text in (*comments, *found.cautions, found.notice)]
+    texts = [(codes.INTER_EYE, inter_eye.text)]
+    texts += [(codes.COMMENT, text) for text in (*comments, *inter_eye.cautions, inter_eye.notice)]
     hashes = [f"segmenter={segmenter_sha256}"]
     content = [group(None, "GCIPL difference", numbers, texts, sources=scans, hashes=hashes)]
     annulus = codes.thickness(Layer.GCIPL, "annulus")
-    for eye, um, scan in zip(Eye, (found.right_um, found.left_um), scans, strict=True):
+    for eye, um, scan in zip(Eye, (inter_eye.right_um, inter_eye.left_um), scans, strict=True):
         if um is not None:
             thickness = sr.Measurement(annulus, um, codes.MICROMETER)
             content.append(group(eye, Layer.GCIPL, [thickness], sources=[scan], annulus=True))
     return build_document(
         codes.COMPARISON_TITLE,
         content,
-        [filed, *scans],
+        [source, *scans],
         new_series(_SERIES_NUMBER, "comparison", *Eye),
         [each.as_dataset() for each in replaces],
     )

@@ -1,4 +1,4 @@
-"""What our structured reports share: the TID 1500 document, and a group of numbers and texts."""
+"""The parts that all our Structured Reports share: the TID 1500 document and measurement groups."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +23,7 @@ def build_document(
     series: dict[str, Any],
     replaces: list[Dataset] | None = None,
 ) -> Dataset:
-    """It is filed under the patient and study of the first evidence."""
+    """Build a Comprehensive SR under the patient and study of the first object in `evidence`."""
     device = sr.DeviceObserverIdentifyingAttributes(
         uid=uid.generate_uid(entropy_srcs=[PRODUCT]), name=PRODUCT, manufacturer_name=PRODUCT
     )
@@ -60,10 +60,14 @@ def group(
     hashes: Sequence[str] = (),
     annulus: bool = False,
 ) -> Group:
-    """Its title names the eye, where every viewer shows it. None stands for both."""
+    """Build a measurement group for one eye, or for both if `eye` is None.
+
+    The eye is named in the group's title, where every viewer shows it. `hashes` identify the
+    models, and `annulus` marks measurements of the GCIPL annulus.
+    """
     side = f"{eye.name.capitalize()} eye" if eye else "Both eyes"
     images = [sr.SourceImageForMeasurementGroup(s.SOPClassUID, s.SOPInstanceUID) for s in sources]
-    built = Group(
+    container = Group(
         tracking_identifier=sr.TrackingIdentifier(hd.UID(), f"{side}: {title}"),
         algorithm_id=sr.AlgorithmIdentification(PRODUCT, VERSION, hashes) if hashes else None,
         method=codes.ELLIPTICAL_ANNULUS if annulus else None,
@@ -71,15 +75,17 @@ def group(
         measurements=measurements,
         source_images=images or None,
     )
-    add_texts(built, texts)
-    return built
+    add_texts(container, texts)
+    return container
 
 
-def add_texts(to: sr.ContentSequence, texts: Sequence[tuple[Code, str]]) -> None:
-    to[0].ContentSequence.extend(
+def add_texts(container: sr.ContentSequence, texts: Sequence[tuple[Code, str]]) -> None:
+    """Append a TEXT content item to a measurement group for each concept name and text."""
+    container[0].ContentSequence.extend(
         sr.TextContentItem(name, text, sr.RelationshipTypeValues.CONTAINS) for name, text in texts
     )
 
 
 def sites(eye: Eye | None, part: Code | None = None) -> list[sr.FindingSite]:
+    """Return the Finding Site for one eye, or for both if `eye` is None."""
     return [sr.FindingSite(codes.EYE, codes.LATERALITY[eye] if eye else codes.BILATERAL, part)]

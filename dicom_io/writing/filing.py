@@ -1,4 +1,4 @@
-"""File an object under its source's patient and study, and say who made it."""
+"""The patient, study, series and equipment attributes that all our objects share."""
 
 import re
 from datetime import time
@@ -15,57 +15,59 @@ from dicom_io.reading.header import as_date, text
 from dicom_io.writing import codes
 
 # Type 2: present in our objects even when empty.
-_ALWAYS = (
+_TYPE_2 = (
     "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID",
     "StudyDate", "StudyTime", "ReferringPhysicianName",
 )  # fmt: skip
-_IF_GIVEN = ("IssuerOfPatientID", "StudyDescription", "Manufacturer", "ManufacturerModelName")
+_OPTIONAL = ("IssuerOfPatientID", "StudyDescription", "Manufacturer", "ManufacturerModelName")
 _UIDS = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
-# With the UIDs, these say whose object it is. Mended, they would file it under someone else.
+# These are copied unchanged, like the UIDs: a sanitized value could name another patient.
 _IDENTIFYING = ("PatientID", "IssuerOfPatientID")
 _SIDES: dict[tuple[Eye, ...], str] = {
     (): "", (Eye.RIGHT,): "OD right eye ", (Eye.LEFT,): "OS left eye ", tuple(Eye): "OU both eyes ",
 }  # fmt: skip
-_ONE_BYTE = {f"ISO_IR {number}" for number in (100, 101, 109, 110, 126, 127, 138, 144, 148)}
+_SINGLE_BYTE = {f"ISO_IR {number}" for number in (100, 101, 109, 110, 126, 127, 138, 144, 148)}
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
-_MOST_NAME_GROUPS, _MOST_NAME_PARTS, _LONGEST_NAME = 3, 5, 64
+_MAX_NAME_GROUPS, _MAX_NAME_PARTS, _MAX_NAME = 3, 5, 64
 
 
 def clean_source(header: Dataset) -> Dataset:
-    """What our objects may copy from their source: no private tag, and each description valid."""
+    """Return the valid, non-private attributes that our objects copy from their source."""
     source = Dataset()
     source.file_meta = FileMetaDataset()
     source.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    # In its own character set, a value keeps its bytes, and so its length.
+    # Keep a single-byte character set, since in UTF-8 a value could outgrow its length limit.
     stated = text(header, "SpecificCharacterSet") or "ISO_IR 100"
-    source.SpecificCharacterSet = stated if stated in _ONE_BYTE else "ISO_IR 192"
+    source.SpecificCharacterSet = stated if stated in _SINGLE_BYTE else "ISO_IR 192"
     source.Modality = "OPT"
     for keyword in _UIDS:
         setattr(source, keyword, text(header, keyword))
-    for keyword in _ALWAYS + _IF_GIVEN:
+    for keyword in _TYPE_2 + _OPTIONAL:
         value = text(header, keyword)
         value = value if keyword in _IDENTIFYING else sanitize_value(keyword, value)
-        if value or keyword in _ALWAYS:
+        if value or keyword in _TYPE_2:
             setattr(source, keyword, value)
     return source
 
 
 def item(**attributes: Any) -> Dataset:
-    made = Dataset()
+    """Build a data set, such as a sequence item, from DICOM keywords and values."""
+    dataset = Dataset()
     for keyword, value in attributes.items():
-        setattr(made, keyword, value)
-    return made
+        setattr(dataset, keyword, value)
+    return dataset
 
 
 def citing(source: Dataset) -> Dataset:
+    """Build a sequence item with an object's Referenced SOP Class and Instance UIDs."""
     return item(
         ReferencedSOPClassUID=source.SOPClassUID, ReferencedSOPInstanceUID=source.SOPInstanceUID
     )
 
 
 def new_object(source: Dataset, sop_class: str, modality: str, series: dict[str, Any]) -> Dataset:
-    """For a class that highdicom has no constructor for."""
-    made = SOPClass(
+    """Start an object in the source's study, for a SOP class that highdicom cannot construct."""
+    dataset = SOPClass(
         study_instance_uid=source.StudyInstanceUID,
         sop_class_uid=sop_class,
         modality=modality,
@@ -74,12 +76,12 @@ def new_object(source: Dataset, sop_class: str, modality: str, series: dict[str,
         coding_schemes=codes.coding_schemes(),
         **series,
     )
-    made.copy_patient_and_study_information(source)
-    return made
+    dataset.copy_patient_and_study_information(source)
+    return dataset
 
 
 def new_series(number: int, kind: str, *eyes: Eye) -> dict[str, Any]:
-    """The arguments that every highdicom constructor shares."""
+    """Return the highdicom constructor arguments for the only object of a new series."""
     side = _SIDES[eyes]  # comes first, since a viewer's list shows only the first words
     return {
         "series_instance_uid": UID(),
@@ -96,11 +98,9 @@ def new_series(number: int, kind: str, *eyes: Eye) -> dict[str, Any]:
 
 
 def sanitize_value(keyword: str, value: str) -> str:
-    """The value in today's spelling, cut to length, or else empty."""
-    vr, value = (
-        dictionary_VR(keyword),
-        re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", value).replace("\\", "/"),
-    )
+    """Return a value made valid for its attribute's VR and cut to length, or "" if it cannot be."""
+    vr = dictionary_VR(keyword)
+    value = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", value).replace("\\", "/")
     if keyword == "PatientSex":
         return _SEXES.get(value.upper(), "")
     if vr == "PN":
@@ -108,9 +108,9 @@ def sanitize_value(keyword: str, value: str) -> str:
     if vr == "DA":
         return day.isoformat().replace("-", "") if (day := as_date(value)) else ""
     value = value.replace(":", "") if vr == "TM" else value
-    # Cut short, an accession number or a UID could be that of something else.
+    # A truncated accession number or UID could identify something else.
     if keyword != "AccessionNumber" and vr != "UI":
-        value = _cut(value, MAX_VALUE_LEN.get(vr))
+        value = _truncate(value, MAX_VALUE_LEN.get(vr))
     try:
         validate_value(vr, value, config.RAISE)
         if vr == "TM" and value:
@@ -122,13 +122,13 @@ def sanitize_value(keyword: str, value: str) -> str:
 
 def _valid_name(value: str) -> str:
     groups = []
-    for group in value.split("=")[:_MOST_NAME_GROUPS]:
-        *parts, rest = group.split("^", _MOST_NAME_PARTS - 1)
+    for group in value.split("=")[:_MAX_NAME_GROUPS]:
+        *parts, rest = group.split("^", _MAX_NAME_PARTS - 1)
         groups.append("^".join([*parts, rest.replace("^", " ").rstrip()]))
     name = "=".join(groups)
-    return _cut(name, _LONGEST_NAME) if max(map(len, groups)) > _LONGEST_NAME else name
+    return _truncate(name, _MAX_NAME) if max(map(len, groups)) > _MAX_NAME else name
 
 
-def _cut(value: str, most: int | None) -> str:
-    """By bytes, as many readers count."""
-    return value.encode()[:most].decode(errors="ignore")
+def _truncate(value: str, max_bytes: int | None) -> str:
+    """Truncate to `max_bytes` of UTF-8, since many readers count bytes and not characters."""
+    return value.encode()[:max_bytes].decode(errors="ignore")

@@ -12,7 +12,7 @@ _SERIES_NUMBER = 9003
 
 
 def build_pdf(header: Dataset, page: bytes, eye: Eye, fellow: Reference | None = None) -> Dataset:
-    """`fellow` is the other eye's scan, if the page shows both."""
+    """Build the Encapsulated PDF. `fellow` is the other eye's scan, if the page shows both eyes."""
     source = clean_source(header)
     series = new_series(_SERIES_NUMBER, "report", *(Eye if fellow else [eye]))
     document = new_object(source, uid.EncapsulatedPDFStorage, "DOC", series)

@@ -1,4 +1,4 @@
-"""The rejection note of IHE's Imaging Object Change Management, which has a PACS hide objects."""
+"""Build an IHE IOCM (Imaging Object Change Management) rejection note, so a PACS hides objects."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ _SERIES_NUMBER = 9006
 
 
 def build_rejection(rejected: Sequence[Dataset]) -> Dataset:
-    """Of our own objects in one study."""
-    # What is rejected for quality reasons, an archive may go on showing.
+    """Build the Key Object Selection that rejects these objects of ours, all in one study."""
+    # The reason is patient safety, since an archive may still show what is rejected for quality.
     content = ko.KeyObjectSelection(codes.DCM.RejectedForPatientSafetyReasons, rejected)
     series = new_series(_SERIES_NUMBER, "WITHDRAWAL of earlier results")
     note = ko.KeyObjectSelectionDocument(rejected, content, **series)

@@ -1,4 +1,4 @@
-"""One scan's structured report, with the key numbers first."""
+"""Build a scan's Structured Report (SR), with the key numbers first, or an SR that withdraws it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -29,7 +29,10 @@ def build_sr(
     report_ms: bool,
     replaces: Sequence[Dataset] = (),
 ) -> Dataset:
-    """Without a SEG, the report only says that the scan failed quality, and why."""
+    """Build a scan's TID 1500 measurement report. `replaces` are the reports that it supersedes.
+
+    Without a SEG, the report only says that the scan failed the quality check, and why.
+    """
     assert findings.eye is not None
     source, eye = clean_source(header), findings.eye
     content: list[Any] = [_summary(findings, source)]
@@ -49,17 +52,17 @@ def build_sr(
 
 
 def build_withdrawal(header: Dataset, reason: str) -> Dataset:
-    """For a scan that turned out not to be measurable, after results had been sent for it."""
+    """Build the SR that withdraws results already sent for a scan that proved not measurable."""
     source = clean_source(header)
-    built = Group(
+    container = Group(
         tracking_identifier=sr.TrackingIdentifier(UID(), "Withdrawal"),
         source_images=[
             sr.SourceImageForMeasurementGroup(source.SOPClassUID, source.SOPInstanceUID)
         ],
     )
-    add_texts(built, [(codes.WITHDRAWN, reason)])
+    add_texts(container, [(codes.WITHDRAWN, reason)])
     return build_document(
-        codes.REPORT_TITLE, [built], [source], new_series(_SERIES_NUMBER, "WITHDRAWAL")
+        codes.REPORT_TITLE, [container], [source], new_series(_SERIES_NUMBER, "WITHDRAWAL")
     )
 
 
@@ -92,23 +95,24 @@ def _layer(findings: Findings, layer: str) -> Group:
     return group(
         findings.eye,
         "total retinal thickness (ILM to Bruch's membrane)" if layer == TOTAL else layer,
-        _numbers(um, partial(codes.thickness, layer), codes.MICROMETER)
-        + _numbers(mm3, partial(codes.volume, layer), codes.CUBIC_MILLIMETER),
+        _measurements(um, partial(codes.thickness, layer), codes.MICROMETER)
+        + _measurements(mm3, partial(codes.volume, layer), codes.CUBIC_MILLIMETER),
         _withheld(um | mm3),
     )
 
 
 def _annulus(eye: Eye, gcipl: Zones) -> Group:
     um = {zone: value for zone, value in gcipl.items() if zone in ANNULUS}
-    numbers = _numbers(um, partial(codes.thickness, Layer.GCIPL), codes.MICROMETER)
+    numbers = _measurements(um, partial(codes.thickness, Layer.GCIPL), codes.MICROMETER)
     return group(eye, "GCIPL, 4.8 x 4.0 mm annulus", numbers, _withheld(um), annulus=True)
 
 
-def _numbers(values: Zones, name: Callable[[str], Code], unit: Code) -> list[sr.Measurement]:
+def _measurements(values: Zones, name: Callable[[str], Code], unit: Code) -> list[sr.Measurement]:
     return [sr.Measurement(name(zone), v, unit) for zone, v in values.items() if v is not None]
 
 
 def _withheld(values: Zones) -> list[tuple[Code, str]]:
+    """Return a text item that lists the zones without a value, if there are any."""
     zones = ", ".join(in_words(zone) for zone, value in values.items() if value is None)
     return [(codes.WITHHELD, f"{WITHHELD_BECAUSE.capitalize()}: {zones}.")] if zones else []
 
@@ -133,7 +137,7 @@ def _fluid(
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     segment = seg.SegmentSequence[SEGMENTS.index(fluid)]
     circles = (findings.fluid_zones_nl or {}).get(fluid, {})
-    built = sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+    container = sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
         referenced_segment=sr.ReferencedSegment(
             seg.SOPClassUID,
@@ -145,8 +149,8 @@ def _fluid(
         finding_sites=sites(findings.eye),
         measurements=[
             sr.Measurement(codes.VOLUME, nl, codes.NANOLITER),
-            *_numbers(circles, partial(codes.volume, fluid), codes.NANOLITER),
+            *_measurements(circles, partial(codes.volume, fluid), codes.NANOLITER),
         ],
     )
-    add_texts(built, _withheld(circles))
-    return built
+    add_texts(container, _withheld(circles))
+    return container

@@ -1,4 +1,4 @@
-"""Write a volume as an Ophthalmic Tomography object: a phantom, or a .vol file's scan."""
+"""Build an Ophthalmic Tomography (OPT) object from a volume: a phantom, or a .vol file's scan."""
 
 import hashlib
 from datetime import datetime
@@ -18,7 +18,7 @@ from dicom_io.writing.filing import item, sanitize_value
 
 _SCANNER = Code("392012008", "SCT", "Optical Coherence Tomography Scanner")
 _UNKNOWN_DAY = "1900"
-_EMPTY = (
+_TYPE_2 = (
     "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime",
     "StudyID", "AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator",
     "AcquisitionContextSequence", "AxialLengthOfTheEye", "HorizontalFieldOfView",
@@ -28,7 +28,7 @@ _EMPTY = (
 
 
 def as_tomogram(volume: Volume) -> Dataset:
-    """Of a phantom, with only what the reader needs."""
+    """Build an OPT object for a phantom patient, with only what `read_scan` needs."""
     scan, now = _geometry_and_pixels(volume), datetime.now().astimezone()
     scan.update(item(
         PatientName="Phantom^Synthetic", PatientID="PHANTOM", StudyDate=f"{now:%Y%m%d}",
@@ -39,7 +39,11 @@ def as_tomogram(volume: Volume) -> Dataset:
 
 
 def from_export(export: Export) -> Dataset:
-    """The same scan always gets the same UIDs, and a patient's scans of one day the same study."""
+    """Convert a .vol file's scan to a conformant OPT object.
+
+    The UIDs are deterministic: a scan always gets the same, and a patient's scans of one day share
+    a study.
+    """
     scan, taken = _geometry_and_pixels(export.volume), export.taken
     content = f"{hashlib.sha256(scan.PixelData).hexdigest()} {export.volume.raster}"
     content += f" {export.volume.eye} {export.patient_id} {taken}"
@@ -50,7 +54,8 @@ def from_export(export: Export) -> Dataset:
     )
     scan.update(item(
         StudyInstanceUID=uid.generate_uid(entropy_srcs=["study", visit or content]),
-        PatientID=sanitize_value("PatientID", export.patient_id), ManufacturerModelName="Spectralis",
+        PatientID=sanitize_value("PatientID", export.patient_id),
+        ManufacturerModelName="Spectralis",
         PatientBirthDate=f"{export.born:%Y%m%d}" if export.born else "",
         SeriesDescription=f"Converted from .vol by {PRODUCT}", ImageType=["ORIGINAL", "SECONDARY"],
     ))  # fmt: skip
@@ -60,9 +65,9 @@ def from_export(export: Export) -> Dataset:
 
 
 def completed(scan: Dataset) -> Dataset:
-    """Add the rest of what the standard asks for."""
+    """Add, in place, the other attributes that the OPT IOD requires, and return the scan."""
     now, stack, retina = datetime.now().astimezone(), uid.generate_uid(), _coded(codes.RETINA)
-    for keyword in _EMPTY:
+    for keyword in _TYPE_2:
         scan.setdefault(keyword, None)
     scan.update(item(
         SeriesNumber=1, InstanceNumber=1, AcquisitionNumber=1, DeviceSerialNumber="unknown",
@@ -77,7 +82,7 @@ def completed(scan: Dataset) -> Dataset:
             FunctionalGroupPointer=Tag("FrameContentSequence"),
         )],
     ))  # fmt: skip
-    # The attribute may not be empty. A year alone dates no visit.
+    # Acquisition DateTime must not be empty. The placeholder, a year alone, is read as no date.
     taken = scan.setdefault("AcquisitionDateTime", scan.StudyDate or _UNKNOWN_DAY).value
     anatomy = item(FrameLaterality=scan.ImageLaterality, AnatomicRegionSequence=retina)
     scan.SharedFunctionalGroupsSequence[0].FrameAnatomySequence = [anatomy]
@@ -92,7 +97,10 @@ def completed(scan: Dataset) -> Dataset:
 
 
 def _geometry_and_pixels(volume: Volume) -> Dataset:
-    """In a level raster, the first frame is inferior and columns run to the patient's left."""
+    """Build an OPT object's geometry and pixel data.
+
+    In a horizontal raster, the first frame is inferior and columns run to the patient's left.
+    """
     raster, side = volume.raster, 1 if volume.eye == Eye.RIGHT else -1
     cos, sin = np.cos(np.radians(raster.angle_deg)), side * np.sin(np.radians(raster.angle_deg))
     step = np.array([-sin, 0, cos]) * round(raster.between_mm, 6)
@@ -115,7 +123,7 @@ def _geometry_and_pixels(volume: Volume) -> Dataset:
         ],
         PerFrameFunctionalGroupsSequence=[
             item(PlanePositionSequence=[item(ImagePositionPatient=_decimals(*k * step))])
-            # About the middle: positions that count up from the origin are taken for filler.
+            # Centre the positions: the reader takes those that count up from 0 for placeholders.
             for k in np.arange(len(volume.bscans)) - len(volume.bscans) // 2
         ],
     )
