@@ -1,1 +1,1 @@
-"""Arrays and millimetres in, findings out. Knows no DICOM, database or queue."""
+"""Segment and measure retinal OCT volumes. This package uses no DICOM, database or queue."""

@@ -1,1 +1,1 @@
-"""A volume in, findings out: the analysis that the service runs on each scan."""
+"""The analysis that the service runs on each scan, from a volume to its findings."""

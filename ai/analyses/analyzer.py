@@ -1,4 +1,4 @@
-"""A volume in, findings out."""
+"""Analyse one macular cube: segment it, check its quality, measure it and score it for MS."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,35 +31,42 @@ from ai.quality.ascans import LEAST_SIGNAL_DB
 from ai.quality.placement import MOST_TILT_DEG
 from ai.quality.scan_checks import find_retina
 
-_NOTABLY_UNREAD = 0.01
+_MIN_CAUTION_SHARE = 0.01  # of the central 5 mm; a smaller unmeasured area gets no caution
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """A scan's findings, with the segmentation, thinning map and thresholds behind them.
+
+    `retina` is set only if the scan passed quality, and `thinning` only if it has an MS score.
+    """
+
     findings: Findings
-    retina: Retina | None = None  # of a scan that passed quality
-    thinning: Thinning | None = None  # of one that was scored
+    retina: Retina | None = None
+    thinning: Thinning | None = None
     thresholds: dict[str, float | None] = field(default_factory=dict)
 
 
 class Analyzer:
+    """Loads the segmenter and the MS classifier once, and analyses volumes with them."""
+
     def __init__(
         self, segmenter_folder: Path, classifier_folder: Path, runtime: Runtime | None = None
     ) -> None:
         self._segmenter, card = load_segmenter(segmenter_folder, runtime)
-        self._classifiers_segmenter, self._validated_makes = self._segmenter, card.validated_makes
+        self._ms_segmenter, self._validated_makes = self._segmenter, card.validated_makes
         self._classifier, self._card = load_classifier(classifier_folder)
         if self._card.segmenter_sha256 != card.sha256:
-            inside = classifier_folder / SEGMENTER_INSIDE
-            self._classifiers_segmenter, _ = load_segmenter(inside, runtime)
+            bundled = classifier_folder / SEGMENTER_INSIDE
+            self._ms_segmenter, _ = load_segmenter(bundled, runtime)
         self.architecture = card.design.architecture
-        runtimes = (each.runtime for each in (self._segmenter, self._classifiers_segmenter))
+        runtimes = (each.runtime for each in (self._segmenter, self._ms_segmenter))
         self.models = Provenance(
             segmenter_sha256=card.sha256,
             classifier_sha256=self._card.sha256,
             runtime=" + ".join(dict.fromkeys(runtimes)),
         )
-        # Those that a reader meets in a report. The rest go with the software's version.
+        # The thresholds that reports mention. The software version identifies the rest.
         self._thresholds = {
             "least_signal_db": LEAST_SIGNAL_DB,
             "most_tilt_deg": MOST_TILT_DEG,
@@ -73,6 +80,7 @@ class Analyzer:
         }
 
     def analyze(self, volume: Volume) -> Analysis:
+        """Analyse a volume. For a skipped or poor scan, the findings give the reason instead."""
         if reason := volume.why_not_a_cube():
             return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
         try:
@@ -109,11 +117,12 @@ class Analyzer:
         return Analysis(findings, retina, thinning, self._thresholds)
 
     def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, Thinning | None]:
+        """Score the eye for MS, or return a finding that says why it is not assessable."""
         try:
-            # Two segmenters can differ by more than MS thins the layer.
-            if self._classifiers_segmenter is not self._segmenter:
-                check_dry(retina)  # the one reported; scoring checks only the one that it is given
-                retina = find_retina(volume, self._classifiers_segmenter)
+            # Use the classifier's own segmenter: two can differ by more than MS thins the layer.
+            if self._ms_segmenter is not self._segmenter:
+                check_dry(retina)  # score_eye will not see this segmentation, the reported one
+                retina = find_retina(volume, self._ms_segmenter)
             return score_eye(retina, volume.manufacturer, self._classifier, self._card)
         except (NotAssessableError, PoorScanError) as reason:
             return MsFinding(reason=str(reason), layer=self._classifier.layer), None
@@ -124,47 +133,29 @@ def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> lis
     if is_wet_where_unread(retina):
         text = "There may be fluid where the scan is unreadable; the volumes leave it out."
         cautions.append(Caution(CautionCode.MAY_BE_WET, text))
-    if (unread := share_unread(retina)) >= _NOTABLY_UNREAD:
-        cautions.append(
-            Caution(
-                CautionCode.PARTLY_UNREADABLE,
-                f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable.",
-            )
-        )
+    if (unread := share_unread(retina)) >= _MIN_CAUTION_SHARE:
+        text = f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
+        cautions.append(Caution(CautionCode.PARTLY_UNREADABLE, text))
     if withheld := [name for name, nl in fluid_volumes(retina).items() if nl is None]:
-        cautions.append(
-            Caution(
-                CautionCode.FLUID_WITHHELD,
-                f"No volume is given for {' or '.join(withheld)}: the model found "
-                "next to none, but "
-                "cannot rule it out. Look at the B-scans.",
-            )
+        text = (
+            f"No volume is given for {' or '.join(withheld)}: the model found next to none, but "
+            "cannot rule it out. Look at the B-scans."
         )
-    if (unsure := share_without_layers(retina)) >= _NOTABLY_UNREAD:
-        cautions.append(
-            Caution(
-                CautionCode.LAYERS_WITHHELD,
-                f"In {unsure:.0%} of the central 5 mm, the layers could not be told apart. Total "
-                "thickness and fluid are measured there.",
-            )
+        cautions.append(Caution(CautionCode.FLUID_WITHHELD, text))
+    if (unsure := share_without_layers(retina)) >= _MIN_CAUTION_SHARE:
+        text = (
+            f"In {unsure:.0%} of the central 5 mm, the layers could not be told apart. Total "
+            "thickness and fluid are measured there."
         )
+        cautions.append(Caution(CautionCode.LAYERS_WITHHELD, text))
     if retina.signal_db() is None:
-        cautions.append(
-            Caution(
-                CautionCode.SIGNAL_UNKNOWN,
-                "The signal could not be judged, since the image shows no background noise.",
-            )
-        )
+        text = "The signal could not be judged, since the image shows no background noise."
+        cautions.append(Caution(CautionCode.SIGNAL_UNKNOWN, text))
     cautions += device_cautions(volume.manufacturer, validated_makes)
     if not volume.raster.knows_up:
-        cautions.append(
-            Caution(
-                CautionCode.DIRECTION_UNKNOWN,
-                "The scan does not say which end is superior, so those zones are withheld.",
-            )
-        )
+        text = "The scan does not say which end is superior, so those zones are withheld."
+        cautions.append(Caution(CautionCode.DIRECTION_UNKNOWN, text))
     if volume.lossy:
-        cautions.append(
-            Caution(CautionCode.LOSSY_COMPRESSION, "The scan has been through lossy compression.")
-        )
+        text = "The scan has been through lossy compression."
+        cautions.append(Caution(CautionCode.LOSSY_COMPRESSION, text))
     return cautions

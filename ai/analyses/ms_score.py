@@ -1,4 +1,4 @@
-"""Turn one eye into an MS finding, or into the reason that it has none."""
+"""Score one eye for the thinning pattern of multiple sclerosis (MS)."""
 
 from ai.core.findings import MsFinding, MsOutcome
 from ai.core.makes import make_of
@@ -13,7 +13,10 @@ from ai.models.cards import ClassifierCard
 def score_eye(
     retina: Retina, manufacturer: str, classifier: Classifier, card: ClassifierCard
 ) -> tuple[MsFinding, Thinning]:
-    """Raise NotAssessableError for an eye that the model knows nothing about."""
+    """Return an eye's MS finding and its thinning map.
+
+    Raise NotAssessableError if the eye may be wet, or is outside what the model was fitted on.
+    """
     maps, region = EyeMaps.of(retina), classifier.region
     if make_of(manufacturer) not in card.makes:
         raise NotAssessableError("The model's cohort has no scan from this make of device.")
@@ -37,10 +40,11 @@ def score_eye(
     return finding, Thinning(*region.mesh(), residual)
 
 
-def call(score: float, measured: CrossValidation) -> tuple[MsOutcome, str | None]:
-    if measured.beats_chance():
-        if measured.present_above is not None and score > measured.present_above:
+def call(score: float, accuracy: CrossValidation) -> tuple[MsOutcome, str | None]:
+    """Apply the cross-validated thresholds to a score. An indeterminate outcome has a reason."""
+    if accuracy.beats_chance():
+        if accuracy.present_above is not None and score > accuracy.present_above:
             return MsOutcome.PATTERN_PRESENT, None
-        if measured.not_found_below is not None and score < measured.not_found_below:
+        if accuracy.not_found_below is not None and score < accuracy.not_found_below:
             return MsOutcome.PATTERN_NOT_FOUND, None
-    return MsOutcome.INDETERMINATE, measured.calls()
+    return MsOutcome.INDETERMINATE, accuracy.calls()

@@ -1,1 +1,1 @@
-"""One eye against its fellow, and against its own past."""
+"""Compare an eye with its fellow eye, and with its own earlier visits."""

@@ -19,6 +19,8 @@ CAVEAT = (
 
 
 class Verdict(StrEnum):
+    """How the inter-eye difference compares with `THRESHOLD_UM`, allowing for retest noise."""
+
     ABOVE = "above_threshold"
     BORDERLINE = "borderline"
     BELOW = "below_threshold"
@@ -26,7 +28,7 @@ class Verdict(StrEnum):
 
 
 class InterEye(BaseModel, frozen=True):
-    """Of the GCIPL annulus. Without a verdict it holds no number."""
+    """The inter-eye difference in the GCIPL annulus. If not assessable, it holds no numbers."""
 
     verdict: Verdict = Verdict.NOT_ASSESSABLE
     text: str
@@ -40,7 +42,7 @@ class InterEye(BaseModel, frozen=True):
 
 
 def compare_eyes(right: Findings, left: Findings) -> InterEye:
-    """Take two scans that passed quality."""
+    """Compare the GCIPL annulus of a person's two eyes. Both scans must have passed quality."""
     right_um, left_um = right.comparable_gcipl(), left.comparable_gcipl()
     if right_um is None or left_um is None:
         reasons = [
@@ -53,14 +55,14 @@ def compare_eyes(right: Findings, left: Findings) -> InterEye:
     percent = round(100 * difference / max(right_um, left_um), 1)
     thinner = None if not difference else Eye.RIGHT if right_um < left_um else Eye.LEFT
     verdict, meaning = _verdict(difference)
-    found = (
+    summary = (
         f"GCIPL is {difference:.1f} um ({percent:.1f}%) thinner in the {thinner.name.lower()} eye."
         if thinner
         else "GCIPL is equally thick in both eyes."
     )
     return InterEye(
         verdict=verdict,
-        text=f"{found} {meaning}",
+        text=f"{summary} {meaning}",
         right_um=right_um,
         left_um=left_um,
         difference_um=difference,

@@ -1,1 +1,1 @@
-"""Plain types and basics, which every other part may import. None of it loads torch."""
+"""Plain types and helpers that every other package may import. None of them imports torch."""

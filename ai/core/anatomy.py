@@ -1,15 +1,17 @@
-"""The names of what is segmented."""
+"""The names of the retinal layers, surfaces and fluids that are segmented."""
 
 from enum import StrEnum
 
 
 class Eye(StrEnum):
+    """Laterality, with DICOM's values."""
+
     RIGHT = "R"
     LEFT = "L"
 
 
 class Layer(StrEnum):
-    """Top down. Layer k lies between surfaces k and k + 1."""
+    """The retinal layers, from the top down. Layer k lies between surfaces k and k + 1."""
 
     RNFL = "RNFL"
     GCIPL = "GCIPL"
@@ -21,6 +23,8 @@ class Layer(StrEnum):
 
 
 class Fluid(StrEnum):
+    """Intraretinal fluid, subretinal fluid and pigment epithelial detachment."""
+
     IRF = "IRF"
     SRF = "SRF"
     PED = "PED"
@@ -29,7 +33,7 @@ class Fluid(StrEnum):
 SURFACES = ("ILM", "RNFL/GCL", "IPL/INL", "INL/OPL", "OPL/ONL", "ISM/ISE", "ISE/OS", "BM")
 ILM, RNFL_GCL, IPL_INL, INL_OPL, OPL_ONL, ISM_ISE, ISE_OS, BM = range(len(SURFACES))
 
-# The network's two groups of classes: vitreous, the layers, choroid; and dry, then each fluid.
+# The network's class counts. Regions: vitreous, each layer, choroid. Fluid: dry, each fluid.
 REGIONS = len(SURFACES) + 1
 FLUID_CLASSES = len(Fluid) + 1
 

@@ -1,68 +1,83 @@
-"""A difference in GCIPL, beside what a repeated scan would show anyway."""
+"""The types that hold one eye's change between visits, and their text for reports."""
 
 from datetime import date
 from enum import StrEnum
 
 from pydantic import BaseModel, FiniteFloat
 
-# Of the annulus mean: 95% of same-session retests in 959 eyes (doi:10.1177/20552173251340957).
+# 95% of same-session retests of the GCIPL annulus mean differ by no more than this
+# (959 eyes, doi:10.1177/20552173251340957).
 RETEST_UM = 1.3
-
-
-# Noise between visits is greater than within one, and has not been measured for this segmenter.
+# A smaller change may be noise, which is greater between visits and unmeasured for this segmenter.
 CLEAR_UM = 4.0
 
 
 class Size(StrEnum):
+    """How a change in GCIPL compares with test-retest noise."""
+
     WITHIN_NOISE = "within_noise"
     BORDERLINE = "borderline"
     BEYOND_NOISE = "beyond_noise"
 
 
 class Difference(BaseModel, frozen=True):
+    """The change in the mean GCIPL thickness of the annulus since one earlier visit."""
+
     since: date
-    um: FiniteFloat  # negative where it is thinner now
+    um: FiniteFloat  # negative if GCIPL is thinner now
     size: Size
 
 
 class Slope(BaseModel, frozen=True):
+    """The linear trend of GCIPL thickness over an eye's comparable visits."""
+
     um_per_year: FiniteFloat
     interval: tuple[FiniteFloat, FiniteFloat]  # 95%
     visits: int
 
 
 class Visit(BaseModel, frozen=True):
+    """One visit's central subfield and GCIPL annulus thickness, as a point of the eye's trend."""
+
     day: date
     center_um: FiniteFloat | None
-    gcipl_um: FiniteFloat | None  # None where today's may not be compared with it
+    gcipl_um: FiniteFloat | None  # None if it is not comparable with the latest visit's
 
 
 class Change(BaseModel, frozen=True):
+    """How an eye's thickness and fluid at its latest visit differ from its earlier visits.
+
+    `center_um` (total thickness) and `fluid_nl` are changes since the last visit; a fluid that was
+    withheld at either visit is left out. `gcipl` holds the annulus's change since the last
+    comparable visit, then since the baseline.
+    """
+
     last_visit: date
-    center_um: FiniteFloat | None  # total thickness and fluid, since the last visit
-    fluid_nl: dict[str, FiniteFloat]  # without a fluid that was withheld at either visit
-    gcipl: list[Difference] = []  # the annulus: since its last value, then since its baseline
+    center_um: FiniteFloat | None
+    fluid_nl: dict[str, FiniteFloat]
+    gcipl: list[Difference] = []
     noise_um: float = RETEST_UM
     slope: Slope | None = None
-    reason: str | None = None  # for which GCIPL is not followed, or its baseline is a late one
-    visits: list[Visit] = []  # oldest first, today's included
+    reason: str | None = None  # why GCIPL is not compared, or why its baseline was restarted
+    visits: list[Visit] = []  # oldest first, the latest included
 
     def text(self) -> str:
         return " ".join(self.sentences())
 
     def sentences(self) -> list[str]:
+        """Describe the change for a report, with the noise that it must be read against."""
         center = [] if self.center_um is None else [f"central subfield {self.center_um:+.1f} um"]
         fluid = [f"{name} {nl:+.1f} nL" for name, nl in self.fluid_nl.items()]
         changes = ", ".join(center + fluid) or "no thickness or fluid to compare"
         parts = [f"Since {self.last_visit}: {changes}."]
         if self.gcipl:
-            each = (
+            items = (
                 f"{d.um:+.1f} um since {d.since} ({d.size.replace('_', ' ')})" for d in self.gcipl
             )
-            parts.append(f"GCIPL annulus {'; '.join(each)}.")
+            parts.append(f"GCIPL annulus {'; '.join(items)}.")
             parts.append(
-                f"Retest noise is {self.noise_um} um either way, and a change under {CLEAR_UM:g} "
-                "um between visits may still be noise."
+                f"Retest noise is {self.noise_um} um either way, and a change under "
+                f"{CLEAR_UM:g} um between visits may still be noise."
             )
         if self.slope:
             low, high = self.slope.interval

@@ -1,6 +1,7 @@
-"""Stable codes for what a result says in words. Programs go by the code, never by the sentence.
+"""Stable codes for a result's reasons, quality problems and cautions.
 
-The values are stored and public, and docs/codes.md lists them: add to them, but never change one.
+Programs test the code, never the sentence. The values are stored and public, and docs/codes.md
+lists them: add to them, but never change one.
 """
 
 from enum import StrEnum
@@ -11,7 +12,7 @@ class ReasonCode(StrEnum):
     """Why a scan has no measurements."""
 
     POOR_QUALITY = "poor_quality"
-    # It was skipped:
+    # The scan was skipped:
     NOT_REQUESTED = "not_requested"
     OWN_RESULT = "own_result"
     NOT_TOMOGRAPHY = "not_tomography"
@@ -25,7 +26,7 @@ class ReasonCode(StrEnum):
     SPLIT_CUBE = "split_cube"
     CUBE_TOO_SMALL = "cube_too_small"
     CUBE_TOO_SPARSE = "cube_too_sparse"
-    # It failed:
+    # The analysis failed:
     DAMAGED = "damaged"
     TOO_LARGE = "too_large"
     INVALID_HEADER = "invalid_header"
@@ -39,10 +40,10 @@ class ReasonCode(StrEnum):
     UID_CONFLICT = "uid_conflict"
     ANALYSIS_ERROR = "analysis_error"
     AFTER_BACKUP = "after_backup"
-    # An administrator removed it:
+    # An administrator removed the result:
     WITHDRAWN = "withdrawn"
     ERASED = "erased"
-    OTHER = "other"  # stored before there were codes, in words that the upgrade did not know
+    OTHER = "other"  # a reason stored as text only, which the migration could not map to a code
 
 
 class QualityCode(StrEnum):
@@ -64,7 +65,7 @@ class QualityCode(StrEnum):
 
 
 class CautionCode(StrEnum):
-    """What a reader must know about a result's numbers."""
+    """A caveat that a reader must know about a result's measurements."""
 
     MAY_BE_WET = "may_be_wet"
     PARTLY_UNREADABLE = "partly_unreadable"

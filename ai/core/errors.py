@@ -1,4 +1,4 @@
-"""The error that a user can act on."""
+"""The exceptions for bad input from a user, and for a scan that fails the quality checks."""
 
 from pydantic import ValidationError
 
@@ -6,21 +6,21 @@ from ai.core.codes import QualityProblem
 
 
 class UserError(Exception):
-    """A fault in the user's input or set-up. Its text is one sentence, shown with no traceback."""
+    """A problem in the user's input or set-up. Its message is shown with no traceback."""
 
 
 def first_fault(error: ValidationError) -> str:
-    """Name the first bad key of a validated file. The value is left out: it may be a secret."""
-    fault = error.errors()[0]
-    key = ".".join(str(part) for part in fault["loc"])
-    if fault["type"] == "extra_forbidden":
+    """Describe the first invalid key of a file. The value is left out, as it may be a secret."""
+    first = error.errors()[0]
+    key = ".".join(str(part) for part in first["loc"])
+    if first["type"] == "extra_forbidden":
         return f"'{key}' is not a known key"
-    message = fault["msg"].removeprefix("Value error, ")
+    message = first["msg"].removeprefix("Value error, ")
     return f"'{key}': {message[0].lower()}{message[1:]}" if key else message
 
 
 class PoorScanError(Exception):
-    """A scan that fails quality, with each check that it failed."""
+    """Raised for a scan that fails the quality checks. `problems` holds each failed check."""
 
     def __init__(self, *problems: QualityProblem) -> None:
         super().__init__(" ".join(each.text for each in problems))
@@ -28,4 +28,4 @@ class PoorScanError(Exception):
 
 
 class DiscScanError(PoorScanError):
-    """It may be a good scan, but not of the macula."""
+    """Raised for a scan of the optic disc, which may be good but does not show the macula."""

@@ -1,4 +1,4 @@
-"""What is said about one scan. Values are rounded here, once, so that every output agrees."""
+"""The findings for one scan. Values are stored already rounded, so that every output agrees."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ MS_CAVEAT = (
 )
 WITHHELD_BECAUSE = "not wholly scanned, not readable, or of unknown direction"
 TOTAL = "total"  # ILM to Bruch's membrane
-WET_NL = 5.0  # of IRF and SRF together; a raised RPE alone is not wet
+WET_NL = 5.0  # an eye is wet from this volume of IRF plus SRF; PED does not count
 
-ByZone = dict[str, dict[str, FiniteFloat | None]]  # for each structure; None where withheld
+ByZone = dict[str, dict[str, FiniteFloat | None]]  # by structure, then zone; None if withheld
 
 
 def _irf_and_srf(nl: Mapping[str, float | None]) -> float:
@@ -28,29 +28,36 @@ def _irf_and_srf(nl: Mapping[str, float | None]) -> float:
 
 
 def is_wet(nl: Mapping[str, float | None]) -> bool:
+    """Whether IRF and SRF together reach `WET_NL`. A withheld volume counts as 0."""
     return _irf_and_srf(nl) >= WET_NL
 
 
 def is_wetness_unknown(nl: Mapping[str, float | None]) -> bool:
-    """Whether an eye is not known to be wet, and its IRF or SRF is withheld."""
+    """Whether the measured fluid is under `WET_NL`, but the IRF or SRF volume is withheld."""
     return not is_wet(nl) and None in (nl[Fluid.IRF], nl[Fluid.SRF])
 
 
 def in_words(zone: str) -> str:
+    """Turn a zone's key into display text, such as `inner_nasal` into "inner nasal"."""
     return zone.replace("_", " ").replace("mm", " mm")
 
 
 def number(value: float | None, digits: int = 1, unit: str = "") -> str:
+    """Format a measurement with its unit, or as "n/a" if it is withheld."""
     return "n/a" if value is None else f"{value:.{digits}f} {unit}".strip()
 
 
 class Outcome(StrEnum):
+    """How the processing of a scan ended. A scan that fails quality still counts as analyzed."""
+
     ANALYZED = "analyzed"
     SKIPPED = "skipped"
     FAILED = "failed"
 
 
 class MsOutcome(StrEnum):
+    """Whether an eye shows the thinning pattern of multiple sclerosis (MS)."""
+
     PATTERN_PRESENT = "pattern_present"
     PATTERN_NOT_FOUND = "pattern_not_found"
     INDETERMINATE = "indeterminate"
@@ -62,21 +69,27 @@ class MsOutcome(StrEnum):
 
 
 class Quality(BaseModel, frozen=True):
+    """The result of the scan quality checks."""
+
     passed: bool = False
     problems: list[str] = []
     codes: list[QualityCode] = []  # one for each problem
 
 
 class MsFinding(BaseModel, frozen=True):
+    """An eye's MS score and outcome, or the reason that it has no score."""
+
     outcome: MsOutcome = MsOutcome.NOT_ASSESSABLE
-    score: FiniteFloat | None = None  # above 0 is nearer the MS group
+    score: FiniteFloat | None = None  # above 0, the eye is nearer the MS group
     reason: str | None = None
-    accuracy: str | None = None  # of the model; present whenever the score is
+    accuracy: str | None = None  # the model's measured accuracy; set whenever the score is
     layer: Layer = Layer.GCIPL
-    region: str | None = None  # that was scored
+    region: str | None = None  # the area that was scored
 
 
 class Provenance(BaseModel, frozen=True):
+    """The models and the runtime that produced a result."""
+
     segmenter_sha256: str
     classifier_sha256: str
     runtime: str
@@ -90,6 +103,8 @@ class Quantity(StrEnum):
 
 @dataclass(frozen=True)
 class MeasuredValue:
+    """One number from the findings, with what was measured, where, and in which unit."""
+
     quantity: Quantity
     structure: str
     zone: str
@@ -98,6 +113,8 @@ class MeasuredValue:
 
 
 class Findings(BaseModel, frozen=True):
+    """All that is reported about one scan: quality, measurements, MS score and cautions."""
+
     outcome: Outcome
     reason: str | None = None
     reason_code: ReasonCode | None = None
@@ -116,11 +133,11 @@ class Findings(BaseModel, frozen=True):
 
     @classmethod
     def unmeasured(cls, outcome: Outcome, reason: Reason, eye: Eye | None = None) -> Self:
-        """The findings of a scan that was skipped or that failed."""
+        """Build the findings of a scan that was skipped or that failed."""
         return cls(outcome=outcome, reason=reason.text, reason_code=reason.code, eye=eye)
 
     def with_cautions(self, cautions: Sequence[Caution]) -> Self:
-        """A copy, with these cautions ahead of its own."""
+        """Return a copy with these cautions ahead of the existing ones."""
         texts = [each.text for each in cautions] + self.cautions
         codes = [each.code for each in cautions] + self.caution_codes
         return self.model_copy(update={"cautions": texts, "caution_codes": codes})
@@ -135,18 +152,19 @@ class Findings(BaseModel, frozen=True):
         return bool(self.fluid_nl and is_wet(self.fluid_nl))
 
     def wet_nl(self) -> float | None:
-        """IRF and SRF together. None where that would pass for a dry eye, and is not known."""
+        """The volume of IRF plus SRF, or None if a withheld one could make a wet eye look dry."""
         if not self.fluid_nl or is_wetness_unknown(self.fluid_nl):
             return None
         return round(_irf_and_srf(self.fluid_nl), 1)
 
     def comparable_gcipl(self) -> float | None:
-        """The annulus mean, if it may stand against the other eye's or another visit's."""
+        """The mean GCIPL of the annulus, or None if it may not be compared with another scan's."""
         if self.why_not_comparable() or not self.thickness_um:
             return None
         return self.thickness_um[Layer.GCIPL]["annulus"]
 
     def why_not_comparable(self) -> str | None:
+        """Why GCIPL may not be compared with the fellow eye or another visit; None if it may."""
         if not (self.thickness_um and self.fluid_nl):
             return "nothing was measured"
         if self.wet:
@@ -158,7 +176,7 @@ class Findings(BaseModel, frozen=True):
         return None
 
     def measurements(self) -> Iterator[MeasuredValue]:
-        """Every number that was not withheld."""
+        """Yield every thickness, volume and score that was not withheld."""
         for quantity, structures, unit in (
             (Quantity.THICKNESS, self.thickness_um, "um"),
             (Quantity.VOLUME, self.volume_mm3, "mm3"),

@@ -1,4 +1,4 @@
-"""Read a table as spreadsheets save it."""
+"""Read a CSV file as spreadsheets save it: with any usual separator, and rows above the header."""
 
 import csv
 import re
@@ -12,39 +12,43 @@ _SEPARATORS = ",;\t|"
 
 
 def read_rows(table: Path, columns: tuple[str, ...]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield each row's place and cells. Rows above the header and empty rows are passed over."""
+    """Yield each row's location, for use in error messages, and its cells by column name.
+
+    Empty rows and rows above the header are skipped.
+    """
     try:
         lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError:
         raise UserError(f"{table} is not UTF-8: save it as 'CSV UTF-8'.") from None
-    first, separator, places = _find_header(lines, table, columns)
-    # Strictly, or a quote that is never closed would swallow every later row.
-    reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True, strict=True)
-    where = f"Line {first + 1} of {table}"
+    skip, separator, index = _find_header(lines, table, columns)
+    # Without strict, a quote that is never closed would swallow every later row.
+    reader = csv.reader(lines[skip:], delimiter=separator, skipinitialspace=True, strict=True)
+    where = f"Line {skip + 1} of {table}"
     try:
         for row in reader:
             if "".join(row).strip():
-                yield where, {c: row[k].strip() if k < len(row) else "" for c, k in places.items()}
-            where = f"Line {first + reader.line_num + 1} of {table}"
+                yield where, {c: row[k].strip() if k < len(row) else "" for c, k in index.items()}
+            where = f"Line {skip + reader.line_num + 1} of {table}"
     except csv.Error as error:
         raise UserError(f"{where} has a quote that is not closed properly: {error}.") from None
 
 
-def _bare(name: str) -> str:
+def _key(name: str) -> str:
+    """Normalize a column name, so that case, spaces, hyphens and underscores do not matter."""
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def _find_header(
     lines: list[str], table: Path, columns: tuple[str, ...]
 ) -> tuple[int, str, dict[str, int]]:
-    """The number of lines down to the header's end, its separator, and each column's place."""
+    """Return the header's last line number, its separator, and the index of each column."""
     for separator in _SEPARATORS:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):
             for row in reader:
-                names = [_bare(cell) for cell in row]
-                if all(names.count(_bare(column)) == 1 for column in columns):
-                    return reader.line_num, separator, {c: names.index(_bare(c)) for c in columns}
+                names = [_key(cell) for cell in row]
+                if all(names.count(_key(column)) == 1 for column in columns):
+                    return reader.line_num, separator, {c: names.index(_key(c)) for c in columns}
     *first, last = columns
     wanted = f"columns {', '.join(first)} and {last}" if first else f"column {last}"
     raise UserError(f"{table} needs a header row with the {wanted}.")

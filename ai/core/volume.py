@@ -1,4 +1,4 @@
-"""The canonical space that every scan is read into."""
+"""The OCT volume and its geometry, in the one orientation that every scan is converted to."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,12 @@ from ai.core.codes import Reason, ReasonCode
 
 # A cube must hold the inner ETDRS ring, and sample it finely enough to find the fovea.
 CUBE_LEAST_MM = 2.9
-CUBE_WIDEST_STEP_MM = 0.3
+_MAX_BSCAN_STEP_MM = 0.3
 
 
 @dataclass(frozen=True)
 class Raster:
-    """Where parallel, evenly spaced B-scans lie on the retina.
+    """The spacing and orientation of parallel, evenly spaced B-scans on the retina.
 
     En face, x is nasal and y is superior, in either eye. Columns advance at `angle_deg` from x
     towards y, and B-scans a quarter turn further on. So at angle 0, column 0 is temporal and
@@ -31,20 +31,22 @@ class Raster:
 
     def __post_init__(self) -> None:
         if not all(mm > 0 for mm in (self.between_mm, self.axial_mm, self.lateral_mm)):
-            raise ValueError("Spacing must be positive.")
+            raise ValueError("A raster's spacing must be positive.")
 
     @property
     def voxel_nl(self) -> float:
+        """The volume of one voxel, in nanolitres."""
         return self.between_mm * self.axial_mm * self.lateral_mm * 1000
 
 
 class GeometrySignature(BaseModel, frozen=True):
-    """All that the other objects of a study can change in how a scan is read.
+    """The parts of a scan's geometry that can depend on the other objects in its study.
 
-    It is stored with each result, which is outdated once a later object gives another signature.
+    It is stored with each result. The result is outdated once an object that arrives later changes
+    the signature.
     """
 
-    error: ReasonCode | None = None  # if it is set, the scan cannot be read, and nothing else is
+    error: ReasonCode | None = None  # why the scan cannot be read; the other fields are then None
     eye: Eye | None = None
     between_mm: float | None = None
     angle_deg: int | None = None
@@ -61,6 +63,8 @@ class GeometrySignature(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Volume:
+    """A stack of B-scans, oriented as `Raster` describes, with its eye and manufacturer."""
+
     bscans: NDArray[Any]  # (B-scans, rows, columns); brighter is more reflective
     raster: Raster
     eye: Eye
@@ -69,9 +73,10 @@ class Volume:
 
     def __post_init__(self) -> None:
         if self.bscans.ndim != 3:
-            raise ValueError("A volume has three axes.")
+            raise ValueError("A volume must have three axes.")
 
     def why_not_a_cube(self) -> Reason | None:
+        """Why the scan is too small or too sparse to be a macular cube; None if it is one."""
         count, _, columns = self.bscans.shape
         width, height = columns * self.raster.lateral_mm, count * self.raster.between_mm
         if min(width, height) < CUBE_LEAST_MM:
@@ -80,10 +85,10 @@ class Volume:
                 f"The scan covers {width:.1f} x {height:.1f} mm, and a macular cube must cover "
                 "3 x 3 mm or more.",
             )
-        if self.raster.between_mm > CUBE_WIDEST_STEP_MM:
+        if self.raster.between_mm > _MAX_BSCAN_STEP_MM:
             return Reason(
                 ReasonCode.CUBE_TOO_SPARSE,
                 f"The B-scans are {self.raster.between_mm:.2f} mm apart, and those of a macular "
-                f"cube must be at most {CUBE_WIDEST_STEP_MM} mm apart.",
+                f"cube must be at most {_MAX_BSCAN_STEP_MM} mm apart.",
             )
         return None

@@ -1,4 +1,4 @@
-"""One Spectralis cube with drusen (MedVisBonn/OCT-Annotation-Tool). It is only for testing."""
+"""Read one Spectralis cube with drusen (MedVisBonn/OCT-Annotation-Tool), used only for testing."""
 
 from pathlib import Path
 
@@ -13,6 +13,6 @@ _RASTER = Raster(0.08946, 0.003872, 0.011182)
 
 
 def read_cube(folder: Path) -> tuple[Volume, NDArray[np.float32]]:
-    """The cube, and an expert's Bruch's membrane."""
+    """Return the cube, and Bruch's membrane as an expert traced it."""
     with reading(path := folder / "volume.npz"), np.load(path) as file:
         return Volume(file["images"], _RASTER, Eye.RIGHT, ""), file["bm"].astype(np.float32)

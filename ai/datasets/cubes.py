@@ -1,4 +1,4 @@
-"""Four Spectralis cubes, healthy or with drusen, with the device's ETDRS means and no outlines."""
+"""Read four Spectralis cubes, healthy or with drusen, that have ETDRS means but no outlines."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,8 +18,10 @@ _TEST = ("amd2", "healthy2")
 
 @dataclass(frozen=True)
 class DeviceCube:
+    """A cube, with the ETDRS grid and thickness values that the device's own software gave it."""
+
     volume: Volume
-    grid_center: tuple[float, float]  # the device's B-scan and column, which need not be the fovea
+    grid_center: tuple[float, float]  # the device's, as (B-scan, column); may miss the fovea
     etdrs_um: dict[str, float]  # the device's total thickness, by zone
 
 
@@ -29,6 +31,7 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def read_cube(folder: Path, name: str) -> DeviceCube:
+    """Read one cube, and flip it and its grid center into the orientation that `Raster` defines."""
     with reading(path := folder / f"{name}.npz"), np.load(path) as file:
         images, lines, eye = file["images"], file["lines"], Eye(str(file["eye"]))
         if not file["inferior_first"]:
@@ -45,15 +48,13 @@ def read_cube(folder: Path, name: str) -> DeviceCube:
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
+    """Yield B-scans with no traced surfaces. A healthy eye's are labelled dry throughout."""
     for name in people:
         volume, is_healthy = read_cube(folder, name).volume, name.startswith(HEALTHY)
         count, rows, columns = volume.bscans.shape
-        fluid = np.broadcast_to(
-            np.uint8(AllowedClasses.DRY if is_healthy else AllowedClasses.ANY), (rows, columns)
-        )
+        allowed = AllowedClasses.DRY if is_healthy else AllowedClasses.ANY
+        fluid = np.broadcast_to(np.uint8(allowed), (rows, columns))
         for index in range(count):
-            place = volume.bscans, index, volume.raster.axial_mm, volume.raster.lateral_mm
-            disease = HEALTHY if is_healthy else "AMD"
-            yield Example(
-                name, *place, *unbounded(columns), fluid, has_layers=False, disease=disease
-            )
+            scan = volume.bscans, index, volume.raster.axial_mm, volume.raster.lateral_mm
+            bounds, disease = unbounded(columns), HEALTHY if is_healthy else "AMD"
+            yield Example(name, *scan, *bounds, fluid, has_layers=False, disease=disease)

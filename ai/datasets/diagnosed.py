@@ -1,7 +1,7 @@
-"""OCTID (Zeiss Cirrus) and OCTDL (Optovue): B-scans with a diagnosis and no outlines.
+"""Read OCTID (Zeiss Cirrus) and OCTDL (Optovue): B-scans with a diagnosis and no outlines.
 
-A healthy one has no fluid anywhere. The rest teach only through a teacher's labels. Neither set's
-index names people, so each picture counts as one.
+A healthy B-scan is labelled dry throughout. The rest are useful only once a teacher model labels
+them. Neither set's index names people, so each image counts as one person.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,12 +21,15 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def octid_examples(folder: Path, people: list[str]) -> Iterator[Example]:
-    """A picture is 2 mm deep and 6 mm wide."""
+    """Yield OCTID's B-scans, each of which is 2 mm deep and 6 mm wide."""
     return _examples(folder, people, lambda rows, columns: (2 / rows, 6 / columns))
 
 
 def octdl_examples(folder: Path, people: list[str]) -> Iterator[Example]:
-    """The scale varies and is not published. This is a rough one, for pictures at half width."""
+    """Yield OCTDL's B-scans, with a rough spacing for images at half width.
+
+    The true spacing varies and is not published.
+    """
     return _examples(folder, people, lambda rows, columns: (0.004, 0.02))
 
 
@@ -36,11 +39,8 @@ def _examples(
     for row in read_index(folder, "name", "diagnosis"):
         if (name := row["name"]) in people:
             image, is_healthy = read_image(folder, name), row["diagnosis"].lower() == HEALTHY
-            fluid = np.broadcast_to(
-                np.uint8(AllowedClasses.DRY if is_healthy else AllowedClasses.ANY), image.shape
-            )
-            place, bounds = (image[None], 0, *spacing_mm(*image.shape)), unbounded(image.shape[1])
+            allowed = AllowedClasses.DRY if is_healthy else AllowedClasses.ANY
+            fluid = np.broadcast_to(np.uint8(allowed), image.shape)
+            scan, bounds = (image[None], 0, *spacing_mm(*image.shape)), unbounded(image.shape[1])
             disease = HEALTHY if is_healthy else row["diagnosis"].upper()
-            yield Example(
-                name, *place, *bounds, fluid, has_layers=False, name=name, disease=disease
-            )
+            yield Example(name, *scan, *bounds, fluid, has_layers=False, name=name, disease=disease)

@@ -1,4 +1,4 @@
-"""Duke diabetic macular oedema set (Chiu et al., Biomed. Opt. Express 6(4):1172, 2015)."""
+"""Read the Duke diabetic macular oedema set (Chiu et al., Biomed. Opt. Express 6(4):1172, 2015)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _VARIABLES = ("images", "manualFluid1", "manualLayers1", "manualLayers2")
 
 @dataclass(frozen=True)
 class DukeBscan:
+    """A labelled B-scan, with both experts' surfaces and the first expert's fluid outline."""
+
     image: NDArray[np.uint8]
     experts: NDArray[np.float32]  # (2, 8, columns): ordered rows, NaN in untraced columns
     fluid: NDArray[np.bool_]
@@ -34,7 +36,7 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def read_subject(folder: Path, subject: str) -> Iterator[DukeBscan]:
-    """The labelled B-scans of one eye."""
+    """Yield the labelled B-scans of one subject's eye."""
     with reading(path := (folder / f"Subject_{subject:0>2}.mat").resolve(strict=True)):
         mat = loadmat(path, variable_names=_VARIABLES)
         images, fluid, *layers = (mat[name] for name in _VARIABLES)
@@ -52,7 +54,10 @@ def read_subject(folder: Path, subject: str) -> Iterator[DukeBscan]:
 
 
 def read_cube(folder: Path, subject: str) -> Volume:
-    """All B-scans of one eye. The set states neither the eye nor a direction."""
+    """Read all B-scans of one subject. The set gives no laterality, so right is assumed.
+
+    It does not say which end is superior either.
+    """
     with reading(path := (folder / f"Subject_{subject:0>2}.mat").resolve(strict=True)):
         images = loadmat(path, variable_names=["images"])["images"]
     raster = Raster(_BETWEEN_MM, AXIAL_MM, LATERAL_MM, knows_up=False)
@@ -60,6 +65,7 @@ def read_cube(folder: Path, subject: str) -> Volume:
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
+    """Yield the labelled B-scans, with the mean of the two experts' surfaces."""
     for subject in people:
         for bscan in read_subject(folder, subject):
             surfaces = bscan.experts.mean(0)
@@ -70,7 +76,7 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
 
 
 def _fill_gaps(surfaces: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Interpolate inside each surface, as the paper does, and keep the columns that all reach."""
+    """Interpolate each surface's gaps, as the paper does, and keep the columns that all span."""
     columns = np.arange(surfaces.shape[1])
     filled = [
         np.interp(columns, columns[known], rows[known], left=np.nan, right=np.nan)
@@ -82,14 +88,14 @@ def _fill_gaps(surfaces: NDArray[np.float64]) -> NDArray[np.float32]:
 
 
 def _fluid(bscan: DukeBscan) -> NDArray[np.uint8]:
-    """The outlines name no kind and take in swollen tissue: only their darker half is certain."""
+    """Turn the fluid outlines into allowed classes. Only their darker half is surely fluid.
+
+    The outlines include swollen tissue, and do not tell IRF from SRF.
+    """
     fluid = np.full(bscan.image.shape, AllowedClasses.DRY, np.uint8)
     if bscan.fluid.any():
         smooth = ndimage.gaussian_filter(bscan.image.astype(np.float32), 1.5)
-        fluid[ndimage.binary_dilation(bscan.fluid, iterations=2)] = (
-            AllowedClasses.DRY | AllowedClasses.IRF | AllowedClasses.SRF
-        )
-        fluid[bscan.fluid & (smooth < np.median(smooth[bscan.fluid]))] = (
-            AllowedClasses.IRF | AllowedClasses.SRF
-        )
+        wet = AllowedClasses.IRF | AllowedClasses.SRF
+        fluid[ndimage.binary_dilation(bscan.fluid, iterations=2)] = AllowedClasses.DRY | wet
+        fluid[bscan.fluid & (smooth < np.median(smooth[bscan.fluid]))] = wet
     return fluid

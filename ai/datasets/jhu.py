@@ -1,4 +1,4 @@
-"""The JHU archive of healthy and MS eyes (He et al., Data in Brief 22:601, 2019)."""
+"""Read the JHU archive of healthy and MS eyes (He et al., Data in Brief 22:601, 2019)."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +14,9 @@ from ai.datasets.example import AllowedClasses, Example, reading, traced_but_ise
 
 CREDIT = "JHU: He et al., Data in Brief 22:601, 2019; CC BY-NC-ND, non-commercial research"
 _TEST = {*(f"hc{n:02}" for n in range(1, 9)), *(f"ms{n:02}" for n in range(1, 13))}
-# Our eight surfaces, among a file's nine or among its eleven slots, of which two are empty.
+# Where our eight surfaces are in a file of nine, or of eleven slots of which two are empty.
 # The external limiting membrane is left out.
-_OURS = {9: [0, 1, 2, 3, 4, 6, 7, 8], 11: [0, 1, 3, 4, 5, 7, 8, 9]}
+_INDEXES = {9: [0, 1, 2, 3, 4, 6, 7, 8], 11: [0, 1, 3, 4, 5, 7, 8, 9]}
 
 
 def split(folder: Path) -> tuple[list[str], list[str]]:
@@ -25,7 +25,8 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
-    from eyepy import import_heyex_vol  # seconds to import, which the other sets need not wait for
+    """Yield the traced B-scans of each Spectralis .vol file, with surfaces from its .mat file."""
+    from eyepy import import_heyex_vol  # takes seconds to import, and only this set needs it
 
     for path in sorted(folder.rglob("[!.]*.vol")):
         if (person := _person(path)) not in people:
@@ -37,12 +38,8 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
         if delineation is None:
             raise UserError(f"{path} has no delineation: {path.stem}.mat is not in {folder}.")
         # Some eyes with MS have microcysts, which nobody outlined.
-        may = (
-            AllowedClasses.DRY
-            if person.startswith("hc")
-            else AllowedClasses.DRY | AllowedClasses.IRF
-        )
-        fluid = np.broadcast_to(np.uint8(may), bscans.shape[1:])
+        cysts = 0 if person.startswith("hc") else AllowedClasses.IRF
+        fluid = np.broadcast_to(np.uint8(AllowedClasses.DRY | cysts), bscans.shape[1:])
         for index, surfaces in enumerate(_read_surfaces(delineation, len(bscans), fluid.shape[1])):
             if np.isfinite(surfaces).any():
                 yield Example(person, bscans, index, *spacing, *traced_but_ise_os(surfaces), fluid)
@@ -53,21 +50,24 @@ def _person(path: Path) -> str:
 
 
 def _read_surfaces(path: Path, count: int, columns: int) -> NDArray[np.float32]:
-    """(B-scans, 8, columns). A file holds either whole surfaces or control points, from 1."""
+    """Read a delineation as surface rows, of shape (B-scans, 8, columns).
+
+    A file holds either whole surfaces or spline control points, and counts from 1.
+    """
     with reading(path):
         mat = loadmat(path)
         if "bd_pts" in mat:
             rows = np.where(mat["bd_pts"] > 0, mat["bd_pts"], np.nan).transpose(1, 2, 0)
         else:
             rows = np.array([[_spline(p, columns) for p in bscan] for bscan in mat["control_pts"]])
-    if rows.shape[::2] != (count, columns) or rows.shape[1] not in _OURS:
+    if rows.shape[::2] != (count, columns) or rows.shape[1] not in _INDEXES:
         raise UserError(f"{path} does not hold nine surfaces for each B-scan of its .vol file.")
-    surfaces: NDArray[np.float32] = rows[:, _OURS[rows.shape[1]]].astype(np.float32) - 1
+    surfaces: NDArray[np.float32] = rows[:, _INDEXES[rows.shape[1]]].astype(np.float32) - 1
     return np.maximum.accumulate(surfaces, 1)
 
 
 def _spline(points: NDArray[Any], columns: int) -> NDArray[np.float64]:
-    """As the authors draw it: natural, and with the control points as evenly spaced knots."""
+    """Interpolate a surface as the authors do: by a natural cubic spline with even knots."""
     if len(points) < 2:
         return np.full(columns, np.nan)
     x, first = np.unique(points[:, 0].astype(float), return_index=True)

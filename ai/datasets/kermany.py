@@ -1,4 +1,4 @@
-"""Lesion outlines (Koshaev, 2025) on B-scans of Kermany et al., Cell 172(5), 2018."""
+"""Read the lesion outlines of Koshaev, 2025, on B-scans of Kermany et al., Cell 172(5), 2018."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +12,9 @@ from ai.datasets.pictures import read_image, read_index, read_mask, split_by
 CREDIT = "Fluid: images of Kermany et al., Cell 172(5), 2018, outlined by Koshaev, 2025; CC BY 4.0"
 AXIAL_MM = 0.00387
 
-# By mask value: nothing, cyst, lamellar rupture, subretinal fluid, RPE elevation,
-# hyper-reflective material (which takes in some PED), traction, vitreous detachment.
-_MEANING = np.array(
+# By mask value: background, cyst, lamellar rupture, subretinal fluid, RPE elevation,
+# hyper-reflective material (which includes some PED), traction, vitreous detachment.
+_CLASSES = np.array(
     [
         AllowedClasses.DRY,
         AllowedClasses.IRF,
@@ -34,14 +34,15 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
+    """Yield B-scans with outlined fluid. Their surfaces are bounded only by the lesions."""
     for row in read_index(folder, "id", "patient"):
         if row["patient"] in people:
             image = read_image(folder, name := row["id"])
-            fluid = read_mask(folder, name, _MEANING, image.shape)
-            # No spacing is published. Spectralis has two, and only the finer makes wide images.
+            fluid = read_mask(folder, name, _CLASSES, image.shape)
+            # No spacing is published. Of the two that Spectralis has, the finer gives wide images.
             lateral_mm = 0.0057 if image.shape[1] > 1000 else 0.01133
-            place, bounds = (image[None], 0, AXIAL_MM, lateral_mm), lesion_bounds(fluid)
+            scan, bounds = (image[None], 0, AXIAL_MM, lateral_mm), lesion_bounds(fluid)
             disease = name.partition("-")[0] if "-" in name else ""  # as in DME-5171738-38
             yield Example(
-                row["patient"], *place, *bounds, fluid, has_layers=False, name=name, disease=disease
+                row["patient"], *scan, *bounds, fluid, has_layers=False, name=name, disease=disease
             )

@@ -1,4 +1,4 @@
-"""A synthetic macula with known surfaces. It is asymmetric on every axis."""
+"""A synthetic macula with known surfaces. It is asymmetric on every axis, so any flip shows."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,14 @@ from ai.core.volume import Raster, Volume
 
 FOVEA_MM = (-0.06, 0.05)  # from the middle of the scan: nasal, superior
 _SIDE_MM, _AXIAL_MM = 6.3, 0.00387
-# Vitreous, the seven layers and the choroid, as a Spectralis shows them.
+# The grey levels of the vitreous, the seven layers and the choroid on a Spectralis.
 _BRIGHTNESS = np.array([14, 190, 125, 78, 118, 58, 140, 205, 100], np.float32)
 
 
 @dataclass(frozen=True)
 class Phantom:
+    """A synthetic volume and its true surfaces."""
+
     volume: Volume
     surfaces: NDArray[np.float32]  # (B-scans, 8, columns)
 
@@ -24,7 +26,10 @@ class Phantom:
 def make_phantom(
     shape: tuple[int, int, int] = (49, 496, 512), eye: Eye = Eye.RIGHT, *, cyst: bool = False
 ) -> Phantom:
-    """It passes for a Spectralis scan, the one make that the shipped classifier will score."""
+    """Make a synthetic macular cube, optionally with an intraretinal cyst.
+
+    It imitates a Spectralis scan, the only make that the shipped classifier scores.
+    """
     count, rows, columns = shape
     raster = Raster(_SIDE_MM / count, _AXIAL_MM, _SIDE_MM / columns)
     x, y = np.meshgrid(
@@ -34,15 +39,16 @@ def make_phantom(
     swelling = np.exp(-((x + 1.0) ** 2 + (y - 0.9) ** 2) / 0.5**2) * cyst
     layers = _layers_um(x, y)
     layers[OPL_ONL] += 110 * swelling
-    floor = 0.6 * rows + 4 * x - 2 * y - 0.9 * (x**2 + y**2)
+    bm = 0.6 * rows + 4 * x - 2 * y - 0.9 * (x**2 + y**2)
     heights = np.cumsum(layers[::-1], 0)[::-1] / (_AXIAL_MM * 1000)
-    surfaces = np.concatenate([floor - heights, floor[None]]).swapaxes(0, 1).astype(np.float32)
+    surfaces = np.concatenate([bm - heights, bm[None]]).swapaxes(0, 1).astype(np.float32)
     rng = np.random.default_rng(0)
     bscans = np.stack([_render(s, w, rows, rng) for s, w in zip(surfaces, swelling, strict=True)])
     return Phantom(Volume(bscans, raster, eye, "Heidelberg Engineering"), surfaces)
 
 
 def _layers_um(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The thickness of each of the seven layers at (x, y), in mm from the fovea."""
     r = np.hypot(x, y)
     beyond_pit = 1 - np.exp(-((r / 0.55) ** 2))
     ring = np.exp(-(((r - 1.1) / 1.1) ** 2))
@@ -65,6 +71,7 @@ def _render(
     rows: int,
     rng: np.random.Generator,
 ) -> NDArray[np.uint8]:
+    """Draw one B-scan from its surfaces, with choroidal vessels, speckle and any cyst."""
     depth = np.arange(rows, dtype=np.float32)[:, None]
     below = (depth - surfaces[:, None] + 0.5).clip(0, 1)
     image = _BRIGHTNESS[0] + np.tensordot(np.diff(_BRIGHTNESS), below, 1)

@@ -1,4 +1,4 @@
-"""Each kind of set that a recipe can name."""
+"""The registry of the data sets that a training recipe can name."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from ai.datasets.example import Example
 
 @dataclass(frozen=True)
 class Reader:
+    """How to read one data set from its folder, and the credit to give for it."""
+
     credit: str
     split: Callable[[Path], tuple[list[str], list[str]]]  # the people to train on, and to test on
     examples: Callable[[Path, list[str]], Iterator[Example]]
@@ -31,9 +33,13 @@ READERS = {
 
 
 def unseen_test_people(reader: Reader, folder: Path, seen: Collection[str]) -> list[str]:
-    """A set's test part. Refuse it if a model's training has `seen` any of them."""
+    """List a data set's test people. Raise UserError if there are none, or any is in `seen`.
+
+    `seen` holds the case-folded names of the people that the model's training used.
+    """
     if not (people := reader.split(folder)[1]):
-        raise UserError(f"{folder} holds nobody of its set's test part.")
+        raise UserError(f"{folder} holds none of its data set's test subjects.")
     if leaked := [person for person in people if person.casefold() in seen]:
-        raise UserError(f"The model's training used {', '.join(leaked)}, now a test in {folder}.")
+        names = ", ".join(leaked)
+        raise UserError(f"Cannot test on {folder}: the model's training used {names}.")
     return people

@@ -1,4 +1,4 @@
-"""Healthy Spectralis eyes (Tian et al., PLoS ONE 10(8):e0133908, 2015)."""
+"""Read the healthy Spectralis eyes of Tian et al., PLoS ONE 10(8):e0133908, 2015."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +22,7 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def read_subject(folder: Path, subject: str) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """B-scans and their surfaces, (n, 8, columns), put in order where they cross."""
+    """Read a subject's B-scans and their surfaces (n, 8, columns), with any crossing removed."""
     path = folder / f"subject_{subject:0>2}.npz"
     with reading(path), np.load(path) as file:
         images, surfaces = file["images"], file["surfaces"]
@@ -34,8 +34,6 @@ def read_subject(folder: Path, subject: str) -> tuple[NDArray[np.uint8], NDArray
 def examples(folder: Path, people: list[str]) -> Iterator[Example]:
     for subject in people:
         for image, surfaces in zip(*read_subject(folder, subject), strict=True):
-            bounds, dry = (
-                traced_but_ise_os(surfaces),
-                np.full(image.shape, AllowedClasses.DRY, np.uint8),
-            )
+            bounds = traced_but_ise_os(surfaces)
+            dry = np.full(image.shape, AllowedClasses.DRY, np.uint8)
             yield Example(subject, image[None], 0, AXIAL_MM, LATERAL_MM, *bounds, dry)

@@ -1,4 +1,4 @@
-"""Estimate the template of a set of eyes: the whole of equation 1 in Tahvilian et al."""
+"""Estimate the atlas template of a set of eyes, by minimizing equation 1 in Tahvilian et al."""
 
 from collections.abc import Iterator
 
@@ -15,9 +15,9 @@ _FIELD_TOLERANCE = 0.02
 
 
 def estimate_atlas(eyes: list[FShape], recipe: FShapeRecipe) -> FShape:
-    """Fit its geometry and signal together with every eye's momenta and residual.
+    """Fit the template's geometry and signal jointly with every eye's momenta and residual.
 
-    The eyes share one mesh, and the template starts at their mean.
+    The eyes must share one mesh. The template starts at their mean.
     """
     eyes = [on_device(eye) for eye in eyes]
     start = FShape(
@@ -28,25 +28,25 @@ def estimate_atlas(eyes: list[FShape], recipe: FShapeRecipe) -> FShape:
     eyes = [leveled(eye, start, recipe)[0] for eye in eyes]
     controls = controls_of(start, recipe)
     matches = [Match(start, eye, controls, recipe) for eye in eyes]
-    # The template changes as smoothly as the match can see. Left free, its mesh would fold and
-    # its signal would ripple.
+    # Limit the template to changes as smooth as the finest varifold scale. Otherwise its mesh
+    # would fold and its signal would ripple.
     fields = Controls.among(start.vertices, recipe.scales[-1].space_mm, _FIELD_TOLERANCE).fields
-    moved = fields.new_zeros(fields.shape[1], 3, requires_grad=True)
-    # Every eye pulls on the template, so its steps are scaled down to match theirs.
+    offsets = fields.new_zeros(fields.shape[1], 3, requires_grad=True)
+    # The template gets gradient from every eye, so its steps are scaled down to match theirs.
     unit = flow_unit(recipe).to(fields) / len(eyes) ** 0.5
 
     root_areas = start.vertex_areas().sqrt()
     smooth_modes = torch.linalg.qr(root_areas[:, None] * fields).Q
 
     def best_signal() -> Tensor:
-        """The cost is quadratic in the template's signal, so each step can take its minimum."""
+        """Solve for the template's signal in closed form, since the cost is quadratic in it."""
         total = torch.stack([match.signal() for match in matches]).sum(0).detach()
         free = total / (len(eyes) + recipe.template_weight / recipe.residual_weight)
         change: Tensor = smooth_modes @ (smooth_modes.T @ (root_areas * (free - start.signal)))
         return start.signal + change / root_areas
 
     def template(signal: Tensor) -> FShape:
-        return FShape(start.vertices + fields @ (unit * moved), signal, start.triangles)
+        return FShape(start.vertices + fields @ (unit * offsets), signal, start.triangles)
 
     def costs() -> Iterator[Tensor]:
         signal = best_signal()
@@ -55,7 +55,7 @@ def estimate_atlas(eyes: list[FShape], recipe: FShapeRecipe) -> FShape:
             shape = template(signal)
             yield match.cost(shape, shape.vertex_areas())
 
-    variables = [moved, *(variable for match in matches for variable in match.variables)]
+    variables = [offsets, *(variable for match in matches for variable in match.variables)]
     for scale in recipe.scales:
         varifold = Varifold(scale, eyes)
         for match in matches:

@@ -1,4 +1,4 @@
-"""Residuals against an atlas, through PCA, into an SVM."""
+"""The fitted MS classifier: an eye's residual against the atlas goes through PCA into an SVM."""
 
 from dataclasses import dataclass
 
@@ -14,24 +14,27 @@ from ai.fshape.registration import register
 from ai.fshape.shape import FShape
 from ai.fshape.svm import Features, Svm
 
-_BEYOND = 1.25
+_OUTLIER_FACTOR = 1.25
 
 
 @dataclass(frozen=True)
 class Rule:
-    """From each eye's values to its score."""
+    """A PCA projection and an SVM, which turn an eye's values, such as residuals, into a score."""
 
     mean: NDArray[np.float64]  # (values,)
     components: NDArray[np.float64]  # (k, values)
     svm: Svm
-    reach: float  # the distance of the farthest eye that it was fitted on, in its components
+    reach: float  # the largest distance of a training eye from the mean, in PCA space
 
     def scores(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         return self.svm.decide(self._features(values))
 
     def is_lost(self, values: NDArray[np.float64]) -> bool:
-        """Beyond its cohort a curved boundary can turn back, and call the thinnest eye healthy."""
-        far = np.linalg.norm(self._features(values)) > _BEYOND * self.reach
+        """Whether an eye is too far from the training eyes to score. Never so for a linear SVM.
+
+        Beyond the training data a curved boundary can turn back, and call the thinnest eye healthy.
+        """
+        far = np.linalg.norm(self._features(values)) > _OUTLIER_FACTOR * self.reach
         return bool(far and self.svm.settings.kernel != "linear")
 
     def _features(self, values: NDArray[np.float64]) -> Features:
@@ -40,6 +43,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Classifier:
+    """All that is needed to score an eye: the region, the atlas template and the decision rule."""
+
     region: Region
     layer: Layer
     template: FShape
@@ -47,6 +52,9 @@ class Classifier:
     rule: Rule
 
     def residual(self, eye: EyeMaps) -> NDArray[np.float64]:
-        """On the processor: one eye is small work, and there it always comes out the same."""
+        """Register an eye to the template, and return its thinning at each vertex, in µm.
+
+        This runs on the CPU, where the result is reproducible and one eye is quick.
+        """
         shape = self.region.fshape(eye, self.layer)
         return register(self.template, shape, self.recipe, torch.device("cpu"))

@@ -1,4 +1,4 @@
-"""A cohort's measured eyes, and their residuals against an atlas of some or all of them."""
+"""A labelled cohort of measured eyes, and its registration to an atlas."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,11 +18,13 @@ from ai.fshape.registration import register
 from ai.fshape.shape import FShape
 from ai.measure import zones
 
-Advance = Callable[[float], None]  # takes the share of one atlas's work that was just done
+Advance = Callable[[float], None]  # called with the fraction of one atlas's work just done
 
 
 @dataclass(frozen=True)
 class CohortEye:
+    """One eye of a cohort: its scan's name, its person, its label and its thickness maps."""
+
     name: str
     person: str
     has_ms: bool
@@ -32,13 +34,15 @@ class CohortEye:
 
 @dataclass(frozen=True)
 class Registered:
+    """An atlas template, and the residual of each eye against it."""
+
     template: FShape
     residuals: NDArray[np.float64]  # (eyes, vertices), for every eye of the cohort
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """Eyes that all cover the region."""
+    """The labelled eyes that a classifier is fitted or evaluated on. All must cover the region."""
 
     eyes: list[CohortEye]
     region: Region
@@ -55,6 +59,7 @@ class Cohort:
 
     @cached_property
     def points(self) -> NDArray[np.float64]:
+        """The x and y of each mesh vertex, in mm from the fovea."""
         return self.region.mesh()[0]
 
     @cached_property
@@ -62,11 +67,15 @@ class Cohort:
         return [self.region.fshape(eye.maps, self.layer) for eye in self.eyes]
 
     def thickness(self, layer: Layer) -> NDArray[np.float64]:
-        """(eyes, vertices), without registration."""
+        """A layer's unregistered thickness in µm, of shape (eyes, vertices)."""
         return np.stack([self.region.sample(e.maps, e.maps.thickness(layer)) for e in self.eyes])
 
     def sector_means(self) -> NDArray[np.float64]:
-        """(eyes, sectors): of each ETDRS sector, the part that every eye's scan covers."""
+        """The layer's mean thickness in each ETDRS sector, of shape (eyes, sectors).
+
+        Only the part of a sector that every scan covers counts. A sector that any eye has no value
+        for is dropped.
+        """
         sides = (zones.Y, -zones.Y) if self.region.symmetric else (zones.Y,)
         common = np.ones(zones.X.shape, bool)
         for eye in self.eyes:
@@ -75,37 +84,31 @@ class Cohort:
         for maps in (eye.maps for eye in self.eyes):
             values = [maps.frame.sample(maps.thickness(self.layer), zones.X, y) for y in sides]
             known = np.ma.masked_invalid(np.where(common, np.mean(values, 0), np.nan))
-            rows.append(
-                [
-                    known[zone].mean() if known[zone].count() else np.nan
-                    for zone in zones.ETDRS.values()
-                ]
-            )
+            sectors = (known[zone] for zone in zones.ETDRS.values())
+            rows.append([each.mean() if each.count() else np.nan for each in sectors])
         means = np.array(rows)
         return means[:, np.isfinite(means).all(0)]
 
     def register(
         self, left_out: NDArray[np.bool_] | None, advance: Advance = lambda _: None
     ) -> Registered:
-        """Every eye is registered to the finished template, exactly as a new one will be.
+        """Estimate an atlas without the `left_out` eyes, then register every eye to it.
 
-        The eyes that are `left_out` have no part in the template.
+        Training eyes too are registered to the finished template, exactly as a new eye will be.
         """
-        members = [
-            shape for k, shape in enumerate(self.shapes) if left_out is None or not left_out[k]
-        ]
-        arrays = self._once("atlas", members, lambda: estimate_atlas(members, self.recipe).arrays())
+        train = [each for k, each in enumerate(self.shapes) if left_out is None or not left_out[k]]
+        arrays = self._cached("atlas", train, lambda: estimate_atlas(train, self.recipe).arrays())
         template, residuals = FShape.from_arrays(arrays), []
         advance(0.5)
         for shape in self.shapes:
             step = partial(self._residual, template, shape)
-            residuals.append(self._once("residual", [template, shape], step)["residual"])
+            residuals.append(self._cached("residual", [template, shape], step)["residual"])
             advance(0.5 / len(self.shapes))
         return Registered(template, np.stack(residuals))
 
     def _residual(self, template: FShape, eye: FShape) -> Arrays:
         return {"residual": register(template, eye, self.recipe)}
 
-    def _once(self, name: str, shapes: list[FShape], step: Callable[[], Arrays]) -> Arrays:
+    def _cached(self, name: str, shapes: list[FShape], step: Callable[[], Arrays]) -> Arrays:
         content = (array.tobytes() for shape in shapes for array in shape.arrays().values())
         return self.checkpoints.once([name, self.recipe.model_dump_json(), *content], step)

@@ -1,4 +1,4 @@
-"""Score every eye with models that never saw its person: F-shape, and the baselines."""
+"""Cross-validate the F-shape classifier and its baselines on the same folds."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,25 +16,32 @@ from ai.fshape.metrics import CrossValidation, Method
 
 @dataclass(frozen=True)
 class Split:
-    """One fold. Its atlas is of the training eyes alone, and knows no labels."""
+    """One fold. Its residuals are against an atlas of the training eyes, made without labels."""
 
     cohort: Cohort
     is_test: NDArray[np.bool_]
     residuals: NDArray[np.float64]
 
     def fit(self, groups: Groups) -> Fitted:
+        """Fit a decision rule to this fold's training eyes."""
         train = ~self.is_test
         return fit_on_maps(self.cohort.points, self.residuals[train], groups[train])
 
     def scores(self, fitted: Fitted) -> Scores:
+        """Score this fold's test eyes."""
         return fitted.rule.scores(self.residuals[self.is_test])
 
 
 class CrossValidated:
+    """Runs a nested cross-validation: the atlas and the decision rule are fitted in each fold.
+
+    Folds are split by person. `by_eye` selects the paper's protocol instead, in which a test eye's
+    fellow eye may be trained on.
+    """
+
     def __init__(
         self, cohort: Cohort, advance: Advance = lambda _: None, *, by_eye: bool = False
     ) -> None:
-        """`by_eye` is the paper's protocol, in which a test eye's fellow may be trained on."""
         self.cohort, self._by_eye = cohort, by_eye
         eyes = np.arange(len(cohort.eyes))
         self._groups = Groups(eyes, cohort.groups.has_ms) if by_eye else cohort.groups
@@ -47,21 +54,26 @@ class CrossValidated:
 
     @cached_property
     def scores(self) -> dict[Method, Scores]:
-        found = {method: np.zeros(len(self.folds)) for method in Method}
+        """Each method's held-out score for every eye."""
+        by_method = {method: np.zeros(len(self.folds)) for method in Method}
         baselines = Baselines(self.cohort)
         for split, fitted in zip(self._splits, self.fitted, strict=True):
             in_fold = baselines.scores(split.is_test, self._groups)
             for method, scores in (in_fold | {Method.FSHAPE: split.scores(fitted)}).items():
-                found[method][split.is_test] = scores
-        return found
+                by_method[method][split.is_test] = scores
+        return by_method
 
     def accuracy(self) -> CrossValidation:
-        split = "eye (the paper's protocol, which flatters)" if self._by_eye else "person"
+        """Summarize the held-out scores as metrics with confidence intervals."""
+        split = "eye (the paper's protocol, which is optimistic)" if self._by_eye else "person"
         method = f"nested {FOLDS}-fold cross-validation by {split}"
         return summarize(self.scores, self.cohort.groups, method)
 
     def shuffled_auc(self, seed: int) -> float:
-        """F-shape's, with the labels shuffled. All that learns from them is fitted again."""
+        """F-shape's AUC with shuffled labels, for a permutation test.
+
+        Every step that uses the labels is fitted again.
+        """
         groups = self._groups.shuffled(self.folds, np.random.default_rng(seed))
         scores = np.zeros(len(self.folds))
         for split in self._splits:
@@ -70,12 +82,15 @@ class CrossValidated:
 
 
 class Baselines:
+    """The simpler methods that F-shape is compared with: raw maps, ETDRS sectors and mean GCIPL."""
+
     def __init__(self, cohort: Cohort) -> None:
         self._points, self._sectors = cohort.points, cohort.sector_means()
         self._maps = cohort.thickness(cohort.layer)
         self._means = cohort.thickness(Layer.GCIPL).mean(1)
 
     def scores(self, is_test: NDArray[np.bool_], groups: Groups) -> dict[Method, Scores]:
+        """Fit each baseline to the training eyes, and score the test eyes."""
         train = ~is_test
         on_maps = fit_on_maps(self._points, self._maps[train], groups[train]).rule
         on_sectors = fit_on_sectors(self._sectors[train], groups[train])

@@ -1,4 +1,4 @@
-"""All that `ms evaluate` reports of a cohort, as text and as JSON."""
+"""The report of `ms evaluate`, as text and as JSON."""
 
 import json
 from pathlib import Path
@@ -13,27 +13,29 @@ from ai.fshape.group_tests import LEVEL, Contrast
 from ai.fshape.intervals import auc
 from ai.fshape.metrics import Estimate, Method
 
-_MEASURES = {
+_METRICS = {
     "auc": "AUC",
     "accuracy": "Accuracy",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
     "precision": "Precision",
     "f1": "F1",
-    "auc_gain": "F-shape's AUC, less this",
+    "auc_gain": "F-shape's AUC gain",
 }
 
 
 class Evaluation:
+    """A cohort's cross-validated accuracy, group differences and permutation test.
+
+    `everyone` is the registration to an atlas of the whole cohort.
+    """
+
     def __init__(
         self, validated: CrossValidated, everyone: Registered, shuffled_aucs: list[float]
     ) -> None:
         cohort = self.cohort = validated.cohort
-        self.validated, self.accuracy, self.shuffled = (
-            validated,
-            validated.accuracy(),
-            shuffled_aucs,
-        )
+        self.validated, self.shuffled = validated, shuffled_aucs
+        self.accuracy = validated.accuracy()
         self.layers = {each: Contrast.of(cohort.thickness(each), cohort.groups) for each in Layer}
         self.residuals = Contrast.of(everyone.residuals, cohort.groups)
 
@@ -43,13 +45,13 @@ class Evaluation:
         return "\n\n".join(parts + ([self._shuffled()] if self.shuffled else []))
 
     def write_json(self, folder: Path) -> Path:
+        """Write `evaluation.json`, with the metrics and each eye's scores. Return its path."""
         scores, path = self.validated.scores, folder / "evaluation.json"
+        pairs = zip(self.cohort.eyes, self.validated.folds, strict=True)
         eyes = [
             {"path": eye.name, "subject": eye.person, "has_ms": eye.has_ms, "fold": int(fold) + 1}
             | {method: round(float(each[k]), 3) for method, each in scores.items()}
-            for k, (eye, fold) in enumerate(
-                zip(self.cohort.eyes, self.validated.folds, strict=True)
-            )
+            for k, (eye, fold) in enumerate(pairs)
         ]
         record = {
             "layer": self.cohort.layer,
@@ -62,19 +64,19 @@ class Evaluation:
         return path
 
     def _accuracy(self) -> str:
-        found = self.accuracy
+        accuracy = self.accuracy
         rows = [
-            [name, *(getattr(each, key) for each in found.figures.values())]
-            for key, name in _MEASURES.items()
+            [name, *(getattr(each, key) for each in accuracy.figures.values())]
+            for key, name in _METRICS.items()
         ]
         return (
-            f"{self.cohort.layer} in {found.healthy_people} healthy people and {found.ms_people} "
-            f"with MS: {found.method}, with 95% intervals.\n{tabulate(rows, ['', *found.figures])}"
-        )
+            f"{self.cohort.layer} in {accuracy.healthy_people} healthy people and "
+            f"{accuracy.ms_people} with MS: {accuracy.method}, with 95% intervals.\n"
+        ) + tabulate(rows, ["", *accuracy.figures])
 
     def _verdict(self) -> str:
         return "\n".join(
-            f"Against {name}: F-shape {_judged(each.auc_gain)}."
+            f"Against {name}: F-shape {_describe_gain(each.auc_gain)}."
             for name, each in self.accuracy.figures.items()
             if each.auc_gain
         )
@@ -86,20 +88,14 @@ class Evaluation:
             groups = (f"{g.mean():.1f} ({g.std(ddof=1):.1f})" for g in (means.healthy, means.ms))
             rows.append([layer, *groups, f"{means.p_values()[0]:.2g}", *contrast.shares()])
         rows.append([f"{self.cohort.layer} residual", None, None, None, *self.residuals.shares()])
-        heading = [
-            "",
-            "Healthy, um (SD)",
-            "MS, um (SD)",
-            "p",
-            f"Points at p < {LEVEL}",
-            "Corrected",
-        ]
+        significant = f"Points at p < {LEVEL}"
+        heading = ["", "Healthy, um (SD)", "MS, um (SD)", "p", significant, "Corrected"]
         table = tabulate(rows, heading, floatfmt=".0%", disable_numparse=[3])
-        return f"The groups over the whole region, each person once.\n{table}"
+        return f"Mean thickness over the whole region, counting each person once.\n{table}"
 
     def _shuffled(self) -> str:
-        own = auc(self.validated.scores[Method.FSHAPE], self.cohort.groups.has_ms)
-        as_good = sum(each >= own for each in self.shuffled)
+        true_auc = auc(self.validated.scores[Method.FSHAPE], self.cohort.groups.has_ms)
+        as_good = sum(each >= true_auc for each in self.shuffled)
         return (
             f"With shuffled labels, {len(self.shuffled)} times: mean AUC "
             f"{np.mean(self.shuffled):.2f}, SD {np.std(self.shuffled):.2f}; {as_good} reached the "
@@ -107,7 +103,7 @@ class Evaluation:
         )
 
 
-def _judged(gain: Estimate) -> str:
+def _describe_gain(gain: Estimate) -> str:
     if gain.low > 0:
         return "is better"
     return "is worse" if gain.high < 0 else "is not shown to be better"

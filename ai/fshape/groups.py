@@ -1,4 +1,4 @@
-"""Whose each eye is, and which group that person is in."""
+"""Group a cohort's eyes by person and diagnosis, and split them into folds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +14,10 @@ LEAST_PEOPLE = FOLDS  # in each group
 
 @dataclass(frozen=True)
 class Groups:
-    person: NDArray[np.intp]  # of each eye, counted from 0 without gaps
-    has_ms: NDArray[np.bool_]  # likewise of each eye
+    """The person and the MS label of each eye in a cohort."""
+
+    person: NDArray[np.intp]  # each eye's person, numbered from 0 without gaps
+    has_ms: NDArray[np.bool_]  # each eye's label
 
     @classmethod
     def of(
@@ -28,6 +30,7 @@ class Groups:
 
     @property
     def people(self) -> int:
+        """The number of people."""
         return int(self.person.max()) + 1
 
     @property
@@ -35,29 +38,32 @@ class Groups:
         return self.by_person(self.has_ms) > 0
 
     def by_person(self, values: NDArray[np.float64] | NDArray[np.bool_]) -> NDArray[np.float64]:
-        """Each person's mean, since one person's eyes are not independent."""
+        """Average per-eye values for each person, since a person's eyes are not independent."""
         return np.stack([values[self.person == k].mean(0) for k in range(self.people)])
 
     def folds(self, count: int = FOLDS) -> NDArray[np.intp]:
-        """Each eye's fold. People are shuffled, always alike, and dealt out group by group."""
+        """Assign each eye a fold, stratified by group and split by person, with a fixed seed."""
         order = np.random.default_rng(0).permutation(self.people)
         order = order[np.argsort(self.person_has_ms[order], kind="stable")]
         return np.asarray(np.argsort(order)[self.person] % count)
 
     def shuffled(self, folds: NDArray[np.intp], rng: np.random.Generator) -> "Groups":
-        """People swap labels within their fold, so that every fold keeps its balance."""
+        """Shuffle people's labels within each fold, so that every fold keeps its class balance."""
         labels = self.person_has_ms
         for fold in np.unique(folds):
-            inside = np.unique(self.person[folds == fold])
-            labels[inside] = rng.permutation(labels[inside])
+            in_fold = np.unique(self.person[folds == fold])
+            labels[in_fold] = rng.permutation(labels[in_fold])
         return Groups(self.person, labels[self.person])
 
 
 def check_groups(members: list[tuple[str, bool]]) -> None:
-    """Take each eye's person, and whether they have MS."""
+    """Raise UserError if a person is in both groups, or a group is too small.
+
+    `members` holds each eye's person, and whether they have MS.
+    """
     healthy, ms = ({who for who, label in members if label == group} for group in (False, True))
     if both := healthy & ms:
-        raise UserError(f"Subject {min(both)} is labelled both healthy and MS.")
+        raise UserError(f"Subject {min(both)} is labelled both healthy and MS: keep one label.")
     if min(len(healthy), len(ms)) < LEAST_PEOPLE:
         raise UserError(
             f"The cohort has {len(healthy)} usable healthy people and {len(ms)} with MS, and "

@@ -1,4 +1,4 @@
-"""What a classifier is worth, as its card records it and as each score quotes it."""
+"""A classifier's cross-validated accuracy, which its card records and each MS finding quotes."""
 
 from enum import StrEnum
 
@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 
 class Method(StrEnum):
+    """The F-shape classifier, and the baselines that it is compared with."""
+
     FSHAPE = "F-shape"
     UNREGISTERED = "Maps, unregistered"
     ETDRS = "ETDRS sectors"
@@ -13,7 +15,7 @@ class Method(StrEnum):
 
 
 class Estimate(BaseModel, frozen=True):
-    """With its 95% interval."""
+    """A metric with its 95% confidence interval."""
 
     value: float
     low: float
@@ -24,18 +26,20 @@ class Estimate(BaseModel, frozen=True):
 
 
 class Figures(BaseModel, frozen=True):
-    """At a threshold of 0, but for the AUC."""
+    """One method's classification metrics. All but the AUCs use a score threshold of 0."""
 
     accuracy: Estimate
     sensitivity: Estimate
     specificity: Estimate
-    precision: Estimate | None  # None if no eye was called
+    precision: Estimate | None  # None if no eye scored above 0
     f1: Estimate
     auc: Estimate
     auc_gain: Estimate | None = None  # of F-shape over this baseline
 
 
 class CrossValidation(BaseModel):
+    """The result of a cross-validation: the metrics, and the score thresholds that they support."""
+
     method: str
     healthy_people: int
     ms_people: int
@@ -44,16 +48,17 @@ class CrossValidation(BaseModel):
     sensitivity: float
     specificity: float
     mean_gcipl_auc: float  # the baseline, on the same people
-    # Between these two scores no call is made. None where no score supports that call.
+    # A score between these thresholds is indeterminate. None if the data never support that call.
     present_above: float | None
     not_found_below: float | None
     figures: dict[Method, Figures] = {}
 
     def beats_chance(self) -> bool:
+        """Whether the AUC's whole confidence interval is above 0.5."""
         return self.auc_interval[0] > 0.5
 
     def calls(self) -> str:
-        """Which scores are indeterminate, and why."""
+        """Say in a sentence which scores give a definite outcome, or why none does."""
         above, below = self.present_above, self.not_found_below
         if not self.beats_chance():
             return "The model has not been shown to do better than chance, so it makes no call."
@@ -63,10 +68,11 @@ class CrossValidation(BaseModel):
         return f"The model's cross-validation supports {which}."
 
     def text(self) -> str:
+        """Describe the accuracy in the sentences that accompany every MS score."""
         low, high = self.auc_interval
-        own = self.figures.get(Method.FSHAPE)
-        sensitivity = own.sensitivity if own else f"{self.sensitivity:.2f}"
-        specificity = own.specificity if own else f"{self.specificity:.2f}"
+        fshape = self.figures.get(Method.FSHAPE)
+        sensitivity = fshape.sensitivity if fshape else f"{self.sensitivity:.2f}"
+        specificity = fshape.specificity if fshape else f"{self.specificity:.2f}"
         return (
             f"The model has an AUC of {self.auc:.2f} (95% interval {low:.2f} to {high:.2f}), "
             f"sensitivity {sensitivity} and specificity {specificity}, in "

@@ -1,4 +1,4 @@
-"""The pictures of an evaluation: ROC curves, scree, and maps of the groups."""
+"""The plots of `ms evaluate`: ROC curves, PCA scree, and thickness maps of the two groups."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,24 +19,25 @@ _STYLES = (("#0072b2", "-"), ("#009e73", "--"), ("#e69f00", "-."), ("#555555", "
 
 
 def draw_all(evaluation: Evaluation, folder: Path) -> Iterator[Path]:
+    """Save each plot as a PNG in `folder`, and yield its path."""
     for name, draw in {"roc": _roc, "scree": _scree, "layers": _layers, "tests": _tests}.items():
         draw(evaluation).savefig(path := folder / f"{name}.png", dpi=130, bbox_inches="tight")
         yield path
 
 
 def _roc(evaluation: Evaluation) -> Figure:
-    figure, found = Figure((6.2, 6.4), layout="constrained"), evaluation.accuracy
+    figure, metrics = Figure((6.2, 6.4), layout="constrained"), evaluation.accuracy
     axes = figure.add_subplot(xlabel="1 - specificity", ylabel="Sensitivity", aspect=1)
     axes.plot([0, 1], [0, 1], color="0.85")
     for (method, scores), (color, dashes) in zip(
         evaluation.validated.scores.items(), _STYLES, strict=True
     ):
-        false, true, _ = roc_curve(evaluation.cohort.groups.has_ms, scores)
-        label = f"{method}: AUC {found.figures[method].auc}"
-        axes.plot(false, true, color=color, linestyle=dashes, label=label)
+        fpr, tpr, _ = roc_curve(evaluation.cohort.groups.has_ms, scores)
+        label = f"{method}: AUC {metrics.figures[method].auc}"
+        axes.plot(fpr, tpr, color=color, linestyle=dashes, label=label)
     axes.legend(loc="lower right", fontsize="small")
-    people = f"{found.healthy_people} healthy people and {found.ms_people} with MS"
-    axes.set_title(f"{evaluation.cohort.layer}, {people}\n{found.method}", fontsize="medium")
+    people = f"{metrics.healthy_people} healthy people and {metrics.ms_people} with MS"
+    axes.set_title(f"{evaluation.cohort.layer}, {people}\n{metrics.method}", fontsize="medium")
     return figure
 
 
@@ -46,19 +47,19 @@ def _scree(evaluation: Evaluation) -> Figure:
     for fitted in evaluation.validated.fitted:
         shares = np.r_[0, fitted.variances.cumsum() / fitted.variances.sum()]
         axes.plot(shares, marker="o", markevery=[len(fitted.rule.components)])
-    axes.set_title("Each fold's scree, and the elbow that it kept")
+    axes.set_title("Cumulative variance in each fold; dots mark the components kept")
     return figure
 
 
 def _layers(evaluation: Evaluation) -> Figure:
     region = evaluation.cohort.region
     figure, grid = _grid(region, len(evaluation.layers), 3)
-    for (healthy, ms, both), (layer, contrast) in zip(grid, evaluation.layers.items(), strict=True):
+    for (healthy, ms, diff), (layer, contrast) in zip(grid, evaluation.layers.items(), strict=True):
         means = contrast.healthy.mean(0), contrast.ms.mean(0)
         scale = Normalize(np.min(means), np.max(means))
         _map(healthy, region, means[0], f"{layer}, healthy (µm)", "viridis", scale)
         _map(ms, region, means[1], f"{layer}, MS (µm)", "viridis", scale)
-        _map(both, region, contrast.difference(), "MS less healthy (µm)", "RdBu", CenteredNorm())
+        _map(diff, region, contrast.difference(), "MS minus healthy (µm)", "RdBu", CenteredNorm())
     return figure
 
 
@@ -67,14 +68,14 @@ def _tests(evaluation: Evaluation) -> Figure:
     figure, grid = _grid(region, 2, 2)
     residuals = evaluation.residuals
     contrasts = {
-        "registered": Contrast(-residuals.healthy, -residuals.ms),  # a residual is a loss
+        "registered": Contrast(-residuals.healthy, -residuals.ms),  # residuals are thinning
         "unregistered": evaluation.layers[layer],
     }
     for (left, right), (name, contrast) in zip(grid, contrasts.items(), strict=True):
-        title = f"{layer}, {name}: MS less healthy (µm)"
+        title = f"{layer}, {name}: MS minus healthy (µm)"
         _map(left, region, contrast.difference(), title, "RdBu", CenteredNorm())
-        (plain, corrected), q = contrast.shares(), contrast.corrected()
-        title = f"{corrected:.0%} of points significant ({plain:.0%} uncorrected): -log10 q"
+        (raw, corrected), q = contrast.shares(), contrast.corrected()
+        title = f"{corrected:.0%} of points significant ({raw:.0%} uncorrected): -log10 q"
         strength = np.where(q < LEVEL, -np.log10(q.clip(1e-300)), 0)
         _map(right, region, strength, title, "Purples", Normalize(0, max(3, strength.max())))
     return figure

@@ -1,4 +1,4 @@
-"""A sum of outer products, in blocks that stay in the processor's cache."""
+"""A differentiable sum of outer products, computed in blocks that fit in the CPU's cache."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,20 +16,22 @@ def sum_of_products(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
 
 
 class _SumOfProducts(torch.autograd.Function):
-    """Autograd would keep the whole products, and spend most of its time getting their memory."""
+    """The sum, with a backward pass that recomputes each block's products.
+
+    Autograd would keep the whole products, and spend most of its time allocating them.
+    """
 
     @staticmethod
     def forward(ctx: Any, *factors: Tensor) -> Tensor:
         ctx.save_for_backward(*factors)
-        return torch.stack([_outer(a, b) @ _outer(c, d).T for a, b, c, d in _blocks(factors)]).sum(
-            0
-        )
+        parts = [_outer(a, b) @ _outer(c, d).T for a, b, c, d in _blocks(factors)]
+        return torch.stack(parts).sum(0)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
         (out,) = gradients
         parts = [
-            (*_share(out @ _outer(c, d), a, b), *_share(out.T @ _outer(a, b), c, d))
+            (*_outer_grad(out @ _outer(c, d), a, b), *_outer_grad(out.T @ _outer(a, b), c, d))
             for a, b, c, d in _blocks(ctx.saved_tensors)
         ]
         return tuple(torch.cat(blocks, 1) for blocks in zip(*parts, strict=True))
@@ -44,7 +46,7 @@ def _outer(a: Tensor, b: Tensor) -> Tensor:
     return (a[:, None] * b).flatten(0, 1)
 
 
-def _share(gradient: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient of _outer(a, b), for each of the two."""
+def _outer_grad(gradient: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Backpropagate the gradient of `_outer(a, b)` to `a` and `b`. This overwrites `gradient`."""
     gradient = gradient.view(len(a), len(b), -1)
     return (gradient * b).sum(1), gradient.mul_(a[:, None]).sum(0)

@@ -1,4 +1,4 @@
-"""The settings of a registration and of an SVM. A model keeps those that it was fitted with."""
+"""The settings of the registration and the SVM. A model card records those it was fitted with."""
 
 from typing import Literal
 
@@ -6,27 +6,29 @@ from pydantic import BaseModel, Field, PositiveFloat
 
 
 class Scale(BaseModel, frozen=True):
-    """The widths of the varifold's kernels."""
+    """The widths of the varifold's kernels at one step of the coarse-to-fine registration."""
 
     space_mm: PositiveFloat
     signal_um: PositiveFloat
 
 
 class FShapeRecipe(BaseModel, frozen=True):
+    """The kernel widths and the cost weights of an F-shape registration."""
+
     deformation_mm: PositiveFloat = 1.5
     scales: tuple[Scale, ...] = Field(
         (Scale(space_mm=0.8, signal_um=40), Scale(space_mm=0.4, signal_um=20)), min_length=1
     )
-    match_weight: PositiveFloat = 4.0  # more slows convergence, and recovers thinning no better
-    residual_weight: PositiveFloat = 3e-4  # more, and the deformation absorbs focal thinning
+    match_weight: PositiveFloat = 4.0  # higher converges slower, and finds thinning no better
+    residual_weight: PositiveFloat = 3e-4  # if higher, the deformation absorbs focal thinning
     template_weight: float = 1e-6
     # Match each eye at the template's mean thickness, and scale it back afterwards. Otherwise the
-    # deformation strains to explain a layer that is thinner all over.
+    # deformation would absorb some of an overall thinning.
     level: bool = True
 
 
 class SvmSettings(BaseModel, frozen=True):
-    """Named as scikit-learn names them."""
+    """An SVM's hyperparameters, named as in scikit-learn's SVC."""
 
     kernel: Literal["linear", "rbf", "poly", "sigmoid"] = "linear"
     C: float = 1

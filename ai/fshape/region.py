@@ -1,4 +1,4 @@
-"""The region of interest, its triangles, and an eye's F-shape on them."""
+"""The classifier's region of interest, its triangle mesh, and the sampling of an eye on it."""
 
 import math
 
@@ -14,15 +14,15 @@ from ai.fshape.shape import FShape
 from ai.measure.maps import Map, smooth
 
 WIDEST_MM = 4.8
-HOLE_MM = (0.8, 0.6)  # about the paper's, around the fovea
-_NARROWEST_MM = (2.0, 0.2)
-_LEAST_READABLE = 0.9
-_GAP_MM = 0.1  # the width of the mean that fills a small unreadable spot
-_MOST_EYES, _LEAST_AREA = 0.9, 0.75
+HOLE_MM = (0.8, 0.6)  # the area left out around the fovea; close to the paper's
+_MIN_SIZE_MM = (2.0, 0.2)
+_MIN_READABLE = 0.9
+_GAP_MM = 0.1  # the sigma of the Gaussian mean that fills small unreadable spots
+_MIN_EYES, _MIN_AREA = 0.9, 0.75  # fractions; see common_region
 
 
 class Region(BaseModel, frozen=True):
-    """A rectangle about the fovea, with a rectangular hole."""
+    """A rectangle centered on the fovea, with a rectangular hole in its middle."""
 
     width_mm: float
     height_mm: float
@@ -37,7 +37,7 @@ class Region(BaseModel, frozen=True):
         )
 
     def mesh(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-        """Points (n, 2) and triangles (t, 3): grid cells, each cut along a diagonal."""
+        """Return the points (n, 2) and triangles (t, 3) of a grid whose cells are cut in two."""
         x, y = np.meshgrid(
             *(
                 np.linspace(-side / 2, side / 2, max(2, round(side / self.step_mm) + 1))
@@ -53,19 +53,21 @@ class Region(BaseModel, frozen=True):
         return points[used], triangles.reshape(-1, 3)
 
     def is_covered_by(self, eye: EyeMaps) -> bool:
+        """Whether the region is all scanned and 90% readable, and its gaps can be filled."""
         (x, y), height = self.mesh()[0].T, eye.height()
         readable = np.isfinite(eye.frame.sample(height, x, y)).mean()
         filled = np.isfinite(self.sample(eye, height)).all()
-        return bool(eye.is_scanned(x, y).all() and readable >= _LEAST_READABLE and filled)
+        return bool(eye.is_scanned(x, y).all() and readable >= _MIN_READABLE and filled)
 
     def fshape(self, eye: EyeMaps, layer: Layer = Layer.GCIPL) -> FShape:
+        """Build an eye's F-shape: the ILM's surface, with a layer's thickness as its signal."""
         points, triangles = self.mesh()
         vertices = np.column_stack([points, self.sample(eye, eye.height()) / 1000])
         signal = self.sample(eye, eye.thickness(layer))
         return FShape(*map(torch.from_numpy, (vertices, signal, triangles)))
 
     def sample(self, eye: EyeMaps, values: Map) -> NDArray[np.float64]:
-        """The mean of a map about each vertex."""
+        """Sample a map at each vertex, as a local mean that also fills small unreadable spots."""
         (x, y), raster = self.mesh()[0].T, eye.frame.raster
         means = smooth(values, raster, self.step_mm / 2)
         if np.isnan(means).any():
@@ -75,24 +77,23 @@ class Region(BaseModel, frozen=True):
 
 
 def common_region(eyes: list[EyeMaps], *, symmetric: bool) -> Region:
-    """The largest rectangle that nine eyes in ten cover, in steps of 0.1 mm.
+    """Choose a rectangle that 90% of the eyes or more cover, in steps of 0.1 mm.
 
-    It gives up a quarter of its area rather than lose an eye. No label plays a part.
+    It is the largest such, less up to a quarter of its area if that keeps more eyes. Labels play no
+    part in the choice.
     """
     width, height = np.meshgrid(
-        *(np.arange(round(least * 10), round(WIDEST_MM * 10) + 1) / 10 for least in _NARROWEST_MM)
+        *(np.arange(round(side * 10), round(WIDEST_MM * 10) + 1) / 10 for side in _MIN_SIZE_MM)
     )
-    x, y = (
-        np.multiply.outer([-1, -1, 1, 1], width / 2),
-        np.multiply.outer([-1, 1, -1, 1], height / 2),
-    )
+    x = np.multiply.outer([-1, -1, 1, 1], width / 2)
+    y = np.multiply.outer([-1, 1, -1, 1], height / 2)
     covering = np.sum([eye.is_scanned(x, y).all(0) for eye in eyes], 0)
-    area = width * height * (covering >= math.ceil(_MOST_EYES * len(eyes)))
+    area = width * height * (covering >= math.ceil(_MIN_EYES * len(eyes)))
     if not area.any():
         raise UserError(
             "The scans have no region in common: nine in ten must cover "
-            f"{_NARROWEST_MM[0]:g} mm across and {_NARROWEST_MM[1]:g} mm up about the fovea."
+            f"{_MIN_SIZE_MM[0]:g} mm across and {_MIN_SIZE_MM[1]:g} mm up about the fovea."
         )
-    covering[area < _LEAST_AREA * area.max()] = 0
+    covering[area < _MIN_AREA * area.max()] = 0
     best = np.lexsort([area.ravel(), covering.ravel()])[-1]
     return Region(width_mm=width.flat[best], height_mm=height.flat[best], symmetric=symmetric)

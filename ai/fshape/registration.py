@@ -1,7 +1,7 @@
-"""Register an eye to a frozen template: one bracket of equation 1 in Tahvilian et al.
+"""Register an eye to a fixed template, by minimizing one eye's terms of equation 1 in the paper.
 
-The template is shot onto the eye, and a residual is added to its signal. Both are fitted
-together, coarse to fine.
+The template is deformed onto the eye by geodesic shooting, and a residual is added to its signal.
+Both are fitted together, coarse to fine.
 """
 
 import math
@@ -26,7 +26,10 @@ COARSE_ITERATIONS, FINAL_ITERATIONS = 10, 40
 def register(
     template: FShape, eye: FShape, recipe: FShapeRecipe, device: torch.device | None = None
 ) -> NDArray[np.float64]:
-    """The template's signal minus the registered eye's, in µm: positive where it is thinner."""
+    """Register an eye, and return its thinning at each of the template's vertices, in µm.
+
+    That is the template's signal minus the registered eye's: positive where the eye is thinner.
+    """
     template, eye = on_device(template, device), on_device(eye, device)
     eye, factor = leveled(eye, template, recipe)
     match = Match(template, eye, controls_of(template, recipe), recipe)
@@ -42,22 +45,30 @@ def register(
 
 
 def on_device(shape: FShape, device: torch.device | None = None) -> FShape:
+    """Move a shape to `device`, or else to the best one, in float32."""
     return shape.to(device or best_device(), torch.float32)
 
 
 def leveled(eye: FShape, template: FShape, recipe: FShapeRecipe) -> tuple[FShape, float]:
-    """The eye as it is matched, and the factor that gives back its true thickness."""
-    own, wanted = (max(shape.signal.mean().item(), 1e-3) for shape in (eye, template))
-    factor = own / wanted if recipe.level else 1.0
+    """Scale an eye's signal to the template's mean, if `recipe.level` is set.
+
+    Return the scaled eye, and the factor that restores its true thickness.
+    """
+    actual, target = (max(shape.signal.mean().item(), 1e-3) for shape in (eye, template))
+    factor = actual / target if recipe.level else 1.0
     return replace(eye, signal=eye.signal / factor), factor
 
 
 def controls_of(template: FShape, recipe: FShapeRecipe) -> Controls:
+    """Choose the vertices of the template that carry the deformation's momenta."""
     return Controls.among(template.vertices, recipe.deformation_mm, _CONTROL_TOLERANCE)
 
 
 class Match:
-    """One eye's momenta and registered signal, in units that make the cost about equally steep."""
+    """The variables and the cost of one eye's registration: its momenta and registered signal.
+
+    The variables are scaled so that the cost is about equally steep in each.
+    """
 
     def __init__(
         self, template: FShape, eye: FShape, controls: Controls, recipe: FShapeRecipe
@@ -71,30 +82,34 @@ class Match:
         self._signal_unit = signal_unit(template, recipe)
 
     def look_at(self, varifold: Varifold) -> None:
+        """Measure the mismatch with this varifold from now on. Call this before `cost`."""
         self._varifold, self._target = varifold, varifold.embed(self._eye)
 
     def signal(self) -> Tensor:
+        """The current estimate of the eye's thickness at the template's vertices."""
         return self._start + self._signal_unit * self._change
 
     def cost(self, template: FShape, areas: Tensor) -> Tensor:
+        """The deformation's energy, plus the weighted residual norm and varifold distance."""
         recipe, signal = self._recipe, self.signal()
-        driving = template.vertices[self._controls.index]
+        controls = template.vertices[self._controls.index]
         momenta = self._controls.momenta(self._flow_unit * self._flow)
-        points, _ = shoot(torch.cat([driving, template.vertices]), momenta, recipe.deformation_mm)
-        moved = FShape(points[len(driving) :], signal, template.triangles)
+        points, _ = shoot(torch.cat([controls, template.vertices]), momenta, recipe.deformation_mm)
+        moved = FShape(points[len(controls) :], signal, template.triangles)
         return (
-            hamiltonian(driving.double(), momenta.double(), recipe.deformation_mm)
+            hamiltonian(controls.double(), momenta.double(), recipe.deformation_mm)
             + recipe.residual_weight * (areas * (signal - template.signal).square()).sum()
             + recipe.match_weight * (self._varifold.embed(moved) - self._target).square().sum()
         )
 
 
 def flow_unit(recipe: FShapeRecipe) -> Tensor:
-    """A match holds the surface's height more stiffly than its place along the retina."""
+    """The scale of the flow variables in x, y and z. Height gets less, as its cost is steeper."""
     return torch.tensor([0.3, 0.3, 0.1]) / math.sqrt(recipe.match_weight)
 
 
 def signal_unit(template: FShape, recipe: FShapeRecipe) -> Tensor:
+    """The scale of the signal variable at each vertex, which evens out the cost's steepness."""
     finest = recipe.scales[-1]
     stiffness = recipe.match_weight * template.vertex_areas()
     return 0.4 * finest.signal_um / finest.space_mm * stiffness.rsqrt()
@@ -103,7 +118,10 @@ def signal_unit(template: FShape, recipe: FShapeRecipe) -> Tensor:
 def minimize(
     variables: list[Tensor], costs: Callable[[], Iterable[Tensor]], *, is_final: bool
 ) -> None:
-    """Terms are differentiated one at a time, so memory does not grow with the cohort."""
+    """Minimize the sum of `costs` by L-BFGS, with more iterations at the final scale.
+
+    Terms are differentiated one at a time, so that memory does not grow with the cohort.
+    """
     optimizer = torch.optim.LBFGS(
         variables,
         max_iter=FINAL_ITERATIONS if is_final else COARSE_ITERATIONS,

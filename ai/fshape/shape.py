@@ -1,4 +1,4 @@
-"""An F-shape: a triangulated surface with a signal on it."""
+"""The F-shape (functional shape) type."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -11,9 +11,11 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class FShape:
+    """A triangulated surface with a scalar signal at each vertex."""
+
     vertices: Tensor  # (n, 3) in mm: nasal, superior, and the ILM's height
     signal: Tensor  # (n,) in µm: a layer's thickness
-    triangles: Tensor  # (t, 3); each two in turn are the halves of one grid cell
+    triangles: Tensor  # (t, 3); each consecutive pair makes up one grid cell
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "FShape":
@@ -30,7 +32,7 @@ class FShape:
         )
 
     def vertex_areas(self) -> Tensor:
-        """Each triangle's area, shared by its corners. The L2 norm of a signal weighs by these."""
+        """Each vertex's area: a third of each triangle at it. These weight a signal's L2 norm."""
         i, j, k = self.vertices[self.triangles].unbind(1)
         thirds = torch.linalg.cross(j - i, k - i).norm(dim=1).repeat_interleave(3) / 6
         return torch.zeros_like(self.signal).index_add(0, self.triangles.ravel(), thirds)

@@ -12,13 +12,15 @@ Features = NDArray[np.float64]  # (eyes, k)
 
 @dataclass(frozen=True)
 class Svm:
+    """A fitted SVM: its support vectors, their dual coefficients (`weights`) and the intercept."""
+
     settings: SvmSettings
     support: Features
     weights: NDArray[np.float64]
     intercept: float
 
     def decide(self, features: Features) -> NDArray[np.float64]:
-        """Above 0, an eye is nearer the MS group."""
+        """The decision function's value for each eye. Above 0, the eye is nearer the MS group."""
         return _kernel(self.settings, features, self.support) @ self.weights + self.intercept
 
 

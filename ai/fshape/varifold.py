@@ -1,6 +1,6 @@
 """The functional varifold distance, which compares F-shapes without matching their vertices.
 
-Its kernel is Gaussian in position and in signal, and Binet in direction. Summed over every two
+Its kernel is Gaussian in position and in signal, and Binet in direction. Summed over all pairs of
 triangles, it takes 64 million terms at the paper's size. But the kernel is a product of one factor
 for each axis, and each factor is the dot product of a few features. So a shape becomes one small
 array, in time that grows with its triangles, and the distance is a plain squared difference.
@@ -16,12 +16,16 @@ from ai.fshape.recipe import Scale
 from ai.fshape.shape import FShape
 
 _NODE_STEP = 0.7  # in kernel widths
-_MARGIN = 0.25  # likewise: room for a shape to move past those that were given
-_CUT_OFF = 16.0  # of the exponent. Smaller factors multiply into denormals, which are slow.
+_MARGIN = 0.25  # in kernel widths: how far a shape may move beyond the given shapes
+_CUT_OFF = 16.0  # caps the exponent: smaller factors multiply into denormals, which are slow
 
 
 class Varifold:
-    """For shapes near the given ones. They must be nearly level, as a retina over its base is."""
+    """Embeds F-shapes as arrays, so that their varifold distance is a Euclidean one.
+
+    It is valid only for shapes near the given ones. They must be nearly flat, as the ILM is when it
+    is measured from Bruch's membrane.
+    """
 
     def __init__(self, scale: Scale, shapes: list[FShape]) -> None:
         x, y, z = torch.cat([shape.vertices for shape in shapes]).T
@@ -30,13 +34,17 @@ class Varifold:
         self._level, self._space_mm = z.mean(), scale.space_mm
 
     def embed(self, shape: FShape) -> Tensor:
-        """The squared distance of two shapes is the sum of squared differences of these."""
+        """Map a shape to an array, whose squared distance from another's is the varifold's."""
         (x, y, z, signal), normal = _cells(shape)
         slopes = self._height_and_direction(z, normal)
         return sum_of_products(self._x(x), slopes, self._y(y), self._signal(signal))
 
     def _height_and_direction(self, z: Tensor, normal: Tensor) -> Tensor:
-        """Heights and slopes are small beside the kernel, so the first terms of a series serve."""
+        """Each cell's features for the kernel's factors in height and in normal direction.
+
+        Heights and slopes are small beside the kernel's width, so the first terms of a series
+        suffice.
+        """
         height, (along_x, along_y, up) = (z - self._level) / self._space_mm, normal
         terms = [up / math.sqrt(2), along_x, along_y, height * up, height.square() * up]
         cosine: Tensor = up * normal.square().sum(0).rsqrt()
@@ -44,7 +52,7 @@ class Varifold:
 
 
 class _Axis:
-    """Features whose dot product is a Gaussian of the difference: Nyström's, on even nodes."""
+    """Nyström features on evenly spaced nodes. Their dot product is one axis's Gaussian kernel."""
 
     def __init__(self, values: Tensor, sigma: float) -> None:
         first = math.floor((values.min().item() / sigma - _MARGIN) / _NODE_STEP)
@@ -60,7 +68,7 @@ class _Axis:
 
 
 def _cells(shape: FShape) -> tuple[Tensor, Tensor]:
-    """Each grid cell's middle and signal (4, cells), and its normal, as long as its area."""
+    """Return each grid cell's center and signal (4, cells), and its normal, scaled by its area."""
     values = torch.cat([shape.vertices.T, shape.signal[None]])
     corners = shape.triangles.reshape(-1, 2, 3).permute(2, 1, 0)
     i, j, k = values.index_select(1, corners.ravel()).reshape(4, *corners.shape).unbind(1)

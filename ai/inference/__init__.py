@@ -1,1 +1,1 @@
-"""A trained network, made ready to run fast on this machine."""
+"""Prepare a trained network for fast inference on the available hardware."""

@@ -1,4 +1,4 @@
-"""Choose a runtime by what the machine can do. A GPU must first agree with the processor."""
+"""Build an inference engine on the fastest runtime. A GPU must first agree with the CPU."""
 
 import logging
 from copy import deepcopy
@@ -12,9 +12,15 @@ from ai.inference.runtime import Runtime
 from ai.network.hardware import has_bfloat16
 from ai.network.mdan_unet import Logits, MdanUnet
 
+logger = logging.getLogger(__name__)
+
+_TENSOR_CORES = (7, 0)  # the first CUDA compute capability that has them
+_TEST_SHAPE = (128, 128)
+_MAX_DISAGREEMENT = 0.01  # the share of probability that moves to other classes, on average
+
 
 def fused(network: MdanUnet) -> MdanUnet:
-    """A copy on the CPU, that can no longer learn."""
+    """Return a frozen CPU copy of the network, with each batch norm fused into its convolution."""
     copy = deepcopy(network).cpu().eval()
     for unit in list(copy.modules()):
         if isinstance(unit, nn.Sequential) and isinstance(norm := unit[1], nn.BatchNorm2d):
@@ -24,6 +30,8 @@ def fused(network: MdanUnet) -> MdanUnet:
 
 
 class FloatNetwork:
+    """An inference engine: a fused copy of the network, on one device and in one precision."""
+
     def __init__(self, network: MdanUnet, device: torch.device, precision: torch.dtype) -> None:
         self._network, self._device, self._precision = fused(network).to(device), device, precision
         attention, self._network.attention = self._network.attention, nn.Identity()
@@ -35,7 +43,7 @@ class FloatNetwork:
 
 
 class _InFloat32(nn.Module):
-    """Attention sums over a whole B-scan, which can overflow float16."""
+    """Runs the attention in float32, since its sums over a whole B-scan can overflow float16."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
@@ -46,20 +54,13 @@ class _InFloat32(nn.Module):
         return attended.to(x.dtype, memory_format=torch.channels_last)
 
 
-logger = logging.getLogger(__name__)
-
-_TENSOR_CORES = (7, 0)
-_TRIAL_SHAPE = (128, 128)
-_MOST_DISAGREEMENT = 0.01  # the share of probability that moves to other classes, on average
-
-
 def available() -> list[Runtime]:
-    """The runtimes that the hardware has, fastest first."""
+    """List the runtimes that this machine supports, fastest first."""
     return [runtime for runtime in Runtime if _can_run(runtime)]
 
 
 def start_engine(network: MdanUnet, wanted: Runtime | None) -> tuple[Runtime, FloatNetwork]:
-    """The wanted runtime, or else the fastest one that passes its trial."""
+    """Build an engine on the wanted runtime, or else on the fastest that passes its self-test."""
     if wanted and not _can_run(wanted):
         raise UserError(
             f"This machine cannot run '{wanted}'. Set models.runtime to one of: "
@@ -69,26 +70,29 @@ def start_engine(network: MdanUnet, wanted: Runtime | None) -> tuple[Runtime, Fl
     for runtime in others:
         try:
             return runtime, tried_engine(network, runtime)
-        except UserError as fault:
-            logger.warning("%s A slower runtime is used.", fault)
+        except UserError as error:
+            logger.warning("%s A slower runtime is used.", error)
     return last, tried_engine(network, last)
 
 
 def tried_engine(network: MdanUnet, runtime: Runtime) -> FloatNetwork:
-    """Raise UserError if a GPU fails, or if its result is not the processor's."""
+    """Build an engine. On a GPU, run a self-test, and raise UserError if it fails.
+
+    The self-test also fails if the GPU's output differs from the CPU's.
+    """
     if runtime.device == "cpu":
         return _engine(network, runtime)
     try:
         engine = _engine(network, runtime)
-        moved = _disagreement(engine, network)
+        disagreement = _disagreement(engine, network)
     except RuntimeError as error:
         first_line = str(error).partition("\n")[0]
         raise UserError(
             f"The GPU fails in '{runtime}' ({first_line}): see nvidia-smi, and install a build of "
             "torch that supports this GPU."
         ) from None
-    if not moved <= _MOST_DISAGREEMENT:
-        raise UserError(f"The GPU's result in '{runtime}' differs from the processor's.")
+    if not disagreement <= _MAX_DISAGREEMENT:  # also true of NaN
+        raise UserError(f"The GPU disagrees with the CPU in '{runtime}': check its driver.")
     return engine
 
 
@@ -109,12 +113,16 @@ def _engine(network: MdanUnet, runtime: Runtime) -> FloatNetwork:
 
 @torch.inference_mode()
 def _disagreement(engine: FloatNetwork, network: MdanUnet) -> float:
-    """From float32 on the processor, for two noisy images with a retina's bright and dark bands."""
-    rows, columns = network.design.input_shape(*_TRIAL_SHAPE)
+    """The mean total variation distance between an engine's output and that of CPU float32.
+
+    The input is two noisy images with a retina's bright and dark bands. Of the region and the fluid
+    outputs, the worse one counts.
+    """
+    rows, columns = network.design.input_shape(*_TEST_SHAPE)
     bands = torch.tensor([0, 0, 0, 0.9, 0.5, 0.6, 0.3, 0.5, 0.2, 0.2, 0.8, 1, 0.5, 0.3, 0.2, 0.1])
     shape = 2, network.design.slices, rows, columns
     images = 0.05 * torch.randn(shape, generator=torch.Generator().manual_seed(0))
     images += bands[torch.arange(rows) * len(bands) // rows, None]
     pairs = zip(engine(images), _engine(network, Runtime.CPU_FLOAT32)(images), strict=True)
-    moved = [(ours.cpu().softmax(1) - exact.softmax(1)).abs().sum(1) / 2 for ours, exact in pairs]
+    moved = [(got.cpu().softmax(1) - exact.softmax(1)).abs().sum(1) / 2 for got, exact in pairs]
     return torch.stack([each.mean() for each in moved]).max().item()

@@ -1,10 +1,10 @@
-"""The ways that the network can run. Each result names the one that made it."""
+"""The devices and precisions that the network can run in. Each result records the one it used."""
 
 from enum import StrEnum
 
 
 class Runtime(StrEnum):
-    """The fastest comes first."""
+    """A device and a precision for inference. The members are listed fastest first."""
 
     CUDA_FLOAT16 = "cuda float16"
     CUDA_FLOAT32 = "cuda float32"

@@ -1,1 +1,1 @@
-"""Model folders and their cards."""
+"""Save and load model folders, and the cards that describe them."""

@@ -1,4 +1,4 @@
-"""A model is a folder: its arrays, and a card that says what they are and holds their hash."""
+"""Model cards: the `card.json` that describes the arrays in a model folder and holds their hash."""
 
 import hashlib
 from pathlib import Path
@@ -12,7 +12,7 @@ from ai.fshape.metrics import CrossValidation
 from ai.fshape.recipe import FShapeRecipe, SvmSettings
 from ai.network.design import Design
 
-# A classifier folder carries its segmenter, so the shipped pair is stored once.
+# A classifier folder contains its segmenter, so the shipped segmenter is stored only there.
 SHIPPED_CLASSIFIER = Path(__file__).parent / "shipped"
 SEGMENTER_INSIDE = "segmenter"
 SHIPPED_SEGMENTER = SHIPPED_CLASSIFIER / SEGMENTER_INSIDE
@@ -21,13 +21,15 @@ CARD = "card.json"
 
 
 class Card(BaseModel):
+    """The fields that every model card has: its format, its file of arrays, and terms of use."""
+
     format: int
     file: str
     sha256: str
     terms: str
 
     def files(self) -> dict[str, str]:
-        """The hash of each."""
+        """The expected SHA-256 of each file in the model folder, by file name."""
         return {self.file: self.sha256}
 
     def write(self, folder: Path) -> None:
@@ -35,52 +37,58 @@ class Card(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Read the card, and refuse arrays that are not the ones that it describes."""
+        """Read a folder's card. Raise UserError if it is invalid or a file's hash differs."""
         try:
             card = cls.model_validate_json((folder / CARD).read_bytes())
-            wrong = [
-                name
-                for name, sha256 in card.files().items()
-                if file_sha256(folder / name) != sha256
-            ]
+            files = card.files()
+            changed = [name for name in files if file_sha256(folder / name) != files[name]]
         except OSError as error:
             raise UserError(f"{folder} is not a model folder: {error}.") from error
         except ValidationError as error:
             raise UserError(f"In the model card of {folder}, {first_fault(error)}.") from error
-        if wrong:
-            raise UserError(f"{folder / wrong[0]} does not match the hash in its card.")
+        if changed:
+            path = folder / changed[0]
+            raise UserError(f"{path} does not match the hash in its card: copy the model again.")
         return card
 
 
 class TrainingRun(BaseModel):
+    """The record of one training run: its recipe, data, split and validation scores.
+
+    `data` holds the data sets' credits. `people` were trained on and `held_out` were used for
+    validation; both are listed by data set.
+    """
+
     recipe: dict[str, JsonValue]
-    data: list[str]  # credits
-    people: dict[str, list[str]]  # trained on, by data set
-    held_out: dict[str, list[str]] = {}  # watched during the run
-    teacher_sha256: str | None = None  # of the segmenter that made its model labels
+    data: list[str]
+    people: dict[str, list[str]]
+    held_out: dict[str, list[str]] = {}
+    teacher_sha256: str | None = None  # of the segmenter that labelled the model-labelled data
     validation: dict[str, float]
     runtime: str
 
 
 class Calibration(BaseModel):
-    """The int8 ranges that a card of format 1 may name. No runtime uses them."""
+    """The int8 calibration that a card of format 1 may name. No runtime uses it."""
 
     file: str
     sha256: str
     people: dict[str, list[str]]  # by data set
-    shift_um: float  # of their surfaces, on average, from those in float32
+    shift_um: float  # the mean distance of their int8 surfaces from their float32 ones
 
 
 class SegmenterCard(Card):
+    """The card of a segmentation network: its design, training history and accuracy."""
+
     format: Literal[1, 2] = 2
     kind: Literal["segmenter"] = "segmenter"
-    architecture: str = "MDAN-UNet"  # for the reader; the code goes by `design`
+    architecture: str = "MDAN-UNet"  # informational; the code uses `design`
     width: int
     design: Design = Design()
-    has_layers: bool = True  # a model that was not taught both can only be evaluated
+    has_layers: bool = True  # a model without both layers and fluid can only be evaluated
     has_fluid: bool = True
-    validated_makes: list[str] = []  # a result for any other carries a caution
-    training: list[TrainingRun]  # each starts from the one before
+    validated_makes: list[str] = []  # a result for any other make gets a caution
+    training: list[TrainingRun]  # in order; each run starts from the previous one's weights
     calibration: Calibration | None = None
     accuracy: dict[str, JsonValue] = {}
 
@@ -89,12 +97,18 @@ class SegmenterCard(Card):
         return super().files() | ranges
 
     def has_seen(self, kind: str) -> set[str]:
+        """The people of one data set who were used in training, validation or calibration.
+
+        Their names are case-folded.
+        """
         parts = [part for run in self.training for part in (run.people, run.held_out)]
         parts += [self.calibration.people] if self.calibration else []
         return {person.casefold() for part in parts for person in part.get(kind, [])}
 
 
 class ClassifierCard(Card):
+    """The card of an MS classifier: its cohort, region, settings and cross-validated accuracy."""
+
     format: Literal[1, 2] = 2
     kind: Literal["classifier"] = "classifier"
     segmenter_sha256: str
@@ -103,7 +117,7 @@ class ClassifierCard(Card):
     makes: list[str]
     layer: Layer = Layer.GCIPL
     region: dict[str, JsonValue]
-    focus: dict[str, tuple[float, float]] = {}  # for the reader: the components are 0 outside it
+    focus: dict[str, tuple[float, float]] = {}  # informational; the components are 0 outside it
     recipe: FShapeRecipe
     components: int | None = None
     svm: SvmSettings = SvmSettings()

@@ -1,4 +1,4 @@
-"""Store and load the F-shape classifier, with the segmenter that it was fitted with."""
+"""Save and load the F-shape classifier, with the segmenter that it was fitted with."""
 
 import math
 import shutil
@@ -24,13 +24,14 @@ _ARRAYS = "classifier.npz"
 
 
 def load_classifier(folder: Path) -> tuple[Classifier, ClassifierCard]:
+    """Load a classifier folder, and check that it contains the segmenter that its card names."""
     card = ClassifierCard.read(folder)
     if SegmenterCard.read(folder / SEGMENTER_INSIDE).sha256 != card.segmenter_sha256:
         raise UserError(f"The classifier in {folder} was not fitted with the segmenter inside it.")
     with np.load(folder / card.file) as file:
         arrays, region, recipe = dict(file), Region.model_validate(card.region), card.recipe
     if card.format == 1:
-        # Its weights are a linear SVM's, one for each component, and its mesh has 300 cells.
+        # Format 1 holds a linear SVM, with a weight for each component, and a mesh of 300 cells.
         arrays |= {"support": np.eye(len(arrays["weights"])), "reach": np.array(np.inf)}
         step_mm = max(0.125, math.sqrt(region.width_mm * region.height_mm / 300))
         region = region.model_copy(update={"step_mm": step_mm})
@@ -49,11 +50,12 @@ def save_classifier(
     segmenter_folder: Path,
     credit: str,
 ) -> None:
-    segmenter, inside = SegmenterCard.read(segmenter_folder), folder / SEGMENTER_INSIDE
-    inside.mkdir(parents=True, exist_ok=True)
-    if not inside.samefile(segmenter_folder):
+    """Write a classifier folder: the arrays, the card and a copy of the segmenter."""
+    segmenter, bundled = SegmenterCard.read(segmenter_folder), folder / SEGMENTER_INSIDE
+    bundled.mkdir(parents=True, exist_ok=True)
+    if not bundled.samefile(segmenter_folder):
         for name in (CARD, *segmenter.files()):
-            shutil.copyfile(segmenter_folder / name, inside / name)
+            shutil.copyfile(segmenter_folder / name, bundled / name)
     rule = fitted.rule
     np.savez(
         folder / _ARRAYS,

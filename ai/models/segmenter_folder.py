@@ -1,4 +1,4 @@
-"""Store and load the segmentation network."""
+"""Save and load the segmentation network."""
 
 from pathlib import Path
 
@@ -26,12 +26,15 @@ def load_network(folder: Path) -> tuple[MdanUnet, SegmenterCard]:
 def load_segmenter(
     folder: Path, runtime: Runtime | None = None, *, to_measure: bool = True
 ) -> tuple[Segmenter, SegmenterCard]:
-    """Measuring takes both layers and fluid."""
+    """Load a model folder for inference, on the given runtime or else the fastest.
+
+    With `to_measure`, refuse a model that was not trained on both layers and fluid.
+    """
     network, card = load_network(folder)
     if to_measure and not (card.has_layers and card.has_fluid):
-        lacks = "fluid" if card.has_layers else "layers"
-        raise UserError(f"The model in {folder} learned no {lacks}, so it can only be evaluated.")
-    # A model of format 1 was validated on its confidence in all layers together, and no more.
+        part = "fluid" if card.has_layers else "layers"
+        raise UserError(f"The model in {folder} learned no {part}, so it can only be evaluated.")
+    # A model of format 1 has a validated overall confidence, but no validated per-surface doubt.
     flags = {"has_layers": card.has_layers, "reports_doubt": card.format > 1}
     return Segmenter(network, runtime, **flags), card
 
@@ -44,17 +47,18 @@ def save_network(
     has_layers: bool = True,
     has_fluid: bool = True,
 ) -> None:
-    # Kernels are nearly all of the size, and half precision holds them well.
+    """Write the weights and the card, whose terms of use follow from the training data."""
+    # Convolution kernels make up nearly all of the file, and float16 is precise enough for them.
     tensors = {
         name: (value.half() if value.dim() == 4 else value).cpu().contiguous()
         for name, value in network.state_dict().items()
     }
     (folder / _WEIGHTS).write_bytes(save(tensors))
-    seen = [name for kind, name in _RESTRICTED.items() if any(kind in r.people for r in training)]
+    used = [name for kind, name in _RESTRICTED.items() if any(kind in r.people for r in training)]
     SegmenterCard(
         file=_WEIGHTS,
         sha256=file_sha256(folder / _WEIGHTS),
-        terms=(_RESEARCH_ONLY.format(" and ".join(seen)) if seen else "") + _CREDIT,
+        terms=(_RESEARCH_ONLY.format(" and ".join(used)) if used else "") + _CREDIT,
         architecture=network.design.architecture,
         width=network.width,
         design=network.design,

@@ -1,4 +1,4 @@
-"""Convolution blocks."""
+"""The convolution and attention blocks of MDAN-UNet."""
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,13 @@ def conv_unit(inputs: int, outputs: int) -> nn.Sequential:
 
 
 def conv_block(inputs: int, outputs: int) -> nn.Sequential:
-    """The paper's F."""
+    """Two rounds of 3 x 3 convolution, batch norm and ReLU: the block F of Liu et al."""
     return nn.Sequential(conv_unit(inputs, outputs), conv_unit(outputs, outputs))
 
 
 class PositionAttention(nn.Module):
+    """Self-attention between all positions of a feature map, added to it with a learned gain."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.query = nn.Conv2d(channels, max(1, channels // 8), 1)
@@ -31,19 +33,23 @@ class PositionAttention(nn.Module):
 
 
 class ChannelAttention(nn.Module):
+    """Self-attention between the channels of a feature map, added to it with a learned gain."""
+
     def __init__(self) -> None:
         super().__init__()
         self.gain = nn.Parameter(torch.zeros(1))
 
     def forward(self, x: Tensor) -> Tensor:
         flat = x.flatten(2)
-        # A mean over positions, where the original sums: otherwise the softmax would be sharper
-        # on a whole B-scan than on the crops that the network learned from.
+        # The paper sums over positions. This takes the mean, or the softmax would be sharper
+        # on a whole B-scan than on the training crops.
         energy = flat @ flat.mT / flat.shape[-1]
         return x + self.gain.to(x.dtype) * ((-energy).softmax(-1) @ flat).reshape(x.shape)
 
 
 class DualAttention(nn.Module):
+    """Position and channel attention in parallel, concatenated with a head on their sum."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         half, quarter = channels // 2, channels // 4

@@ -1,4 +1,4 @@
-"""Which of the paper's networks a model is, and how it looks at B-scans."""
+"""The options that define a segmentation network's architecture and its input."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,10 @@ FoldSide = Literal[1, 2, 4, 8]
 
 
 class Design(BaseModel, extra="forbid", frozen=True):
-    """The defaults are MDAN-UNet. With its parts off it is UNet++, and without nesting, U-Net."""
+    """A network's architecture and preprocessing. The defaults give MDAN-UNet (Liu et al.).
+
+    Without attention and multi-scale input it is UNet++, and without nesting too, U-Net.
+    """
 
     nested: bool = True
     transposed: bool = True  # up-sample by transposed convolution, or else bilinearly
@@ -19,23 +22,23 @@ class Design(BaseModel, extra="forbid", frozen=True):
     growth: tuple[Annotated[float, Field(ge=1, le=64)], ...] = Field(
         (2, 4, 8, 16), min_length=1, max_length=5
     )
-    # The rows and columns of the pixel blocks that are folded into channels before the first
-    # convolution. The arithmetic falls with a block's area.
+    # The rows and columns of the pixel blocks that become channels (pixel unshuffle) before the
+    # first convolution. The computation is divided by a block's area.
     fold: tuple[FoldSide, FoldSide] = (1, 1)
     flatten: bool = False  # shift the A-scans so that the band follows the retina's curve
-    # The paper's fluid protocol:
+    # The paper's preprocessing for fluid:
     slices: Literal[1, 3] = 1  # adjacent B-scans in one input
     median_across: bool = False  # a median over each B-scan and its two neighbours
-    match_histogram: bool = False  # to that of one training B-scan
+    match_histogram: bool = False  # match each B-scan's histogram to one training B-scan's
 
     @property
     def architecture(self) -> str:
-        """The name that the paper gives to this network."""
+        """The network's published name: MDAN-UNet, UNet++ or U-Net."""
         if self.attention or self.multi_scale_input:
             return "MDAN-UNet"
         return "UNet++" if self.nested else "U-Net"
 
     def input_shape(self, rows: int, columns: int) -> tuple[int, int]:
-        """The smallest shape that holds the given one and that every level can halve."""
+        """Round a shape up to the next one that can be folded, and then halved at every level."""
         down, across = (side << len(self.growth) for side in self.fold)
         return rows + -rows % down, columns + -columns % across

@@ -1,4 +1,4 @@
-"""The network: multi-scale input, a nested decoder, dual attention and side outputs."""
+"""The MDAN-UNet module: multi-scale input, a nested decoder, dual attention and side outputs."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _MDAN = Design()
 
 
 class Logits(NamedTuple):
-    """Both are float32, (B-scans, classes, rows, columns).
+    """The network's two outputs. Both are float32, of shape (B-scans, classes, rows, columns).
 
     Layers are smooth sideways, so `regions` has one column for each block of `Design.fold`.
     """
@@ -25,12 +25,13 @@ class Logits(NamedTuple):
 
 
 class MdanUnet(nn.Module):
-    """Node (i, j) is the paper's X_ij: i halvings down, j steps along the skip pathway.
+    """The network that segments retinal layers and fluid in one pass.
 
-    The input's shape must be one that `Design.input_shape` gives.
+    Node (i, j) is X_ij in Liu et al.: i halvings down, j steps along the skip pathway. The input's
+    shape must be one that `Design.input_shape` returns.
     """
 
-    histogram: Tensor  # the quantiles that B-scans are matched to, if the design says so
+    histogram: Tensor  # the target quantiles for `Design.match_histogram`
 
     def __init__(
         self, width: int, design: Design = _MDAN, fluid_classes: int = FLUID_CLASSES
@@ -56,13 +57,13 @@ class MdanUnet(nn.Module):
                     if design.transposed
                     else nn.Upsample(scale_factor=2, mode="bilinear")
                 )
-                raised = here if design.transposed else below
-                self.decoder[f"{i}{j}"] = conv_block(skips * here + raised, here)
+                upsampled = here if design.transposed else below
+                self.decoder[f"{i}{j}"] = conv_block(skips * here + upsampled, here)
                 if design.side_outputs or i == 0:
                     self.side[f"{i}{j}"] = nn.Conv2d(here, outputs, 1)
 
     def forward(self, image: Tensor, *, sides: bool = False) -> list[Logits]:
-        """The prediction's logits, and with `sides`, those of the design's coarser outputs."""
+        """Return the full-size logits, followed, if `sides` is set, by any coarser side outputs."""
         nodes = [{0: self.encoder[0](self._fold(image))}]
         for i in range(1, self.depth + 1):
             node = self.encoder[i](functional.max_pool2d(nodes[-1][0], 2))
@@ -80,12 +81,15 @@ class MdanUnet(nn.Module):
         return [self._side_output(i, nodes[i]) for i in range(scales)]
 
     def _halve(self, image: Tensor) -> Tensor:
-        """The paper takes every second pixel. A folded network takes means, with less speckle."""
+        """Downsample the input: by every second pixel, as in the paper, or by means if folded.
+
+        Means have less speckle.
+        """
         is_folded = self.design.fold != (1, 1)
         return functional.avg_pool2d(image, 2) if is_folded else image[..., ::2, ::2]
 
     def _fold(self, image: Tensor) -> Tensor:
-        """Pixel unshuffle, to channels-last: every later layer keeps that layout."""
+        """Apply pixel unshuffle and convert to channels-last, which every later layer keeps."""
         count, slices, height, width = image.shape
         rows, columns = self.design.fold
         blocks = image.reshape(count, slices, height // rows, rows, width // columns, columns)
@@ -93,7 +97,7 @@ class MdanUnet(nn.Module):
         return cells.clone(memory_format=torch.channels_last)
 
     def _side_output(self, i: int, nodes: dict[int, Tensor]) -> Logits:
-        """The mean of one level's heads, computed as one convolution and unfolded to pixels."""
+        """Average one level's heads, in a single convolution, and unfold the result to pixels."""
         steps = [j for j in nodes if j]
         heads = [dict(self.side[f"{i}{j}"].named_parameters()) for j in steps]
         weight = torch.cat([head["weight"] for head in heads], 1)
@@ -106,6 +110,7 @@ class MdanUnet(nn.Module):
 
 
 def _unfold(cells: Tensor, rows: int, columns: int) -> Tensor:
+    """Apply pixel shuffle, the inverse of folding, and convert to float32."""
     count, _, height, width = cells.shape
     blocks = cells.reshape(count, -1, rows, columns, height, width).permute(0, 1, 4, 2, 5, 3)
     pixels = blocks.to(torch.float32, memory_format=torch.contiguous_format)
