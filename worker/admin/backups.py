@@ -1,7 +1,8 @@
-"""Back up a running service, and restore it, into either kind of database.
+"""Back up a running service, and restore a backup into SQLite or PostgreSQL.
 
-A backup folder holds the spool's files, which never change, and one SQLite file for each run. That
-lists its own files with their hashes, and is put in place last. Nothing in the folder is deleted.
+A backup folder holds copies of the spool's files, which never change, and one SQLite file per run.
+That file lists the run's files with their hashes, and is moved into place last, so it marks a
+finished backup. Nothing in the folder is ever deleted.
 """
 
 import re
@@ -27,7 +28,7 @@ from worker.storage.spool import RESULTS, SCANS, Spool, sync
 from worker.trail.actions import Action, at_the_terminal
 from worker.trail.writing import record_event
 
-_FILES = Table(
+_MANIFEST = Table(
     "backup_files", MetaData(), Column("path", Text, primary_key=True), Column("sha256", Text)
 )
 
@@ -37,102 +38,111 @@ class BackedUp:
     database: Path
     files: int
     copied: int
-    faulty: list[str]  # missing or damaged in the spool, and not in the folder from before
+    faulty: list[str]  # missing or damaged in the spool, with no copy from an earlier backup
 
 
 @dataclass(frozen=True)
 class Restored:
     database: Path
     files: int
-    adopted: int  # scans that came after the backup
+    adopted: int  # scans received after the backup, and now recorded as failed
 
 
 def back_up(settings: Settings, live: Database, folder: Path, *, check: bool = False) -> BackedUp:
-    """With `check`, the copies from earlier runs are read too, and made again if need be."""
+    """Snapshot the database into `folder`, and copy the files that the folder lacks.
+
+    With `check`, also hash the copies from earlier runs, and replace any that are damaged.
+    """
     spool = Spool(settings.data_dir)
     if folder.resolve().is_relative_to(spool.root.resolve()):
-        raise UserError("A backup must lie outside data_dir, and should lie on another disk.")
+        raise UserError("The backup folder must be outside data_dir, ideally on another disk.")
     for each in (folder, folder / SCANS, folder / RESULTS):
         each.mkdir(mode=0o700, parents=True, exist_ok=True)
-    before = _listed_files(last) if (last := _latest(folder)) else {}
+    before = _read_manifest(last) if (last := _latest(folder)) else {}
     name = folder / f"database-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.sqlite"
     hashes, copied, faulty = {}, 0, []
     with TemporaryDirectory(prefix="unfinished-", dir=folder) as work, spool.without_retention():
-        draft, part = Path(work, "database"), Path(work, "file")
+        db_file, part = Path(work, "database"), Path(work, "file")
         with live.begin() as session:
             record_event(session, Action.BACKUP)
-        snapshot(settings.database, _url(draft))
-        with _opened(draft) as database:
+        snapshot(settings.database, _url(db_file))
+        with _opened(db_file) as database:
             for path, recorded in recorded_files(database):
-                own, copy = spool.root / path, folder / path
-                sha256 = recorded or before.get(path) or _hash(copy) or _hash(own) or ""
-                is_there = _hash(copy) == sha256 if check else copy.exists()
-                if is_there or _copy(own, copy, part, sha256):
-                    hashes[path], copied = sha256, copied + (not is_there)
+                source, copy = spool.root / path, folder / path
+                sha256 = recorded or before.get(path) or _hash(copy) or _hash(source) or ""
+                is_copied = _hash(copy) == sha256 if check else copy.exists()
+                if is_copied or _copy(source, copy, part, sha256):
+                    hashes[path], copied = sha256, copied + (not is_copied)
                 else:
                     faulty.append(path)
-            _list_files(database, hashes)
-        for each in (folder / SCANS, folder / RESULTS, draft):
+            _write_manifest(database, hashes)
+        for each in (folder / SCANS, folder / RESULTS, db_file):
             sync(each)
-        draft.rename(name)
+        db_file.rename(name)
     sync(folder)
     return BackedUp(name, len(hashes), copied, faulty)
 
 
-def _list_files(database: Database, hashes: dict[str, str]) -> None:
+def _write_manifest(database: Database, hashes: dict[str, str]) -> None:
     with database.begin() as session:
-        _FILES.create(session.connection())
-        if hashes:
-            session.execute(_FILES.insert(), [{"path": k, "sha256": v} for k, v in hashes.items()])
+        _MANIFEST.create(session.connection())
+        if rows := [{"path": path, "sha256": sha256} for path, sha256 in hashes.items()]:
+            session.execute(_MANIFEST.insert(), rows)
 
 
 def _latest(folder: Path) -> Path | None:
+    """Return the database file of the newest finished backup in this folder."""
     return max(folder.glob("database-*.sqlite"), default=None)
 
 
 def restore(settings: Settings, backup: Path) -> Restored:
-    """Rows go in last and in one transaction, so a restore that broke off can be run again."""
+    """Restore a backup's files and rows. The database must be empty, and the listener stopped.
+
+    The rows are written last and in one transaction, so an interrupted restore can be run again.
+    """
     chosen = backup if backup.is_file() else _latest(backup)
     if chosen is None:
         raise UserError(f"{backup} holds no finished backup.")
-    files, spool = _listed_files(chosen), Spool(settings.data_dir)
+    files, spool = _read_manifest(chosen), Spool(settings.data_dir)
     spool.become_listener()
     upgrade(settings.database)
     if not is_empty(settings.database):
         raise UserError("The database holds records: restore into a new one, and keep this one.")
     with TemporaryDirectory(prefix="restoring-", dir=spool.root) as work:
-        draft = Path(shutil.copyfile(chosen, Path(work, "database")))  # the backup stays as it is
-        upgrade(_url(draft))
+        db_file = Path(shutil.copyfile(chosen, Path(work, "database")))  # only a copy is migrated
+        upgrade(_url(db_file))
         for path, expected in files.items():
-            own, part = spool.root / path, Path(work, "file")
-            if _hash(own) != expected and not _copy(chosen.parent / path, own, part, expected):
+            dest, part = spool.root / path, Path(work, "file")
+            if _hash(dest) != expected and not _copy(chosen.parent / path, dest, part, expected):
                 raise UserError(
-                    f"{chosen.parent / path} is missing or damaged: nothing is restored."
+                    f"{chosen.parent / path} is missing or damaged, so the backup was not restored."
                 )
         for each in (SCANS, RESULTS):
             sync(spool.root / each)
-        with _opened(draft) as database:
+        with _opened(db_file) as database:
             was_routed = any(each.destinations is not None for each in settings.routes)
             adopted = adopt_strays(database, spool, was_routed=was_routed)
             with database.begin() as session:
                 record_event(session, Action.RESTORE, by=at_the_terminal(), adopted=adopted)
-        copy_rows(_url(draft), settings.database)
+        copy_rows(_url(db_file), settings.database)
     return Restored(chosen, len(files), adopted)
 
 
-def _listed_files(backup: Path) -> dict[str, str]:
+def _read_manifest(backup: Path) -> dict[str, str]:
+    """Return each path and hash that a backup lists. Refuse a damaged file or an unsafe path."""
     try:
         with closing(sqlite3.connect(f"{backup.resolve().as_uri()}?immutable=1", uri=True)) as db:
-            is_sound = db.execute("PRAGMA quick_check").fetchone() == ("ok",)
-            files = dict(db.execute(f"SELECT path, sha256 FROM {_FILES.name}"))
+            is_intact = db.execute("PRAGMA quick_check").fetchone() == ("ok",)
+            files = dict(db.execute(f"SELECT path, sha256 FROM {_MANIFEST.name}"))
     except sqlite3.Error:
-        is_sound = False
-    if not (is_sound and all(re.fullmatch(rf"({SCANS}|{RESULTS})/\w[\w.]*", e) for e in files)):
+        is_intact = False
+    if not (is_intact and all(re.fullmatch(rf"({SCANS}|{RESULTS})/\w[\w.]*", e) for e in files)):
         raise UserError(f"{backup} is damaged, or is not a backup of octopacs: move it away.")
     return files
 
 
 def _copy(source: Path, target: Path, part: Path, sha256: str) -> bool:
+    """Copy a file atomically by way of `part`. False if it is missing or has the wrong hash."""
     if not source.exists() or file_sha256(Path(shutil.copyfile(source, part))) != sha256:
         return False
     sync(part)

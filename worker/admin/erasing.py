@@ -1,4 +1,4 @@
-"""Erase a patient. Each scan leaves its number, and when it came and went, for the trail."""
+"""Erase a patient's data. Each scan keeps its number and times, which the audit trail needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,42 +31,44 @@ from worker.trail.writing import record_event
 @dataclass(frozen=True)
 class ErasurePreview:
     scans: int
-    only_here: int  # of which no PACS is known to hold a copy
+    only_here: int  # scans of which no PACS is known to hold a copy
 
 
 @dataclass(frozen=True)
 class Erased:
     scans: list[int]
-    files_wait: bool  # for the listener, which alone deletes a scan's file while it runs
+    files_wait: bool  # a listener is running, and only it may delete the source files
 
 
 def preview(database: Database, patient: str, issuer: str | None) -> ErasurePreview:
+    """Count the scans that `erase` would delete, without changing anything."""
     with database.begin() as session:
-        is_safe = Scan.from_archive | Delivery.of_source(Scan.id, DeliveryState.DELIVERED)
-        counts = select(func.count(Scan.id), func.count().filter(~is_safe))
-        whose = (
+        in_pacs = Scan.from_archive | Delivery.of_source(Scan.id, DeliveryState.DELIVERED)
+        counts = select(func.count(Scan.id), func.count().filter(~in_pacs))
+        identity = (
             Scan.patient_id == patient,
             Scan.patient_id_issuer == issuer_of(session, patient, issuer),
         )
-        return ErasurePreview(*session.execute(counts.where(*whose)).one())
+        return ErasurePreview(*session.execute(counts.where(*identity)).one())
 
 
 def erase(database: Database, spool: Spool, patient: str, issuer: str | None) -> Erased:
+    """Delete a patient's files, results and identifiers. Refused while any scan is in progress."""
     with spool.may_delete() as allowed, changing_scans(database, spool) as session:
         if not allowed:
-            raise UserError("A backup, `verify` or retention is at the files: try again after it.")
+            raise UserError("Cannot erase during a backup, `verify` or retention: try again later.")
         acquire_lock(session, LockKind.PATIENT, patient)
-        whose = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
-        theirs = select(Scan).filter_by(**whose).order_by(Scan.id)
-        scans = session.scalars(theirs.with_for_update()).all()
-        _check_at_rest(scans)
+        identity = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
+        query = select(Scan).filter_by(**identity).order_by(Scan.id)
+        scans = session.scalars(query.with_for_update()).all()
+        _check_idle(scans)
         marks = [Mark(path, scan.id) for scan in scans for path in files_of(session, [scan.id])]
         for mark in marks:
             spool.mark(mark)
-        session.execute(delete(Neuritis).filter_by(**whose))
-        _forget_searches(session, patient, scans)
+        session.execute(delete(Neuritis).filter_by(**identity))
+        _erase_backfill_keys(session, patient, scans)
         for scan in scans:
-            _forget(session, scan)
+            _erase_scan(session, scan)
         record_event(session, Action.ERASURE, numbers := [scan.id for scan in scans])
     reconcile_files(
         database, spool, [each for each in marks if not each.path.startswith(SCANS)], ours=True
@@ -77,7 +79,7 @@ def erase(database: Database, spool: Spool, patient: str, issuer: str | None) ->
     return Erased(numbers, files_wait=is_listening)
 
 
-def _check_at_rest(scans: Sequence[Scan]) -> None:
+def _check_idle(scans: Sequence[Scan]) -> None:
     for scan in scans:
         if scan.state in UNFINISHED or any(e.state in UNDER_WAY for e in scan.deliveries):
             raise UserError(
@@ -86,8 +88,8 @@ def _check_at_rest(scans: Sequence[Scan]) -> None:
             )
 
 
-def _forget_searches(session: Session, patient: str, scans: Sequence[Scan]) -> None:
-    """A back-fill's steps hold IDs and UIDs too."""
+def _erase_backfill_keys(session: Session, patient: str, scans: Sequence[Scan]) -> None:
+    """Remove the patient's ID and study UIDs from the steps of back-fills."""
     studies = BackfillStep.key.in_({scan.study_instance_uid for scan in scans})
     searches = (BackfillStep.kind == StepKind.PATIENT) & (BackfillStep.key == patient)
     steps = select(BackfillStep).where(searches | ((BackfillStep.kind == StepKind.STUDY) & studies))
@@ -95,8 +97,8 @@ def _forget_searches(session: Session, patient: str, scans: Sequence[Scan]) -> N
         step.key, step.state, step.error = f"erased {step.id}", StepState.DONE, None
 
 
-def _forget(session: Session, scan: Scan) -> None:
-    """Rows that are known by their numbers stay, emptied: SQLite would give those out again."""
+def _erase_scan(session: Session, scan: Scan) -> None:
+    """Blank a scan's rows. They are not deleted, because SQLite would reuse their numbers."""
     results = [each.id for each in scan.results]
     session.execute(delete(Comparison).where(Comparison.of(results)))
     session.execute(delete(Measurement).where(Measurement.result_id.in_(results)))
@@ -109,13 +111,9 @@ def _forget(session: Session, scan: Scan) -> None:
     for sent in scan.deliveries:
         sent.path, sent.sop_instance_uid = f"erased {sent.id}", ""
         sent.identity, sent.error = {}, None
-        # A PACS's own words may quote the patient.
-        refusals = (
-            update(DeliveryResponse)
-            .filter_by(delivery_id=sent.id)
-            .where(DeliveryResponse.error.is_not(None))
-        )
-        session.execute(refusals.values(error="Erased."))
+        # A PACS's error text may contain patient data.
+        errors = update(DeliveryResponse).where(DeliveryResponse.error.is_not(None))
+        session.execute(errors.filter_by(delivery_id=sent.id).values(error="Erased."))
     scan.state, scan.reason = ScanState.ERASED, "The patient was erased."
     scan.reason_code = ReasonCode.ERASED
     scan.deleted_at = now(session)

@@ -1,4 +1,4 @@
-"""Hold the files against the database."""
+"""Check the files in data_dir against the database, for `verify`, `backup` and `restore`."""
 
 import re
 from collections.abc import Iterator
@@ -20,22 +20,24 @@ from worker.receiving.intake import new_scan, record
 from worker.storage.reconciliation import files_of
 from worker.storage.spool import RESULTS, SCANS, Mark, Spool
 
-_ADOPTED = (
-    "It came after the backup that was restored, so its sender is unknown and a PACS may hold its "
-    "results. `octopacs reprocess` analyses it, and `octopacs resend --to` sends it."
+_AFTER_BACKUP = (
+    "The scan came after the backup that was restored, so its sender is unknown and a PACS may "
+    "hold its results. `octopacs reprocess` analyses it, and `octopacs resend --to` sends it."
 )
 
 
 @dataclass(frozen=True)
 class Inventory:
+    """How many files are intact, and the paths of those that are not."""
+
     sound: int
     missing: list[str]
     damaged: list[str]
-    strays: list[str]  # which no row names
+    strays: list[str]  # orphans: on disk, but not in the database
 
 
 def recorded_files(database: Database) -> Iterator[tuple[str, str | None]]:
-    """Each with its hash, if the database has that."""
+    """Yield the path of each file in the database, with its SHA-256 if one is recorded."""
     for page in Selection().pages(database):
         with database.begin() as session:
             sources = select(Scan.path, Scan.sha256).where(Scan.id.in_(page))
@@ -44,25 +46,29 @@ def recorded_files(database: Database) -> Iterator[tuple[str, str | None]]:
 
 
 def take_inventory(database: Database, spool: Spool) -> Inventory:
-    """The service may be running."""
+    """Find missing, damaged and orphaned files. This is safe while the service is running."""
     with spool.without_retention():
-        strays, sound, missing, damaged = _strays(database, spool), 0, [], []
+        orphans, intact, missing, damaged = _find_orphans(database, spool), 0, [], []
         for path, sha256 in recorded_files(database):
             if not (spool.root / path).exists():
                 missing.append(path)
             elif sha256 and file_sha256(spool.root / path) != sha256:
                 damaged.append(path)
             else:
-                sound += 1
-    return Inventory(sound, missing, damaged, strays)
+                intact += 1
+    return Inventory(intact, missing, damaged, orphans)
 
 
 def adopt_strays(database: Database, spool: Spool, *, was_routed: bool) -> int:
-    """Give a row to each scan that has none. It is left to a person, as failed."""
+    """Record each scan file that has no row, after a restore, and return how many there were.
+
+    They are marked failed instead of queued, so that an operator decides what to do. With
+    `was_routed` they get no destination, because their route is unknown.
+    """
     adopted = 0
-    strays = _strays(database, spool, with_marked=True)
-    # In their order of arrival, since of two with one UID the first is the one in the PACS.
-    for path in sorted(strays, key=lambda each: (spool.root / each).stat().st_mtime_ns):
+    orphans = _find_orphans(database, spool, with_marked=True)
+    # Go in order of arrival: of two files with the same UID, the PACS has the first.
+    for path in sorted(orphans, key=lambda each: (spool.root / each).stat().st_mtime_ns):
         if not re.fullmatch(rf"{SCANS}/\w{{64}}\.dcm", path):
             continue
         file = spool.root / path
@@ -72,14 +78,18 @@ def adopt_strays(database: Database, spool: Spool, *, was_routed: bool) -> int:
             if scan.path == path:
                 record(session, scan)
                 if scan.state == ScanState.QUEUED:
-                    scan.state, scan.reason = ScanState.FAILED, _ADOPTED
+                    scan.state, scan.reason = ScanState.FAILED, _AFTER_BACKUP
                     scan.reason_code = ReasonCode.AFTER_BACKUP
                 adopted += scan.id is not None
     return adopted
 
 
-def _strays(database: Database, spool: Spool, *, with_marked: bool = False) -> list[str]:
-    """A file is marked before it comes and recorded before its mark goes, hence this order."""
+def _find_orphans(database: Database, spool: Spool, *, with_marked: bool = False) -> list[str]:
+    """List the files that have no row and, unless `with_marked`, no in-progress mark.
+
+    A file is marked before it is written, and gets its row before the mark is removed. Reading
+    files, then marks, then rows therefore never takes a new file for an orphan.
+    """
     found = {f"{name}/{e.name}" for name in (SCANS, RESULTS) for e in (spool.root / name).iterdir()}
     marks: list[Mark] = [] if with_marked else spool.marks()
     found.difference_update(each.path for each in marks)

@@ -1,4 +1,4 @@
-"""Compute a stored result again from its input, and compare. Nothing is stored or sent."""
+"""Recompute stored results from their input, and compare. No result is stored or sent."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,12 +35,14 @@ from worker.trail.writing import record_event
 if TYPE_CHECKING:
     from ai.analyses.analyzer import Analyzer
 
-# By unit. Another processor adds up in another order, which can move a last digit.
+# Tolerance by unit. Another processor sums in another order, which can change the last digit.
 _TOLERANCE = {"um": 0.5, "mm3": 0.015, "nL": 1.0, "1": 0.05}
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 class RerunVerdict(StrEnum):
+    """How a recomputed result compares with the stored one. `agrees` is within tolerance."""
+
     IDENTICAL = "identical"
     AGREES = "agrees"
     DIFFERS = "differs"
@@ -48,6 +50,8 @@ class RerunVerdict(StrEnum):
 
 
 class Rerun(AboutScan, frozen=True):
+    """The verdict of one rerun. `values` is the number of measurements in the stored result."""
+
     result: int
     verdict: RerunVerdict
     values: int
@@ -59,21 +63,21 @@ class Rerun(AboutScan, frozen=True):
 
 
 def rerun_all(settings: Settings, database: Database, filters: ResultFilters) -> Iterator[Rerun]:
-    """Of the results that a model made."""
+    """Rerun each matching result that a model produced, and log the verdict in the audit trail."""
     query = asked_for(filters).where(Result.segmenter_sha256.is_not(None))
     for result in rows(database, query.options(contains_eager(Result.scan)), Result.id):
-        then = Findings.model_validate(result.findings)
-        assert then.models is not None
+        stored = Findings.model_validate(result.findings)
+        assert stored.models is not None
         try:
-            again = _again(settings, database, result, then.models.runtime)
-            verdict, notes = compare(then, again)
-            if again.models and again.models.runtime != then.models.runtime:
-                notes.append(f"It ran on {then.models.runtime}, and now on {again.models.runtime}.")
-            values = len(list(then.measurements()))
+            fresh = _recompute(settings, database, result, stored.models.runtime)
+            verdict, notes = compare(stored, fresh)
+            if fresh.models and fresh.models.runtime != stored.models.runtime:
+                notes.append(f"Runtime was {stored.models.runtime}, now {fresh.models.runtime}.")
+            values = len(list(stored.measurements()))
         except UserError as reason:
             verdict, notes, values = RerunVerdict.NOT_RUN, [str(reason)], 0
         if result.software_version != VERSION:
-            notes.append(f"Version {result.software_version} made it, and this is {VERSION}.")
+            notes.append(f"Version {result.software_version} made the result; this is {VERSION}.")
         with database.begin() as session:
             record_event(
                 session, Action.RERUN, [result.scan_id], attempt=result.attempt, verdict=verdict
@@ -87,22 +91,24 @@ def rerun_all(settings: Settings, database: Database, filters: ResultFilters) ->
         )
 
 
-def compare(then: Findings, again: Findings) -> tuple[RerunVerdict, list[str]]:
-    if (calls := _calls(then)) != (new_calls := _calls(again)):
-        return RerunVerdict.DIFFERS, [f"It was {calls}, and is now {new_calls}."]
-    old, new = ({_name(e): e for e in each.measurements()} for each in (then, again))
-    faults = [f"{name} is withheld in only one." for name in sorted(old.keys() ^ new.keys())]
-    faults += [
+def compare(stored: Findings, fresh: Findings) -> tuple[RerunVerdict, list[str]]:
+    """Compare stored with recomputed findings. Return the verdict, and notes on any differences."""
+    if (before := _conclusions(stored)) != (after := _conclusions(fresh)):
+        return RerunVerdict.DIFFERS, [f"The result was {before}, and is now {after}."]
+    old, new = ({_name(e): e for e in each.measurements()} for each in (stored, fresh))
+    diffs = [f"{name} is withheld in only one run." for name in sorted(old.keys() ^ new.keys())]
+    diffs += [
         f"{name} was {each.value}, and is now {new[name].value}."
         for name, each in old.items()
         if name in new and round(abs(each.value - new[name].value), 6) > _TOLERANCE[each.unit]
     ]
-    if faults:
-        return RerunVerdict.DIFFERS, [f"Values that differ: {len(faults)}.", *faults[:_MOST_LISTED]]
+    if diffs:
+        return RerunVerdict.DIFFERS, [f"Values that differ: {len(diffs)}.", *diffs[:_MAX_LISTED]]
     return RerunVerdict.IDENTICAL if old == new else RerunVerdict.AGREES, []
 
 
-def _calls(found: Findings) -> str:
+def _conclusions(found: Findings) -> str:
+    """Describe the findings that must match exactly: outcome, eye, quality, wet and MS outcome."""
     quality = "passed" if found.quality.passed else "not passed"
     wet = ", wet" if found.wet else ""
     return f"{found.outcome} (eye {found.eye}, quality {quality}{wet}, MS {found.ms.outcome.words})"
@@ -112,18 +118,19 @@ def _name(value: MeasuredValue) -> str:
     return f"{value.structure} {value.quantity} ({value.zone})"
 
 
-def _again(settings: Settings, database: Database, result: Result, runtime: str) -> Findings:
+def _recompute(settings: Settings, database: Database, result: Result, runtime: str) -> Findings:
+    """Analyse a result's input with the models that produced it. Raises UserError if it cannot."""
     path, models = settings.data_dir / result.scan.path, settings.models
     if result.scan.deleted_at or not path.exists():
-        raise UserError("Its input is deleted or missing: send its study to us again.")
+        raise UserError("The scan's file is deleted or missing: send its study to octopacs again.")
     if file_sha256(path) != result.scan.sha256:
-        raise UserError("Its input is damaged: run `octopacs verify`.")
+        raise UserError("The scan's file is damaged: run `octopacs verify`.")
     if result.input_sha256 != result.scan.sha256 and not result.scan.fingerprint:
-        raise UserError("The file that we hold is not its input.")
+        raise UserError("The stored scan's SHA-256 differs from the one recorded with the result.")
     segmenters = (models.segmenter, models.classifier / SEGMENTER_INSIDE, SHIPPED_SEGMENTER)
     analyzer = _analyzer(
-        _folder("segmenter", result.segmenter_sha256, segmenters),
-        _folder("classifier", result.classifier_sha256, (models.classifier, SHIPPED_CLASSIFIER)),
+        _locate("segmenter", result.segmenter_sha256, segmenters),
+        _locate("classifier", result.classifier_sha256, (models.classifier, SHIPPED_CLASSIFIER)),
         runtime,
     )
     with database.begin() as session:
@@ -131,23 +138,24 @@ def _again(settings: Settings, database: Database, result: Result, runtime: str)
     try:
         scan = read_scan(path, study[: (result.settings or {}).get("study_objects")])
     except ReadError as reason:
-        raise UserError(f"Its input is no longer read as a cube. {reason}") from None
+        raise UserError(f"The scan is no longer read as a macular cube. {reason}") from None
     return analyzer.analyze(scan.volume).findings
 
 
-def _folder(kind: str, sha256: str | None, candidates: tuple[Path, ...]) -> Path:
+def _locate(kind: str, sha256: str | None, candidates: tuple[Path, ...]) -> Path:
+    """Return the candidate folder that holds the model with this SHA-256."""
     for folder in candidates:
         with suppress(UserError):
             if Card.read(folder).sha256 == sha256:
                 return folder
     raise UserError(
-        f"Its {kind}, {sha256}, is not at hand: set OCTOPACS_MODELS__{kind.upper()} to its folder."
+        f"The {kind} {sha256} was not found: set OCTOPACS_MODELS__{kind.upper()} to its folder."
     )
 
 
 @cache
 def _analyzer(segmenter: Path, classifier: Path, runtime: str) -> "Analyzer":
-    """On the result's own runtime, if this machine has it."""
+    """Load the models on the result's runtime, or on the default one if this machine lacks it."""
     from ai.analyses.analyzer import Analyzer
 
     with suppress(UserError, ValueError):

@@ -23,76 +23,86 @@ from worker.trail.writing import record_event
 @dataclass
 class Resent:
     objects: int = 0
-    deleted: int = 0  # scans that lack some or all of their files
+    deleted: int = 0  # scans with some or all of their files deleted by retention
 
 
-def resend(settings: Settings, database: Database, chosen: Selection, to: str | None) -> Resent:
-    """A destination that is named gets them whatever their route was."""
+def resend(settings: Settings, database: Database, scans: Selection, to: str | None) -> Resent:
+    """Queue the selected scans' sources and current results again, at low priority.
+
+    They go to the destination `to`, whatever their route, or else to their route's destinations.
+    """
     named, done = [settings.destination(to)] if to else None, Resent()
     which = [Scan.conflicts_with.is_(None), Scan.state != ScanState.WITHDRAWN]
-    chosen.check(database)
+    scans.check(database)
     with database.begin() as session:
         names = [each.name for each in named or settings.destinations]
-        revived = outbox.send_again(
-            session, chosen.deliveries(), Delivery.destination.in_(names), _canceled_corrections()
+        requeued = outbox.send_again(
+            session, scans.deliveries(), Delivery.destination.in_(names), _canceled_corrections()
         )
-        if revived:
-            record_event(session, Action.RESEND, revived, to=to, objects=len(revived))
-        done.objects = len(revived)
-    for page in chosen.pages(database, *which):
+        if requeued:
+            record_event(session, Action.RESEND, requeued, to=to, objects=len(requeued))
+        done.objects = len(requeued)
+    for page in scans.pages(database, *which):
         with database.begin() as session:
-            scans = select(Scan).where(Scan.id.in_(page), *which).order_by(Scan.id)
-            for scan in session.scalars(scans.with_for_update()).all():
+            query = select(Scan).where(Scan.id.in_(page), *which).order_by(Scan.id)
+            for scan in session.scalars(query.with_for_update()).all():
                 result = scan.current_result
                 lost = result and result.segmenter_sha256 and not result.files
                 done.deleted += bool(scan.deleted_at or lost)
-                places = named or outbox.on_route(settings.destinations, scan.destinations)
-                owed = sum(
-                    _owe(session, scan, result_id, parcel, place)
-                    for result_id, parcel in _parcels(scan, result)
-                    for place in places
+                destinations = named or outbox.on_route(settings.destinations, scan.destinations)
+                queued = sum(
+                    _enqueue(session, scan, result_id, file, destination)
+                    for result_id, file in _files_to_send(scan, result)
+                    for destination in destinations
                 )
-                if owed:
-                    record_event(session, Action.RESEND, [scan.id], to=to, objects=owed)
-                done.objects += owed
+                if queued:
+                    record_event(session, Action.RESEND, [scan.id], to=to, objects=queued)
+                done.objects += queued
     return done
 
 
 def _canceled_corrections() -> ColumnElement[bool]:
-    """Rejection notes, and the sources of withdrawn scans: no current result leads to these."""
+    """SQL condition for canceled rejection notes, and canceled sources of withdrawn scans.
+
+    They belong to no current result, so `resend` has to look for them separately.
+    """
     withdrawn = select(Scan.id).filter_by(state=ScanState.WITHDRAWN, deleted_at=None)
     is_note = (Delivery.kind == ObjectKind.REJECTION) & Delivery.identity.is_(None)
     is_source = (Delivery.kind == ObjectKind.SOURCE) & Delivery.scan_id.in_(withdrawn)
     return (Delivery.state == DeliveryState.CANCELED) & (is_note | is_source)
 
 
-def _parcels(scan: Scan, result: Result | None) -> Iterator[tuple[int | None, OutgoingFile]]:
+def _files_to_send(scan: Scan, result: Result | None) -> Iterator[tuple[int | None, OutgoingFile]]:
+    """Yield a scan's source and result files, each with its result ID. Rejected or superseded
+    objects are left out.
+    """
     if not scan.deleted_at and scan.manufacturer != PRODUCT:
         yield None, OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
     if result is None:
         return
-    standing = {each.report["instance_uid"] for each in result.comparisons if each.is_current}
+    current = {each.report["instance_uid"] for each in result.comparisons if each.is_current}
     rejected = {each.path for each in scan.deliveries if each.rejected}
     for kind in (*RESULT_KINDS, ObjectKind.COMPARISON):
         path = (result.files or {}).get(kind)
         if (
             path
             and path not in rejected
-            and (kind != ObjectKind.COMPARISON or Path(path).stem in standing)
+            and (kind != ObjectKind.COMPARISON or Path(path).stem in current)
         ):
             yield result.id, OutgoingFile(kind, Path(path).stem, path)
 
 
-def _owe(
-    session: Session, scan: Scan, result_id: int | None, parcel: OutgoingFile, to: Destination
+def _enqueue(
+    session: Session, scan: Scan, result_id: int | None, file: OutgoingFile, to: Destination
 ) -> bool:
-    if not to.takes(parcel.kind):
+    """Queue a file, reusing its delivery row if any. False if the destination does not take it."""
+    if not to.takes(file.kind):
         return False
     priority = max(scan.priority, Priority.LOW)
-    same = select(Delivery).filter_by(path=parcel.path, destination=to.name)
+    same = select(Delivery).filter_by(path=file.path, destination=to.name)
     if row := session.scalar(same):
         row.priority = priority
         outbox.send_again(session, Delivery.id == row.id)
     else:
-        outbox.add(session, scan.id, result_id, parcel, to.name, priority)
+        outbox.add(session, scan.id, result_id, file, to.name, priority)
     return True

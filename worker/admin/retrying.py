@@ -1,4 +1,4 @@
-"""Try again now, whatever was waiting or had been given up."""
+"""Retry failed analyses and undelivered objects at once, or cancel deliveries."""
 
 from dataclasses import dataclass
 
@@ -14,20 +14,22 @@ from worker.trail.writing import record_event
 
 @dataclass(frozen=True)
 class Retried:
-    scans: int  # to analyse
-    objects: int  # to deliver
+    scans: int  # queued for analysis
+    objects: int  # queued for delivery
 
 
-def retry(database: Database, chosen: Selection) -> Retried:
-    chosen.check(database)
+def retry(database: Database, selection: Selection) -> Retried:
+    """Queue the selected scans that ran out of attempts, and all their undelivered objects."""
+    selection.check(database)
     with database.begin() as session:
-        queued = retry_failed(session, *chosen.conditions())
-        return Retried(queued, retry_undelivered(session, chosen.deliveries()))
+        queued = retry_failed(session, *selection.conditions())
+        return Retried(queued, retry_undelivered(session, selection.deliveries()))
 
 
-def cancel(database: Database, chosen: Selection, to: str) -> int:
-    chosen.check(database)
+def cancel(database: Database, selection: Selection, to: str) -> int:
+    """Cancel the selected scans' undelivered objects for one destination. Return how many."""
+    selection.check(database)
     with database.begin() as session:
-        if scans := outbox.cancel(session, chosen.deliveries() & (Delivery.destination == to)):
+        if scans := outbox.cancel(session, selection.deliveries() & (Delivery.destination == to)):
             record_event(session, Action.CANCEL, scans, to=to, objects=len(scans))
     return len(scans)

@@ -1,4 +1,4 @@
-"""Which scans a command is about."""
+"""The scans that an administrator's command applies to."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from worker.db.tables import Delivery, Scan
 
 @dataclass(frozen=True)
 class Selection:
+    """Scans that match all the given criteria. An empty selection is falsy, and matches all."""
+
     numbers: Sequence[int] = ()
     patient: str | None = None
     accession: str | None = None
@@ -22,30 +24,36 @@ class Selection:
         return bool(self.conditions())
 
     def conditions(self) -> list[ColumnElement[bool]]:
+        """SQL conditions on `Scan` for the criteria that were given."""
         wanted = {Scan.patient_id: self.patient, Scan.accession_number: self.accession}
         found = [column == value.strip() for column, value in wanted.items() if value is not None]
         return [*found, Scan.id.in_(self.numbers)] if self.numbers else found
 
     def deliveries(self) -> ColumnElement[bool]:
+        """SQL condition for the deliveries of the selected scans."""
         return Delivery.scan_id.in_(select(Scan.id).where(*self.conditions()))
 
     def check(self, database: Database) -> None:
-        """Before anything changes, so that a mistyped number changes nothing."""
+        """Raise UserError if a criterion is empty, matches nothing, or names an erased scan.
+
+        Call it before any change, so that a mistyped number changes nothing.
+        """
         if any(each is not None and not each.strip() for each in (self.patient, self.accession)):
             raise UserError("The patient ID or the accession number is empty.")
         with database.begin() as session:
             found = select(Scan.id).where(*self.conditions())
             if self.numbers and (missing := set(self.numbers) - set(session.scalars(found))):
-                raise UserError(
-                    f"There is no scan {min(missing)} here: see `octopacs audit scans`."
-                )
+                raise UserError(f"There is no scan {min(missing)}: see `octopacs audit scans`.")
             if erased := self.numbers and session.scalar(found.filter_by(state=ScanState.ERASED)):
                 raise UserError(f"The patient of scan {erased} was erased.")
             if self and session.scalar(found.limit(1)) is None:
                 raise UserError("No scan matches: see `octopacs audit scans`.")
 
     def pages(self, database: Database, *also: ColumnElement[bool]) -> Iterator[Sequence[int]]:
-        """Each is for one short transaction, so that a command never holds up a C-STORE."""
+        """Check the selection, then yield its scan numbers in pages, without erased scans.
+
+        Handle each page in one short transaction, so that a command never blocks a C-STORE.
+        """
         self.check(database)
         found = select(Scan.id).where(Scan.state != ScanState.ERASED, *self.conditions(), *also)
         return pages(database, found, Scan.id)

@@ -14,17 +14,20 @@ from worker.trail.writing import record_event
 
 
 def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Invalidation:
-    """The source is the device's, so it is neither taken back nor held back."""
-    drafts = StagedFiles(spool, scan_id)
+    """Mark a scan withdrawn, and reject its results and every report that shows them.
+
+    The source object belongs to the device, so it is not rejected, and is still delivered.
+    """
+    staged = StagedFiles(spool, scan_id)
 
     def step(session: Session) -> Invalidation:
         if session.get_one(Scan, scan_id).state in (ScanState.WITHDRAWN, ScanState.ERASED):
-            return Invalidation({}, [], [])  # and its first reason stays
-        done = invalidate_results(session, drafts)
+            return Invalidation({}, [], [])  # already withdrawn or erased: keep the first reason
+        done = invalidate_results(session, staged)
         claims.withdraw(session, scan_id, reason)
         record_event(session, Action.WITHDRAWAL, [scan_id])
         return done
 
-    done = drafts.transact(database, step)
-    reconcile_files(database, spool, drafts.marks, ours=True)
+    done = staged.transact(database, step)
+    reconcile_files(database, spool, staged.marks, ours=True)
     return done

@@ -1,1 +1,1 @@
-"""Questions to the record."""
+"""Audit queries over the database, for the `audit` commands, the API and the console."""

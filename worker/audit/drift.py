@@ -1,4 +1,4 @@
-"""Rejection and positive rates, by device and month."""
+"""The `drift` query: rejection and positive rates, by device and month."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,11 +21,11 @@ from worker.db.paging import spans
 from worker.db.tables import Result, Scan
 
 TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
-_EARLIER_MONTHS, _SIGNIFICANT = 6, 0.01
-# Each rate, and what it is a share of.
+_EARLIER_MONTHS, _P_THRESHOLD = 6, 0.01
+# Each rate's numerator and denominator, as names of counts.
 _RATES = {"rejected": "scans", "wet": "measured", "ms_present": "scored"}
 
-_Group = tuple[str, str, str]  # sender, device and month; empty where it is not told apart
+_Group = tuple[str, str, str]  # sender, device and month; a part that is not grouped by is empty
 
 
 class By(StrEnum):
@@ -35,10 +35,12 @@ class By(StrEnum):
 
 
 class DriftFilters(Filters, frozen=True):
-    by: By = Field(By.BOTH, description="A row for each device, each month, or both.")
+    by: By = Field(By.BOTH, description="Group the rates by device, by month, or by both.")
 
 
 class Rates(Record, frozen=True):
+    """The rates of one device, month or both. `drift` names those that differ significantly."""
+
     sender: str
     device: str
     month: str
@@ -52,14 +54,19 @@ class Rates(Record, frozen=True):
 
 
 def drift(database: Database, filters: DriftFilters) -> Iterator[Rates]:
-    """Rates of rejection, fluid and the MS pattern, and where they differ by more than chance."""
+    """Show the rates of rejection, fluid and the MS pattern, by device and month.
+
+    A rate is marked if it differs (Fisher's test, p < 0.01) from the previous six months.
+
+    When grouped by device alone, it is compared with the other devices instead.
+    """
     counted = _count(database, filters)
-    peers, since = counted, filters.studied_since
-    if since and filters.by != By.DEVICE:  # the first months are held against those before them
+    pool, since = counted, filters.studied_since
+    if since and filters.by != By.DEVICE:  # count further back, to compare the first months too
         earlier = date.fromordinal(max(1, since.toordinal() - 31 * (_EARLIER_MONTHS + 1)))
-        peers = _count(database, filters.model_copy(update={"studied_since": earlier}))
+        pool = _count(database, filters.model_copy(update={"studied_since": earlier}))
     for group, own in sorted(counted.items()):
-        others = sum((peers[each] for each in _peers(group, peers, filters.by)), Counter[str]())
+        others = sum((pool[each] for each in _reference(group, pool, filters.by)), Counter[str]())
         rejected, wet, present = (
             round(100 * own[name] / own[of], 1) if own[of] else None for name, of in _RATES.items()
         )
@@ -73,12 +80,12 @@ def drift(database: Database, filters: DriftFilters) -> Iterator[Rates]:
             wet_percent=wet,
             scored=own["scored"],
             ms_present_percent=present,
-            drift=", ".join(_departures(own, others)),
+            drift=", ".join(_significant_shifts(own, others)),
         )
 
 
 def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[str]]:
-    """Of the tomograms that were taken for cubes. The month is the study's."""
+    """Count the analysed or failed tomograms of each group. The month is the Study Date's."""
     counts = {
         "scans": func.count(),
         "measured": func.count().filter(Result.quality_passed),
@@ -104,27 +111,28 @@ def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[st
         sender, device = (
             ("", "") if filters.by == By.MONTH else (sender, f"{maker} {model}".strip())
         )
-        named = f"{int(year)}-{int(number):02}" if year else "unknown"
-        own = counted[sender, device, "" if filters.by == By.DEVICE else named]
-        own.update(dict(zip(counts, values, strict=True)))
-        own["rejected"] = own["scans"] - own["measured"]
+        year_month = f"{int(year)}-{int(number):02}" if year else "unknown"
+        totals = counted[sender, device, "" if filters.by == By.DEVICE else year_month]
+        totals.update(dict(zip(counts, values, strict=True)))
+        totals["rejected"] = totals["scans"] - totals["measured"]
     return counted
 
 
-def _peers(group: _Group, groups: Iterable[_Group], by: By) -> list[_Group]:
-    """What a row is held against: the other devices, or its own device's earlier months."""
+def _reference(group: _Group, groups: Iterable[_Group], by: By) -> list[_Group]:
+    """Return the groups to compare with: the other devices, or this device's earlier months."""
     if by == By.DEVICE:
         return [each for each in groups if each != group]
     earlier = sorted(each for each in groups if each[:2] == group[:2] and each < group)
     return [] if group[2] == "unknown" else earlier[-_EARLIER_MONTHS:]
 
 
-def _departures(own: Counter[str], others: Counter[str]) -> Iterator[str]:
-    from scipy.stats import fisher_exact  # which takes a second to load
+def _significant_shifts(own: Counter[str], others: Counter[str]) -> Iterator[str]:
+    """Describe each rate that differs from the reference by Fisher's exact test."""
+    from scipy.stats import fisher_exact  # imported late: it takes a second to load
 
     for name, of in _RATES.items():
         table = np.array([[each[name], each[of] - each[name]] for each in (own, others)])
-        if own[of] and others[of] and fisher_exact(table).pvalue < _SIGNIFICANT:
+        if own[of] and others[of] and fisher_exact(table).pvalue < _P_THRESHOLD:
             usual = others[name] / others[of]
             way = "above" if own[name] / own[of] > usual else "below"
             yield f"{name} is {way} {usual:.1%}"

@@ -1,4 +1,4 @@
-"""What narrows a question. Each field is an option of its command, and a parameter of the API."""
+"""Filters of audit queries. Each field is a command-line option and an API parameter."""
 
 import re
 from datetime import UTC, date, datetime, time
@@ -22,6 +22,8 @@ Conditions = list[ColumnElement[bool]]
 
 
 class OutcomeFilter(StrEnum):
+    """A value of --outcome: a scan's state, or a finding of its result."""
+
     QUEUED = ScanState.QUEUED
     RUNNING = ScanState.RUNNING
     ANALYZED = ScanState.ANALYZED
@@ -37,10 +39,11 @@ class OutcomeFilter(StrEnum):
     NOT_ASSESSABLE = MsOutcome.NOT_ASSESSABLE
 
 
-_COMMON = (OutcomeFilter.ANALYZED, OutcomeFilter.SKIPPED)
+_COMMON_STATES = (OutcomeFilter.ANALYZED, OutcomeFilter.SKIPPED)
 
 
-def _year_first(value: object) -> object:
+def _parse_day(value: object) -> object:
+    """Parse a date with the year first. Any other order would be ambiguous."""
     if not isinstance(value, str):
         return value
     found = YEAR_FIRST.fullmatch(value.strip())
@@ -49,18 +52,18 @@ def _year_first(value: object) -> object:
     return date(*map(int, filter(None, found.groups())))
 
 
-def _a_limit(text: str) -> str:
+def _check_where(text: str) -> str:
     Limit.parse(text)
     return text
 
 
-def _a_model(text: str) -> str:
+def _check_model(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{6,64}|v?[0-9]+\.[0-9a-z.+]+", text := text.lower()):
         raise ValueError("give six or more digits of a model's hash, or a version such as 0.1.0")
     return text.removeprefix("v")
 
 
-def _a_code(text: str) -> str:
+def _check_code(text: str) -> str:
     known = [*ReasonCode, *QualityCode, *CautionCode]
     if (code := re.sub("[ -]", "_", text.lower())) not in known:
         (nearest,) = get_close_matches(code, known, 1, 0)
@@ -70,22 +73,25 @@ def _a_code(text: str) -> str:
     return code
 
 
-Day = Annotated[date, BeforeValidator(_year_first)]
+Day = Annotated[date, BeforeValidator(_parse_day)]
 Text = Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")]
 Number = Annotated[int, Field(ge=1, le=MOST_NUMBER)]
 
 
 class Options(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True):
-    pass
+    """Base of filter and request models: unknown fields are refused, and text is stripped."""
 
 
 class Period(Options, frozen=True):
-    since: Day | None = Field(None, description="From this day, in UTC. A scan's is its arrival.")
-    until: Day | None = Field(None, description="Up to and with this day.")
+    """Filters by a range of days, in UTC."""
+
+    since: Day | None = Field(None, description="Only arrivals or events from this UTC day on.")
+    until: Day | None = Field(None, description="Only arrivals or events through this UTC day.")
 
     def during(
         self, start: SQLColumnExpression[datetime], end: SQLColumnExpression[datetime] | None = None
     ) -> Conditions:
+        """SQL conditions that `start`, or the span from `start` to `end`, overlaps the period."""
         found = [start <= datetime.combine(self.until, time.max, UTC)] if self.until else []
         if self.since:
             found.append(
@@ -95,20 +101,23 @@ class Period(Options, frozen=True):
 
 
 class Whose(Options, frozen=True):
-    scan: list[Number] = Field([], max_length=1000, description="This scan's number. May repeat.")
-    patient: Text | None = Field(None, description="This patient ID.")
-    issuer: Text | None = Field(None, description="This issuer of the patient ID.")
-    accession: Text | None = Field(None, description="This accession number.")
-    study: Text | None = Field(None, description="This Study Instance UID.")
+    """Filters that pick scans by number, patient, accession number or study."""
+
+    scan: list[Number] = Field([], max_length=1000, description="Scan number. Repeatable.")
+    patient: Text | None = Field(None, description="Only this patient ID.")
+    issuer: Text | None = Field(None, description="Only this Issuer of Patient ID.")
+    accession: Text | None = Field(None, description="Only this accession number.")
+    study: Text | None = Field(None, description="Only this Study Instance UID.")
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it names a few scans, which an index finds."""
+        """Whether the filters pick a few scans that an index can find."""
         return bool(self.scan) or any(
             e is not None for e in (self.patient, self.accession, self.study)
         )
 
     def named(self) -> Conditions:
+        """SQL conditions on `Scan` for the identifiers that were given."""
         wanted = {
             Scan.patient_id: self.patient,
             Scan.patient_id_issuer: self.issuer,
@@ -120,43 +129,48 @@ class Whose(Options, frozen=True):
 
 
 class Callers(Period, frozen=True):
-    sender: Text | None = Field(None, description="This AE title.")
+    """Filters by day and calling AE title, the only ones that also apply to refusals."""
+
+    sender: Text | None = Field(None, description="Only this sender, by its calling AE title.")
 
 
 class Filters(Callers, Whose, frozen=True):
-    studied_since: Day | None = Field(None, description="From this Study Date.")
-    studied_until: Day | None = Field(None, description="Up to and with this Study Date.")
-    outcome: OutcomeFilter | None = Field(None, description="The scan's state, or what was found.")
-    code: Annotated[Text, AfterValidator(_a_code)] | None = Field(
-        None, description="The code of a reason, a quality problem or a caution, as in 'blink'."
+    """The filters that most audit queries take. A row must meet all that are given."""
+
+    studied_since: Day | None = Field(None, description="First Study Date to include.")
+    studied_until: Day | None = Field(None, description="Last Study Date to include.")
+    outcome: OutcomeFilter | None = Field(None, description="Only this scan state or finding.")
+    code: Annotated[Text, AfterValidator(_check_code)] | None = Field(
+        None, description="Only this reason, quality problem or caution code, such as 'blink'."
     )
-    eye: Eye | None = Field(None, description="This eye.")
-    model: Annotated[Text, AfterValidator(_a_model)] | None = Field(
-        None, description="The start of a model's hash, or a software version."
+    eye: Eye | None = Field(None, description="Only this eye: R (right) or L (left).")
+    model: Annotated[Text, AfterValidator(_check_model)] | None = Field(
+        None, description="Only this model (6 or more hash digits) or software version."
     )
-    where: list[Annotated[Text, AfterValidator(_a_limit)]] = Field(
-        [], max_length=20, description="A measured value, as in 'gcipl_um<70'. May repeat."
+    where: list[Annotated[Text, AfterValidator(_check_where)]] = Field(
+        [], max_length=20, description="Condition on a value, as in 'gcipl_um<70'. Repeatable."
     )
 
     @property
     def limits(self) -> list[Limit]:
+        """The parsed `where` conditions."""
         return list(map(Limit.parse, self.where))
 
     def on_scans(self) -> Conditions:
-        """What asks about a result, asks about the one that stands."""
-        found = self._of_scan()
-        if of_result := self._of_result():
+        """SQL conditions for a query of scans. Filters on results test the current result."""
+        found = self._on_scan()
+        if of_result := self._on_result():
             found.append(Scan.has_current_result(*of_result))
-        if self.code:  # a scan that was withdrawn, or never analysed, has only a reason of its own
-            has_it = Scan.has_current_result(_has_code(self.code))
-            found.append((Scan.reason_code == self.code) | has_it)
+        if self.code:  # a scan that was withdrawn or never analysed has only its own reason code
+            in_result = Scan.has_current_result(_has_code(self.code))
+            found.append((Scan.reason_code == self.code) | in_result)
         return found
 
     def on_results(self) -> Conditions:
-        """For results that are joined to their scans."""
-        return self._of_scan() + self._of_result() + ([_has_code(self.code)] if self.code else [])
+        """SQL conditions for a query of results that is joined to their scans."""
+        return self._on_scan() + self._on_result() + ([_has_code(self.code)] if self.code else [])
 
-    def _of_scan(self) -> Conditions:
+    def _on_scan(self) -> Conditions:
         found = self.named() + self.during(Scan.received_at)
         if self.sender is not None:
             found.append(Scan.sender_ae_title == self.sender)
@@ -165,11 +179,11 @@ class Filters(Callers, Whose, frozen=True):
         if self.studied_until:
             found.append(Scan.study_day <= self.studied_until)
         if self.outcome in list[object](ScanState):
-            is_so = Scan.state == self.outcome
-            found.append(Likely(is_so) if self.outcome in _COMMON else is_so)
+            in_state = Scan.state == self.outcome
+            found.append(Likely(in_state) if self.outcome in _COMMON_STATES else in_state)
         return found
 
-    def _of_result(self) -> Conditions:
+    def _on_result(self) -> Conditions:
         found = [each.on_result() for each in self.limits]
         if self.eye:
             found.append(Result.eye == self.eye)
@@ -188,7 +202,7 @@ class Filters(Callers, Whose, frozen=True):
 
 
 def _has_code(code: str) -> ColumnElement[bool]:
-    """Whether a result has this code, for its reason, a quality problem or a caution."""
+    """SQL condition: a result has this code as its reason, a quality problem or a caution."""
     lists = Result.findings["quality", "codes"], Result.findings["caution_codes"]
     is_listed = (each.as_string().contains(f'"{code}"', autoescape=True) for each in lists)
     return or_(Result.findings["reason_code"].as_string() == code, *is_listed)

@@ -1,4 +1,4 @@
-"""Eyes that a clinician may want to look at again."""
+"""The `flags` query: eyes that a clinician may want to look at again."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -22,6 +22,8 @@ from worker.pipeline.comparability import of_same_person
 
 
 class Flag(StrEnum):
+    """Why an eye is flagged. Fluid is `first_fluid` if the eye has no earlier visit to compare."""
+
     INTER_EYE = "inter_eye"
     THINNING = "thinning"
     NEW_FLUID = "new_fluid"
@@ -29,13 +31,16 @@ class Flag(StrEnum):
 
 
 class FlagFilters(Filters, frozen=True):
-    flag: list[Flag] = Field([], max_length=len(Flag), description="Only this flag. May repeat.")
+    flag: list[Flag] = Field([], max_length=len(Flag), description="Only this flag. Repeatable.")
 
     def wants(self, flag: Flag) -> bool:
+        """Whether this flag was asked for. With none named, all are."""
         return not self.flag or flag in self.flag
 
 
 class Flagged(Record, frozen=True):
+    """A flagged eye, the value that raised the flag, and any scan that it was compared with."""
+
     flag: Flag
     patient_id: str
     issuer: str
@@ -69,17 +74,17 @@ class Flagged(Record, frozen=True):
 
 
 def flags(database: Database, filters: FlagFilters) -> Iterator[Flagged]:
-    """Eyes with an inter-eye difference of 4 um or more, GCIPL thinning, or new fluid."""
+    """List eyes with an inter-eye GCIPL difference of 4 um or more, GCIPL thinning or new fluid."""
     if filters.wants(Flag.INTER_EYE):
-        yield from _unequal(database, filters)
+        yield from _inter_eye_flags(database, filters)
     if filters.wants(Flag.THINNING):
-        yield from _thinned(database, filters)
+        yield from _thinning_flags(database, filters)
     if filters.wants(Flag.NEW_FLUID) or filters.wants(Flag.FIRST_FLUID):
-        yield from (each for each in _newly_wet(database, filters) if filters.wants(each.flag))
+        yield from (each for each in _fluid_flags(database, filters) if filters.wants(each.flag))
 
 
-def _unequal(database: Database, filters: Filters) -> Iterator[Flagged]:
-    """The thinner eye is the one that is flagged."""
+def _inter_eye_flags(database: Database, filters: Filters) -> Iterator[Flagged]:
+    """Flag the thinner eye of each pair whose GCIPL differs by the threshold or more."""
     query = pairs(filters).where(Comparison.is_current, Comparison.difference_um >= THRESHOLD_UM)
     eyes = (selectinload(e).selectinload(Result.scan) for e in (Comparison.right, Comparison.left))
     for each in rows(database, query.options(*eyes), Comparison.id):
@@ -91,45 +96,49 @@ def _unequal(database: Database, filters: Filters) -> Iterator[Flagged]:
             yield Flagged.of(Flag.INTER_EYE, thinner, found.difference_um, other, *notes)
 
 
-def _thinned(database: Database, filters: Filters) -> Iterator[Flagged]:
-    """As the result's own report has it: since the eye's last value, or since its baseline."""
+def _thinning_flags(database: Database, filters: Filters) -> Iterator[Flagged]:
+    """Flag results whose report gave a GCIPL loss, since the eye's last value or its baseline."""
     losses = (Result.findings["change", "gcipl", k, "um"].as_float() <= -CLEAR_UM for k in (0, 1))
     query = select_current_results(filters).where(or_(*losses)).options(contains_eager(Result.scan))
     for each in rows(database, query, Result.id):
         found = Findings.model_validate(each.findings)
         assert found.change is not None
-        most = min(difference.um for difference in found.change.gcipl)
+        worst = min(difference.um for difference in found.change.gcipl)
         notes = (found.change.text(), *found.cautions, found.notice)
-        yield Flagged.of(Flag.THINNING, each, most, None, *notes)
+        yield Flagged.of(Flag.THINNING, each, worst, None, *notes)
 
 
-def _newly_wet(database: Database, filters: Filters) -> Iterator[Flagged]:
+def _fluid_flags(database: Database, filters: Filters) -> Iterator[Flagged]:
+    """Flag wet eyes that were dry at the previous visit, or that have no previous visit."""
     query = select_current_results(filters).where(is_wet()).options(contains_eager(Result.scan))
     for each in rows(database, query, Result.id):
-        found, last = Findings.model_validate(each.findings), _last_visit(database, each)
+        found, last = Findings.model_validate(each.findings), _previous_visit(database, each)
         nl, notes = found.wet_nl(), [*found.cautions, found.notice]
         assert nl is not None
         if last is None:
-            said = "No earlier visit of this eye passed quality, or is on record."
-            yield Flagged.of(Flag.FIRST_FLUID, each, nl, None, said, *notes)
+            note = "No earlier visit of this eye passed quality, or is on record."
+            yield Flagged.of(Flag.FIRST_FLUID, each, nl, None, note, *notes)
         elif not (before := Findings.model_validate(last.findings)).wet:
             doubt = ", but part of that scan was unreadable" * before.may_be_wet
-            said = f"The eye was dry on {scanned_on(last)}{doubt}."
-            yield Flagged.of(Flag.NEW_FLUID, each, nl, last, said, *notes)
+            note = f"The eye was dry on {scanned_on(last)}{doubt}."
+            yield Flagged.of(Flag.NEW_FLUID, each, nl, last, note, *notes)
 
 
-def _last_visit(database: Database, result: Result) -> Result | None:
-    """On any device and by any model, unlike a change in thickness: wet is wet."""
+def _previous_visit(database: Database, result: Result) -> Result | None:
+    """Find this eye's latest result from an earlier day that passed the quality checks.
+
+    Any device and model count: unlike thickness, wet or dry can be compared across them.
+    """
     scan, own, day = result.scan, acquisition_of(result), scanned_on(result)
     if not (day and scan.patient_id):
         return None
-    theirs = select_current_results(Filters()).filter_by(
+    patient = select_current_results(Filters()).filter_by(
         patient_id=scan.patient_id, patient_id_issuer=scan.patient_id_issuer
     )
-    query = theirs.where(Result.quality_passed).options(contains_eager(Result.scan))
+    query = patient.where(Result.quality_passed).options(contains_eager(Result.scan))
     found = list(rows(database, query, Result.id))
-    if own:  # a result from revision 0001 has no acquisition, and counts as one with no traits
-        bare = own.model_copy(update={"birth_date": None, "sex": ""})
-        found = of_same_person(own, found, lambda each: acquisition_of(each) or bare)
+    if own:  # a result from revision 0001 has no acquisition: treat birth date and sex as unknown
+        blank = own.model_copy(update={"birth_date": None, "sex": ""})
+        found = of_same_person(own, found, lambda each: acquisition_of(each) or blank)
     earlier = (e for e in found if e.eye == result.eye and (scanned_on(e) or day) < day)
     return max(earlier, key=in_time, default=None)

@@ -1,29 +1,25 @@
-"""Where every received object stands."""
+"""Count each received object as delivered, failed, skipped or pending."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
-from worker.core.enums import (
-    SET_ASIDE,
-    UNDER_WAY,
-    DeliveryState,
-    ObjectKind,
-    ScanState,
-)
+from worker.core.enums import SET_ASIDE, UNDER_WAY, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import Database
 from worker.db.paging import spans
 from worker.db.tables import Delivery, Result, Scan
 
-_ALWAYS = true()
+LATE = timedelta(minutes=30)  # a scan or a delivery that has waited this long needs attention
 
 
 @dataclass(frozen=True)
 class Ledger:
+    """How many objects were received, and how many of them are in each category."""
+
     received: int
     delivered: int
     failed: int
@@ -32,10 +28,12 @@ class Ledger:
 
     @property
     def balances(self) -> bool:
+        """Whether the four categories add up to the number received."""
         return self.received == self.delivered + self.failed + self.skipped + self.pending
 
 
 def count_ledger(database: Database, *which: ColumnElement[bool]) -> Ledger:
+    """Count the matching scans. On SQLite it takes many short transactions, to let writers in."""
     parts = []
     for span in spans(database, Scan.id):
         with database.begin() as session:
@@ -44,39 +42,35 @@ def count_ledger(database: Database, *which: ColumnElement[bool]) -> Ledger:
 
 
 def read_ledger(session: Session, *which: ColumnElement[bool]) -> Ledger:
-    """In one statement."""
+    """Count the matching scans in one SQL statement, so that the counts are of one moment."""
     counts = (func.count().filter(condition) for condition in standings().values())
     found: Sequence[Any] = session.execute(select(func.count(Scan.id), *counts).where(*which)).one()
     return Ledger(*found)
 
 
 def standings() -> dict[str, ColumnElement[bool]]:
-    """Each scan must show the rows that its state calls for, or it is counted nowhere: a lease if
-    it runs, one standing result if it was analysed, a reason if not.
+    """Return the SQL condition on `Scan` for each category of the ledger.
+
+    A scan must have what its state requires: a lease if running, one current result if analysed,
+    and a reason if not. Otherwise it is in no category, and the ledger does not balance.
     """
-
-    def owes(*states: DeliveryState, also: ColumnElement[bool] = _ALWAYS) -> ColumnElement[bool]:
-        owed = select(Delivery.id).where(Delivery.scan_id == Scan.id, Delivery.state.in_(states))
-        return owed.where(also).exists()
-
-    standing = select(func.count()).where(Result.scan_id == Scan.id, Result.is_current)
-    is_explained = Scan.reason.is_not(None)
-    is_analyzed = (Scan.state == ScanState.ANALYZED) & (standing.scalar_subquery() == 1)
-    is_set_aside = Scan.state.in_(SET_ASIDE) & is_explained
-    is_failed = (Scan.state == ScanState.FAILED) & is_explained
-    is_judged = is_analyzed | is_set_aside | is_failed
+    results = select(func.count()).where(Result.scan_id == Scan.id, Result.is_current)
+    has_reason = Scan.reason.is_not(None)
+    is_analyzed = (Scan.state == ScanState.ANALYZED) & (results.scalar_subquery() == 1)
+    is_set_aside = Scan.state.in_(SET_ASIDE) & has_reason
+    is_failed = (Scan.state == ScanState.FAILED) & has_reason
+    is_finished = is_analyzed | is_set_aside | is_failed
     is_waiting = (Scan.state == ScanState.QUEUED) & (Scan.attempts_left > 0)
     is_running = (Scan.state == ScanState.RUNNING) & Scan.lease_until.is_not(None)
-    sending, unsent = owes(*UNDER_WAY), owes(DeliveryState.FAILED)
-    its_result = select(Result.id).where(Result.id == Delivery.result_id, Result.superseded)
-    stands = (Delivery.kind != ObjectKind.COMPARISON) & ~its_result.exists()
-    given_up = owes(DeliveryState.CANCELED, also=stands)
+    deliveries = select(Delivery.id).where(Delivery.scan_id == Scan.id)
+    sending = deliveries.where(Delivery.state.in_(UNDER_WAY)).exists()
+    unsent = deliveries.where(Delivery.state == DeliveryState.FAILED).exists()
+    superseded = select(Result.id).where(Result.id == Delivery.result_id, Result.superseded)
+    is_current = (Delivery.kind != ObjectKind.COMPARISON) & ~superseded.exists()
+    canceled = deliveries.where(Delivery.state == DeliveryState.CANCELED, is_current).exists()
     return {
-        "delivered": is_analyzed & ~sending & ~unsent & ~given_up,
-        "failed": is_judged & ~sending & (is_failed | unsent),
-        "skipped": (is_set_aside | (is_analyzed & given_up)) & ~sending & ~unsent,
-        "pending": is_waiting | is_running | (is_judged & sending),
+        "delivered": is_analyzed & ~sending & ~unsent & ~canceled,
+        "failed": is_finished & ~sending & (is_failed | unsent),
+        "skipped": (is_set_aside | (is_analyzed & canceled)) & ~sending & ~unsent,
+        "pending": is_waiting | is_running | (is_finished & sending),
     }
-
-
-LATE = timedelta(minutes=30)  # a scan or a delivery that has waited this long needs attention

@@ -1,4 +1,4 @@
-"""Who did what to a patient's data, and what of it is still here."""
+"""The `trail` and `held` queries: who did what to a patient's data, and what is still stored."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,17 +21,21 @@ from worker.trail.chain import LONGEST_RUN, Run, runs_of
 
 
 class TrailFilters(Period, Whose, frozen=True):
-    action: list[Action] = Field([], max_length=len(Action), description="May repeat.")
-    user: Text | None = Field(None, description="This person's name, or this AE title.")
+    action: list[Action] = Field(
+        [], max_length=len(Action), description="Only this action. Repeatable."
+    )
+    user: Text | None = Field(None, description="Only actions by this user name or AE title.")
 
     @model_validator(mode="after")
-    def _names_few_scans(self) -> Self:
+    def _check_issuer(self) -> Self:
         if self.issuer is not None and not self.is_narrow:
-            raise ValueError("an issuer needs its patient")
+            raise ValueError("an issuer needs its patient ID: give both")
         return self
 
 
 class TrailEventRow(Record, frozen=True):
+    """One event of the audit trail. `scans` holds ranges of scan numbers, as first and last."""
+
     event: int
     at: Time
     user: str
@@ -50,7 +54,7 @@ class TrailEventRow(Record, frozen=True):
 
     @property
     def listed(self) -> str:
-        """A spreadsheet would take 3-5 for a date."""
+        """The scan ranges as text, such as "3 to 5": a spreadsheet would read 3-5 as a date."""
         return ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in self.scans)
 
     @classmethod
@@ -69,6 +73,8 @@ class TrailEventRow(Record, frozen=True):
 
 
 class Held(Record, frozen=True):
+    """One scan or episode of optic neuritis that is still stored for a patient."""
+
     what: str
     patient_id: str
     issuer: str
@@ -85,14 +91,15 @@ class Held(Record, frozen=True):
 
 
 def latest_events(
-    session: Session, scan: int, actions: Iterable[Action], most: int
+    session: Session, scan: int, actions: Iterable[Action], limit: int
 ) -> list[TrailEventRow]:
-    numbers = _about(session, (scan, scan), [Event.action.in_(list(actions))])
-    return _deeds(session, sorted(numbers)[-most:])[::-1]
+    """Return a scan's most recent events with these actions, newest first."""
+    numbers = _event_ids(session, (scan, scan), [Event.action.in_(list(actions))])
+    return _load_events(session, sorted(numbers)[-limit:])[::-1]
 
 
 def trail(database: Database, filters: TrailFilters) -> Iterator[TrailEventRow]:
-    """Who received, analysed, sent, viewed, exported or deleted what, and when."""
+    """List who received, analysed, sent, viewed, exported or deleted what, and when."""
     which = filters.during(Event.at)
     if filters.action:
         which.append(Event.action.in_(filters.action))
@@ -105,29 +112,33 @@ def trail(database: Database, filters: TrailFilters) -> Iterator[TrailEventRow]:
     found = set[int]()
     for run in runs_of(rows(database, select(Scan.id).where(*filters.named()), Scan.id)):
         with database.begin() as session:
-            found.update(_about(session, run, which))
+            found.update(_event_ids(session, run, which))
     numbers = sorted(found)
     for start in range(0, len(numbers), PAGE):
         with database.begin() as session:
-            page = _deeds(session, numbers[start : start + PAGE])
+            page = _load_events(session, numbers[start : start + PAGE])
         yield from page
 
 
-def _about(session: Session, run: Run, which: Conditions) -> Sequence[int]:
-    """By plain numbers: joined to the scans, PostgreSQL would expect a ninth of the trail."""
+def _event_ids(session: Session, run: Run, which: Conditions) -> Sequence[int]:
+    """Return the IDs of the matching events that involve any scan in this range.
+
+    It filters by literal numbers. With a join to the scans, PostgreSQL's planner would expect a
+    ninth of the trail to match.
+    """
     near = Subject.first_scan.between(run[0] - LONGEST_RUN + 1, run[1])
     is_wanted = select(Event.id).where(Event.id == Subject.event_id, *which).scalar_subquery()
     numbers = select(Subject.event_id).where(near, Subject.last_scan >= run[0])
     return session.scalars(numbers.where(is_wanted.is_not(None))).all()
 
 
-def _deeds(session: Session, numbers: list[int]) -> list[TrailEventRow]:
+def _load_events(session: Session, numbers: list[int]) -> list[TrailEventRow]:
     query = select(Event).where(Event.id.in_(numbers)).options(selectinload(Event.subjects))
     return list(map(TrailEventRow.of, session.scalars(query.order_by(Event.id))))
 
 
 def held(database: Database, filters: Filters) -> Iterator[Held]:
-    """What is still held: each scan's record, results and files, and each episode of neuritis."""
+    """List the patient data still stored: scans, results, files and episodes of optic neuritis."""
     query = select(Scan).where(Scan.state != ScanState.ERASED, *filters.on_scans())
     loads = selectinload(Scan.deliveries), selectinload(Scan.results)
     for page in pages(database, query.options(*loads), Scan.id):
@@ -146,9 +157,9 @@ def held(database: Database, filters: Filters) -> Iterator[Held]:
                 files_deleted_at=scan.deleted_at,
                 sent_to=sorted({e.destination for e in scan.deliveries if e.tries > e.turned_away}),
             )
-    theirs = select(Scan.patient_id, Scan.patient_id_issuer).where(*filters.on_scans())
+    patients = select(Scan.patient_id, Scan.patient_id_issuer).where(*filters.on_scans())
     episodes = select(Neuritis).where(
-        tuple_(Neuritis.patient_id, Neuritis.patient_id_issuer).in_(theirs)
+        tuple_(Neuritis.patient_id, Neuritis.patient_id_issuer).in_(patients)
     )
     for each in rows(database, episodes, Neuritis.id):
         yield Held(

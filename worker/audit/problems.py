@@ -1,4 +1,4 @@
-"""What has not gone through, and whether everything is accounted for."""
+"""The `problems` and `ledger` queries: what was not delivered, and whether the counts add up."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -26,6 +26,8 @@ class Kind(StrEnum):
 
 
 class Problem(Record, frozen=True):
+    """A scan that is stuck, failed or skipped, or a group of refusals, with the reason."""
+
     kind: Kind
     at: Time
     sender: str
@@ -40,6 +42,8 @@ class Problem(Record, frozen=True):
 
 
 class Balance(Record, frozen=True):
+    """The ledger's counts, and whether they add up to the number received."""
+
     received: int
     delivered: int
     failed: int
@@ -49,7 +53,10 @@ class Balance(Record, frozen=True):
 
 
 def needs_attention(moment: datetime) -> ColumnElement[bool]:
-    """Failed, met with an error, or waiting for long. Each part is found by an index."""
+    """SQL condition: a scan has failed, has a delivery error, or has waited longer than `LATE`.
+
+    It is a union, so that each part can use an index.
+    """
     is_late = (Scan.priority <= Priority.ROUTINE) & (Scan.waiting_since() < moment - LATE)
     is_untried = (Delivery.state == DeliveryState.PENDING) & (Delivery.priority <= Priority.ROUTINE)
     is_held_up = Delivery.error.is_not(None) | (is_untried & (Delivery.queued_at < moment - LATE))
@@ -63,14 +70,14 @@ def needs_attention(moment: datetime) -> ColumnElement[bool]:
 
 
 def problems(database: Database, filters: Filters) -> Iterator[Problem]:
-    """What is stuck, failed, skipped or refused, and why."""
+    """List what is stuck, failed, skipped or refused, with the reason."""
     with database.begin() as session:
-        is_held_up, stands = needs_attention(now(session)), standings()
+        is_stuck, category = needs_attention(now(session)), standings()
     query = select(Scan).where(*filters.on_scans()).options(selectinload(Scan.deliveries))
     for kind, condition in (
-        (Kind.STUCK, stands["pending"] & is_held_up),
-        (Kind.FAILED, stands["failed"]),
-        (Kind.SKIPPED, stands["skipped"] & (Scan.state != ScanState.ERASED)),
+        (Kind.STUCK, category["pending"] & is_stuck),
+        (Kind.FAILED, category["failed"]),
+        (Kind.SKIPPED, category["skipped"] & (Scan.state != ScanState.ERASED)),
     ):
         for scan in rows(database, query.where(condition), Scan.id):
             yield Problem(
@@ -80,10 +87,10 @@ def problems(database: Database, filters: Filters) -> Iterator[Problem]:
                 scan=scan.id,
                 patient_id=scan.patient_id,
                 accession=scan.accession_number,
-                why=_why(scan),
+                why=_explain(scan),
             )
     given = filters.model_dump(exclude_defaults=True)
-    if given.keys() <= Callers.model_fields.keys():  # nothing else is known of what was refused
+    if given.keys() <= Callers.model_fields.keys():  # a refusal has only a time and a sender
         for each in refusals(database, Callers(**given)):
             why = f"From {each.address}: {each.reason}" if each.address else each.reason
             yield Problem(
@@ -92,20 +99,21 @@ def problems(database: Database, filters: Filters) -> Iterator[Problem]:
 
 
 def ledger(database: Database, filters: Filters) -> Iterator[Balance]:
-    """Whether received equals delivered + failed + skipped + pending."""
+    """Check that the objects received equal delivered + failed + skipped + pending."""
     found = count_ledger(database, *filters.on_scans())
     yield Balance(**asdict(found), balances=found.balances)
 
 
-def _why(scan: Scan) -> str:
-    own = {
-        ScanState.QUEUED: "It is waiting for a worker.",
-        ScanState.RUNNING: "A worker has it.",
-        ScanState.WITHDRAWN: "It was withdrawn:",
+def _explain(scan: Scan) -> str:
+    """Describe a scan's state, its reason, and each of its undelivered objects."""
+    states = {
+        ScanState.QUEUED: "The scan is waiting for a worker.",
+        ScanState.RUNNING: "A worker is analysing the scan.",
+        ScanState.WITHDRAWN: "The scan was withdrawn:",
     }
-    held_up = (
+    undelivered = (
         f"To {each.destination}, {each.state}{f': {each.error}' if each.error else '.'}"
         for each in scan.deliveries
         if each.state != DeliveryState.DELIVERED
     )
-    return joined(own.get(scan.state), scan.reason, *held_up)
+    return joined(states.get(scan.state), scan.reason, *undelivered)

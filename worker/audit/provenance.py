@@ -1,4 +1,4 @@
-"""What made each result, and where it went."""
+"""The `provenance` query: what produced each result, and where it was sent."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -16,6 +16,8 @@ from worker.db.tables import Result
 
 
 class ProvenanceRow(AboutScan, frozen=True):
+    """The input, models, software and settings that produced a result, and its deliveries."""
+
     result: int
     created_at: Time
     outcome: str
@@ -67,6 +69,6 @@ class ProvenanceRow(AboutScan, frozen=True):
 
 
 def provenance(database: Database, filters: Filters) -> Iterator[ProvenanceRow]:
-    """The input, models and settings of each result, superseded ones too, and where it went."""
+    """List the input, models, settings and deliveries of each result, superseded ones included."""
     query = matching(filters).options(selectinload(Result.scan).options(WITH_DELIVERIES))
     return map(ProvenanceRow.of, rows(database, query, Result.id))

@@ -1,4 +1,4 @@
-"""Every question. Each is a command of `audit`, and a route of the API."""
+"""The list of audit queries. Each is a command under `audit` and a route of the API."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -29,52 +29,56 @@ from worker.trail.writing import record_event
 
 @dataclass(frozen=True)
 class AuditQuery:
-    """Its help, its filters and its record are those of its function."""
+    """An audit query. Its function supplies the help text, the filter type and the row type."""
 
-    name: str  # public: of the command, of the route, and in the trail
+    name: str  # public: names the command, the API route and the query in the audit trail
     ask: Callable[[Database, Any], Iterator[Record]]
-    is_confidential: bool = False  # through the API, for administrators alone
+    is_confidential: bool = False  # the API serves it only to administrators
 
     @property
     def options(self) -> type[Options]:
+        """The filter model, from the annotation of the function's `filters` parameter."""
         kind: type[Options] = get_type_hints(self.ask)["filters"]
         return kind
 
     @property
     def record(self) -> type[Record]:
+        """The row type, from the function's return annotation."""
         kind: type[Record] = get_args(get_type_hints(self.ask)["return"])[0]
         return kind
 
     def answer(
         self, database: Database, filters: Options, action: Action, limit: int | None = None
     ) -> Iterator[Record]:
-        """No record is handed out before the trail says that it was.
+        """Run the query, and log each batch of rows in the audit trail before returning it.
 
-        Asking is noted at once, whatever comes of it. Filters can hold a patient's ID, so only
-        their names are.
+        The query is logged at once, even if it finds nothing. Only the names of its filters are
+        logged, because their values can hold a patient ID.
         """
-        given: list[JsonValue] = [*filters.model_dump(exclude_defaults=True)]
+        names: list[JsonValue] = [*filters.model_dump(exclude_defaults=True)]
         records = islice(self.ask(database, filters), limit)
         first = list(islice(records, PAGE))
         with database.begin() as session:
-            scans = _about(first)
-            if not scans and isinstance(filters, Filters) and filters.is_narrow:  # a rate, of one
+            scans = _scan_ids(first)
+            # Counts and rates name no scan, but reveal a patient's data if filtered to one.
+            if not scans and isinstance(filters, Filters) and filters.is_narrow:
                 scans = list(session.scalars(select(Scan.id).where(*filters.on_scans())))
-            if session.scalar(select(Scan.id).limit(1)):  # a new database stays fit for `restore`
-                record_event(session, action, scans, of=self.name, filters=given)
-        return self._go_on(database, action, first, records)
+            if session.scalar(select(Scan.id).limit(1)):  # `restore` needs a database with no rows
+                record_event(session, action, scans, of=self.name, filters=names)
+        return self._stream(database, action, first, records)
 
-    def _go_on(
+    def _stream(
         self, database: Database, action: Action, batch: list[Record], rest: Iterator[Record]
     ) -> Iterator[Record]:
+        """Yield the logged first batch, then the rest, logging each batch before it is yielded."""
         while batch:
             yield from batch
-            if scans := _about(batch := list(islice(rest, PAGE))):
+            if scans := _scan_ids(batch := list(islice(rest, PAGE))):
                 with database.begin() as session:
                     record_event(session, action, scans, of=self.name, continued=True)
 
 
-def _about(records: list[Record]) -> list[int]:
+def _scan_ids(records: list[Record]) -> list[int]:
     return [scan for each in records for scan in each.about()]
 
 

@@ -1,4 +1,4 @@
-"""What every answer is made of."""
+"""Base classes and shared fields of the rows that audit queries return."""
 
 from datetime import datetime
 from functools import reduce
@@ -10,6 +10,7 @@ from worker.db.tables import Scan
 
 
 def written(moment: datetime) -> str:
+    """Format a time as ISO 8601, to the second."""
     return moment.isoformat(timespec="seconds")
 
 
@@ -19,25 +20,29 @@ Time = Annotated[
 
 
 class Record(BaseModel, frozen=True, defer_build=True):
-    """One row of an answer."""
+    """One row of an audit query's output."""
 
-    # A table's headings, and the names that lead to each value. By default, every field.
+    # For tables and CSV: each heading, and the dotted path to its value. By default, every field.
     COLUMNS: ClassVar[dict[str, str]] = {}
 
     @classmethod
     def columns(cls) -> dict[str, str]:
+        """Map each heading of a table or CSV file to the dotted path of its value."""
         shown = (name for name, field in cls.model_fields.items() if not field.exclude)
         return cls.COLUMNS or {name: name for name in shown}
 
     def row(self) -> list[object]:
-        return [reduce(_inside, path.split("."), self) for path in self.columns().values()]
+        """Return the values in the order of `columns`."""
+        return [reduce(_lookup, path.split("."), self) for path in self.columns().values()]
 
     def about(self) -> list[int]:
-        """The scans of which it gives patient data away."""
+        """Return the scans whose patient data this row reveals, for the audit trail."""
         return []
 
 
 class AboutScan(Record, frozen=True):
+    """A row that reveals the patient data of one scan."""
+
     scan: int
 
     def about(self) -> list[int]:
@@ -45,6 +50,8 @@ class AboutScan(Record, frozen=True):
 
 
 class Patient(BaseModel, frozen=True):
+    """The patient's ID, issuer and name, as recorded with a scan."""
+
     id: str
     issuer: str
     name: str
@@ -55,6 +62,8 @@ class Patient(BaseModel, frozen=True):
 
 
 class Study(BaseModel, frozen=True):
+    """The study's UID, date and accession number, as recorded with a scan."""
+
     uid: str
     date: str
     accession: str
@@ -67,14 +76,17 @@ class Study(BaseModel, frozen=True):
 
 
 def joined(*sentences: str | None) -> str:
+    """Join sentences with spaces, leaving out empty and repeated ones."""
     return " ".join(dict.fromkeys(filter(None, sentences)))
 
 
 def as_hex(status: int | None) -> str | None:
+    """Format a DICOM status as the standard writes it, such as 0xA700."""
     return None if status is None else f"0x{status:04X}"
 
 
-def _inside(value: Any, name: str) -> Any:
+def _lookup(value: Any, name: str) -> Any:
+    """Follow one step of a dotted path, by key or attribute. None stays None."""
     if value is None:
         return None
     return value.get(name) if isinstance(value, dict) else getattr(value, name)

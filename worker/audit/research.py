@@ -1,4 +1,4 @@
-"""One row for each eye and visit, under pseudonyms, with what APOSTEL 2.0 asks a paper to state."""
+"""The `research` query: a pseudonymised row per eye and visit, with the APOSTEL 2.0 items."""
 
 import hmac
 import json
@@ -26,59 +26,65 @@ from worker.db.paging import pages
 from worker.db.tables import Result, Scan
 from worker.pipeline.comparability import are_of_several_people
 
-_SHARED = "The patient ID stands for several birth dates or sexes, so it may be several people's."
+_SHARED_ID = "The patient ID has several birth dates or sexes, so several people may share it."
 
 
 class ResearchFilters(Filters, frozen=True):
-    project: Text = Field("", description="Each project's name gives pseudonyms of its own.")
+    project: Text = Field("", description="Project name. Each name gives different pseudonyms.")
 
 
 @dataclass(frozen=True)
 class _Pseudonyms:
+    """Derives pseudonyms by HMAC, from the site's key and the project's name."""
+
     key: bytes
     project: str
 
     def of(self, *identity: object) -> str:
-        """With a letter first, or a spreadsheet could take one for a number."""
+        """Return a pseudonym. It starts with a letter, so no spreadsheet reads it as a number."""
         message = json.dumps([self.project.casefold(), *identity]).encode()
         return f"P{hmac.digest(self.key, message, 'sha256').hex()[:20]}"
 
     def of_patient(self, scan: Scan) -> str:
-        known_by = (scan.patient_id_issuer, scan.patient_id) if scan.patient_id else (scan.id,)
-        return self.of(*known_by)
+        """Return the patient's pseudonym. A scan without a patient ID gets one of its own."""
+        identity = (scan.patient_id_issuer, scan.patient_id) if scan.patient_id else (scan.id,)
+        return self.of(*identity)
 
 
 def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]:
-    """A pseudonymised table: one row for each eye and visit, with APOSTEL fields and exclusions."""
+    """Export a pseudonymised table: a row per eye and visit, with APOSTEL fields and exclusions."""
     names = _Pseudonyms(site_key(database, "research"), filters.project)
     for subject, scan_id in _subjects(database, filters, names):
         with database.begin() as session:
-            theirs = _of_patient(session.get_one(Scan, scan_id))
+            scans = _same_patient(session.get_one(Scan, scan_id))
             loads = selectinload(Scan.results).selectinload(Result.comparisons)
-            results = list(
-                filter(None, map(_latest_result, session.scalars(theirs.options(loads))))
-            )
-            chosen = theirs.with_only_columns(Scan.id).where(*filters.on_scans())
+            results = [*filter(None, map(_latest_result, session.scalars(scans.options(loads))))]
+            chosen = scans.with_only_columns(Scan.id).where(*filters.on_scans())
             wanted = set(session.scalars(chosen))
-        for result, standing in _visits(sorted(results, key=in_time)):
+        for result, context in _visits(sorted(results, key=in_time)):
             if result.scan_id in wanted:
                 acquisition = acquisition_of(result)
                 device = names.of("device", acquisition.device) if acquisition else None
-                yield EyeVisit.of(result, subject, device, standing)
+                yield EyeVisit.of(result, subject, device, context)
 
 
 def _tomograms() -> Select[Scan]:
+    """Select the tomograms that can appear in the table, as a measurement or an exclusion."""
     query = select(Scan).where(Scan.sop_class_uid == TOMOGRAM, Scan.conflicts_with.is_(None))
     return query.where(Scan.state.not_in([ScanState.SKIPPED, ScanState.ERASED]))
 
 
-def _of_patient(one: Scan) -> Select[Scan]:
-    whose = {"patient_id": one.patient_id, "patient_id_issuer": one.patient_id_issuer}
-    return _tomograms().filter_by(**whose if one.patient_id else {"id": one.id})
+def _same_patient(scan: Scan) -> Select[Scan]:
+    """Select the tomograms of this scan's patient, or only this scan if it has no patient ID."""
+    patient = {"patient_id": scan.patient_id, "patient_id_issuer": scan.patient_id_issuer}
+    return _tomograms().filter_by(**patient if scan.patient_id else {"id": scan.id})
 
 
 def _latest_result(scan: Scan) -> Result | None:
-    """Even if it was withdrawn, or never got a result. None if it is no cube, or still waits."""
+    """Return a scan's latest result, even a withdrawn one, or a failed placeholder if it has none.
+
+    Return None if the scan is not a macular cube, or is still waiting for a result.
+    """
     last = scan.results[-1] if scan.results else None
     if scan.state in UNFINISHED and (last is None or last.superseded):
         return None
@@ -97,9 +103,10 @@ def _latest_result(scan: Scan) -> Result | None:
 def _subjects(
     database: Database, filters: Filters, names: _Pseudonyms
 ) -> Iterator[tuple[str, int]]:
-    """Each with one of its scans, by pseudonym: any other order would help to name them.
+    """Yield each patient's pseudonym with one of their scans, ordered by pseudonym.
 
-    They are sorted in a temporary database, so that memory stays flat.
+    Any other order would help to identify them. A temporary SQLite database does the sorting, so
+    that memory use stays constant.
     """
     chosen = _tomograms().where(*filters.on_scans())
     with closing(sqlite3.connect("", check_same_thread=False)) as sorter:
@@ -111,16 +118,19 @@ def _subjects(
 
 
 def _visits(results: list[Result]) -> Iterator[tuple[Result, Standing]]:
-    """Of one patient, in time. An eye's latest scan that passed stands for its visit."""
-    kept = [each for each in results if each.is_current]
-    is_shared = are_of_several_people([*filter(None, map(acquisition_of, kept))])
+    """Pick one result for each eye and visit, from one patient's results in time order.
+
+    The latest that is current and passed the quality checks is preferred.
+    """
+    current = [each for each in results if each.is_current]
+    is_shared = are_of_several_people([*filter(None, map(acquisition_of, current))])
     visits: dict[tuple[date | str, str | None], list[Result]] = defaultdict(list)
     for each in results:
         visits[scanned_on(each) or each.scan.study_instance_uid, each.eye].append(each)
-    first_day = min(filter(None, map(scanned_on, kept)), default=None)
+    first_day = min(filter(None, map(scanned_on, current)), default=None)
     for scans in visits.values():
         best = max(reversed(scans), key=lambda each: (each.is_current, each.quality_passed))
         day = scanned_on(best)
-        excluded = "It was withdrawn." if best.superseded else _SHARED if is_shared else None
+        excluded = "It was withdrawn." if best.superseded else _SHARED_ID if is_shared else None
         days = (day - first_day).days if day and first_day and best.is_current else None
         yield best, Standing(days, len(scans) - 1, excluded)

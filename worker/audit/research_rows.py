@@ -1,4 +1,4 @@
-"""What a row of the research table holds: no name, ID, date, UID or serial number."""
+"""The rows of the research table. They hold no name, ID, date, UID or serial number."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -15,7 +15,7 @@ from worker.audit.values import measured_paths
 from worker.core.provenance import ScanMetadata
 from worker.db.tables import Result
 
-_OLDEST = 90  # above which an age can name a person
+_MAX_AGE = 90  # a higher age could identify a person
 _METHOD = {
     "grid": "ETDRS 1, 3 and 6 mm; GCIPL annulus between 4.8 x 4.0 and 1.2 x 1.0 mm; about the "
     "fovea as found automatically; axial length uncorrected",
@@ -30,15 +30,17 @@ _METHOD = {
 
 @dataclass(frozen=True)
 class Standing:
-    """Of a result, among its patient's others."""
+    """How a result relates to its patient's other results."""
 
-    day: int | None
-    other_scans: int
-    excluded: str | None
+    day: int | None  # since the patient's first scan
+    other_scans: int  # of the same eye and visit
+    excluded: str | None  # the reason, if the visit is excluded
 
 
 class EyeVisit(AboutScan, frozen=True):
-    scan: int = Field(exclude=True)  # for the trail
+    """One eye at one visit. An excluded row gives the reason, and no measurements."""
+
+    scan: int = Field(exclude=True)  # only for the audit trail, and never exported
     subject: str
     eye: str | None
     day: int | None
@@ -71,42 +73,43 @@ class EyeVisit(AboutScan, frozen=True):
     @classmethod
     @cache
     def columns(cls) -> dict[str, str]:
-        inside = {
+        """Give each nested value, such as a layer's thickness in one zone, its own column."""
+        subfields = {
             "protocol": list(Protocol.model_fields),
             "method": list(_METHOD),
             "ms": ["outcome", "score", "accuracy"],
         }
         paths: list[str] = []
         for name in super().columns():
-            nested = [f"{name}.{each}" for each in inside.get(name, [])]
+            nested = [f"{name}.{each}" for each in subfields.get(name, [])]
             paths += nested or [e for e in measured_paths() if e.startswith(f"{name}.")] or [name]
         return {path.replace(".", "_").replace("-", "_"): path for path in paths}
 
     @classmethod
-    def of(cls, result: Result, subject: str, device: str | None, standing: Standing) -> "EyeVisit":
+    def of(cls, result: Result, subject: str, device: str | None, context: Standing) -> "EyeVisit":
         found, acquisition = Findings.model_validate(result.findings), acquisition_of(result)
-        kept = ScanMetadata.model_validate(result.particulars) if result.particulars else None
-        exclusion = standing.excluded or _why_not(found, acquisition)
+        metadata = ScanMetadata.model_validate(result.particulars) if result.particulars else None
+        exclusion = context.excluded or _exclusion(found, acquisition)
         shown = Findings(outcome=found.outcome) if exclusion else found
         pair = result.current_comparison
         return cls(
             scan=result.scan_id,
             subject=subject,
             eye=found.eye,
-            day=standing.day,
+            day=context.day,
             age=_age(acquisition, scanned_on(result)),
             sex=acquisition.sex if acquisition and acquisition.sex in ("F", "M", "O") else None,
             included=not exclusion,
             exclusion=exclusion,
-            other_scans=standing.other_scans,
+            other_scans=context.other_scans,
             manufacturer=result.scan.manufacturer,
             device_model=result.scan.model_name,
-            device_software=kept.device_software if kept else None,
+            device_software=metadata.device_software if metadata else None,
             device=device,
             protocol=_rounded(acquisition.protocol) if acquisition else None,
-            signal_db=kept.signal_db if kept else None,
-            fovea_frame=kept.fovea_frame if kept else None,
-            fovea_column=kept.fovea_column if kept else None,
+            signal_db=metadata.signal_db if metadata else None,
+            fovea_frame=metadata.fovea_frame if metadata else None,
+            fovea_column=metadata.fovea_column if metadata else None,
             method=_METHOD,
             software_version=result.software_version,
             segmenter_sha256=result.segmenter_sha256,
@@ -122,18 +125,22 @@ class EyeVisit(AboutScan, frozen=True):
         )
 
 
-def _why_not(found: Findings, acquisition: Acquisition | None) -> str | None:
-    """The reason of a scan that could not be read may quote its header."""
+def _exclusion(found: Findings, acquisition: Acquisition | None) -> str | None:
+    """Say why a result is excluded, or return None.
+
+    An unreadable scan gets a fixed sentence, because its own reason may quote its DICOM header.
+    """
     if found.quality.passed:
-        return None if acquisition else "It passed the first release's fewer checks: reprocess it."
+        return None if acquisition else "Only the first release checked it: reprocess the scan."
     return found.reason if found.models else "The scan could not be read or analysed."
 
 
 def _rounded(protocol: Protocol) -> Protocol:
+    """Round the protocol's values to two decimals. Adding 0 turns -0.0 into 0.0."""
     return Protocol.model_validate({name: round(value, 2) + 0 for name, value in protocol})
 
 
 def _age(acquisition: Acquisition | None, day: date | None) -> int | None:
     if not (acquisition and (born := acquisition.birth_date) and day and born <= day):
         return None
-    return min(_OLDEST, day.year - born.year - ((day.month, day.day) < (born.month, born.day)))
+    return min(_MAX_AGE, day.year - born.year - ((day.month, day.day) < (born.month, born.day)))

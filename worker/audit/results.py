@@ -1,4 +1,4 @@
-"""What was found in each scan, and between a visit's eyes."""
+"""The `results`, `history` and `comparisons` queries, and helpers to select and order results."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -19,18 +19,22 @@ from worker.db.engine import Database
 from worker.db.paging import rows
 from worker.db.tables import Comparison, Result, Scan
 
-WITH_FILING = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
+_WITH_DETAIL = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
 
 
 class ResultFilters(Filters, frozen=True):
-    superseded: bool = Field(False, description="Only those that were replaced or withdrawn.")
+    superseded: bool = Field(False, description="Use replaced or withdrawn results instead.")
 
 
 class OnePatient(Filters, frozen=True):
-    patient: Text = Field(min_length=1, description="The patient's ID.")
+    """Filters that require a patient ID."""
+
+    patient: Text = Field(min_length=1, description="ID of the patient whose history to list.")
 
 
 class Found(Findings, Filed, frozen=True):
+    """A result's findings, with its patient, study, deliveries and inter-eye comparison."""
+
     inter_eye: InterEye | None
     scanned_on: date | None
     created_at: Time
@@ -52,9 +56,9 @@ class Found(Findings, Filed, frozen=True):
 
     @property
     def notes(self) -> str:
-        """Why there is no result, what holds up delivery, and what its numbers are worth."""
-        said = (self.reason, *self.delivery.errors, *self.cautions, self.ms.accuracy, self.notice)
-        return joined(*said)
+        """The reason for no result, delivery errors, and the caveats that go with the numbers."""
+        notes = (self.reason, *self.delivery.errors, *self.cautions, self.ms.accuracy, self.notice)
+        return joined(*notes)
 
     @classmethod
     def of(cls, result: Result) -> "Found":
@@ -71,6 +75,8 @@ class Found(Findings, Filed, frozen=True):
 
 
 class HistoryRow(Found, frozen=True):
+    """A result in a patient's history, with the device that took the scan."""
+
     COLUMNS: ClassVar = {
         "issuer": "patient.issuer",
         "eye": "eye",
@@ -87,6 +93,7 @@ class HistoryRow(Found, frozen=True):
 
     @property
     def segmenter(self) -> str | None:
+        """The first 12 digits of the segmenter's SHA-256."""
         return self.models.segmenter_sha256[:12] if self.models else None
 
     @property
@@ -96,6 +103,8 @@ class HistoryRow(Found, frozen=True):
 
 
 class Pair(InterEye, Record, frozen=True):
+    """An inter-eye comparison, with its two scans and the delivery of its SR."""
+
     comparison: int
     created_at: Time
     right_scan: int
@@ -130,47 +139,54 @@ def select_current_results(filters: Filters) -> Select[Result]:
 
 
 def asked_for(filters: ResultFilters) -> Select[Result]:
+    """Select the matching current results, or the superseded ones if the filters ask for them."""
     return matching(filters).where(Result.superseded == filters.superseded)
 
 
 def matching(filters: Filters) -> Select[Result]:
+    """Select the matching results, both current and superseded, joined to their scans."""
     return select(Result).join(Result.scan).where(*filters.on_results())
 
 
 def acquisition_of(result: Result) -> Acquisition | None:
-    """Before revision 0006, only a scan that passed quality had one."""
-    kept = (result.particulars or {}).get("acquisition") or result.scan.acquisition
-    return Acquisition.model_validate(kept) if kept else None
+    """Return a result's acquisition details, or its scan's if the result has none.
+
+    Before database revision 0006, they were stored only for scans that passed the quality checks.
+    """
+    stored = (result.particulars or {}).get("acquisition") or result.scan.acquisition
+    return Acquisition.model_validate(stored) if stored else None
 
 
 def scanned_on(result: Result) -> date | None:
+    """Return the day of acquisition, or else the Study Date."""
     acquisition = acquisition_of(result)
     return (acquisition.day if acquisition else None) or result.scan.study_day
 
 
 def in_time(result: Result) -> tuple[date, str, int]:
-    """To sort by. A back-fill brings old scans after new ones."""
+    """Sort key by acquisition time. Order of arrival would put back-filled old scans last."""
     acquisition = acquisition_of(result)
     taken = str(acquisition.taken or "") if acquisition else ""
     return scanned_on(result) or date.min, taken, result.scan_id
 
 
 def device_of(scan: Scan) -> str:
+    """Return the manufacturer and model name of the device that took a scan."""
     return f"{scan.manufacturer} {scan.model_name}".strip()
 
 
 def results(database: Database, filters: ResultFilters) -> Iterator[Found]:
-    """The measurements of each scan."""
-    query = asked_for(filters).options(*WITH_FILING)
+    """List the measurements and findings of each scan's current result."""
+    query = asked_for(filters).options(*_WITH_DETAIL)
     return map(Found.of, rows(database, query, Result.id))
 
 
 def history(database: Database, filters: OnePatient) -> Iterator[HistoryRow]:
-    """One patient's results, eye by eye, in the order in which they were scanned."""
+    """List one patient's current results, eye by eye, oldest scan first."""
     query = (
         select_current_results(filters)
         .where(Result.segmenter_sha256.is_not(None))
-        .options(*WITH_FILING)
+        .options(*_WITH_DETAIL)
     )
     found = sorted(rows(database, query, Result.id), key=in_time)
     for each in sorted(found, key=lambda each: (each.scan.patient_id_issuer, each.eye != "R")):
@@ -178,19 +194,19 @@ def history(database: Database, filters: OnePatient) -> Iterator[HistoryRow]:
 
 
 def pairs(filters: Filters) -> Select[Comparison]:
-    """A filter may match either eye's scan."""
+    """Select the inter-eye comparisons in which either eye's result matches the filters."""
     own = [each.on_pair() for each in filters.limits if each.name == DIFFERENCE]
     others = [t for t, e in zip(filters.where, filters.limits, strict=True) if e.name != DIFFERENCE]
     if conditions := filters.model_copy(update={"where": others}).on_results():
         eyes = select(Result.id).join(Result.scan).where(*conditions)
-        its = eyes.where(Result.id.in_([Comparison.right_result_id, Comparison.left_result_id]))
-        # Many would be listed again for each page.
-        own.append(Comparison.of(eyes) if filters.is_narrow else its.correlate(Comparison).exists())
+        eye = eyes.where(Result.id.in_([Comparison.right_result_id, Comparison.left_result_id]))
+        # Broad filters use EXISTS, since IN would list all the matches again for each page.
+        own.append(Comparison.of(eyes) if filters.is_narrow else eye.correlate(Comparison).exists())
     return select(Comparison).where(*own)
 
 
 def comparisons(database: Database, filters: Filters) -> Iterator[Pair]:
-    """Each comparison of a visit's two eyes, and whether a later scan has superseded it."""
+    """List the inter-eye comparisons, including those that a later scan has superseded."""
     eyes = (selectinload(each) for each in (Comparison.right, Comparison.left))
     query = pairs(filters).options(
         *(e.selectinload(Result.scan).options(WITH_DELIVERIES) for e in eyes)

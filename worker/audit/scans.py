@@ -1,4 +1,4 @@
-"""What was received or refused, and what each PACS answered."""
+"""The `scans` and `refusals` queries, and the delivery details that other queries share."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,8 @@ WITH_DELIVERIES = selectinload(Scan.deliveries).selectinload(tables.Delivery.ans
 
 
 class ResponseRow(BaseModel, frozen=True):
+    """A destination's response to one store or storage commitment request."""
+
     to: str
     asked_at: Time
     answered_at: Time | None
@@ -29,6 +31,8 @@ class ResponseRow(BaseModel, frozen=True):
 
 
 class Sent(BaseModel, frozen=True):
+    """The delivery of one object to one destination, with each response."""
+
     destination: str
     kind: str
     sop_instance_uid: str
@@ -66,12 +70,14 @@ class Sent(BaseModel, frozen=True):
 
 
 class DeliverySummary(BaseModel, frozen=True):
+    """The deliveries of a scan, result or comparison, and their overall state."""
+
     state: str
     objects: list[Sent]
 
     @classmethod
-    def of(cls, owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> "DeliverySummary":
-        return cls(state=overall(owed, owes_more=owes_more), objects=list(map(Sent.of, owed)))
+    def of(cls, sent: Sequence[tables.Delivery], *, owes_more: bool = False) -> "DeliverySummary":
+        return cls(state=overall(sent, owes_more=owes_more), objects=list(map(Sent.of, sent)))
 
     @property
     def errors(self) -> list[str | None]:
@@ -79,6 +85,7 @@ class DeliverySummary(BaseModel, frozen=True):
 
     @property
     def answers(self) -> str:
+        """Counts by destination, state and status, such as "pacs: 4 delivered (0x0000)"."""
         counts = Counter((each.destination, each.state, each.status) for each in self.objects)
         return ", ".join(
             f"{to}: {count} {state}{f' ({status})' if status else ''}"
@@ -86,9 +93,12 @@ class DeliverySummary(BaseModel, frozen=True):
         )
 
 
-def overall(owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> str:
-    """The worst of the objects' states."""
-    states = {each.state for each in owed}
+def overall(deliveries: Sequence[tables.Delivery], *, owes_more: bool = False) -> str:
+    """Return the worst state of these deliveries: failed, pending, delivered, or else "none".
+
+    An unconfirmed one counts as pending. So does `owes_more`: more deliveries are yet to be queued.
+    """
+    states = {each.state for each in deliveries}
     if owes_more or DeliveryState.UNCONFIRMED in states:
         states.add(DeliveryState.PENDING)
     worst_first = (DeliveryState.FAILED, DeliveryState.PENDING, DeliveryState.DELIVERED)
@@ -96,7 +106,7 @@ def overall(owed: Sequence[tables.Delivery], *, owes_more: bool = False) -> str:
 
 
 class Filed(AboutScan, frozen=True):
-    """Whose scan it is, and where it stands with each PACS."""
+    """The fields that scan and result rows share: source file, patient, study and deliveries."""
 
     source: str
     sop_instance_uid: str
@@ -107,6 +117,7 @@ class Filed(AboutScan, frozen=True):
 
     @staticmethod
     def fields_of(scan: Scan) -> dict[str, Any]:
+        """Return the shared fields as keyword arguments for a subclass."""
         return {
             "scan": scan.id,
             "source": scan.path,
@@ -119,6 +130,8 @@ class Filed(AboutScan, frozen=True):
 
 
 class Received(Filed, frozen=True):
+    """One received object, its state and its deliveries."""
+
     received_at: Time
     sender: str
     sop_class_uid: str
@@ -164,6 +177,8 @@ class Received(Filed, frozen=True):
 
 
 class Refused(Record, frozen=True):
+    """One caller's refusals for one reason within an hour, with their count."""
+
     first_at: Time
     last_at: Time
     count: int
@@ -179,13 +194,13 @@ class Refused(Record, frozen=True):
 
 
 def scans(database: Database, filters: Filters) -> Iterator[Received]:
-    """Every object received: from whom, what became of it, and what each PACS answered."""
+    """List every received object: its sender, its state, and each PACS's response."""
     query = select(Scan).where(*filters.on_scans()).options(WITH_DELIVERIES)
     return map(Received.of, rows(database, query, Scan.id))
 
 
 def refusals(database: Database, filters: Callers) -> Iterator[Refused]:
-    """Each caller and each object that was turned away, and why."""
+    """List the associations and objects that were refused, with the caller and the reason."""
     query = select(Refusal).where(*filters.during(Refusal.first_at, Refusal.last_at))
     if filters.sender is not None:
         query = query.filter_by(ae_title=filters.sender)

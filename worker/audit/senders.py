@@ -1,4 +1,4 @@
-"""When each scanner was last heard from."""
+"""The `senders` query: when each scanner last sent an object."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -12,10 +12,12 @@ from worker.core.enums import Priority
 from worker.db.engine import Database, now
 from worker.db.tables import Scan
 
-_HABIT, _LEAST_SILENCE, _HOUR = timedelta(weeks=8), timedelta(days=1), timedelta(hours=1)
+_LOOKBACK, _MIN_SILENCE, _HOUR = timedelta(weeks=8), timedelta(days=1), timedelta(hours=1)
 
 
 class Heard(Record, frozen=True):
+    """A scanner's activity. `quiet`: silent for over a day, and longer than its longest pause."""
+
     sender: str
     device: str
     objects: int
@@ -26,17 +28,17 @@ class Heard(Record, frozen=True):
 
 
 def senders(database: Database, filters: Filters) -> Iterator[Heard]:
-    """Each scanner, and whether it has been silent for longer than it usually is."""
+    """List when each scanner last sent anything, and whether it is unusually quiet."""
     live = [Scan.priority != Priority.BACKFILL, Scan.sender_ae_title != "", *filters.on_scans()]
     scanner = Scan.sender_ae_title, Scan.manufacturer, Scan.model_name
-    heard = select(*scanner, func.count(), func.max(Scan.received_at)).where(*live)
+    query = select(*scanner, func.count(), func.max(Scan.received_at)).where(*live)
     with database.begin() as session:
-        moment, found = now(session), session.execute(heard.group_by(*scanner)).all()
+        moment, found = now(session), session.execute(query.group_by(*scanner)).all()
     for *names, count, last in sorted(found):
-        its = (column == name for column, name in zip(scanner, names, strict=True))
-        lately = select(Scan.received_at).where(*live, *its, Scan.received_at >= last - _HABIT)
+        same = (column == name for column, name in zip(scanner, names, strict=True))
+        recent = select(Scan.received_at).where(*live, *same, Scan.received_at >= last - _LOOKBACK)
         with database.begin() as session:
-            pause = _longest_pause(sorted(session.scalars(lately)))
+            pause = _longest_pause(sorted(session.scalars(recent)))
         yield Heard(
             sender=names[0],
             device=" ".join(names[1:]).strip(),
@@ -44,7 +46,7 @@ def senders(database: Database, filters: Filters) -> Iterator[Heard]:
             last_at=last,
             silent_h=round((moment - last) / _HOUR, 1),
             longest_pause_h=round(pause / _HOUR, 1),
-            quiet=moment - last > max(pause, _LEAST_SILENCE),
+            quiet=moment - last > max(pause, _MIN_SILENCE),
         )
 
 

@@ -16,10 +16,12 @@ from worker.db.engine import Database
 from worker.db.paging import pages
 from worker.db.tables import Delivery, DeliveryResponse, Scan, UtcDateTime
 
-_Sender = str | None  # None for all of them
+_Sender = str | None  # None for the row that totals all senders
 
 
 class Turnaround(Record, frozen=True):
+    """Seconds from arrival to delivery for one sender's scans, and how many still wait."""
+
     sender: _Sender
     scans: int
     waiting: int
@@ -32,7 +34,10 @@ class Turnaround(Record, frozen=True):
 
 
 def turnaround(database: Database, filters: Filters) -> Iterator[Turnaround]:
-    """The median and the 95th percentile, from a scan's arrival until a PACS has its results."""
+    """Show the time from a scan's arrival until a PACS has its results, for each sender.
+
+    Gives the median, the 95th percentile and the longest. Back-filled scans are left out.
+    """
     seconds: dict[_Sender, array[float]] = defaultdict(lambda: array("f"))
     waiting = Counter[_Sender]()
     live = select(Scan.id).where(Scan.priority != Priority.BACKFILL, *filters.on_scans())
@@ -58,24 +63,27 @@ def turnaround(database: Database, filters: Filters) -> Iterator[Turnaround]:
 
 
 def _durations(session: Session, scan_ids: Sequence[int]) -> Iterator[tuple[str, float | None]]:
-    """None for a scan that is still waiting. One that is owed to nobody is left out."""
-    # A resend moves delivered_at, so that counts only where it is older than our list of answers.
+    """Yield each scan's sender, and the seconds until a first destination had a whole result.
+
+    The time is None for a scan that is still waiting. One with nothing to deliver is left out.
+    """
+    # A resend overwrites delivered_at, so use it only for deliveries with no recorded response.
     first_stored = select(func.min(DeliveryResponse.answered_at)).filter_by(
         delivery_id=Delivery.id, transaction_uid=None, error=None
     )
     stored = func.coalesce(first_stored.scalar_subquery(), Delivery.delivered_at, type_=UtcDateTime)
-    owed = select(
+    query = select(
         Delivery.scan_id, Delivery.result_id, Delivery.destination, Delivery.state, stored
     )
-    owed = owed.where(Delivery.scan_id.in_(scan_ids), Delivery.kind.in_(RESULT_KINDS))
-    sets: dict[int, dict[tuple[int | None, str], list[datetime | None]]] = defaultdict(dict)
+    query = query.where(Delivery.scan_id.in_(scan_ids), Delivery.kind.in_(RESULT_KINDS))
+    times: dict[int, dict[tuple[int | None, str], list[datetime | None]]] = defaultdict(dict)
     unsent = set[int]()
-    for scan_id, result_id, to, sent, moment in session.execute(owed):
-        sets[scan_id].setdefault((result_id, to), []).append(moment)
-        unsent.update([scan_id] if sent in UNDELIVERED else [])
+    for scan_id, result_id, to, status, moment in session.execute(query):
+        times[scan_id].setdefault((result_id, to), []).append(moment)
+        unsent.update([scan_id] if status in UNDELIVERED else [])
     scans = select(Scan.id, Scan.sender_ae_title, Scan.received_at, Scan.state)
     for scan_id, sender, received_at, state in session.execute(scans.where(Scan.id.in_(scan_ids))):
-        if whole := [max(filter(None, each)) for each in sets[scan_id].values() if all(each)]:
-            yield sender, (min(whole) - received_at).total_seconds()
+        if done := [max(filter(None, each)) for each in times[scan_id].values() if all(each)]:
+            yield sender, (min(done) - received_at).total_seconds()
         elif state in UNFINISHED or scan_id in unsent:
             yield sender, None

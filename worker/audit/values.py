@@ -1,4 +1,4 @@
-"""Conditions on measured values, as in "gcipl_um<70"."""
+"""SQL conditions on measured values, for filters such as `--where "gcipl_um<70"`."""
 
 import operator
 import re
@@ -14,53 +14,56 @@ from ai.core.anatomy import Fluid, Layer
 from ai.core.findings import TOTAL, WET_NL
 from worker.db.tables import Comparison, Measurement, Result
 
-DIFFERENCE = "difference_um"
-HEADLINES = {
+DIFFERENCE = "difference_um"  # between the eyes, so it is a comparison's and not a result's
+HEADLINES = {  # the main columns of a result, and their paths in its JSON
     "center_um": "thickness_um.total.center",
     "gcipl_um": "thickness_um.GCIPL.annulus",
     "irf_nl": "fluid_nl.IRF",
     "srf_nl": "fluid_nl.SRF",
     "ped_nl": "fluid_nl.PED",
 }
-_SIGNS: dict[str, Callable[[Any, float], Any]] = {
+_OPERATORS: dict[str, Callable[[Any, float], Any]] = {
     "<=": operator.le, "≤": operator.le, ">=": operator.ge, "≥": operator.ge,
     "<": operator.lt, ">": operator.gt, "==": operator.eq, "=": operator.eq,
 }  # fmt: skip
-_FORM = re.compile(rf"([\w.-]+) *({'|'.join(_SIGNS)}) *([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))")
+_SYNTAX = re.compile(rf"([\w.-]+) *({'|'.join(_OPERATORS)}) *([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))")
 
 
 @dataclass(frozen=True)
 class Limit:
+    """One `where` filter: a value's name, a comparison operator and a number."""
+
     name: str
     sign: str
     value: float
 
     @classmethod
     def parse(cls, text: str) -> "Limit":
-        if not (found := _FORM.fullmatch(text.strip().lower())):
+        """Parse text such as `gcipl_um<70`. Raises ValueError for bad syntax or an unknown name."""
+        if not (found := _SYNTAX.fullmatch(text.strip().lower())):
             raise ValueError("write a name, a sign and a number with a point, as in gcipl_um<70.5")
-        if found[1] not in (known := [*_measured(), DIFFERENCE]):
+        if found[1] not in (known := [*_value_names(), DIFFERENCE]):
             (nearest,) = get_close_matches(found[1], known, 1, 0)
             raise ValueError(f"no value has that name; the nearest is {nearest}")
         return cls(found[1], found[2], float(found[3]))
 
     def on_result(self) -> ColumnElement[bool]:
-        """A value that was withheld meets no condition."""
+        """SQL condition on `Result`. A value that was withheld meets no condition."""
         if self.name == DIFFERENCE:
-            its = (Comparison.right_result_id == Result.id) | (
-                Comparison.left_result_id == Result.id
-            )
-            return select(Comparison.id).where(its, Comparison.is_current, self.on_pair()).exists()
-        rows = select(Measurement.id).filter_by(result_id=Result.id, **_measured()[self.name])
-        return rows.where(_SIGNS[self.sign](Measurement.value, self.value)).exists()
+            right, left = Comparison.right_result_id, Comparison.left_result_id
+            own = (right == Result.id) | (left == Result.id)
+            return select(Comparison.id).where(own, Comparison.is_current, self.on_pair()).exists()
+        rows = select(Measurement.id).filter_by(result_id=Result.id, **_value_names()[self.name])
+        return rows.where(_OPERATORS[self.sign](Measurement.value, self.value)).exists()
 
     def on_pair(self) -> ColumnElement[bool]:
-        met: ColumnElement[bool] = _SIGNS[self.sign](Comparison.difference_um, self.value)
+        """SQL condition on a `Comparison`'s inter-eye difference."""
+        met: ColumnElement[bool] = _OPERATORS[self.sign](Comparison.difference_um, self.value)
         return met
 
 
 def is_wet() -> ColumnElement[bool]:
-    """Of a result. NULL if nothing was measured."""
+    """SQL condition: a result's IRF and SRF add up to `WET_NL` or more. NULL if not measured."""
     nl = select(func.sum(Measurement.value)).filter_by(
         result_id=Result.id, quantity="volume", zone="scan"
     )
@@ -69,7 +72,7 @@ def is_wet() -> ColumnElement[bool]:
 
 @cache
 def measured_paths() -> dict[str, dict[str, str]]:
-    """Each thickness and volume by its path in the JSON, and the row that holds it."""
+    """Map the JSON path of each thickness and volume to the key of its `Measurement` row."""
     from ai.measure.thickness import VOLUME_CIRCLES
     from ai.measure.zones import ANNULUS, CIRCLES, ETDRS
 
@@ -90,8 +93,8 @@ def measured_paths() -> dict[str, dict[str, str]]:
 
 
 @cache
-def _measured() -> dict[str, dict[str, str]]:
-    """A value is also known by its column's heading."""
+def _value_names() -> dict[str, dict[str, str]]:
+    """Map each name that `where` accepts, a JSON path or a column heading, to its row's key."""
     names = measured_paths() | {"ms.score": {"quantity": "ms_score"}}
     names |= {path.replace(".", "_").replace("-", "_"): row for path, row in names.items()}
     names |= {heading: names[path] for heading, path in HEADLINES.items()}

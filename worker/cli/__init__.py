@@ -1,1 +1,1 @@
-"""The command line. A command imports its heavy libraries only once it runs."""
+"""The command line. Commands import heavy libraries only when they run, so `--help` is fast."""

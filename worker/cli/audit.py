@@ -1,4 +1,4 @@
-"""`audit`: each question, and `rerun`, `verify` and `head`."""
+"""The `audit` commands: one for each audit query, and `rerun`, `verify` and `head`."""
 
 import sys
 from collections import Counter
@@ -17,13 +17,16 @@ from worker.cli.options import Config, open_database, open_service
 from worker.trail import verifying
 from worker.trail.chain import Head, read_head
 
-app = typer.Typer(help="Ask the database what happened.", no_args_is_help=True)
-for question in AUDIT_QUERIES:
-    app.command(question.name)(as_command(question))
+app = typer.Typer(help="Query scans, results and the audit trail.", no_args_is_help=True)
+for query in AUDIT_QUERIES:
+    app.command(query.name)(as_command(query))
 
 
 def rerun(form: Format, config: Path | None, **given: Any) -> None:
-    """Compute results again, and say whether they agree. It exits with 1 unless all do."""
+    """Recompute stored results from their input, and report whether they agree.
+
+    Needs at least one filter. No result is stored or sent. Exits with 1 unless all agree.
+    """
     from worker.admin.rerunning import Rerun, rerun_all
 
     filters, agreeing = read_options(ResultFilters, given), Counter[bool]()
@@ -46,24 +49,30 @@ app.command("rerun")(with_options(ResultFilters, rerun))
 
 @app.command("verify")
 def verify(
-    kept: Annotated[
-        list[str] | None, typer.Option("--head", help="As `audit head` once printed. May repeat.")
+    saved: Annotated[
+        list[str] | None, typer.Option("--head", help="A saved `audit head` to check. Repeatable.")
     ] = None,
     config: Config = None,
 ) -> None:
-    """Find events of the trail that were altered or removed. It exits with 1 if there is one."""
-    heads = [Head.parse(each) for each in kept or []]
+    """Check the audit trail's hash chain for altered or removed events.
+
+    Exits with 1 if there are any.
+    """
+    heads = [Head.parse(each) for each in saved or []]
     found = verifying.verify(open_database(config), heads)
     if found.faults:
         print(*found.faults, sep="\n")
         raise typer.Exit(1)
     print(f"The trail is intact. Events: {found.head.number}. Its head is {found.head}")
     if not heads:
-        print("Only --head, with one that was kept elsewhere, shows that no end was cut off.")
+        print("To detect events cut off the end too, give --head with a head saved elsewhere.")
 
 
 @app.command("head")
 def head(config: Config = None) -> None:
-    """Print the trail's last number and hash, to be kept where this machine cannot change it."""
+    """Print the audit trail's head: its last event's number and hash.
+
+    Save it where this machine cannot change it, and give it to `audit verify --head` later.
+    """
     with open_database(config).begin() as session:
         print(read_head(session))

@@ -1,4 +1,4 @@
-"""Make a command of each question, with an option for each of its filters."""
+"""Build a command from each audit query, with an option for each of its filters."""
 
 import sys
 from collections.abc import Callable
@@ -20,24 +20,30 @@ from worker.trail.actions import Action
 T = TypeVar("T", bound=Options)
 
 Form = Annotated[
-    Format, typer.Option("--format", case_sensitive=False, help="JSON holds every field.")
+    Format,
+    typer.Option("--format", case_sensitive=False, help="Output format. JSON has every field."),
 ]
-_ALSO_NAMED = {"outcome": ["--state"]}
+_ALIASES = {"outcome": ["--state"]}
 
 
-def as_command(question: AuditQuery) -> Callable[..., None]:
+def as_command(query: AuditQuery) -> Callable[..., None]:
+    """Build the command that runs an audit query and prints its rows."""
+
     def command(form: Format, config: Path | None, **given: Any) -> None:
-        filters = read_options(question.options, given)
+        filters = read_options(query.options, given)
         action = Action.VIEW if form == Format.TABLE else Action.EXPORT
-        records = question.answer(open_database(config), filters, action)
-        sys.stdout.writelines(render(question.record, records, form))
+        records = query.answer(open_database(config), filters, action)
+        sys.stdout.writelines(render(query.record, records, form))
 
-    command.__doc__ = question.ask.__doc__
-    return with_options(question.options, command)
+    command.__doc__ = query.ask.__doc__
+    return with_options(query.options, command)
 
 
 def with_options(options: type[Options], command: Callable[..., None]) -> Callable[..., None]:
-    """For a command that takes `form`, `config` and the filters, as keywords."""
+    """Give a command the signature from which Typer makes --format, --config and the filters.
+
+    The command must take `form`, `config` and the filters as keyword arguments.
+    """
     parameters = [
         Parameter("form", Parameter.KEYWORD_ONLY, default=Format.TABLE, annotation=Form),
         *(_parameter(options, name) for name in options.model_fields),
@@ -49,23 +55,24 @@ def with_options(options: type[Options], command: Callable[..., None]) -> Callab
 
 
 def read_options(options: type[T], given: dict[str, Any]) -> T:
+    """Validate the option values as filters, or raise a UserError that names the bad option."""
     try:
         return options(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
-        fault = error.errors()[0]
-        option = "".join(f"--{name}: ".replace("_", "-") for name in fault["loc"][:1])
-        why = fault["msg"].removeprefix("Value error, ")
-        raise UserError(
-            f"{option}{why[0].lower() if option else why[0].upper()}{why[1:]}."
-        ) from None
+        first = error.errors()[0]
+        option = "".join(f"--{name}: ".replace("_", "-") for name in first["loc"][:1])
+        message = first["msg"].removeprefix("Value error, ")
+        initial = message[0].lower() if option else message[0].upper()
+        raise UserError(f"{option}{initial}{message[1:]}.") from None
 
 
 def _parameter(options: type[Options], name: str) -> Parameter:
+    """Build the Typer option for one field of a filter model."""
     field, kind = options.model_fields[name], get_type_hints(options)[name]
-    is_day = kind == date | None  # which the filter reads in more spellings than typer would
+    is_day = kind == date | None  # passed as text: the filter reads more formats than Typer
     option = typer.Option(
         f"--{name.replace('_', '-')}",
-        *_ALSO_NAMED.get(name, []),
+        *_ALIASES.get(name, []),
         help=field.description,
         metavar="YYYY-MM-DD" if is_day else None,
         case_sensitive=False,

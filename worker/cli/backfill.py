@@ -1,6 +1,7 @@
-"""`backfill start`, `status`, `stop` and `resume`."""
+"""The `backfill` commands: `start`, `status`, `stop` and `resume`."""
 
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,30 +13,33 @@ from worker.core.enums import RetrieveMethod
 from worker.db.tables import MOST_NUMBER, Backfill
 from worker.settings.peers import DicomDestination
 
-app = typer.Typer(help="Fetch old scans from a PACS, behind the live ones.", no_args_is_help=True)
+app = typer.Typer(help="Fetch old scans from a PACS, at low priority.", no_args_is_help=True)
 
-Number = Annotated[int, typer.Argument(min=1, max=MOST_NUMBER, help="As in `backfill status`.")]
-Day = Annotated[
-    datetime | None,
-    typer.Option(formats=["%Y-%m-%d", "%Y%m%d"], metavar="YYYY-MM-DD", help="By Study Date."),
+Number = Annotated[
+    int, typer.Argument(min=1, max=MOST_NUMBER, help="Back-fill number, from `backfill status`.")
 ]
+_day = partial(typer.Option, formats=["%Y-%m-%d", "%Y%m%d"], metavar="YYYY-MM-DD")
 
 
 @app.command("start")
 def start(
-    pacs: Annotated[str, typer.Option("--from", help="The name of a destination.")],
-    since: Day = None,
-    until: Day = None,
+    pacs: Annotated[str, typer.Option("--from", help="PACS to fetch from, by destination name.")],
+    since: Annotated[datetime | None, _day(help="First Study Date to fetch.")] = None,
+    until: Annotated[datetime | None, _day(help="Last Study Date to fetch.")] = None,
     patients: Annotated[
-        Path | None, typer.Option(help="A CSV file with a column patient_id.")
+        Path | None, typer.Option(help="CSV file of patients to fetch, in a patient_id column.")
     ] = None,
     method: Annotated[
-        RetrieveMethod,
-        typer.Option(case_sensitive=False, help="For move, the PACS must know our address."),
+        RetrieveMethod, typer.Option(case_sensitive=False, help="Retrieve by C-MOVE or by C-GET.")
     ] = RetrieveMethod.MOVE,
     config: Config = None,
 ) -> None:
-    """Plan a back-fill. The service works it off, and takes it up again after a restart."""
+    """Start fetching old scans from a PACS, by range of dates, list of patients, or both.
+
+    The running service does the work, and continues after a restart.
+
+    For C-MOVE, the PACS must know the listener's AE title and address.
+    """
     from worker.backfill import planning
 
     if not (since or patients):
@@ -44,25 +48,23 @@ def start(
     first, last = since and since.date(), until and until.date()
     last = min(last or today, today) if first else last
     if not planning.FIRST_DAY <= (first or planning.FIRST_DAY) <= (last or today):
-        raise UserError(
-            f"The days must be in order, and lie between {planning.FIRST_DAY} and today."
-        )
+        raise UserError(f"--since and --until must be in order, {planning.FIRST_DAY} to today.")
     settings, database = open_service(config)
     if not isinstance(settings.destination(pacs), DicomDestination):
-        raise UserError(f"{pacs} is a DICOMweb destination: add one with its AE title and port.")
+        raise UserError(f"Cannot fetch from {pacs} by DICOMweb: add it with an AE title and port.")
     listed = planning.read_patients(patients) if patients else None
     backfill = Backfill(pacs=pacs, method=method, since=first, until=last)
     with database.begin() as session:
         searches = planning.plan(session, backfill, listed)
-    what = "Patients" if listed else "Days"
+    unit = "Patients" if listed else "Days"
     print(
-        f"Back-fill {backfill.id} is planned. {what}: {searches}. See `octopacs backfill status`."
+        f"Back-fill {backfill.id} is planned. {unit}: {searches}. See `octopacs backfill status`."
     )
 
 
 @app.command("status")
 def status(config: Config = None) -> None:
-    """How far each has come, and what holds it up."""
+    """Show the progress of each back-fill, and what is blocking it."""
     from worker.backfill.progress import describe_all
 
     settings, database = open_service(config)
@@ -73,7 +75,7 @@ def status(config: Config = None) -> None:
 
 @app.command("stop")
 def stop(number: Number, config: Config = None) -> None:
-    """Fetch no more. What has come is still analysed."""
+    """Stop a back-fill. Scans that were already fetched are still analysed."""
     from worker.backfill import planning
 
     with open_database(config).begin() as session:
@@ -83,7 +85,7 @@ def stop(number: Number, config: Config = None) -> None:
 
 @app.command("resume")
 def resume(number: Number, config: Config = None) -> None:
-    """Go on with one that was stopped, and try again what failed."""
+    """Resume a stopped back-fill, and retry its failed steps."""
     from worker.backfill import planning
 
     with open_database(config).begin() as session:

@@ -1,4 +1,4 @@
-"""`ms fit` and `ms evaluate`."""
+"""The `ms` commands, `fit` and `evaluate`, for the F-shape MS classifier."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,22 +17,23 @@ if TYPE_CHECKING:
     from ai.fshape.cohort import Cohort
     from ai.fshape.cross_validation import CrossValidated
 
-app = typer.Typer(help="The F-shape classifier.", no_args_is_help=True)
+app = typer.Typer(help="Fit and evaluate the F-shape MS classifier.", no_args_is_help=True)
 
 Table = Annotated[
-    Path, typer.Argument(metavar="COHORT.csv", help="Columns: path, subject, label (ms, healthy).")
+    Path,
+    typer.Argument(metavar="COHORT.csv", help="CSV of scans: path, subject, label (ms, healthy)."),
 ]
 Symmetric = Annotated[
     bool,
-    typer.Option("--symmetric", help="Average top and bottom, if the scans may be upside down."),
+    typer.Option("--symmetric", help="Average superior and inferior, if they may be swapped."),
 ]
-Signal = Annotated[Layer, typer.Option(case_sensitive=False, help="The layer to classify.")]
+MsLayer = Annotated[Layer, typer.Option(case_sensitive=False, help="Retinal layer to classify.")]
 Work = Annotated[
     Path | None,
     typer.Option(
         metavar="DIR",
-        help="Keep each finished step here for later runs. By default they are kept in the output "
-        "folder until this run ends.",
+        help="Folder that keeps finished steps for later runs. By default they are kept in the "
+        "output folder until this run ends.",
     ),
 ]
 
@@ -40,14 +41,17 @@ Work = Annotated[
 @app.command("fit")
 def fit(
     table: Table,
-    out: Annotated[Path, typer.Option(help="The new model folder.")] = Path("ms-model"),
+    out: Annotated[Path, typer.Option(help="Folder for the new model.")] = Path("ms-model"),
     symmetric: Symmetric = False,
-    layer: Signal = Layer.GCIPL,
-    credit: Annotated[str, typer.Option(help="The data's source and terms, for the card.")] = "",
+    layer: MsLayer = Layer.GCIPL,
+    credit: Annotated[str, typer.Option(help="Data source and terms, for the model card.")] = "",
     work: Work = None,
     config: Config = None,
 ) -> None:
-    """Fit a classifier, and cross-validate it for its card. Run it again to resume."""
+    """Fit an MS classifier to a labelled cohort, and cross-validate it for its model card.
+
+    Repeat the command to resume an interrupted run.
+    """
     from ai.fshape.fitting import fit_on_maps
     from ai.models.cards import CARD
     from ai.models.classifier_folder import save_classifier
@@ -70,19 +74,22 @@ def fit(
 @app.command("evaluate")
 def evaluate(
     table: Table,
-    out: Annotated[Path, typer.Option(help="For the curves and maps.")] = Path("ms-evaluation"),
+    out: Annotated[Path, typer.Option(help="Folder for scores and plots.")] = Path("ms-evaluation"),
     symmetric: Symmetric = False,
-    layer: Signal = Layer.GCIPL,
+    layer: MsLayer = Layer.GCIPL,
     by_eye: Annotated[
-        bool, typer.Option("--by-eye", help="Split by eye, as the paper does. It flatters.")
+        bool, typer.Option("--by-eye", help="Split folds by eye, not person: inflates accuracy.")
     ] = False,
     shuffles: Annotated[
-        int, typer.Option(min=0, help="Repeat it so many times with shuffled labels.")
+        int, typer.Option(min=0, help="Number of repeats with shuffled labels, as a control.")
     ] = 0,
     work: Work = None,
     config: Config = None,
 ) -> None:
-    """Cross-validate the method beside its baselines, nested and split by person."""
+    """Score the F-shape method and its baselines by nested cross-validation, split by person.
+
+    The F-shape paper splits by eye (--by-eye), so a test eye's fellow can be trained on.
+    """
     from ai.fshape.evaluation import Evaluation
     from ai.fshape.plots import draw_all
 
@@ -108,6 +115,7 @@ def _measure(
     progress: Progress,
     symmetric: bool,
 ) -> "Cohort":
+    """Segment and measure the cohort's scans, and keep the eyes that cover a common region."""
     from ai.core.checkpoints import Checkpoints
     from ai.fshape.cohort import Cohort
     from ai.fshape.groups import check_groups
@@ -133,4 +141,8 @@ def _cross_validate(cohort: "Cohort", progress: Progress, *, by_eye: bool) -> "C
 
 
 def _bar(progress: Progress, title: str, atlases: int) -> Callable[[float], None]:
-    return partial(progress.advance, progress.add_task(title, total=atlases - 1e-9))  # for rounding
+    """Add a progress bar, and return the function that advances it by a fraction of an atlas.
+
+    The total is slightly low, so that the bar completes despite rounding errors.
+    """
+    return partial(progress.advance, progress.add_task(title, total=atlases - 1e-9))

@@ -1,6 +1,9 @@
-"""`retry`, `resend`, `reprocess`, `withdraw`, `cancel` and `erase`."""
+"""Commands that correct stored data: retry, resend, reprocess, withdraw, cancel, erase and
+optic-neuritis.
+"""
 
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,11 +17,11 @@ from worker.db.tables import MOST_NUMBER
 if TYPE_CHECKING:
     from worker.admin.selection import Selection
 
-Numbers = Annotated[
-    list[int] | None,
-    typer.Argument(metavar="[SCAN...]", min=1, max=MOST_NUMBER, help="As in `audit scans`."),
-]
-Everything = Annotated[bool, typer.Option("--all", help="Every scan.")]
+_scans = partial(typer.Argument, min=1, max=MOST_NUMBER, help="Scan numbers, from `audit scans`.")
+Numbers = Annotated[list[int] | None, _scans(metavar="[SCAN...]")]
+Everything = Annotated[bool, typer.Option("--all", help="Select every scan.")]
+PatientId = Annotated[str, typer.Option(help="The patient's ID.")]
+Issuer = Annotated[str | None, typer.Option(help="Issuer of Patient ID, if the ID has several.")]
 
 
 def retry(
@@ -27,11 +30,14 @@ def retry(
     accession: Accession = None,
     config: Config = None,
 ) -> None:
-    """Try again now: undelivered objects, and scans that ran out of attempts. By default, all."""
+    """Retry undelivered objects, and scans that ran out of analysis attempts, at once.
+
+    With no scan, patient or accession number given, it retries all of them.
+    """
     from worker.admin import retrying
 
-    chosen = _selection(scans, patient, accession, everything=True)
-    done = retrying.retry(open_service(config)[1], chosen)
+    selection = _select(scans, patient, accession, everything=True)
+    done = retrying.retry(open_service(config)[1], selection)
     print(f"Queued again: {done.scans} to analyse, {done.objects} to deliver.")
 
 
@@ -41,17 +47,17 @@ def resend(
     accession: Accession = None,
     everything: Everything = False,
     to: Annotated[
-        str | None, typer.Option(help="This destination; by default, its route's.")
+        str | None, typer.Option(help="Destination to send to. Default: each scan's route.")
     ] = None,
     config: Config = None,
 ) -> None:
-    """Send scans and their current results again, with the same UIDs."""
+    """Send scans and their current results again, with the same UIDs, at low priority."""
     from worker.admin import resending
 
-    chosen = _selection(scans, patient, accession, everything=everything)
-    done = resending.resend(*open_service(config), chosen, to)
+    selection = _select(scans, patient, accession, everything=everything)
+    done = resending.resend(*open_service(config), selection, to)
     print(f"Queued to deliver: {done.objects}.")
-    _say_deleted(done.deleted)
+    _print_deleted(done.deleted)
 
 
 def reprocess(
@@ -59,35 +65,35 @@ def reprocess(
     patient: Patient = None,
     accession: Accession = None,
     outdated: Annotated[
-        bool, typer.Option("--outdated", help="Those made by other models than in the settings.")
+        bool, typer.Option("--outdated", help="Select results not made by the configured models.")
     ] = False,
     config: Config = None,
 ) -> None:
-    """Analyse scans again, behind live ones. The old results are superseded, and kept."""
+    """Analyse scans again, at low priority. The old results are superseded, but kept."""
     from worker.admin import reprocessing
 
-    chosen = _selection(scans, patient, accession, everything=outdated, every="--outdated")
-    done = reprocessing.reprocess(*open_service(config), chosen, outdated=outdated)
+    selection = _select(scans, patient, accession, everything=outdated, all_flag="--outdated")
+    done = reprocessing.reprocess(*open_service(config), selection, outdated=outdated)
     print(f"Queued to analyse: {done.scans}.")
-    _say_deleted(done.deleted)
+    _print_deleted(done.deleted)
 
 
 def withdraw(
-    scans: Annotated[
-        list[int],
-        typer.Argument(metavar="SCAN...", min=1, max=MOST_NUMBER, help="As in `audit scans`."),
-    ],
-    reason: Annotated[str, typer.Option(help="For the audit. It is not sent.")],
+    scans: Annotated[list[int], _scans(metavar="SCAN...")],
+    reason: Annotated[str, typer.Option(help="Reason to record. It is not sent to any PACS.")],
     config: Config = None,
 ) -> None:
-    """Take results back, with a rejection note to each PACS that may hold them."""
+    """Withdraw scans' results, and send a rejection note to each PACS that may hold them.
+
+    Reports of other scans that show these results are withdrawn too, and made again if possible.
+    """
     from worker.admin import withdrawing
     from worker.storage.spool import Spool
 
     if not reason.strip():
-        raise UserError("Give a reason.")
+        raise UserError("Give a reason for the withdrawal: --reason is empty.")
     settings, database = open_service(config)
-    _selection(scans, None, None, everything=False).check(database)
+    _select(scans, None, None, everything=False).check(database)
     for number in dict.fromkeys(scans):
         done = withdrawing.withdraw(database, Spool(settings.data_dir), number, printable(reason))
         print(f"Scan {number} is withdrawn.")
@@ -95,8 +101,8 @@ def withdraw(
             print(f"Scan {other} is analysed again, since its report showed scan {number}.")
         for other in set(done.left) - set(scans):
             print(
-                f"The report of scan {other} is taken back too. For a new one, send us its study "
-                "again, since retention has deleted files of it, and reprocess it."
+                f"The report of scan {other} is taken back too. Retention has deleted files of its "
+                "study, so for a new report, send the study again and reprocess the scan."
             )
         if any(done.taken_back.values()):
             print("A rejection note is queued. If the PACS ignores it, delete these there:")
@@ -106,27 +112,30 @@ def withdraw(
 
 
 def cancel(
-    to: Annotated[str, typer.Option(help="The destination, even if the settings have lost it.")],
+    to: Annotated[str, typer.Option(help="Destination name, even one removed from the settings.")],
     scans: Numbers = None,
     patient: Patient = None,
     accession: Accession = None,
     everything: Everything = False,
     config: Config = None,
 ) -> None:
-    """Stop trying to deliver to a destination. The objects are kept, and `resend` undoes it."""
+    """Cancel the undelivered objects for a destination. They are kept, and `resend` undoes this."""
     from worker.admin import retrying
 
-    chosen = _selection(scans, patient, accession, everything=everything)
-    print(f"Canceled: {retrying.cancel(open_service(config)[1], chosen, to)}.")
+    selection = _select(scans, patient, accession, everything=everything)
+    print(f"Deliveries canceled: {retrying.cancel(open_service(config)[1], selection, to)}.")
 
 
 def erase(
-    patient: Annotated[str, typer.Option(help="The patient's ID.")],
-    issuer: Annotated[str | None, typer.Option(help="Of the ID, if it has several.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    patient: PatientId,
+    issuer: Issuer = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
     config: Config = None,
 ) -> None:
-    """Delete a patient's scans, results and names here, for good. The trail stays whole."""
+    """Permanently delete a patient's scans, results and identifiers from octopacs.
+
+    The audit trail stays intact. Copies in a PACS or a backup are not deleted.
+    """
     from worker.admin import erasing
     from worker.storage.spool import Spool
 
@@ -143,45 +152,48 @@ def erase(
         print("The listener deletes their source files at its next sweep.")
 
 
-def _selection(
+def _select(
     scans: list[int] | None,
     patient: str | None,
     accession: str | None,
     *,
     everything: bool,
-    every: str = "--all",
+    all_flag: str = "--all",
 ) -> "Selection":
+    """Build the selection. An empty one means every scan, so it needs `everything`."""
     from worker.admin.selection import Selection
 
-    if not (chosen := Selection(scans or (), patient, accession)) and not everything:
-        raise UserError(f"Name the scans: by number, with --patient or --accession, or {every}.")
-    return chosen
+    if not (selection := Selection(scans or (), patient, accession)) and not everything:
+        raise UserError(f"Name the scans: by number, --patient, --accession or {all_flag}.")
+    return selection
 
 
-def _say_deleted(count: int) -> None:
+def _print_deleted(count: int) -> None:
     if count:
         print(
-            f"Scans whose files retention has deleted: {count}. Send their studies to us "
+            f"Scans whose files retention has deleted: {count}. Send their studies to octopacs "
             "again, then reprocess them."
         )
 
 
 def optic_neuritis(
-    patient: Annotated[str, typer.Option(help="The patient's ID.")],
-    eye: Annotated[Eye, typer.Option(case_sensitive=False)],
-    onset: Annotated[datetime, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD")],
-    issuer: Annotated[str | None, typer.Option(help="Of the ID, if it has several.")] = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Remove this episode.")] = False,
+    patient: PatientId,
+    eye: Annotated[Eye, typer.Option(case_sensitive=False, help="The affected eye.")],
+    onset: Annotated[
+        datetime, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Day of onset.")
+    ],
+    issuer: Issuer = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Remove the recorded episode.")] = False,
     config: Config = None,
 ) -> None:
-    """Record an episode, so that this eye's later reports start a new GCIPL baseline."""
+    """Record an episode of optic neuritis, so the eye's later reports use a new GCIPL baseline."""
     from ai.comparison.follow_up import baseline_start
     from worker.results.stored_history import set_neuritis
 
     if onset.astimezone() > datetime.now().astimezone():
-        raise UserError("The onset lies in the future.")
+        raise UserError("The onset lies in the future: check --onset.")
     with open_database(config).begin() as session:
         set_neuritis(session, patient.strip(), issuer, eye, onset.date(), happened=not undo)
     start = baseline_start(onset.date(), [onset.date()])
     baseline = f"The {eye.name.lower()} eye's baseline is its first visit from {start}."
-    print("Removed." if undo else f"Recorded. {baseline}", "Reports that exist are not changed.")
+    print("Removed." if undo else f"Recorded. {baseline}", "Existing reports are not changed.")

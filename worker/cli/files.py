@@ -1,4 +1,4 @@
-"""`analyze` and `segment`: files in, files out, without the service."""
+"""The `analyze` and `segment` commands, which work on files without the service."""
 
 import json
 import re
@@ -14,11 +14,9 @@ from worker.core.enums import RESULT_KINDS, USUAL_KINDS, ObjectKind
 
 Paths = Annotated[
     list[Path],
-    typer.Argument(
-        metavar="PATH...", help="DICOM or Heidelberg .vol files, folders, or DICOMDIRs."
-    ),
+    typer.Argument(metavar="PATH...", help="DICOM or Heidelberg .vol files, folders or DICOMDIRs."),
 ]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder to write the results to.")]
 
 
 def analyze(
@@ -29,11 +27,14 @@ def analyze(
         bool, typer.Option("--report-ms", help="Put the MS research score in the SR and the PDF.")
     ] = False,
     objects: Annotated[
-        str, typer.Option(help="What to write. Add sc for a Secondary Capture with the overlay.")
+        str, typer.Option(help="DICOM objects to write. Add sc for a Secondary Capture overlay.")
     ] = ",".join(USUAL_KINDS),
     config: Config = None,
 ) -> None:
-    """Turn macular cubes into a SEG, an SR and a PDF each, and compare eyes and visits."""
+    """Analyse macular cubes in files, without the service, and write a SEG, SR and PDF for each.
+
+    A patient's eyes and visits among the files are compared. Exits with 1 if a scan fails.
+    """
     from ai.analyses.analyzer import Analyzer
     from worker.offline.batch import FileBatch
     from worker.rendering.summary import print_comparison, print_findings
@@ -63,7 +64,10 @@ def analyze(
 
 
 def segment(paths: Paths, out: Out, config: Config = None) -> None:
-    """Write only the SEG, for any B-scans, line scans too."""
+    """Segment any B-scans in files, including line scans, and write only a SEG for each file.
+
+    Exits with 1 if a file fails.
+    """
     from ai.core.errors import PoorScanError
     from ai.models.segmenter_folder import load_segmenter
     from dicom_io.core.errors import NotAnalyzableError
@@ -88,6 +92,7 @@ def segment(paths: Paths, out: Out, config: Config = None) -> None:
 
 
 def _kinds(listed: str) -> set[ObjectKind]:
+    """Parse the value of --objects."""
     names = set(re.findall(r"[^\s,;]+", listed.lower()))
     if names.difference(RESULT_KINDS):
         raise UserError(f"--objects takes any of {','.join(RESULT_KINDS)}.")
@@ -95,13 +100,14 @@ def _kinds(listed: str) -> set[ObjectKind]:
 
 
 def _inputs(paths: list[Path], out: Path) -> list[Path]:
+    """Expand folders and DICOMDIRs into a list of distinct files, and create the output folder."""
     from dicom_io.reading.media import files_at
 
     found = []
     for path in paths:
-        if not (inside := files_at(path)):
+        if not (files := files_at(path)):
             raise UserError(f"There is no DICOM or .vol file in {path}.")
-        found += inside
+        found += files
     out.mkdir(parents=True, exist_ok=True)
     return list(dict.fromkeys(found))
 

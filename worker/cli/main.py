@@ -22,7 +22,7 @@ from worker.cli.options import remember_config
 from worker.core.logs import set_up_logging
 
 app = typer.Typer(
-    help="Macular OCT in by DICOM; layers, fluid and reports out to the PACS. For research use.",
+    help="Receive macular OCT by DICOM, segment it, and send results to a PACS. For research use.",
     callback=remember_config,
     no_args_is_help=True,
     add_completion=False,
@@ -58,12 +58,13 @@ app.add_typer(tokens.app, name="token")
 
 
 def main() -> None:
+    """Run the command line, and report an expected error as one line without a traceback."""
     set_up_logging()
     try:
         app()
     except UserError as error:
         sys.exit(str(error))
-    except DBAPIError as error:  # whose own text can quote stored values
+    except DBAPIError as error:  # its text is not shown, as it can contain patient data
         sys.exit(f"The database failed ({type(error.orig).__name__}): run `octopacs doctor`.")
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")

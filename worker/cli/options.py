@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and helpers to load the settings and open the database."""
 
 import os
 from pathlib import Path
@@ -17,19 +17,20 @@ CONFIG_VARIABLE = "OCTOPACS_CONFIG"
 
 Config = Annotated[
     Path | None,
-    typer.Option(envvar=CONFIG_VARIABLE, help="The settings file; by default ./octopacs.toml."),
+    typer.Option(envvar=CONFIG_VARIABLE, help="Settings file. Default: ./octopacs.toml."),
 ]
-Patient = Annotated[str | None, typer.Option(help="Only this patient ID.")]
-Accession = Annotated[str | None, typer.Option(help="Only this accession number.")]
+Patient = Annotated[str | None, typer.Option(help="Select the scans of this patient ID.")]
+Accession = Annotated[str | None, typer.Option(help="Select the scans of this accession number.")]
 
 
 def remember_config(config: Config = None) -> None:
-    """Let --config stand before the command as well as after it."""
+    """Accept --config before the command's name too, by passing it on in the environment."""
     if config:
         os.environ[CONFIG_VARIABLE] = str(config)
 
 
 def settings_from(config: Path | None) -> "Settings":
+    """Load the settings, and hide the GPU from CUDA if `models.runtime` names the CPU."""
     from worker.settings.loading import load_settings
 
     settings = load_settings(config)
@@ -40,35 +41,40 @@ def settings_from(config: Path | None) -> "Settings":
 
 
 def service_settings(config: Path | None) -> "Settings":
-    """For a command that handles the service's data."""
+    """Load the settings for a command that may write to data_dir.
+
+    New files are private to the user, and tracebacks and warnings omit values.
+    """
     os.umask(0o077)
     hide_stray_values()
     settings = settings_from(config)
-    # What root wrote there, the service could not read.
+    # The service could not read files that root creates in data_dir.
     if os.geteuid() == 0 and settings.data_dir.exists() and settings.data_dir.stat().st_uid:
         raise UserError(f"Run this as the user who owns {settings.data_dir}, not as root.")
     return settings
 
 
 def open_service(config: Path | None) -> tuple["Settings", "Database"]:
+    """Load the settings and open the database, for a command that may write to data_dir."""
     settings = service_settings(config)
-    return settings, _opened(settings)
+    return settings, _connect(settings)
 
 
 def open_database(config: Path | None) -> "Database":
-    """For a command that writes no file."""
+    """Open the database for a command that writes no file, and which root may therefore run."""
     hide_stray_values()
-    return _opened(settings_from(config))
+    return _connect(settings_from(config))
 
 
-def _opened(settings: "Settings") -> "Database":
+def _connect(settings: "Settings") -> "Database":
+    """Migrate and open the database. The audit trail names the terminal's user for its events."""
     from worker.db.engine import connect
     from worker.db.migrate import upgrade
     from worker.trail.actions import at_the_terminal
     from worker.trail.writing import acting_as
 
     url = settings.database
-    # An empty answer from a database made just now would look like "nothing was received".
+    # Do not create a database: its empty output would look like "nothing was received".
     if url.get_backend_name() == "sqlite" and not Path(url.database or "").exists():
         raise UserError(
             f"There is no database at {url.database}: name the service's settings with --config."

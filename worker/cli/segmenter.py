@@ -1,4 +1,4 @@
-"""`train` and `evaluate`."""
+"""The `train` and `evaluate` commands, for the segmentation model."""
 
 import sys
 from pathlib import Path
@@ -11,26 +11,25 @@ from ai.core.errors import UserError
 from ai.models.cards import SHIPPED_SEGMENTER
 from worker.cli.options import Config, settings_from
 
-RecipeArgument = Annotated[str, typer.Argument(help="A TOML file, or a shipped recipe's name.")]
 DataOption = Annotated[
-    Path, typer.Option(exists=True, file_okay=False, help="The folder that holds the data sets.")
+    Path, typer.Option(exists=True, file_okay=False, help="Folder that holds the data sets.")
 ]
 
 
 def train(
-    recipe: RecipeArgument,
+    recipe: Annotated[str, typer.Argument(help="A recipe's TOML file, or a shipped recipe name.")],
     data: DataOption,
-    out: Annotated[Path, typer.Option(help="The model folder. A run left here is resumed.")],
+    out: Annotated[Path, typer.Option(help="Model folder to write. A run in it is resumed.")],
     start: Annotated[
-        Path | None, typer.Option("--from", help="A model folder to fine-tune, or 'shipped'.")
+        Path | None, typer.Option("--from", help="Model folder to fine-tune, or 'shipped'.")
     ] = None,
     teacher: Annotated[
         Path | None,
-        typer.Option(help="The model that makes the model labels. By default, the --from one."),
+        typer.Option(help="Model folder, or 'shipped', to label untraced scans. Default: --from."),
     ] = None,
     config: Config = None,
 ) -> None:
-    """Train a segmentation model."""
+    """Train a segmentation model from a recipe. Repeat the command to resume an interrupted run."""
     from ai.datasets.readers import READERS
     from ai.training import run
     from ai.training.recipe import read_recipe
@@ -56,17 +55,21 @@ def train(
 
 def evaluate(
     data: DataOption,
-    model: Annotated[Path | None, typer.Option(help="By default, the one in the settings.")] = None,
-    only: Annotated[list[str] | None, typer.Option(help="Run this test; may be repeated.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="Model folder to test. Default: models.segmenter.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help="Run only this test, such as duke. Repeatable.")
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(file_okay=False, help="A folder for a page of overlays.")
+        Path | None, typer.Option(file_okay=False, help="Folder for best and worst overlays.")
     ] = None,
     record: Annotated[
-        bool, typer.Option("--record", help="Write the figures into its card.")
+        bool, typer.Option("--record", help="Write the scores into the model's card.")
     ] = False,
     config: Config = None,
 ) -> None:
-    """Measure a segmentation model on the test part of each set in the data folder."""
+    """Score a segmentation model on the test split of each data set in the data folder."""
     from ai.evaluation import suite
     from ai.evaluation.overlays import save_overlays
     from ai.models.segmenter_folder import load_segmenter
@@ -80,9 +83,9 @@ def evaluate(
     trials = suite.trials(card, site_labels.READER)
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    for name, place in _places(data, {k: t.folder for k, t in trials.items()}, only).items():
+    for name, path in _test_dirs(data, {k: t.folder for k, t in trials.items()}, only).items():
         try:
-            outcome = trials[name].run(segmenter, place) if place.is_dir() else None
+            outcome = trials[name].run(segmenter, path) if path.is_dir() else None
         except UserError as error:  # the other tests are unaffected
             print(f"{name}: not tested. {error}\n", file=sys.stderr)
             failed = True
@@ -90,7 +93,7 @@ def evaluate(
         if record:
             suite.record(folder, name, outcome, segmenter.runtime)
         if outcome is None:
-            print(f"{name}: not tested, since there is no {place}.\n")
+            print(f"{name}: not tested, since there is no {path}.\n")
             continue
         print(f"{name}: {outcome.tested_on}\n")
         for table in outcome.tables:
@@ -104,15 +107,15 @@ def evaluate(
         raise typer.Exit(1)
 
 
-def _places(data: Path, folders: dict[str, str], only: list[str] | None) -> dict[str, Path]:
-    """Where each chosen test's data should be. The data folder may also be Duke's own."""
+def _test_dirs(data: Path, folders: dict[str, str], only: list[str] | None) -> dict[str, Path]:
+    """Map each chosen test to its data folder. `data` may also be the Duke data set itself."""
     only = [name.lower() for name in only or []]
     if unknown := set(only) - set(folders):
         raise UserError(f"This model has no test '{min(unknown)}', only {', '.join(folders)}.")
-    places = {name: data / folder for name, folder in folders.items() if not only or name in only}
-    if "duke" in places and any(data.glob("Subject_*.mat")):
-        places["duke"] = data
-    missing = [place.name for place in places.values() if not place.is_dir()]
-    if missing and (only or len(missing) == len(places)):
+    paths = {name: data / folder for name, folder in folders.items() if not only or name in only}
+    if "duke" in paths and any(data.glob("Subject_*.mat")):
+        paths["duke"] = data
+    missing = [path.name for path in paths.values() if not path.is_dir()]
+    if missing and (only or len(missing) == len(paths)):
         raise UserError(f"{data} holds none of these folders: {', '.join(dict.fromkeys(missing))}.")
-    return places
+    return paths

@@ -1,4 +1,4 @@
-"""`demo`, `init`, `doctor`, `serve` and `status`."""
+"""The `demo`, `init`, `doctor`, `serve` and `status` commands."""
 
 from dataclasses import asdict
 from importlib.resources import files
@@ -15,11 +15,11 @@ from worker.core.enums import Role
 def demo(
     scans: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE...]", help="DICOM scans; by default a synthetic eye."),
+        typer.Argument(metavar="[FILE...]", help="DICOM scans to send. Default: a synthetic eye."),
     ] = None,
-    out: Annotated[Path, typer.Option(help="Each run gets a folder here.")] = Path("octopacs-demo"),
+    out: Annotated[Path, typer.Option(help="Parent of each run's folder.")] = Path("octopacs-demo"),
 ) -> None:
-    """Run the whole loop on loopback, with a built-in PACS."""
+    """Try octopacs: send scans through a temporary service to a built-in PACS, all on loopback."""
     from worker.demo.run import run_demo
 
     if not run_demo(scans or [], out):
@@ -27,16 +27,16 @@ def demo(
 
 
 def init(
-    path: Annotated[Path | None, typer.Argument(help="The same as --config.")] = None,
+    path: Annotated[Path | None, typer.Argument(help="File to write, as with --config.")] = None,
     config: Config = None,
 ) -> None:
-    """Write a commented settings file."""
+    """Write a commented example settings file. An existing file is never overwritten."""
     from worker.settings.loading import DEFAULT_FILE
 
     path = path or config or DEFAULT_FILE
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        path.touch(0o600, exist_ok=False)  # it may come to hold a password
+        path.touch(0o600, exist_ok=False)  # private, since a password may be added to it
     except FileExistsError:
         raise UserError(f"{path} exists already, and was left as it is.") from None
     path.write_bytes(files("worker").joinpath("octopacs.example.toml").read_bytes())
@@ -44,7 +44,10 @@ def init(
 
 
 def doctor(config: Config = None) -> None:
-    """Check the settings, disk, database, broker, models, GPU, certificates and each peer."""
+    """Check the settings, disk, database, broker, models, GPU, certificates, ports and peers.
+
+    Exits with 1 if a check fails.
+    """
     from worker.health.doctor import run_checks
 
     healthy = True
@@ -56,10 +59,10 @@ def doctor(config: Config = None) -> None:
 
 
 def serve(
-    role: Annotated[Role | None, typer.Option(help="Run only this role.")] = None,
+    role: Annotated[Role | None, typer.Option(help="Run only this role. Default: all.")] = None,
     config: Config = None,
 ) -> None:
-    """Receive, analyse and deliver scans until stopped."""
+    """Run the service: receive, analyse and deliver scans until stopped."""
     from worker.service import serve as service
 
     service.serve(service_settings(config), role)
@@ -67,11 +70,14 @@ def serve(
 
 def status(
     role: Annotated[
-        Role | None, typer.Option(help="Only say whether this role is alive on this machine.")
+        Role | None, typer.Option(help="Only check whether this role is alive on this machine.")
     ] = None,
     config: Config = None,
 ) -> None:
-    """Count what was received, and list the alarms. It exits with 1 if there is one."""
+    """Show the scan counts, the running roles and any alarms.
+
+    Exits with 1 if there is an alarm or, with --role, if that role is not alive.
+    """
     from worker.health import heartbeats
 
     settings, database = open_service(config)

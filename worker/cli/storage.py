@@ -1,4 +1,4 @@
-"""`backup`, `restore` and `verify`."""
+"""The `backup`, `restore` and `verify` commands."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,52 +9,59 @@ from worker.cli.options import Config, open_service, service_settings
 
 
 def backup(
-    folder: Annotated[
-        Path, typer.Argument(help="Files that are there already are not copied again.")
-    ],
-    check: Annotated[bool, typer.Option("--check", help="Read those too, and mend them.")] = False,
+    folder: Annotated[Path, typer.Argument(help="Backup folder. Only new files are copied to it.")],
+    check: Annotated[
+        bool, typer.Option("--check", help="Also verify earlier copies, and replace damaged ones.")
+    ] = False,
     config: Config = None,
 ) -> None:
-    """Back up the database and every file. The service may be running."""
+    """Back up the database and every scan and result file. The service may be running.
+
+    Exits with 1 if a file is missing or damaged, and so was left out.
+    """
     from worker.admin.backups import back_up
 
     done = back_up(*open_service(config), folder, check=check)
     print(f"Wrote {done.database}. Files: {done.files}, of which new: {done.copied}.")
-    _list("Missing or damaged, and so left out", done.faulty)
+    _print_paths("Missing or damaged, and so left out", done.faulty)
     if done.faulty:
         raise typer.Exit(1)
 
 
 def restore(
-    backup: Annotated[Path, typer.Argument(help="The folder, or one of its database files.")],
+    backup: Annotated[Path, typer.Argument(help="Backup folder, or a database file in it.")],
     config: Config = None,
 ) -> None:
-    """Restore a backup into an empty database, of either kind."""
+    """Restore a backup into an empty SQLite or PostgreSQL database. Stop the service first.
+
+    Given a folder, it restores the latest backup there.
+    """
     from worker.admin import backups
 
     done = backups.restore(service_settings(config), backup)
     print(f"Restored {done.database}. Files: {done.files}.")
     if done.adopted:
-        print(
-            f"Scans that came after it: {done.adopted}. See `octopacs audit scans --state failed`."
-        )
+        print(f"Scans since the backup: {done.adopted}. See `octopacs audit scans --state failed`.")
 
 
 def verify(config: Config = None) -> None:
-    """Find files that are missing or damaged, or that the database does not know."""
+    """List files in data_dir that are missing, damaged or not in the database.
+
+    Exits with 1 if there are any. The service may be running.
+    """
     from worker.admin.inventory import take_inventory
     from worker.storage.spool import Spool
 
     settings, database = open_service(config)
     found = take_inventory(database, Spool(settings.data_dir))
     print(f"Files that are in order: {found.sound}.")
-    _list("Missing", found.missing)
-    _list("Damaged", found.damaged)
-    _list("Not in the database", found.strays)
+    _print_paths("Missing", found.missing)
+    _print_paths("Damaged", found.damaged)
+    _print_paths("Not in the database", found.strays)
     if found.missing or found.damaged or found.strays:
         raise typer.Exit(1)
 
 
-def _list(what: str, paths: list[str]) -> None:
+def _print_paths(label: str, paths: list[str]) -> None:
     for path in paths:
-        print(f"{what}: {path}")
+        print(f"{label}: {path}")

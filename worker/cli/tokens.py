@@ -1,4 +1,4 @@
-"""`token issue`, `list` and `revoke`."""
+"""The `token` commands: `issue`, `list` and `revoke`."""
 
 import sys
 from datetime import timedelta
@@ -16,10 +16,10 @@ from worker.cli.options import Config, open_database
 from worker.core.enums import Rights
 from worker.db.tables import MOST_NUMBER, Token
 
-app = typer.Typer(help="Let people and programs into the console.", no_args_is_help=True)
+app = typer.Typer(help="Manage access tokens for the console and API.", no_args_is_help=True)
 
 
-class Listed(Record, frozen=True):
+class TokenRow(Record, frozen=True):
     number: int
     name: str
     role: str
@@ -31,41 +31,46 @@ class Listed(Record, frozen=True):
 
 @app.command("issue")
 def issue(
-    name: Annotated[str, typer.Argument(help="Of its one holder, as the trail is to give it.")],
-    role: Annotated[Rights, typer.Option(case_sensitive=False)] = Rights.READER,
-    days: Annotated[int, typer.Option(min=1, max=3650, help="Until it expires.")] = 90,
+    name: Annotated[str, typer.Argument(help="The token's holder, as named in the audit trail.")],
+    role: Annotated[
+        Rights, typer.Option(case_sensitive=False, help="Access level that the token grants.")
+    ] = Rights.READER,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="Days until the token expires.")] = 90,
     config: Config = None,
 ) -> None:
-    """Print a new token. It cannot be shown again."""
+    """Create an access token and print it. It cannot be shown again.
+
+    A reader can view and export every patient's results.
+
+    An administrator can also retry, resend, withdraw, and read the trail and the research table.
+    """
     with open_database(config).begin() as session:
         token, secret = tokens.issue(session, name, role, timedelta(days=days))
-    said = f"Token {token.id}, for {token.holder} as {role}, until {token.expires_at:%F}:"
-    print(said, file=sys.stderr, flush=True)
+    summary = f"Token {token.id}, for {token.holder} as {role}, until {token.expires_at:%F}:"
+    print(summary, file=sys.stderr, flush=True)
     print(secret)
 
 
 @app.command("list")
 def list_all(form: Form = Format.TABLE, config: Config = None) -> None:
-    """Every token that was issued."""
+    """List every token that was issued, including expired and revoked ones."""
     with open_database(config).begin() as session:
         found = session.execute(select(Token, tokens.is_valid(session)).order_by(Token.id)).all()
-    listed = (
-        Listed(number=each.id, name=each.holder, valid=valid, **vars(each)) for each, valid in found
-    )
-    sys.stdout.writelines(render(Listed, listed, form))
+    rows = (TokenRow(number=t.id, name=t.holder, valid=valid, **vars(t)) for t, valid in found)
+    sys.stdout.writelines(render(TokenRow, rows, form))
 
 
 @app.command("revoke")
 def revoke(
-    name: Annotated[str | None, typer.Argument(help="All of this holder's.")] = None,
+    name: Annotated[str | None, typer.Argument(help="Holder whose tokens are all revoked.")] = None,
     number: Annotated[
-        int | None, typer.Option(min=1, max=MOST_NUMBER, help="One, as in `token list`.")
+        int | None, typer.Option(min=1, max=MOST_NUMBER, help="Token to revoke, from `token list`.")
     ] = None,
     config: Config = None,
 ) -> None:
-    """End tokens at once, with their sessions."""
+    """Revoke a holder's tokens, or one token by number, and end their console sessions at once."""
     if (name is None) == (number is None):
-        raise UserError("Give a holder's name, or --number.")
+        raise UserError("Give either a holder's name or --number.")
     with open_database(config).begin() as session:
         if not (revoked := tokens.revoke(session, name, number)):
             raise UserError("No valid token matches: see `octopacs token list`.")

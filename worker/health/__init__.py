@@ -1,1 +1,1 @@
-"""Whether the service is set up well, and whether it is doing well."""
+"""Checks of the configuration (`doctor`), and monitoring: heartbeats, alarms and totals."""

@@ -1,4 +1,4 @@
-"""What needs a person now. docs/operations.md says what to do about each."""
+"""Alarms: conditions that need an operator now. docs/operations.md gives the remedy for each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,15 +31,16 @@ class Alarm:
 
 
 def alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Alarm]:
+    """Yield every active alarm, for `status`, the console and the metrics."""
     if not ledger.balances:
-        yield Alarm("ledger", "Some scans are in a state that should be impossible.")
+        yield Alarm("ledger", "The scan counts do not add up: make a backup, and report it.")
     alive = heartbeats.alive(session)
     yield from (Alarm("role", f"No {role} is running.") for role in ESSENTIAL if not alive[role])
-    yield from _scans(session)
-    yield from _deliveries(session, settings)
-    yield from _callers(session, settings)
+    yield from _scan_alarms(session)
+    yield from _delivery_alarms(session, settings)
+    yield from _sender_alarms(session, settings)
     if failed := session.scalar(select(func.count()).where(BackfillStep.state == StepState.FAILED)):
-        yield Alarm("backfill", f"Steps that failed: {failed}. See `octopacs backfill status`.")
+        yield Alarm("backfill", f"Failed steps: {failed}. See `octopacs backfill status`.")
     if (free_mb := Spool(settings.data_dir).free_mb()) < settings.listener.low_mb:
         floor = settings.listener.min_free_mb
         yield Alarm("disk", f"Only {free_mb} MB is free. Below {floor} MB, scans are refused.")
@@ -49,7 +50,7 @@ def alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Ala
         yield Alarm("certificate", str(error))
 
 
-def _scans(session: Session) -> Iterator[Alarm]:
+def _scan_alarms(session: Session) -> Iterator[Alarm]:
     late = select(func.count()).where(
         Scan.state == ScanState.QUEUED,
         Scan.priority <= Priority.ROUTINE,
@@ -61,33 +62,32 @@ def _scans(session: Session) -> Iterator[Alarm]:
         yield Alarm("failed", f"Failed scans: {count}. See `octopacs audit scans --state failed`.")
 
 
-def _deliveries(session: Session, settings: Settings) -> Iterator[Alarm]:
+def _delivery_alarms(session: Session, settings: Settings) -> Iterator[Alarm]:
     is_stuck = (Delivery.state == DeliveryState.FAILED) | (
         Delivery.error.is_not(None) & (Delivery.queued_at < now(session) - LATE)
     )
     counts = func.count(), func.count().filter(is_stuck)
-    owed = select(Delivery.destination, *counts, func.max(Delivery.error))
-    owed = owed.where(Delivery.state.in_(UNDELIVERED))
-    for name, count, stuck, error in session.execute(owed.group_by(Delivery.destination)):
+    query = select(Delivery.destination, *counts, func.max(Delivery.error))
+    query = query.where(Delivery.state.in_(UNDELIVERED))
+    for name, count, stuck, error in session.execute(query.group_by(Delivery.destination)):
         if name not in (each.name for each in settings.destinations):
-            yield Alarm("delivery", f"Objects owed to {name!r}, which the settings lack: {count}.")
+            yield Alarm("delivery", f"Deliveries to {name!r}, which the settings lack: {count}.")
         elif stuck:
-            yield Alarm(
-                "delivery", f"Objects that are stuck on their way to {name}: {stuck}. {error}"
-            )
+            yield Alarm("delivery", f"Stuck deliveries to {name}: {stuck}. {error}")
 
 
-def _callers(session: Session, settings: Settings) -> Iterator[Alarm]:
+def _sender_alarms(session: Session, settings: Settings) -> Iterator[Alarm]:
+    """Yield alarms for recent refusals, and for commitment reports that cannot be sent."""
     moment = now(session)
     recent = Refusal.first_at > moment - 2 * _RECENT, Refusal.last_at > moment - _RECENT
     if count := session.scalar(select(func.sum(Refusal.count)).where(*recent)):
         yield Alarm("refusals", f"Recent refusals: {count}. See `octopacs audit refusals`.")
     known = [each.ae_title for each in settings.senders if each.port]
-    untold = select(Commitment.sender_ae_title, func.max(Commitment.error)).where(
+    unsent = select(Commitment.sender_ae_title, func.max(Commitment.error)).where(
         Commitment.state == StepState.PENDING,
         Commitment.error.is_not(None),
         Commitment.sender_ae_title.in_(known),
         Commitment.requested_at < moment - LATE,
     )
-    for sender, error in session.execute(untold.group_by(Commitment.sender_ae_title)):
-        yield Alarm("commitment", f"{sender} is waiting for our report. {error}")
+    for sender, error in session.execute(unsent.group_by(Commitment.sender_ae_title)):
+        yield Alarm("commitment", f"{sender} is waiting for a storage commitment report. {error}")

@@ -1,4 +1,4 @@
-"""Whether the certificates load, and for how long they are good."""
+"""Check that the TLS certificates load, and are valid for at least 30 more days."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -8,33 +8,34 @@ from cryptography import x509
 from ai.core.errors import UserError
 from worker.settings.model import Settings
 
-_NOTICE = timedelta(days=30)
+_MARGIN = timedelta(days=30)
 
 
 def check_certificates(settings: Settings) -> str:
+    """Describe the listener's and the console's certificates. Raises UserError on any fault."""
     tls, moment = settings.tls, datetime.now(UTC)
     tls.credentials().as_server()
     settings.console.tls()
-    if tls.trusted:  # a bundle may hold some that nobody uses any more
+    if tls.trusted:  # only the last expiry counts, as a bundle may hold unused old certificates
         trusted = _read(tls.trusted)
-        if max(each.not_valid_after_utc for each in trusted) < moment + _NOTICE:
-            raise UserError(f"All in {tls.trusted} end within 30 days, or have: add the new ones.")
+        if max(each.not_valid_after_utc for each in trusted) < moment + _MARGIN:
+            raise UserError(f"No certificate in {tls.trusted} lasts 30 more days: add new ones.")
     own = {"listener": tls.certificate, "console": settings.console.certificate}
-    said = [_check_own(role, path, moment) for role, path in own.items() if path]
-    return " ".join(said) or "We have none of our own."
+    notes = [_check_chain(role, path, moment) for role, path in own.items() if path]
+    return " ".join(notes) or "No listener or console certificate is configured."
 
 
-def _check_own(role: str, path: Path, moment: datetime) -> str:
+def _check_chain(role: str, path: Path, moment: datetime) -> str:
     chain = _read(path)
     if (start := max(each.not_valid_before_utc for each in chain)) > moment:
         raise UserError(f"{path} is valid only from {start:%F %R} UTC: check the clock.")
-    if (end := min(each.not_valid_after_utc for each in chain)) < moment + _NOTICE:
-        raise UserError(f"{path} ends on {end:%F}: renew it, and restart the {role}.")
-    return f"The {role}'s is for {chain[0].subject.rfc4514_string()}, until {end:%F}."
+    if (end := min(each.not_valid_after_utc for each in chain)) < moment + _MARGIN:
+        raise UserError(f"{path} expires on {end:%F}: renew it, and restart the {role}.")
+    return f"The {role} certificate is for {chain[0].subject.rfc4514_string()}, until {end:%F}."
 
 
 def _read(path: Path) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(path.read_bytes())
     except ValueError:
-        raise UserError(f"{path} holds a certificate that cannot be read.") from None
+        raise UserError(f"{path} holds a certificate that cannot be read as PEM.") from None

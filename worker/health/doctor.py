@@ -1,4 +1,4 @@
-"""Check each part of the set-up, and say what to do about any that is wrong."""
+"""The checks of `octopacs doctor`. Each returns what it found, or raises with the remedy."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -40,6 +40,7 @@ class Check:
 
 
 def run_checks(settings: Settings) -> Iterator[Check]:
+    """Run every check, and yield each outcome as it ends. A failure does not stop the rest."""
     checks: list[tuple[str, Callable[[Settings], str]]] = [
         ("data folder", _data_folder),
         ("database", _database),
@@ -57,8 +58,8 @@ def run_checks(settings: Settings) -> Iterator[Check]:
             yield Check(name, True, check(settings))
         except (UserError, SendError, OSError) as error:
             yield Check(name, False, str(error))
-        except SQLAlchemyError:  # whose text can quote stored values
-            yield Check(name, False, "It cannot be checked without the database.")
+        except SQLAlchemyError:  # its text is not shown, as it can contain patient data
+            yield Check(name, False, "Not checked, because the database is not working.")
     if not settings.destinations:
         yield Check("destinations", True, "None: add [[destinations]] to send results to a PACS.")
 
@@ -70,7 +71,7 @@ def _data_folder(settings: Settings) -> str:
         TemporaryFile(dir=spool.incoming).close()
     except OSError as error:
         raise UserError(
-            f"Cannot write to {folder} ({error.strerror}): give it to the service's user."
+            f"Cannot write to {folder} ({error.strerror}): make the service's user its owner."
         ) from None
     free_mb = spool.free_mb()
     if free_mb < settings.listener.min_free_mb:
@@ -93,7 +94,7 @@ def _database(settings: Settings) -> str:
 
 def _broker(settings: Settings) -> str:
     declare_queue(settings)
-    return "Redis answers." if settings.broker_url else "Embedded."
+    return "Redis answers." if settings.broker_url else "Embedded, in SQLite."
 
 
 def _models(settings: Settings) -> str:
@@ -117,11 +118,11 @@ def _gpu(settings: Settings) -> str:
         return f"Not used, since models.runtime is '{runtime}'."
     if not torch.cuda.is_available():
         if not _NVIDIA_DRIVER.exists() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-            return "None, so scans are analysed on the CPU."
+            return "No GPU found, so scans are analysed on the CPU."
         if torch.version.cuda is None:
-            raise UserError("There is one, but torch is a CPU build: install one for CUDA.")
+            raise UserError("A GPU is present, but torch is a CPU build: install a CUDA build.")
         raise UserError(
-            f"There is one, but torch cannot use it: the driver must support CUDA "
+            f"A GPU is present, but torch cannot use it: the driver must support CUDA "
             f"{torch.version.cuda}, and this user needs /dev/nvidia*."
         )
     network = load_network(settings.models.segmenter)[0]
@@ -130,42 +131,42 @@ def _gpu(settings: Settings) -> str:
 
 
 def _listener(settings: Settings) -> str:
-    own = settings.listener
+    listener = settings.listener
     if Spool(settings.data_dir).has_listener():
-        return "It is running."
+        return "Running."
     for port in (ports := settings.ports()):
-        check_port(own.host, port)
-    return f"Free for `octopacs serve` on {own.host}: port {' and '.join(map(str, ports))}."
+        check_port(listener.host, port)
+    return f"Not running. Free on {listener.host}: port {' and '.join(map(str, ports))}."
 
 
 def _console(settings: Settings) -> str:
-    if not (own := settings.console).enabled:
-        return "It is turned off."
-    own.check()
+    """Check the console's settings, and that its port is free or in use by this console."""
+    if not (console := settings.console).enabled:
+        return "Disabled in the settings."
+    console.check()
     try:
-        check_port(own.host, own.port, "console")
+        check_port(console.host, console.port, "console")
     except UserError:
         with connect(settings.database).begin() as session:
             if not heartbeats.alive(session, here=True)[Role.CONSOLE]:
                 raise
-    return f"{own.url}{', only through its proxy' if own.only_through_proxy else ''}"
+    return f"{console.url}{', only through its proxy' if console.only_through_proxy else ''}"
 
 
 def _sender(sender: Sender, settings: Settings) -> str:
-    if not (found := addresses(sender.host)):
-        raise UserError(
-            f"The name {sender.host} does not resolve: correct it, or give the address."
-        )
-    if found & {"0.0.0.0", "::"}:
-        raise UserError("No caller has that address: give the device's own.")
-    _check_can_call_us(found, settings)
-    said = f"May connect from {', '.join(sorted(found))}{', with TLS' if sender.tls else ''}."
+    """Check that a sender's host resolves and can reach the listener. Echo it if it has a port."""
+    if not (ips := addresses(sender.host)):
+        raise UserError(f"The host {sender.host} does not resolve: correct it, or give its IP.")
+    if ips & {"0.0.0.0", "::"}:
+        raise UserError("A sender's host cannot be 0.0.0.0 or '::': give the device's address.")
+    _check_reaches_listener(ips, settings)
+    detail = f"May connect from {', '.join(sorted(ips))}{', with TLS' if sender.tls else ''}."
     try:
         if sender.port:
             echo(dicom_peer(settings, sender), settings.listener.ae_title)
-    except SendError as error:  # no fault: many devices are off at night, or answer no C-ECHO
-        return f"{said} For reports on commitment: {error}"
-    return said
+    except SendError as error:  # not a failure: many devices are off at night, or lack C-ECHO
+        return f"{detail} Storage commitment reports may not reach it: {error}"
+    return detail
 
 
 def _destination(to: Destination, settings: Settings) -> str:
@@ -178,10 +179,10 @@ def _destination(to: Destination, settings: Settings) -> str:
     echo(peer, settings.listener.ae_title)
     if to.commitment:
         check_offered(peer, settings.listener.ae_title)
-        _check_can_call_us(addresses(to.host), settings)
+        _check_reaches_listener(addresses(to.host), settings)
     return f"{peer} answers C-ECHO{' over TLS' if to.tls else ''}.{shadow}"
 
 
-def _check_can_call_us(found: set[str], settings: Settings) -> None:
-    if is_loopback(settings.listener.host) and not any(map(is_loopback, found)):
-        raise UserError('It cannot call us on loopback: set the listener\'s host to "0.0.0.0".')
+def _check_reaches_listener(peer_ips: set[str], settings: Settings) -> None:
+    if is_loopback(settings.listener.host) and not any(map(is_loopback, peer_ips)):
+        raise UserError('This peer cannot reach loopback: set the listener\'s host to "0.0.0.0".')

@@ -1,4 +1,4 @@
-"""Each role says in the database that it is alive, since the embedded broker cannot be pinged."""
+"""Heartbeats that each role writes to the database, since the embedded broker has no ping."""
 
 import os
 import socket
@@ -13,28 +13,31 @@ from worker.db.engine import Database, now
 from worker.db.tables import Heartbeat
 
 EVERY_S = 10
-_SILENCE = timedelta(seconds=45)
+_TIMEOUT = timedelta(seconds=45)
 
 
 def beat(database: Database, role: Role) -> None:
+    """Record that this process is alive, and delete the heartbeats of long-dead processes."""
     with database.begin() as session:
         moment = now(session)
-        session.execute(delete(Heartbeat).where(Heartbeat.seen_at < moment - 10 * _SILENCE))
-        _forget_us(session)
+        session.execute(delete(Heartbeat).where(Heartbeat.seen_at < moment - 10 * _TIMEOUT))
+        _delete_own(session)
         session.add(
             Heartbeat(role=role, host=socket.gethostname(), pid=os.getpid(), seen_at=moment)
         )
 
 
 def leave(database: Database) -> None:
+    """Delete this process's heartbeat at shutdown, so that it stops counting as alive at once."""
     with database.begin() as session:
-        _forget_us(session)
+        _delete_own(session)
 
 
 def alive(session: Session, *, here: bool = False) -> Counter[str]:
-    seen = select(Heartbeat.role).where(Heartbeat.seen_at > now(session) - _SILENCE)
+    """Count the processes with a recent heartbeat, by role. With `here`, only on this host."""
+    seen = select(Heartbeat.role).where(Heartbeat.seen_at > now(session) - _TIMEOUT)
     return Counter(session.scalars(seen.filter_by(host=socket.gethostname()) if here else seen))
 
 
-def _forget_us(session: Session) -> None:
+def _delete_own(session: Session) -> None:
     session.execute(delete(Heartbeat).filter_by(host=socket.gethostname(), pid=os.getpid()))

@@ -1,4 +1,4 @@
-"""How the service is doing, for the operations page and the metrics. It holds no patient data."""
+"""The service's state, for the operations page and the metrics. It holds no patient data."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -27,11 +27,13 @@ from worker.storage.spool import Spool
 from worker.trail.chain import read_head
 
 T = TypeVar("T")
-_REST = 50  # times as long as the counting took, so that it costs a large database 2% of its time
-_PATIENCE_S = 2
+_CACHE_FACTOR = 50  # totals are cached 50 times as long as they took, so counting costs about 2%
+_WAIT_S = 2  # for fresh totals, before the previous ones are used
 
 
 class QueueStatus(BaseModel, frozen=True):
+    """The scans of one priority that wait or run, and the longest wait in seconds."""
+
     priority: str
     waiting: int
     running: int
@@ -39,8 +41,10 @@ class QueueStatus(BaseModel, frozen=True):
 
 
 class DestinationStatus(BaseModel, frozen=True):
+    """One destination's undelivered objects, the age of the oldest pending one, and an error."""
+
     name: str
-    is_known: bool  # to the settings
+    is_known: bool  # false if the settings no longer list it
     shadow: bool
     pending: int
     failed: int
@@ -49,7 +53,7 @@ class DestinationStatus(BaseModel, frozen=True):
 
 
 class Totals(BaseModel, frozen=True):
-    """Those that take a pass over every scan, and so may be some minutes old."""
+    """Figures that need a pass over every scan. They are cached, and may be minutes old."""
 
     counted_at: Time
     ledger: Ledger
@@ -61,6 +65,8 @@ class Totals(BaseModel, frozen=True):
 
 
 class Overview(BaseModel, frozen=True):
+    """The service's alarms, roles, queues, destinations, free disk and totals."""
+
     alarms: list[Alarm]
     roles: dict[str, int]
     queue: list[QueueStatus]
@@ -71,8 +77,10 @@ class Overview(BaseModel, frozen=True):
 
 
 class Overviews:
+    """Builds the overview on request, and caches its slow totals between requests."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database, self._totals = settings, database, _Kept(self._count)
+        self._settings, self._database, self._totals = settings, database, _Cached(self._count)
 
     def latest(self) -> Overview:
         totals, settings = self._totals.get(), self._settings
@@ -81,8 +89,8 @@ class Overviews:
             return Overview(
                 alarms=list(alarms(session, settings, totals.ledger)),
                 roles={role.value: alive[role] for role in Role},
-                queue=list(_lanes(session, moment)),
-                destinations=list(_outlets(session, settings, moment)),
+                queue=list(_queues(session, moment)),
+                destinations=list(_outbox(session, settings, moment)),
                 free_mb=Spool(settings.data_dir).free_mb(),
                 trail_events=read_head(session).number,
                 totals=totals,
@@ -108,8 +116,11 @@ class Overviews:
         )
 
 
-class _Kept(Generic[T]):
-    """Counted again when asked for, unless it is too soon. A slow count is not waited for."""
+class _Cached(Generic[T]):
+    """A slow value that is recomputed in the background when it is requested and stale.
+
+    If that takes longer than `_WAIT_S`, the previous value is returned. Only the first is awaited.
+    """
 
     def __init__(self, count: Callable[[], T]) -> None:
         self._count, self._lock, self._counter = count, Lock(), ThreadPoolExecutor(1)
@@ -122,22 +133,22 @@ class _Kept(Generic[T]):
             if not self._counting or (self._counting.done() and time.monotonic() >= self._stale_at):
                 self._counting = self._counter.submit(self._timed)
             counting = self._counting
-        wait([counting], _PATIENCE_S)
+        wait([counting], _WAIT_S)
         return counting.result() if counting.done() or self._last is None else self._last
 
     def _timed(self) -> T:
         started = time.monotonic()
         self._last = counted = self._count()
-        self._stale_at = time.monotonic() + _REST * (time.monotonic() - started)
+        self._stale_at = time.monotonic() + _CACHE_FACTOR * (time.monotonic() - started)
         return counted
 
 
-def _lanes(session: Session, moment: datetime) -> Iterator[QueueStatus]:
+def _queues(session: Session, moment: datetime) -> Iterator[QueueStatus]:
     since = func.min(Scan.waiting_since())
     for priority in Priority:
-        lane = select(func.count(), since).filter_by(priority=priority)
-        waiting, oldest = session.execute(lane.where(Scan.state == ScanState.QUEUED)).one()
-        running, _ = session.execute(lane.where(Scan.state == ScanState.RUNNING)).one()
+        query = select(func.count(), since).filter_by(priority=priority)
+        waiting, oldest = session.execute(query.where(Scan.state == ScanState.QUEUED)).one()
+        running, _ = session.execute(query.where(Scan.state == ScanState.RUNNING)).one()
         yield QueueStatus(
             priority=priority.name.lower(),
             waiting=waiting,
@@ -146,20 +157,19 @@ def _lanes(session: Session, moment: datetime) -> Iterator[QueueStatus]:
         )
 
 
-def _outlets(session: Session, settings: Settings, moment: datetime) -> Iterator[DestinationStatus]:
+def _outbox(session: Session, settings: Settings, moment: datetime) -> Iterator[DestinationStatus]:
+    """Yield the status of each destination that is configured or still has undelivered objects."""
     under_way = Delivery.state.in_(UNDER_WAY)
-    owed = select(
+    query = select(
         Delivery.destination,
         func.count().filter(under_way),
         func.count().filter(Delivery.state == DeliveryState.FAILED),
         func.min(Delivery.queued_at).filter(under_way),
         func.max(Delivery.error),
     )
-    owed = owed.where(Delivery.state.in_(UNDELIVERED)).group_by(Delivery.destination)
-    found, known = (
-        {row[0]: row[1:] for row in session.execute(owed)},
-        {e.name: e for e in settings.destinations},
-    )
+    query = query.where(Delivery.state.in_(UNDELIVERED)).group_by(Delivery.destination)
+    found = {row[0]: row[1:] for row in session.execute(query)}
+    known = {each.name: each for each in settings.destinations}
     for name in {**known, **found}:
         pending, failed, oldest, error = found.get(name, (0, 0, None, None))
         yield DestinationStatus(
