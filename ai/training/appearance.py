@@ -87,8 +87,8 @@ def _vitreous_opacities(height: Pixels, rng: np.random.Generator) -> Pixels:
     if rng.random() < 0.5:
         haze = (mottle(height.shape, rng.uniform(8, 60), rng.uniform(8, 60), rng) + 0.5).clip(0)
         return np.asarray(haze * ramp(height - 1, 3) * rng.uniform(0.03, 0.2))
-    course = rng.uniform(4, 40) + rng.uniform(0, 15) * mottle((1, height.shape[1]), 9, 90, rng)
-    line = ramp(rng.uniform(0.5, 2) - np.abs(height - course), 2) * (height > 2)
+    course = log_uniform(4, 90, rng) + rng.uniform(0, 20) * mottle((1, height.shape[1]), 9, 90, rng)
+    line = ramp(log_uniform(0.5, 4, rng) - np.abs(height - course), 2) * (height > 2)
     return np.asarray(line * rng.uniform(0.15, 0.7))
 
 

@@ -337,10 +337,20 @@ def _atrophy(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
 
 def _hole(stack: Restacking, site: LesionSite, rng: Random) -> Painter:
     """A full-thickness macular hole. Its floor is the bare RPE."""
-    distance = np.abs(np.arange(stack.thickness.shape[1]) - site.center) - rng.uniform(6, 40)
-    rim = (distance / rng.uniform(3, 14)).clip(0, 1) ** 0.5
-    stack.thickness[: Slab.RPE] *= rim.clip(0.004)
-    return lambda canvas: None
+    distance = np.abs(np.arange(stack.thickness.shape[1]) - site.center) - rng.uniform(6, 50)
+    lip = 1 - rng.uniform(0.05, 0.4) * (1 - distance / rng.uniform(8, 30)).clip(0, 1) ** 2
+    stack.thickness[: Slab.RPE] *= lip * (distance / rng.uniform(1, 4)).clip(0.002, 1)
+
+    def paint(canvas: Canvas) -> None:
+        """The lips overhang: the hole is wider at its floor."""
+        undercut = rng.uniform(0, 0.7) * (canvas.below(Slab.RPE) + rng.uniform(10, 45))
+        gap = ramp(undercut - distance, 2) * ramp(-1 - canvas.below(Slab.RPE), 2)
+        canvas.fill(gap, canvas.vitreous)
+        is_covered = (gap > 0.3) & (distance > 0)
+        canvas.fluid[is_covered] = AllowedClasses.DRY | AllowedClasses.IRF | AllowedClasses.SRF
+        canvas.fluid[:, distance <= 0] = AllowedClasses.DRY
+
+    return paint
 
 
 Lesion = Callable[[Restacking, LesionSite, Random], Painter]
@@ -358,5 +368,5 @@ _DISEASES: list[tuple[tuple[Lesion, ...], float]] = [
     ((_subretinal_fluid, _oedema), 2),
     ((_atrophy,), 1.2),
     ((_drusen, _atrophy), 0.8),
-    ((_oedema, _hole), 1),
+    ((_oedema, _hole), 1.5),
 ]

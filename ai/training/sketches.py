@@ -1,7 +1,7 @@
 """Rough lines on B-scans whose lesions are too large for a teacher model to label.
 
-A table has a row for each line: the picture's `name`; the `line`, which is BM, or the roof of an
-SRF or a PED that lies on it; and its `points`, as in "0:210 300:242 629:205" (column:row).
+A table has a row for each line: the picture's `name`; the `line`, which is ILM, BM, or the roof
+of an SRF or a PED that lies on BM; and its `points`, as in "0:210 300:242 629:205" (column:row).
 """
 
 from dataclasses import replace
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import Akima1DInterpolator
 
-from ai.core.anatomy import BM, ISE_OS, ISM_ISE
+from ai.core.anatomy import BM, ILM, ISE_OS, ISM_ISE
 from ai.core.errors import UserError
 from ai.core.tables import read_rows
 from ai.datasets.example import AllowedClasses, Example
@@ -25,8 +25,8 @@ _RPE_UM = 30
 def read_sketches(table: Path) -> dict[str, Sketch]:
     sketches: dict[str, Sketch] = {}
     for where, row in read_rows(table, ("name", "line", "points")):
-        if (line := row["line"].upper()) not in ("BM", "SRF", "PED"):
-            raise UserError(f"{where} must name the line as BM, SRF or PED.")
+        if (line := row["line"].upper()) not in ("ILM", "BM", "SRF", "PED"):
+            raise UserError(f"{where} must name the line as ILM, BM, SRF or PED.")
         try:
             columns, rows = np.array([p.split(":") for p in row["points"].split()], float).T
             curve = Akima1DInterpolator(columns, rows, method="makima")
@@ -50,6 +50,11 @@ def with_sketch(example: Example, sketch: Sketch) -> Example:
     membrane = np.full(len(columns), np.nan)
     for line, curve in sorted(sketch, key=lambda each: each[0] != "BM"):
         drawn = curve(columns)
+        if line == "ILM":
+            for surface in range(ILM, BM):
+                bound(surface, drawn - slack, drawn + (slack if surface == ILM else np.nan))
+            fluid[(rows[:, None] < drawn) & (fluid & AllowedClasses.DRY > 0)] = AllowedClasses.DRY
+            continue
         if line == "BM":
             bound(BM, (membrane := drawn) - slack, drawn + slack)
             continue
