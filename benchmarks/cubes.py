@@ -9,7 +9,7 @@ from pydicom import dcmread, uid
 from ai.core.volume import Volume
 from ai.datasets.phantom import make_phantom
 from ai.segmentation.prepare import resample
-from dicom_io.writing.tomogram import as_tomogram, completed
+from dicom_io.writing.tomogram import build_tomogram, make_conformant
 
 SMALLEST, MIDDLE, LARGEST = SHAPES = (49, 496, 512), (61, 496, 768), (128, 1024, 512)
 _DEPTH_ROWS = 512  # of the phantom's, in the 2 mm that a Cirrus spreads over 1024
@@ -27,7 +27,7 @@ def phantom_of(shape: tuple[int, int, int]) -> Volume:
 
 def write_phantom(shape: tuple[int, int, int], folder: Path) -> Path:
     path = folder / f"phantom-{'x'.join(map(str, shape))}.dcm"
-    completed(as_tomogram(phantom_of(shape))).save_as(path, enforce_file_format=True)
+    make_conformant(build_tomogram(phantom_of(shape))).save_as(path, enforce_file_format=True)
     return path
 
 

@@ -14,7 +14,7 @@ from ai.core.errors import PoorScanError
 from ai.core.findings import MsFinding
 from ai.core.volume import Volume
 from ai.fshape.eye_maps import NotAssessableError
-from ai.inference.engine import available
+from ai.inference.engine import available_runtimes
 from ai.inference.runtime import Runtime
 from ai.measure.fluid import fluid_volumes
 from ai.measure.thickness import zone_thickness
@@ -68,7 +68,7 @@ def compared(exact: Numbers, fast: Numbers) -> list[object]:
 
 
 def main(paths: list[Path]) -> None:
-    segmenters = {r: load_segmenter(SHIPPED_SEGMENTER, r)[0] for r in available()}
+    segmenters = {r: load_segmenter(SHIPPED_SEGMENTER, r)[0] for r in available_runtimes()}
     reference, rows = segmenters.pop(Runtime.CPU_FLOAT32), []
     for path in paths:
         exact = numbers(volume := read_scan(path).volume, reference)

@@ -15,13 +15,16 @@ from numpy.typing import NDArray
 from ai.fshape.atlas import estimate_atlas
 from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.recipe import FShapeRecipe
-from ai.fshape.region import WIDEST_MM, Region
+from ai.fshape.region import MAX_SIDE_MM, Region
 from ai.fshape.registration import on_device, register
 from ai.network.hardware import best_device
 from benchmarks.simulation import Variation, diffuse, focal, real_eye
 from tests.support import dense
 
-REGION, RECIPE = Region(width_mm=WIDEST_MM, height_mm=WIDEST_MM, symmetric=False), FShapeRecipe()
+REGION, RECIPE = (
+    Region(width_mm=MAX_SIDE_MM, height_mm=MAX_SIDE_MM, symmetric=False),
+    FShapeRecipe(),
+)
 EYES = 72
 
 

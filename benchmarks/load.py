@@ -16,14 +16,14 @@ from sqlalchemy import func, select
 from ai.datasets.phantom import make_phantom
 from benchmarks.cubes import LARGEST, SMALLEST, as_new_patient, write_phantom
 from benchmarks.service import DEVICE, Service, installed, memory_mb
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers
-from worker.core.enums import ESSENTIAL, Role
+from worker.core.enums import CORE_ROLES, Role
 from worker.db.tables import Heartbeat, Result
-from worker.storage.spool import sync
+from worker.storage.spool import fsync_path
 
 app = typer.Typer(help=__doc__)
-_OTHERS = [role for role in ESSENTIAL if role != Role.WORKER]
+_OTHERS = [role for role in CORE_ROLES if role != Role.WORKER]
 
 
 def _storescu_s(port: int, file: Path) -> float:
@@ -43,9 +43,9 @@ def receiving() -> None:
         cube, rounds = write_phantom(LARGEST, folder), []
         service.wait_for_listener()
         for _ in range(9):
-            sync(copy := as_new_patient(cube, folder / "sent.dcm"))
+            fsync_path(copy := as_new_patient(cube, folder / "sent.dcm"))
             plain, started = _storescu_s(theirs, copy), time.perf_counter()
-            sync(*(folder / "dcmtk").iterdir()), sync(folder / "dcmtk")
+            fsync_path(*(folder / "dcmtk").iterdir()), fsync_path(folder / "dcmtk")
             rounds.append((plain, plain + time.perf_counter() - started, _storescu_s(ours, copy)))
             next((folder / "dcmtk").iterdir()).unlink()
         plain, synced, own = map(median, zip(*rounds, strict=True))
@@ -97,7 +97,7 @@ def _small(k: int, folder: Path) -> Path:
     """Of a width of its own, since oneDNN keeps kernels for each size. Every second one is wet."""
     whole = make_phantom((25, 256, 256), cyst=k % 2 == 1).volume
     part = replace(whole, bscans=whole.bscans[6:19, :, 60 - 3 * k : 196 + 3 * k])
-    as_tomogram(part).save_as(path := folder / f"small-{k}.dcm", enforce_file_format=True)
+    build_tomogram(part).save_as(path := folder / f"small-{k}.dcm", enforce_file_format=True)
     return path
 
 

@@ -27,8 +27,8 @@ from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.scan_checks import find_retina
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.tomogram import as_tomogram
-from worker.offline.cohort import read_table
+from dicom_io.writing.tomogram import build_tomogram
+from worker.offline.cohort import read_cohort
 
 Bscans = NDArray[np.uint8]
 
@@ -37,7 +37,7 @@ def sizes(table: Path) -> None:
     """Each strip as it is, padded to one size, and cropped close to its retina."""
     segmenter, model = load_segmenter(SHIPPED_SEGMENTER)[0], load_classifier(SHIPPED_CLASSIFIER)
     scores = []
-    for entry in read_table(table):
+    for entry in read_cohort(table):
         volume = read_scan(entry.path).volume
         try:
             retina = find_retina(volume, segmenter)
@@ -90,7 +90,7 @@ def forms(cube: Path, analyzer: Analyzer) -> None:
 
 def _through_dicom(volume: Volume) -> Volume:
     with TemporaryDirectory() as folder:
-        as_tomogram(volume).save_as(path := Path(folder) / "scan.dcm", enforce_file_format=True)
+        build_tomogram(volume).save_as(path := Path(folder) / "scan.dcm", enforce_file_format=True)
         return read_scan(path).volume
 
 

@@ -14,11 +14,11 @@ from sqlalchemy import func, select
 from benchmarks.cubes import as_new_patient
 from dicom_io.network.association import Peer
 from dicom_io.network.errors import SendError
-from dicom_io.network.sender import echo, store
-from worker.core.enums import ESSENTIAL, DeliveryState, Role, ScanState
+from dicom_io.network.storage_scu import echo, store
+from worker.core.enums import CORE_ROLES, DeliveryState, Role, ScanState
 from worker.db.engine import Database, connect
 from worker.db.tables import Attempt, Delivery, Result, Scan
-from worker.demo.pacs import LOOPBACK, Pacs, free_port
+from worker.demo.pacs import LOOPBACK, DemoPacs, free_port
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
 from worker.settings.model import PREFIX, Settings
@@ -37,7 +37,7 @@ class Service:
         return Peer(self.settings.listener.ae_title, LOOPBACK, self.settings.listener.port)
 
     def started(self, *roles: Role) -> Supervisor:
-        return Supervisor(self.settings, roles or ESSENTIAL, self.folder / "log")
+        return Supervisor(self.settings, roles or CORE_ROLES, self.folder / "log")
 
     def send(self, scan: Path) -> float:
         """As a new patient. Return the time at which the C-STORE ended."""
@@ -92,7 +92,7 @@ def installed(*, orthanc: bool = False) -> Iterator[Service]:
             senders=[{"ae_title": DEVICE, "host": LOOPBACK, "report_ms": True}],
             destinations=[{"name": "pacs", "ae_title": "PACS", "host": LOOPBACK, "port": port}],
         )
-        prepare(settings, ESSENTIAL)
+        prepare(settings, CORE_ROLES)
         yield Service(folder, settings, connect(settings.database))
 
 
@@ -116,7 +116,7 @@ def _own_pacs(folder: Path) -> Iterator[int]:
 
 
 def _serve_pacs(folder: Path, ports: "multiprocessing.Queue[int]") -> None:
-    ports.put(Pacs(folder).port)
+    ports.put(DemoPacs(folder).port)
     multiprocessing.parent_process().join()
 
 

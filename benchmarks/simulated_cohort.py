@@ -12,7 +12,7 @@ from tabulate import tabulate
 from ai.fshape.cohort import Cohort, CohortEye
 from ai.fshape.cross_validation import Baselines, Split
 from ai.fshape.eye_maps import EyeMaps
-from ai.fshape.intervals import auc_gain, figures
+from ai.fshape.intervals import auc_gain, compute_metrics
 from ai.fshape.metrics import Method
 from ai.fshape.region import common_region
 from benchmarks.simulation import Thinning, Variation, diffuse, focal, real_eye
@@ -36,7 +36,7 @@ def run(real: EyeMaps, thinning: Thinning, variation: Variation) -> dict[str, ob
     split = Split(cohort, is_test, cohort.register(is_test).residuals)
     own, tested = split.scores(split.fit(cohort.groups)), cohort.groups[is_test]
     scores = {Method.FSHAPE: own} | Baselines(cohort).scores(is_test, cohort.groups)
-    return {method: figures(each, tested).auc for method, each in scores.items()} | {
+    return {method: compute_metrics(each, tested).auc for method, each in scores.items()} | {
         f"Gain over {method}": auc_gain(own, scores[method], tested)
         for method in (Method.UNREGISTERED, Method.ETDRS)
     }

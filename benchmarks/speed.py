@@ -44,11 +44,11 @@ _STAGES = {
     "Place and check": [(scan_checks, "place_retina")],
     "F-shape": [(analyzing, "score_eye")],
     "Measure": [(analyzing, n) for n in ("zone_thickness", "zone_volumes", "fluid_in_circles")],
-    "Labels and pictures": [(analyzing.Retina, "labels"), (processing.Pictures, "packed")],
+    "Labels and pictures": [(analyzing.Retina, "labels"), (processing.Pictures, "to_npz")],
     "SEG": [(processing, "build_seg")],
     "SR": [(processing, "build_sr")],
-    "PDF": [(processing, "page_of")],
-    "Encode, write and sync": [(StagedFiles, "keep_object")],
+    "PDF": [(processing, "build_report")],
+    "Encode, write and sync": [(StagedFiles, "write_object")],
 }
 Figures = dict[str, float]
 
@@ -94,7 +94,7 @@ def stages_s(path: Path, analyzer: analyzing.Analyzer, folder: Path) -> Figures:
                 stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
         drafts = StagedFiles(Spool(folder), 1)
         for each in processing.process(path, analyzer, report_ms=True).objects.values():
-            drafts.keep_object(each)
+            drafts.write_object(each)
     return {f"- {stage}, s": spent[stage] for stage in _STAGES}
 
 

@@ -16,7 +16,7 @@ from ai.core.anatomy import Eye
 from ai.datasets.phantom import make_phantom
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers
 from tests.support.certificates import Authority
 from tests.support.data_sets import write_duke
@@ -59,7 +59,7 @@ def isolated_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     # It would replace pytest's own exception and warning hooks.
-    monkeypatch.setattr("worker.cli.options.hide_stray_values", lambda: None)
+    monkeypatch.setattr("worker.cli.options.redact_uncaught_errors", lambda: None)
     umask = os.umask(0o022)
     yield
     os.umask(umask)
@@ -131,7 +131,7 @@ def exam(small_cube):
     """A factory for the small cube as a DICOM object, with the given eye and attributes."""
 
     def exam(eye="R", **attributes):
-        made = as_tomogram(replace(small_cube, eye=Eye(eye)))
+        made = build_tomogram(replace(small_cube, eye=Eye(eye)))
         made.update({"StudyDate": "20260105"} | attributes)
         return made
 

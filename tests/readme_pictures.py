@@ -11,8 +11,8 @@ from playwright.sync_api import sync_playwright
 
 from ai.core.anatomy import Eye
 from ai.datasets.phantom import make_phantom
-from dicom_io.network.sender import Peer, store
-from dicom_io.writing.tomogram import as_tomogram, completed
+from dicom_io.network.storage_scu import Peer, store
+from dicom_io.writing.tomogram import build_tomogram, make_conformant
 from tests.support import peers
 from tests.support.builders import save
 from tests.support.command import Service, octopacs
@@ -33,7 +33,7 @@ def report(folder):
     scans, volume = [], make_phantom((49, 320, 512)).volume
     for year, eye, scale in VISITS:
         raster = replace(volume.raster, axial_mm=scale * volume.raster.axial_mm)
-        scans.append(as_tomogram(replace(volume, eye=Eye(eye), raster=raster)))
+        scans.append(build_tomogram(replace(volume, eye=Eye(eye), raster=raster)))
         scans[-1].StudyDate, scans[-1].StudyTime = f"{year}0310", "0900"
     page = analyze(folder, *scans)[1]["page"]
     subprocess.run(
@@ -42,7 +42,7 @@ def report(folder):
 
 
 def viewer(folder):
-    scan = completed(as_tomogram(make_phantom(cyst=True).volume))
+    scan = make_conformant(build_tomogram(make_phantom(cyst=True).volume))
     source, files = analyze(folder, scan)
     with ohif(folder / "orthanc") as (orthanc, opened):
         for path in (source, files["seg"], files["sr"], files["pdf"]):
@@ -59,7 +59,9 @@ def console(folder):
     scan, pacs, port = make_phantom(cyst=True).volume, peers.free_port(), peers.free_port()
     service = Service(folder, pacs, console=f"port = {port}")
     with peers.storescp(folder / "pacs", pacs), service.running(), sync_playwright() as playwright:
-        peers.storescu(service.port, save(completed(as_tomogram(scan)), folder / "eye.dcm"))
+        peers.storescu(
+            service.port, save(make_conformant(build_tomogram(scan)), folder / "eye.dcm")
+        )
         peers.wait_for(lambda: service.logged("pdf stored"), "the last object", 600)
         issue = ["token", "issue", "alice", "--role", "administrator", "--config", service.config]
         browser = playwright.chromium.launch(

@@ -24,7 +24,7 @@ from ai.measure.maps import Thinning
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness, zone_volumes
 from ai.measure.zones import LEAST_COVERAGE
-from ai.models.cards import SEGMENTER_INSIDE
+from ai.models.cards import SEGMENTER_DIR
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import LEAST_SIGNAL_DB
@@ -57,7 +57,7 @@ class Analyzer:
         self._ms_segmenter, self._validated_makes = self._segmenter, card.validated_makes
         self._classifier, self._card = load_classifier(classifier_folder)
         if self._card.segmenter_sha256 != card.sha256:
-            bundled = classifier_folder / SEGMENTER_INSIDE
+            bundled = classifier_folder / SEGMENTER_DIR
             self._ms_segmenter, _ = load_segmenter(bundled, runtime)
         self.architecture = card.design.architecture
         runtimes = (each.runtime for each in (self._segmenter, self._ms_segmenter))

@@ -25,10 +25,10 @@ def score_eye(
     if not (retina.frame.raster.knows_up or region.symmetric):
         raise NotAssessableError("The scan does not say which end is superior.")
     residual = classifier.residual(maps)
-    if classifier.rule.is_lost(residual):
+    if classifier.rule.is_outlier(residual):
         raise NotAssessableError("The eye is unlike any in the model's cohort.")
     score = round(float(classifier.rule.scores(residual)[0]), 2)
-    outcome, reason = call(score, card.accuracy)
+    outcome, reason = classify_score(score, card.accuracy)
     finding = MsFinding(
         outcome=outcome,
         score=score,
@@ -40,11 +40,11 @@ def score_eye(
     return finding, Thinning(*region.mesh(), residual)
 
 
-def call(score: float, accuracy: CrossValidation) -> tuple[MsOutcome, str | None]:
+def classify_score(score: float, accuracy: CrossValidation) -> tuple[MsOutcome, str | None]:
     """Apply the cross-validated thresholds to a score. An indeterminate outcome has a reason."""
     if accuracy.beats_chance():
         if accuracy.present_above is not None and score > accuracy.present_above:
             return MsOutcome.PATTERN_PRESENT, None
         if accuracy.not_found_below is not None and score < accuracy.not_found_below:
             return MsOutcome.PATTERN_NOT_FOUND, None
-    return MsOutcome.INDETERMINATE, accuracy.calls()
+    return MsOutcome.INDETERMINATE, accuracy.explain_calls()

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 from scipy import stats
 
-from ai.core.change import CLEAR_UM, RETEST_UM, Change, Difference, Size, Slope, Visit
+from ai.core.change import CLEAR_UM, RETEST_UM, Change, ChangeSize, Difference, Slope, Visit
 from ai.core.findings import TOTAL, Findings
 
 _NEURITIS_DELAY = timedelta(days=90)  # most GCIPL loss comes within two months of onset
@@ -13,7 +13,7 @@ _MIN_VISITS, _MIN_SPAN = 3, timedelta(days=730)  # for a slope
 _RETEST_SD_UM = RETEST_UM / 1.96 / 2**0.5
 
 
-def follow(visits: dict[date, Findings], onsets: list[date]) -> Change | None:
+def compute_change(visits: dict[date, Findings], onsets: list[date]) -> Change | None:
     """Compare an eye's latest visit with its earlier ones. Return None if there are none.
 
     `onsets` are the dates on which optic neuritis began in this eye.
@@ -78,8 +78,8 @@ def _gcipl_values(
 def _difference(since: date, um: float) -> Difference:
     um = _round(um)
     if abs(um) <= RETEST_UM:
-        return Difference(since=since, um=um, size=Size.WITHIN_NOISE)
-    size = Size.BORDERLINE if abs(um) < CLEAR_UM else Size.BEYOND_NOISE
+        return Difference(since=since, um=um, size=ChangeSize.WITHIN_NOISE)
+    size = ChangeSize.BORDERLINE if abs(um) < CLEAR_UM else ChangeSize.BEYOND_NOISE
     return Difference(since=since, um=um, size=size)
 
 

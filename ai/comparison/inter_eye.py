@@ -27,7 +27,7 @@ class Verdict(StrEnum):
     NOT_ASSESSABLE = "not_assessable"
 
 
-class InterEye(BaseModel, frozen=True):
+class InterEyeDiff(BaseModel, frozen=True):
     """The inter-eye difference in the GCIPL annulus. If not assessable, it holds no numbers."""
 
     verdict: Verdict = Verdict.NOT_ASSESSABLE
@@ -41,7 +41,7 @@ class InterEye(BaseModel, frozen=True):
     notice: str = NOTICE
 
 
-def compare_eyes(right: Findings, left: Findings) -> InterEye:
+def compare_eyes(right: Findings, left: Findings) -> InterEyeDiff:
     """Compare the GCIPL annulus of a person's two eyes. Both scans must have passed quality."""
     right_um, left_um = right.comparable_gcipl(), left.comparable_gcipl()
     if right_um is None or left_um is None:
@@ -50,7 +50,7 @@ def compare_eyes(right: Findings, left: Findings) -> InterEye:
             for side, each in (("right", right), ("left", left))
             if (why := each.why_not_comparable())
         ]
-        return InterEye(text=" ".join(["Not assessable.", *reasons]))
+        return InterEyeDiff(text=" ".join(["Not assessable.", *reasons]))
     difference = round(abs(right_um - left_um), 1)
     percent = round(100 * difference / max(right_um, left_um), 1)
     thinner = None if not difference else Eye.RIGHT if right_um < left_um else Eye.LEFT
@@ -60,7 +60,7 @@ def compare_eyes(right: Findings, left: Findings) -> InterEye:
         if thinner
         else "GCIPL is equally thick in both eyes."
     )
-    return InterEye(
+    return InterEyeDiff(
         verdict=verdict,
         text=f"{summary} {meaning}",
         right_um=right_um,

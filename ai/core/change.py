@@ -12,7 +12,7 @@ RETEST_UM = 1.3
 CLEAR_UM = 4.0
 
 
-class Size(StrEnum):
+class ChangeSize(StrEnum):
     """How a change in GCIPL compares with test-retest noise."""
 
     WITHIN_NOISE = "within_noise"
@@ -25,7 +25,7 @@ class Difference(BaseModel, frozen=True):
 
     since: date
     um: FiniteFloat  # negative if GCIPL is thinner now
-    size: Size
+    size: ChangeSize
 
 
 class Slope(BaseModel, frozen=True):

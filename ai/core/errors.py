@@ -9,7 +9,7 @@ class UserError(Exception):
     """A problem in the user's input or set-up. Its message is shown with no traceback."""
 
 
-def first_fault(error: ValidationError) -> str:
+def describe_invalid(error: ValidationError) -> str:
     """Describe the first invalid key of a file. The value is left out, as it may be a secret."""
     first = error.errors()[0]
     key = ".".join(str(part) for part in first["loc"])

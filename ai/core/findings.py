@@ -37,7 +37,7 @@ def is_wetness_unknown(nl: Mapping[str, float | None]) -> bool:
     return not is_wet(nl) and None in (nl[Fluid.IRF], nl[Fluid.SRF])
 
 
-def in_words(zone: str) -> str:
+def zone_text(zone: str) -> str:
     """Turn a zone's key into display text, such as `inner_nasal` into "inner nasal"."""
     return zone.replace("_", " ").replace("mm", " mm")
 

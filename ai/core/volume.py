@@ -10,7 +10,7 @@ from ai.core.anatomy import Eye
 from ai.core.codes import Reason, ReasonCode
 
 # A cube must hold the inner ETDRS ring, and sample it finely enough to find the fovea.
-CUBE_LEAST_MM = 2.9
+MIN_CUBE_MM = 2.9
 _MAX_BSCAN_STEP_MM = 0.3
 
 
@@ -79,7 +79,7 @@ class Volume:
         """Why the scan is too small or too sparse to be a macular cube; None if it is one."""
         count, _, columns = self.bscans.shape
         width, height = columns * self.raster.lateral_mm, count * self.raster.between_mm
-        if min(width, height) < CUBE_LEAST_MM:
+        if min(width, height) < MIN_CUBE_MM:
             return Reason(
                 ReasonCode.CUBE_TOO_SMALL,
                 f"The scan covers {width:.1f} x {height:.1f} mm, and a macular cube must cover "

@@ -25,7 +25,7 @@ class Trial:
 
 def trials(card: SegmenterCard, site: Reader) -> dict[str, Trial]:
     """Those that the model can sit, by name."""
-    seen = card.has_seen
+    seen = card.people_seen
 
     def pictures(kind: str, folder: str, title: str, what: str) -> Trial:
         reader = (READERS | {"dicom": site})[kind]

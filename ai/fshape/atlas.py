@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from ai.fshape.recipe import FShapeRecipe
-from ai.fshape.registration import Match, controls_of, flow_unit, leveled, minimize, on_device
+from ai.fshape.registration import (
+    Match,
+    choose_controls,
+    flow_unit,
+    minimize,
+    on_device,
+    scale_signal,
+)
 from ai.fshape.shape import FShape
 from ai.fshape.shooting import Controls
 from ai.fshape.varifold import Varifold
@@ -25,8 +32,8 @@ def estimate_atlas(eyes: list[FShape], recipe: FShapeRecipe) -> FShape:
         torch.stack([eye.signal for eye in eyes]).mean(0),
         eyes[0].triangles,
     )
-    eyes = [leveled(eye, start, recipe)[0] for eye in eyes]
-    controls = controls_of(start, recipe)
+    eyes = [scale_signal(eye, start, recipe)[0] for eye in eyes]
+    controls = choose_controls(start, recipe)
     matches = [Match(start, eye, controls, recipe) for eye in eyes]
     # Limit the template to changes as smooth as the finest varifold scale. Otherwise its mesh
     # would fold and its signal would ripple.
@@ -59,7 +66,7 @@ def estimate_atlas(eyes: list[FShape], recipe: FShapeRecipe) -> FShape:
     for scale in recipe.scales:
         varifold = Varifold(scale, eyes)
         for match in matches:
-            match.look_at(varifold)
+            match.set_varifold(varifold)
         minimize(variables, costs, is_final=scale == recipe.scales[-1])
     with torch.no_grad():
         return template(best_signal()).to(torch.device("cpu"), torch.float64)

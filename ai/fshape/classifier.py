@@ -18,7 +18,7 @@ _OUTLIER_FACTOR = 1.25
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """A PCA projection and an SVM, which turn an eye's values, such as residuals, into a score."""
 
     mean: NDArray[np.float64]  # (values,)
@@ -29,7 +29,7 @@ class Rule:
     def scores(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         return self.svm.decide(self._features(values))
 
-    def is_lost(self, values: NDArray[np.float64]) -> bool:
+    def is_outlier(self, values: NDArray[np.float64]) -> bool:
         """Whether an eye is too far from the training eyes to score. Never so for a linear SVM.
 
         Beyond the training data a curved boundary can turn back, and call the thinnest eye healthy.
@@ -49,7 +49,7 @@ class Classifier:
     layer: Layer
     template: FShape
     recipe: FShapeRecipe
-    rule: Rule
+    rule: DecisionRule
 
     def residual(self, eye: EyeMaps) -> NDArray[np.float64]:
         """Register an eye to the template, and return its thinning at each vertex, in µm.

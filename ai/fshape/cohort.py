@@ -18,7 +18,7 @@ from ai.fshape.registration import register
 from ai.fshape.shape import FShape
 from ai.measure import zones
 
-Advance = Callable[[float], None]  # called with the fraction of one atlas's work just done
+OnProgress = Callable[[float], None]  # called with the fraction of one atlas's work just done
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class CohortEye:
 
 
 @dataclass(frozen=True)
-class Registered:
+class AtlasResiduals:
     """An atlas template, and the residual of each eye against it."""
 
     template: FShape
@@ -90,8 +90,8 @@ class Cohort:
         return means[:, np.isfinite(means).all(0)]
 
     def register(
-        self, left_out: NDArray[np.bool_] | None, advance: Advance = lambda _: None
-    ) -> Registered:
+        self, left_out: NDArray[np.bool_] | None, advance: OnProgress = lambda _: None
+    ) -> AtlasResiduals:
         """Estimate an atlas without the `left_out` eyes, then register every eye to it.
 
         Training eyes too are registered to the finished template, exactly as a new eye will be.
@@ -104,7 +104,7 @@ class Cohort:
             step = partial(self._residual, template, shape)
             residuals.append(self._cached("residual", [template, shape], step)["residual"])
             advance(0.5 / len(self.shapes))
-        return Registered(template, np.stack(residuals))
+        return AtlasResiduals(template, np.stack(residuals))
 
     def _residual(self, template: FShape, eye: FShape) -> Arrays:
         return {"residual": register(template, eye, self.recipe)}

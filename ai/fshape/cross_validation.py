@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.core.anatomy import Layer
-from ai.fshape.cohort import Advance, Cohort
-from ai.fshape.fitting import Fitted, fit_on_maps, fit_on_sectors
+from ai.fshape.cohort import Cohort, OnProgress
+from ai.fshape.fitting import FittedRule, fit_on_maps, fit_on_sectors
 from ai.fshape.groups import FOLDS, Groups
 from ai.fshape.intervals import Scores, auc, summarize
 from ai.fshape.metrics import CrossValidation, Method
@@ -22,17 +22,17 @@ class Split:
     is_test: NDArray[np.bool_]
     residuals: NDArray[np.float64]
 
-    def fit(self, groups: Groups) -> Fitted:
+    def fit(self, groups: Groups) -> FittedRule:
         """Fit a decision rule to this fold's training eyes."""
         train = ~self.is_test
         return fit_on_maps(self.cohort.points, self.residuals[train], groups[train])
 
-    def scores(self, fitted: Fitted) -> Scores:
+    def scores(self, fitted: FittedRule) -> Scores:
         """Score this fold's test eyes."""
         return fitted.rule.scores(self.residuals[self.is_test])
 
 
-class CrossValidated:
+class CrossValidator:
     """Runs a nested cross-validation: the atlas and the decision rule are fitted in each fold.
 
     Folds are split by person. `by_eye` selects the paper's protocol instead, in which a test eye's
@@ -40,7 +40,7 @@ class CrossValidated:
     """
 
     def __init__(
-        self, cohort: Cohort, advance: Advance = lambda _: None, *, by_eye: bool = False
+        self, cohort: Cohort, advance: OnProgress = lambda _: None, *, by_eye: bool = False
     ) -> None:
         self.cohort, self._by_eye = cohort, by_eye
         eyes = np.arange(len(cohort.eyes))

@@ -7,9 +7,9 @@ import numpy as np
 from tabulate import tabulate
 
 from ai.core.anatomy import Layer
-from ai.fshape.cohort import Registered
-from ai.fshape.cross_validation import CrossValidated
-from ai.fshape.group_tests import LEVEL, Contrast
+from ai.fshape.cohort import AtlasResiduals
+from ai.fshape.cross_validation import CrossValidator
+from ai.fshape.group_tests import ALPHA, Contrast
 from ai.fshape.intervals import auc
 from ai.fshape.metrics import Estimate, Method
 
@@ -31,7 +31,7 @@ class Evaluation:
     """
 
     def __init__(
-        self, validated: CrossValidated, everyone: Registered, shuffled_aucs: list[float]
+        self, validated: CrossValidator, everyone: AtlasResiduals, shuffled_aucs: list[float]
     ) -> None:
         cohort = self.cohort = validated.cohort
         self.validated, self.shuffled = validated, shuffled_aucs
@@ -88,7 +88,7 @@ class Evaluation:
             groups = (f"{g.mean():.1f} ({g.std(ddof=1):.1f})" for g in (means.healthy, means.ms))
             rows.append([layer, *groups, f"{means.p_values()[0]:.2g}", *contrast.shares()])
         rows.append([f"{self.cohort.layer} residual", None, None, None, *self.residuals.shares()])
-        significant = f"Points at p < {LEVEL}"
+        significant = f"Points at p < {ALPHA}"
         heading = ["", "Healthy, um (SD)", "MS, um (SD)", "p", significant, "Corrected"]
         table = tabulate(rows, heading, floatfmt=".0%", disable_numparse=[3])
         return f"Mean thickness over the whole region, counting each person once.\n{table}"

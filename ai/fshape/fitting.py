@@ -8,7 +8,7 @@ from sklearn import config_context
 from sklearn.decomposition import PCA
 from sklearn.svm import SVC
 
-from ai.fshape.classifier import Rule
+from ai.fshape.classifier import DecisionRule
 from ai.fshape.focus import Focus, choose_focus
 from ai.fshape.groups import Groups
 from ai.fshape.recipe import SvmSettings
@@ -30,10 +30,10 @@ _MIN_VARIANCE_SHARE = 0.001  # that a PCA component must explain to be kept
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedRule:
     """A fitted decision rule, with the focus and the PCA variances that reports show."""
 
-    rule: Rule
+    rule: DecisionRule
     focus: Focus
     variances: NDArray[np.float64]  # the variance that each PCA component explains
 
@@ -44,15 +44,15 @@ class Fitted:
         return f"focus {width:g} x {height:g} mm{hole}; components {count}; {svm}"
 
 
-def fit_on_maps(points: NDArray[np.float64], maps: Features, groups: Groups) -> Fitted:
+def fit_on_maps(points: NDArray[np.float64], maps: Features, groups: Groups) -> FittedRule:
     """Fit a decision rule to maps of shape (eyes, vertices), using only the chosen focus."""
     focus = choose_focus(points, maps, groups.has_ms)
-    pca = PCA(svd_solver="full").fit(maps * focus.holds(points))
+    pca = PCA(svd_solver="full").fit(maps * focus.contains(points))
     rule = _fit(maps, pca, elbow(pca.explained_variance_), groups)
-    return Fitted(rule, focus, pca.explained_variance_)
+    return FittedRule(rule, focus, pca.explained_variance_)
 
 
-def fit_on_sectors(means: Features, groups: Groups) -> Rule:
+def fit_on_sectors(means: Features, groups: Groups) -> DecisionRule:
     """Fit a decision rule to ETDRS sector means. As in the paper, every component is kept."""
     pca = PCA(svd_solver="full").fit(means)
     return _fit(means, pca, pca.n_components_, groups)
@@ -66,20 +66,20 @@ def elbow(variances: NDArray[np.float64]) -> int:
     return max(1, int(np.sum(variances > _MIN_VARIANCE_SHARE * variances.sum())))
 
 
-def _fit(values: Features, pca: PCA, count: int, groups: Groups) -> Rule:
+def _fit(values: Features, pca: PCA, count: int, groups: Groups) -> DecisionRule:
     # One scale for all components: whitening would give noise the weight of the main pattern.
     components = pca.components_[:count] / max(np.sqrt(pca.explained_variance_[0]), 1e-6)
     mean = values.mean(0)
     features = (values - mean) @ components.T
-    svm = fit_svm(features, groups.has_ms, search(features, groups))
+    svm = fit_svm(features, groups.has_ms, search_svm(features, groups))
     # Scale the training scores to an SD of 1, whatever the kernel and C, so that thresholds found
     # in the folds also apply to the final model.
     spread = float(svm.decide(features).std()) or 1.0
     svm = replace(svm, weights=svm.weights / spread, intercept=svm.intercept / spread)
-    return Rule(mean, components, svm, float(np.linalg.norm(features, axis=1).max()))
+    return DecisionRule(mean, components, svm, float(np.linalg.norm(features, axis=1).max()))
 
 
-def search(features: Features, groups: Groups) -> SvmSettings:
+def search_svm(features: Features, groups: Groups) -> SvmSettings:
     """Choose the simplest SVM whose balanced accuracy is within a standard error of the best.
 
     In a small cohort the very best is mostly the luckiest. Each person is left out in turn, or in a

@@ -20,7 +20,7 @@ class Focus:
     outer_mm: tuple[float, float]
     hole_mm: tuple[float, float]
 
-    def holds(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
+    def contains(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Whether each (x, y) point lies in the focus."""
         x, y = 2 * np.abs(points).T
         (width, height), (hole_width, hole_height) = self.outer_mm, self.hole_mm
@@ -41,7 +41,7 @@ def choose_focus(
         *((round(HOLE_MM[0] * k, 2), round(HOLE_MM[1] * k, 2)) for k in _HOLE_FACTORS),
     ]
     masks = {
-        focus: focus.holds(points)
+        focus: focus.contains(points)
         for width, height, hole in product(widths, heights, holes)
         for focus in [Focus((width, height), hole)]
     }

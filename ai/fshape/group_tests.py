@@ -8,7 +8,7 @@ from scipy import stats
 
 from ai.fshape.groups import Groups
 
-LEVEL = 0.05
+ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -42,4 +42,4 @@ class Contrast:
 
     def shares(self) -> tuple[float, float]:
         """The fraction of points that are significant, before and after the correction."""
-        return float((self.p_values() < LEVEL).mean()), float((self.corrected() < LEVEL).mean())
+        return float((self.p_values() < ALPHA).mean()), float((self.corrected() < ALPHA).mean())

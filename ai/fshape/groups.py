@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ai.core.errors import UserError
 
 FOLDS = 5
-LEAST_PEOPLE = FOLDS  # in each group
+MIN_PEOPLE = FOLDS  # in each group
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ def check_groups(members: list[tuple[str, bool]]) -> None:
     healthy, ms = ({who for who, label in members if label == group} for group in (False, True))
     if both := healthy & ms:
         raise UserError(f"Subject {min(both)} is labelled both healthy and MS: keep one label.")
-    if min(len(healthy), len(ms)) < LEAST_PEOPLE:
+    if min(len(healthy), len(ms)) < MIN_PEOPLE:
         raise UserError(
             f"The cohort has {len(healthy)} usable healthy people and {len(ms)} with MS, and "
-            f"each group needs at least {LEAST_PEOPLE}."
+            f"each group needs at least {MIN_PEOPLE}."
         )

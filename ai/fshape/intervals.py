@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import optimize, stats
 
 from ai.fshape.groups import Groups
-from ai.fshape.metrics import CrossValidation, Estimate, Figures, Method
+from ai.fshape.metrics import CrossValidation, Estimate, Method, Metrics
 
 Scores = NDArray[np.float64]
 _Z = 1.959964
@@ -15,7 +15,7 @@ _MAX_ERROR_RATE = 0.1  # the share of the other group that may pass a call's thr
 
 def summarize(scores: dict[Method, Scores], groups: Groups, method: str) -> CrossValidation:
     """Compute every method's metrics, and the thresholds at which F-shape may make a call."""
-    table = {name: figures(each, groups) for name, each in scores.items()}
+    table = {name: compute_metrics(each, groups) for name, each in scores.items()}
     for name in table.keys() - {Method.FSHAPE}:
         gain = auc_gain(scores[Method.FSHAPE], scores[name], groups)
         table[name] = table[name].model_copy(update={"auc_gain": gain})
@@ -37,7 +37,7 @@ def summarize(scores: dict[Method, Scores], groups: Groups, method: str) -> Cros
     )
 
 
-def figures(scores: Scores, groups: Groups) -> Figures:
+def compute_metrics(scores: Scores, groups: Groups) -> Metrics:
     """Compute one method's metrics, taking a score above 0 as positive."""
     positive, has_ms = scores > 0, groups.has_ms
     correct = positive == has_ms
@@ -52,7 +52,7 @@ def figures(scores: Scores, groups: Groups) -> Figures:
         return np.array([p, *(p + _Z**2 / 2 / n + np.array([-half, half])) / (1 + _Z**2 / n)])
 
     overlap = proportion(positive | has_ms)
-    return Figures(
+    return Metrics(
         accuracy=_estimate(*proportion(np.ones_like(positive))),
         sensitivity=_estimate(*proportion(has_ms)),
         specificity=_estimate(*proportion(~has_ms)),

@@ -25,7 +25,7 @@ class Estimate(BaseModel, frozen=True):
         return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
-class Figures(BaseModel, frozen=True):
+class Metrics(BaseModel, frozen=True):
     """One method's classification metrics. All but the AUCs use a score threshold of 0."""
 
     accuracy: Estimate
@@ -51,13 +51,13 @@ class CrossValidation(BaseModel):
     # A score between these thresholds is indeterminate. None if the data never support that call.
     present_above: float | None
     not_found_below: float | None
-    figures: dict[Method, Figures] = {}
+    figures: dict[Method, Metrics] = {}
 
     def beats_chance(self) -> bool:
         """Whether the AUC's whole confidence interval is above 0.5."""
         return self.auc_interval[0] > 0.5
 
-    def calls(self) -> str:
+    def explain_calls(self) -> str:
         """Say in a sentence which scores give a definite outcome, or why none does."""
         above, below = self.present_above, self.not_found_below
         if not self.beats_chance():

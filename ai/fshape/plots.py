@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_curve
 
 from ai.fshape.evaluation import Evaluation
-from ai.fshape.group_tests import LEVEL, Contrast
+from ai.fshape.group_tests import ALPHA, Contrast
 from ai.fshape.region import Region
 
 _STYLES = (("#0072b2", "-"), ("#009e73", "--"), ("#e69f00", "-."), ("#555555", ":"))
@@ -76,7 +76,7 @@ def _tests(evaluation: Evaluation) -> Figure:
         _map(left, region, contrast.difference(), title, "RdBu", CenteredNorm())
         (raw, corrected), q = contrast.shares(), contrast.corrected()
         title = f"{corrected:.0%} of points significant ({raw:.0%} uncorrected): -log10 q"
-        strength = np.where(q < LEVEL, -np.log10(q.clip(1e-300)), 0)
+        strength = np.where(q < ALPHA, -np.log10(q.clip(1e-300)), 0)
         _map(right, region, strength, title, "Purples", Normalize(0, max(3, strength.max())))
     return figure
 

@@ -13,7 +13,7 @@ from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.shape import FShape
 from ai.measure.maps import Map, smooth
 
-WIDEST_MM = 4.8
+MAX_SIDE_MM = 4.8
 HOLE_MM = (0.8, 0.6)  # the area left out around the fovea; close to the paper's
 _MIN_SIZE_MM = (2.0, 0.2)
 _MIN_READABLE = 0.9
@@ -83,7 +83,7 @@ def common_region(eyes: list[EyeMaps], *, symmetric: bool) -> Region:
     part in the choice.
     """
     width, height = np.meshgrid(
-        *(np.arange(round(side * 10), round(WIDEST_MM * 10) + 1) / 10 for side in _MIN_SIZE_MM)
+        *(np.arange(round(side * 10), round(MAX_SIDE_MM * 10) + 1) / 10 for side in _MIN_SIZE_MM)
     )
     x = np.multiply.outer([-1, -1, 1, 1], width / 2)
     y = np.multiply.outer([-1, 1, -1, 1], height / 2)

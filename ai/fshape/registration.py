@@ -31,15 +31,15 @@ def register(
     That is the template's signal minus the registered eye's: positive where the eye is thinner.
     """
     template, eye = on_device(template, device), on_device(eye, device)
-    eye, factor = leveled(eye, template, recipe)
-    match = Match(template, eye, controls_of(template, recipe), recipe)
+    eye, factor = scale_signal(eye, template, recipe)
+    match = Match(template, eye, choose_controls(template, recipe), recipe)
     areas = template.vertex_areas()
 
     def costs() -> Iterable[Tensor]:
         yield match.cost(template, areas)
 
     for scale in recipe.scales:
-        match.look_at(Varifold(scale, [template, eye]))
+        match.set_varifold(Varifold(scale, [template, eye]))
         minimize(match.variables, costs, is_final=scale == recipe.scales[-1])
     return (template.signal - factor * match.signal()).double().numpy(force=True)
 
@@ -49,7 +49,7 @@ def on_device(shape: FShape, device: torch.device | None = None) -> FShape:
     return shape.to(device or best_device(), torch.float32)
 
 
-def leveled(eye: FShape, template: FShape, recipe: FShapeRecipe) -> tuple[FShape, float]:
+def scale_signal(eye: FShape, template: FShape, recipe: FShapeRecipe) -> tuple[FShape, float]:
     """Scale an eye's signal to the template's mean, if `recipe.level` is set.
 
     Return the scaled eye, and the factor that restores its true thickness.
@@ -59,7 +59,7 @@ def leveled(eye: FShape, template: FShape, recipe: FShapeRecipe) -> tuple[FShape
     return replace(eye, signal=eye.signal / factor), factor
 
 
-def controls_of(template: FShape, recipe: FShapeRecipe) -> Controls:
+def choose_controls(template: FShape, recipe: FShapeRecipe) -> Controls:
     """Choose the vertices of the template that carry the deformation's momenta."""
     return Controls.among(template.vertices, recipe.deformation_mm, _CONTROL_TOLERANCE)
 
@@ -81,7 +81,7 @@ class Match:
         self._flow_unit = flow_unit(recipe).to(eye.vertices)
         self._signal_unit = signal_unit(template, recipe)
 
-    def look_at(self, varifold: Varifold) -> None:
+    def set_varifold(self, varifold: Varifold) -> None:
         """Measure the mismatch with this varifold from now on. Call this before `cost`."""
         self._varifold, self._target = varifold, varifold.embed(self._eye)
 

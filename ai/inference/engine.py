@@ -19,7 +19,7 @@ _TEST_SHAPE = (128, 128)
 _MAX_DISAGREEMENT = 0.01  # the share of probability that moves to other classes, on average
 
 
-def fused(network: MdanUnet) -> MdanUnet:
+def fuse_batch_norm(network: MdanUnet) -> MdanUnet:
     """Return a frozen CPU copy of the network, with each batch norm fused into its convolution."""
     copy = deepcopy(network).cpu().eval()
     for unit in list(copy.modules()):
@@ -33,7 +33,11 @@ class FloatNetwork:
     """An inference engine: a fused copy of the network, on one device and in one precision."""
 
     def __init__(self, network: MdanUnet, device: torch.device, precision: torch.dtype) -> None:
-        self._network, self._device, self._precision = fused(network).to(device), device, precision
+        self._network, self._device, self._precision = (
+            fuse_batch_norm(network).to(device),
+            device,
+            precision,
+        )
         attention, self._network.attention = self._network.attention, nn.Identity()
         self._network.to(precision).add_module("attention", _InFloat32(attention))
 
@@ -54,7 +58,7 @@ class _InFloat32(nn.Module):
         return attended.to(x.dtype, memory_format=torch.channels_last)
 
 
-def available() -> list[Runtime]:
+def available_runtimes() -> list[Runtime]:
     """List the runtimes that this machine supports, fastest first."""
     return [runtime for runtime in Runtime if _can_run(runtime)]
 
@@ -64,18 +68,18 @@ def start_engine(network: MdanUnet, wanted: Runtime | None) -> tuple[Runtime, Fl
     if wanted and not _can_run(wanted):
         raise UserError(
             f"This machine cannot run '{wanted}'. Set models.runtime to one of: "
-            f"{', '.join(available())}."
+            f"{', '.join(available_runtimes())}."
         )
-    *others, last = [wanted] if wanted else available()
+    *others, last = [wanted] if wanted else available_runtimes()
     for runtime in others:
         try:
-            return runtime, tried_engine(network, runtime)
+            return runtime, build_checked_engine(network, runtime)
         except UserError as error:
             logger.warning("%s A slower runtime is used.", error)
-    return last, tried_engine(network, last)
+    return last, build_checked_engine(network, last)
 
 
-def tried_engine(network: MdanUnet, runtime: Runtime) -> FloatNetwork:
+def build_checked_engine(network: MdanUnet, runtime: Runtime) -> FloatNetwork:
     """Build an engine. On a GPU, run a self-test, and raise UserError if it fails.
 
     The self-test also fails if the GPU's output differs from the CPU's.

@@ -7,15 +7,15 @@ from typing import Literal, Self
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from ai.core.anatomy import Layer
-from ai.core.errors import UserError, first_fault
+from ai.core.errors import UserError, describe_invalid
 from ai.fshape.metrics import CrossValidation
 from ai.fshape.recipe import FShapeRecipe, SvmSettings
 from ai.network.design import Design
 
 # A classifier folder contains its segmenter, so the shipped segmenter is stored only there.
 SHIPPED_CLASSIFIER = Path(__file__).parent / "shipped"
-SEGMENTER_INSIDE = "segmenter"
-SHIPPED_SEGMENTER = SHIPPED_CLASSIFIER / SEGMENTER_INSIDE
+SEGMENTER_DIR = "segmenter"
+SHIPPED_SEGMENTER = SHIPPED_CLASSIFIER / SEGMENTER_DIR
 
 CARD = "card.json"
 
@@ -45,7 +45,7 @@ class Card(BaseModel):
         except OSError as error:
             raise UserError(f"{folder} is not a model folder: {error}.") from error
         except ValidationError as error:
-            raise UserError(f"In the model card of {folder}, {first_fault(error)}.") from error
+            raise UserError(f"In the model card of {folder}, {describe_invalid(error)}.") from error
         if changed:
             path = folder / changed[0]
             raise UserError(f"{path} does not match the hash in its card: copy the model again.")
@@ -96,7 +96,7 @@ class SegmenterCard(Card):
         ranges = {self.calibration.file: self.calibration.sha256} if self.calibration else {}
         return super().files() | ranges
 
-    def has_seen(self, kind: str) -> set[str]:
+    def people_seen(self, kind: str) -> set[str]:
         """The people of one data set who were used in training, validation or calibration.
 
         Their names are case-folded.

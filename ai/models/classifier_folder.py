@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ai.core.errors import UserError
-from ai.fshape.classifier import Classifier, Rule
+from ai.fshape.classifier import Classifier, DecisionRule
 from ai.fshape.metrics import CrossValidation
 from ai.fshape.region import Region
 from ai.fshape.shape import FShape
 from ai.fshape.svm import Svm
-from ai.models.cards import CARD, SEGMENTER_INSIDE, ClassifierCard, SegmenterCard, file_sha256
+from ai.models.cards import CARD, SEGMENTER_DIR, ClassifierCard, SegmenterCard, file_sha256
 
 if TYPE_CHECKING:  # scoring need not import scikit-learn
     from ai.fshape.cohort import Cohort
-    from ai.fshape.fitting import Fitted
+    from ai.fshape.fitting import FittedRule
 
 _ARRAYS = "classifier.npz"
 
@@ -26,7 +26,7 @@ _ARRAYS = "classifier.npz"
 def load_classifier(folder: Path) -> tuple[Classifier, ClassifierCard]:
     """Load a classifier folder, and check that it contains the segmenter that its card names."""
     card = ClassifierCard.read(folder)
-    if SegmenterCard.read(folder / SEGMENTER_INSIDE).sha256 != card.segmenter_sha256:
+    if SegmenterCard.read(folder / SEGMENTER_DIR).sha256 != card.segmenter_sha256:
         raise UserError(f"The classifier in {folder} was not fitted with the segmenter inside it.")
     with np.load(folder / card.file) as file:
         arrays, region, recipe = dict(file), Region.model_validate(card.region), card.recipe
@@ -37,21 +37,21 @@ def load_classifier(folder: Path) -> tuple[Classifier, ClassifierCard]:
         region = region.model_copy(update={"step_mm": step_mm})
         recipe = recipe.model_copy(update={"level": False})
     svm = Svm(card.svm, arrays["support"], arrays["weights"], float(arrays["intercept"]))
-    rule = Rule(arrays["mean"], arrays["components"], svm, float(arrays["reach"]))
+    rule = DecisionRule(arrays["mean"], arrays["components"], svm, float(arrays["reach"]))
     return Classifier(region, card.layer, FShape.from_arrays(arrays), recipe, rule), card
 
 
 def save_classifier(
     folder: Path,
     template: FShape,
-    fitted: "Fitted",
+    fitted: "FittedRule",
     cohort: "Cohort",
     accuracy: CrossValidation,
     segmenter_folder: Path,
     credit: str,
 ) -> None:
     """Write a classifier folder: the arrays, the card and a copy of the segmenter."""
-    segmenter, bundled = SegmenterCard.read(segmenter_folder), folder / SEGMENTER_INSIDE
+    segmenter, bundled = SegmenterCard.read(segmenter_folder), folder / SEGMENTER_DIR
     bundled.mkdir(parents=True, exist_ok=True)
     if not bundled.samefile(segmenter_folder):
         for name in (CARD, *segmenter.files()):

@@ -39,7 +39,7 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
 
 
-def core_pool() -> ThreadPoolExecutor:
+def thread_pool() -> ThreadPoolExecutor:
     """The shared pool with a thread for each core that torch may use, up to `_MAX_THREADS`.
 
     Torch runs single-threaded inside each of them.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ai.core.anatomy import BM
 from ai.core.codes import QualityCode, QualityProblem
 from ai.core.errors import DiscScanError, PoorScanError
-from ai.core.volume import CUBE_LEAST_MM, Raster
+from ai.core.volume import MIN_CUBE_MM, Raster
 from ai.measure.maps import FovealFrame, Map, from_middle
 from ai.measure.retina import Retina
 
@@ -40,7 +40,7 @@ def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> QualityProblem | 
     steps = np.array([frame.raster.between_mm, frame.raster.lateral_mm])
     sides, place = np.multiply(shape, steps), (np.array([frame.bscan, frame.column]) + 0.5) * steps
     # A cohort's strip is narrow by design.
-    margin = np.minimum(place, sides - place)[sides >= CUBE_LEAST_MM].min(initial=np.inf)
+    margin = np.minimum(place, sides - place)[sides >= MIN_CUBE_MM].min(initial=np.inf)
     if margin < _LEAST_MARGIN_MM:
         return QualityProblem(
             QualityCode.OFF_CENTER,

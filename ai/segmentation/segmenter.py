@@ -12,7 +12,7 @@ from scipy import ndimage
 from ai.core.anatomy import BM, ILM, ISE_OS, ISM_ISE, OPL_ONL, Fluid
 from ai.inference.engine import start_engine
 from ai.inference.runtime import Runtime
-from ai.network.hardware import core_pool
+from ai.network.hardware import thread_pool
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.band import Band
 from ai.segmentation.band_runner import POSSIBLE_P, BandRunner, Decoded
@@ -58,7 +58,7 @@ class Segmenter:
         self.runtime, engine = start_engine(network, runtime)
         self.has_layers, self._reports_doubt, self._network = has_layers, reports_doubt, network
         self.bands = BandRunner(engine, torch.device(self.runtime.device), network)
-        self._threads = core_pool()
+        self._threads = thread_pool()
 
     def segment(
         self,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ai.datasets.example import Example
-from ai.network.hardware import core_pool
+from ai.network.hardware import thread_pool
 from ai.segmentation.segmenter import Segmenter
 from ai.training.data import LoadedSet
 from ai.training.model_labels import with_ilm_alone, with_model_labels
@@ -32,7 +32,7 @@ def label_set(loaded: LoadedSet, teacher: Segmenter, views: int, folder: Path) -
         is_rejected = {example.person, example.name} & set(spec.rejected)
         return with_ilm_alone(filled, example) if is_rejected else filled
 
-    return replace(loaded, train=list(core_pool().map(labelled, loaded.train, paths)))
+    return replace(loaded, train=list(thread_pool().map(labelled, loaded.train, paths)))
 
 
 def _save(example: Example, path: Path) -> None:

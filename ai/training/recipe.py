@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
-from ai.core.errors import UserError, first_fault
+from ai.core.errors import UserError, describe_invalid
 from ai.network.design import Design
 
 SHIPPED_RECIPES = Path(__file__).parent / "recipes"
@@ -84,6 +84,6 @@ def read_recipe(name: str) -> Recipe:
     try:
         return Recipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except ValidationError as error:
-        raise UserError(f"In the recipe {name}, {first_fault(error)}.") from error
+        raise UserError(f"In the recipe {name}, {describe_invalid(error)}.") from error
     except ValueError as error:
         raise UserError(f"The recipe {name} is not TOML in UTF-8: {error}.") from error

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from ai.network.hardware import core_pool, has_bfloat16, mixed_precision
+from ai.network.hardware import has_bfloat16, mixed_precision, thread_pool
 from ai.network.mdan_unet import MdanUnet
 from ai.training.batches import Batch
 from ai.training.loss import joint_loss, twin_loss
@@ -32,7 +32,7 @@ class Trainer:
         self.average: MdanUnet = copy.deepcopy(self._network).eval()
         self._parameters = list(network.parameters())
         is_threaded = recipe.shards > 1 and device.type == "cpu"
-        self._spread: Callable[..., Iterable[Any]] = core_pool().map if is_threaded else map
+        self._spread: Callable[..., Iterable[Any]] = thread_pool().map if is_threaded else map
         # The replicas share the parameters. Only the first one's normalisation statistics count.
         self._replicas = [
             copy.deepcopy(network, {id(p): p for p in self._parameters}) if shard else network
@@ -60,7 +60,7 @@ class Trainer:
 
         # A GPU takes the shards in turn, and the cores draw them.
         is_gpu = self._device.type == "cuda"
-        drawn = list(core_pool().map(draw, range(recipe.shards))) if is_gpu else None
+        drawn = list(thread_pool().map(draw, range(recipe.shards))) if is_gpu else None
 
         def shard(number: int) -> tuple[float, tuple[Tensor, ...]]:
             batch = drawn[number] if drawn else draw(number)

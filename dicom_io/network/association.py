@@ -15,10 +15,10 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
 from dicom_io.network.errors import NoAnswerError, RejectedError, SendError, UnreachableError
-from dicom_io.network.guards import configure
-from dicom_io.network.tls import why_no_handshake
+from dicom_io.network.limits import configure_pynetdicom
+from dicom_io.network.tls import diagnose_handshake
 
-CONNECT_S, SILENCE_S = 10, 120  # timeouts: to connect, and for each later read or write
+CONNECT_S, TIMEOUT_S = 10, 120  # timeouts: to connect, and for each later read or write
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ def associate(
     *,
     roles: Sequence[Any] = (),
     handlers: Sequence[evt.EventHandlerType] = (),
-    answer_s: float = SILENCE_S,
+    answer_s: float = TIMEOUT_S,
 ) -> Iterator[Association]:
     """Open an association under the AE title `calling`, and release it at the end.
 
     Raise SendError if it cannot be established. `answer_s` is the timeout for each response.
     """
-    configure()
+    configure_pynetdicom()
     ae = AE(calling)
     ae.connection_timeout, ae.dimse_timeout, ae.network_timeout = CONNECT_S, answer_s, answer_s
     try:
@@ -77,7 +77,7 @@ def associate(
         association.release()
 
 
-def status_of(peer: Peer, response: Dataset, request_name: str) -> int:
+def check_status(peer: Peer, response: Dataset, request_name: str) -> int:
     """Return a response's Success or Warning status. Raise SendError for any other, or none."""
     if "Status" not in response:
         raise NoAnswerError(f"{peer} broke off or fell silent before it answered.")
@@ -90,7 +90,7 @@ def status_of(peer: Peer, response: Dataset, request_name: str) -> int:
 def _configure_socket(event: Event) -> None:
     if event.assoc.dul.socket and (connection := event.assoc.dul.socket.socket):
         # Without a socket timeout, a send to a frozen peer hangs for ever.
-        connection.settimeout(SILENCE_S)
+        connection.settimeout(TIMEOUT_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
@@ -101,7 +101,7 @@ def _unreachable(peer: Peer) -> UnreachableError:
     """
     if peer.tls:
         with suppress(OSError), socket.create_connection((peer.host, peer.port), CONNECT_S) as tcp:
-            reason = why_no_handshake(tcp, peer.tls, peer.tls_name or peer.host)
+            reason = diagnose_handshake(tcp, peer.tls, peer.tls_name or peer.host)
             return UnreachableError(f"{peer} {reason}.")
     return UnreachableError(
         f"{peer} cannot be reached: check that it is running, and its host and port."

@@ -22,7 +22,7 @@ class Caller:
     tls: bool = False
 
 
-Refused = Callable[[Caller, str, int | None], None]  # called with the reason and any DIMSE status
+OnRefusal = Callable[[Caller, str, int | None], None]  # called with the reason and any DIMSE status
 
 
 class RefusalError(Exception):
@@ -31,13 +31,13 @@ class RefusalError(Exception):
     status: int
 
 
-class CannotKeepError(RefusalError):
+class OutOfResourcesError(RefusalError):
     """The request is valid but cannot be stored at the moment. The caller should try again."""
 
     status = OUT_OF_RESOURCES
 
 
-class NotAllowedError(RefusalError):
+class NotAuthorizedError(RefusalError):
     """The caller may associate, but is not authorized to make this request."""
 
     status = NOT_AUTHORIZED
@@ -65,7 +65,7 @@ def log_refusal(caller: Caller, reason: str, status: int | None) -> None:
     logger.warning("Refused %r at %s. %s", caller.ae_title, caller.address, reason)
 
 
-def answer(status: int, comment: str = "") -> Dataset:
+def build_status(status: int, comment: str = "") -> Dataset:
     """Build a DIMSE response's status, with the comment cut to 64 ASCII characters."""
     response = Dataset()
     response.Status = status

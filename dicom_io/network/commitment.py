@@ -11,13 +11,13 @@ from pydicom import Dataset, uid
 from pynetdicom import build_context, build_role, evt
 from pynetdicom.events import Event
 
-from dicom_io.network.association import Peer, associate, status_of
+from dicom_io.network.association import Peer, associate, check_status
 from dicom_io.network.callers import (
     SUCCESS,
     Caller,
+    OnRefusal,
     RefusalError,
-    Refused,
-    answer,
+    build_status,
     caller_of,
     log_refusal,
 )
@@ -58,7 +58,7 @@ Message = TypeVar("Message", Request, Report)
 
 
 @dataclass(frozen=True)
-class Committing:
+class CommitmentHandler:
     """Callbacks for incoming storage commitment requests and reports.
 
     `requested` and `reported` must store the message before they return, as Success is then sent.
@@ -66,7 +66,7 @@ class Committing:
 
     requested: Callable[[Caller, Request], None]
     reported: Callable[[Caller, Report], None]
-    refused: Refused = log_refusal
+    refused: OnRefusal = log_refusal
 
     def handlers(self) -> list[evt.EventHandlerType]:
         return [
@@ -75,7 +75,9 @@ class Committing:
         ]
 
 
-def ask(peer: Peer, calling: str, request: Request, reported: Callable[[Report], None]) -> None:
+def request_commitment(
+    peer: Peer, calling: str, request: Request, reported: Callable[[Report], None]
+) -> None:
     """Request storage commitment from a peer.
 
     `reported` is called if the peer reports on this association. Most peers open a new one.
@@ -87,16 +89,16 @@ def ask(peer: Peer, calling: str, request: Request, reported: Callable[[Report],
     handlers = [(evt.EVT_N_EVENT_REPORT, _handle, arguments)]
     with associate(peer, calling, [build_context(PUSH_MODEL)], handlers=handlers) as association:
         status, _ = association.send_n_action(action, _REQUEST, PUSH_MODEL, _INSTANCE)
-    status_of(peer, status, "the request for storage commitment")
+    check_status(peer, status, "the request for storage commitment")
 
 
-def check_offered(peer: Peer, calling: str) -> None:
+def probe_commitment(peer: Peer, calling: str) -> None:
     """Raise SendError unless the peer accepts an association for storage commitment."""
     with associate(peer, calling, [build_context(PUSH_MODEL)]):
         pass
 
 
-def tell(peer: Peer, calling: str, report: Report) -> None:
+def report_commitment(peer: Peer, calling: str, report: Report) -> None:
     """Send a storage commitment report to the peer that requested it, on a new association."""
     event = Dataset()
     event.TransactionUID = report.transaction_uid
@@ -107,14 +109,14 @@ def tell(peer: Peer, calling: str, report: Report) -> None:
     kind, role = _SOME_FAILED if failed else _ALL_COMMITTED, build_role(PUSH_MODEL, scp_role=True)
     with associate(peer, calling, [build_context(PUSH_MODEL)], roles=[role]) as association:
         status, _ = association.send_n_event_report(event, kind, PUSH_MODEL, _INSTANCE)
-    status_of(peer, status, "the report on storage commitment")
+    check_status(peer, status, "the report on storage commitment")
 
 
 def _handle(
     event: Event,
     read: Callable[[Event], Message],
     record: Callable[[Caller, Message], None],
-    refused: Refused,
+    refused: OnRefusal,
 ) -> tuple[Dataset, None]:
     """Parse and record an N-ACTION or N-EVENT-REPORT, and return the response for pynetdicom."""
     caller = caller_of(event)
@@ -126,11 +128,11 @@ def _handle(
     else:
         try:
             record(caller, message)
-            return answer(SUCCESS), None
+            return build_status(SUCCESS), None
         except RefusalError as error:
             status, reason = PROCESSING_FAILURE, str(error)
     refused(caller, f"Storage commitment: {reason}", status)
-    return answer(status, reason), None
+    return build_status(status, reason), None
 
 
 def _read_request(event: Event) -> Request:

@@ -9,14 +9,14 @@ from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from dicom_io.network.callers import Caller, caller_of
-from dicom_io.network.commitment import PUSH_MODEL, Committing
-from dicom_io.network.gate import HANDSHAKE_S, Gate
-from dicom_io.network.guards import MOST_PDU_BYTES, configure
-from dicom_io.network.storing import Storing
+from dicom_io.network.commitment import PUSH_MODEL, CommitmentHandler
+from dicom_io.network.limits import MAX_PDU_BYTES, configure_pynetdicom
+from dicom_io.network.storage_scp import StorageSCP
+from dicom_io.network.tcp_acceptor import HANDSHAKE_S, TcpAcceptor
 from dicom_io.reading.decoder import SYNTAXES
 from dicom_io.reading.pixels import MAYBE_LOSSY
 
-MOST_ASSOCIATIONS = 32
+MAX_ASSOCIATIONS = 32
 _CALLING_NOT_RECOGNIZED, _CALLED_NOT_RECOGNIZED = 0x03, 0x07
 
 
@@ -43,26 +43,26 @@ class Listener:
     """
 
     ae_title: str
-    storing: Storing
-    committing: Committing | None = None
+    storing: StorageSCP
+    committing: CommitmentHandler | None = None
     admit: Callable[[Caller], bool] = lambda caller: True
     knows: Callable[[str], bool] = lambda address: True
 
     def start(self, host: str, ports: Mapping[int, ssl.SSLContext | None]) -> AE:
         """Serve each port, with TLS if it has a context, in the background until AE.shutdown."""
-        configure()
+        configure_pynetdicom()
         # Accept every SOP class, private ones too, so that a device's queue never blocks on one.
         _config.UNRESTRICTED_STORAGE_SERVICE = True
         ae = _ListenerAE(self.ae_title)
         ae.add_supported_context(Verification)
-        ae.maximum_pdu_size, ae.maximum_associations = MOST_PDU_BYTES, MOST_ASSOCIATIONS
+        ae.maximum_pdu_size, ae.maximum_associations = MAX_PDU_BYTES, MAX_ASSOCIATIONS
         ae.acse_timeout, ae.network_timeout = HANDSHAKE_S, self.storing.timeout_s
         handlers = [(evt.EVT_REQUESTED, self._on_request), *self.storing.handlers()]
         if self.committing:
             ae.add_supported_context(PUSH_MODEL, scu_role=True, scp_role=True)
             handlers += self.committing.handlers()
         for port, tls in ports.items():
-            Gate(self.knows, self.storing.refused, tls).open(ae, host, port, handlers)
+            TcpAcceptor(self.knows, self.storing.refused, tls).open(ae, host, port, handlers)
         return ae
 
     def _on_request(self, event: Event) -> None:

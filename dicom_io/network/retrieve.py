@@ -9,9 +9,9 @@ from pynetdicom import build_context, build_role
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
-from dicom_io.network.association import Peer, associate, status_of
+from dicom_io.network.association import Peer, associate, check_status
 from dicom_io.network.errors import SendError
-from dicom_io.network.storing import Storing
+from dicom_io.network.storage_scp import StorageSCP
 from dicom_io.reading.decoder import SYNTAXES
 from dicom_io.reading.header import as_date, text
 from dicom_io.reading.pixels import MAYBE_LOSSY
@@ -29,7 +29,7 @@ _FETCH_S = 1800  # an archive may have to recall a study from tape
 
 
 @dataclass(frozen=True)
-class Search:
+class StudyQuery:
     """The Study Date range, inclusive, and the Patient ID to search for. None matches any."""
 
     since: date | None
@@ -38,7 +38,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteObject:
     """The UIDs of one object in a PACS."""
 
     study_uid: str
@@ -46,7 +46,7 @@ class Remote:
     instance_uid: str
 
 
-def find_studies(peer: Peer, calling: str, search: Search) -> list[str]:
+def find_studies(peer: Peer, calling: str, search: StudyQuery) -> list[str]:
     """Return the UIDs of the OCT studies that match, oldest first.
 
     Dates and Patient IDs are checked again here, since a PACS may match loosely or ignore a key.
@@ -65,7 +65,7 @@ def find_studies(peer: Peer, calling: str, search: Search) -> list[str]:
     return list(dict.fromkeys(filter(None, (text(each, "StudyInstanceUID") for each in found))))
 
 
-def find_objects(peer: Peer, calling: str, study_uid: str) -> list[Remote]:
+def find_objects(peer: Peer, calling: str, study_uid: str) -> list[RemoteObject]:
     """List a study's photographs and then its tomograms, or nothing if it has no OPT series."""
     study, objects = {"StudyInstanceUID": study_uid}, []
     with associate(peer, calling, [build_context(_FIND)]) as association:
@@ -80,7 +80,7 @@ def find_objects(peer: Peer, calling: str, study_uid: str) -> list[Remote]:
         ):
             keys = dict(study, SeriesInstanceUID=series_uid, SOPInstanceUID="", SOPClassUID="")
             objects += [
-                Remote(study_uid, series_uid, instance_uid)
+                RemoteObject(study_uid, series_uid, instance_uid)
                 for each in _find(peer, association, "IMAGE", keys)
                 # Without its UID, a retrieval would match everything.
                 if (instance_uid := text(each, "SOPInstanceUID"))
@@ -89,14 +89,14 @@ def find_objects(peer: Peer, calling: str, study_uid: str) -> list[Remote]:
     return objects
 
 
-def move(peer: Peer, calling: str, wanted: Remote) -> None:
+def move(peer: Peer, calling: str, wanted: RemoteObject) -> None:
     """Have the PACS send one object, by C-MOVE, to the address that it has for our AE title."""
     with associate(peer, calling, [build_context(_MOVE)], answer_s=_FETCH_S) as association:
         *_, (last, _) = association.send_c_move(_identifier(wanted), calling, _MOVE)
-    status_of(peer, last, "C-MOVE")
+    check_status(peer, last, "C-MOVE")
 
 
-def get(peer: Peer, calling: str, wanted: Remote, storing: Storing) -> None:
+def get(peer: Peer, calling: str, wanted: RemoteObject, storing: StorageSCP) -> None:
     """Fetch one object by C-GET. Only lossless syntaxes are offered, as a PACS may transcode."""
     syntaxes = [each for each in SYNTAXES if each not in MAYBE_LOSSY]
     contexts = [build_context(_GET)]
@@ -108,7 +108,7 @@ def get(peer: Peer, calling: str, wanted: Remote, storing: Storing) -> None:
         if all(each.abstract_syntax != _GET for each in association.accepted_contexts):
             raise SendError(f"{peer} does not accept {_GET.name}.")
         *_, (last, _) = association.send_c_get(_identifier(wanted), _GET)
-    status_of(peer, last, "C-GET (try --method move)")
+    check_status(peer, last, "C-GET (try --method move)")
 
 
 def _find(
@@ -120,7 +120,7 @@ def _find(
         if category == "Cancel":
             raise SendError(f"{peer} cut its answer short: raise its limit on C-FIND results.")
         if category != "Pending":
-            status_of(peer, status, "C-FIND")
+            check_status(peer, status, "C-FIND")
         elif found is None or count >= _MAX_MATCHES:
             association.abort()
             raise SendError(f"{peer} sent an unreadable C-FIND match, or over {_MAX_MATCHES}.")
@@ -128,14 +128,14 @@ def _find(
             yield found
 
 
-def _matches(study: Dataset, search: Search) -> bool:
+def _matches(study: Dataset, search: StudyQuery) -> bool:
     day = as_date(text(study, "StudyDate"))
     in_range = bool(day and (search.since or day) <= day <= (search.until or day))
     undated = not (search.since or search.until)
     return (undated or in_range) and search.patient_id in (None, text(study, "PatientID"))
 
 
-def _identifier(wanted: Remote) -> Dataset:
+def _identifier(wanted: RemoteObject) -> Dataset:
     keys = {
         "StudyInstanceUID": wanted.study_uid,
         "SeriesInstanceUID": wanted.series_uid,

@@ -11,7 +11,7 @@ import httpx
 from pydicom import Dataset
 from pydicom.filereader import read_file_meta_info
 
-from dicom_io.network.association import CONNECT_S, SILENCE_S
+from dicom_io.network.association import CONNECT_S, TIMEOUT_S
 from dicom_io.network.callers import SUCCESS
 from dicom_io.network.errors import NoAnswerError, RejectedError, SendError, UnreachableError
 from dicom_io.network.tls import cause
@@ -91,7 +91,7 @@ def _request(
     Redirects and proxy variables are ignored, so that patient data goes only where the settings
     say.
     """
-    timeout, url = httpx.Timeout(SILENCE_S, connect=CONNECT_S), f"{peer.url}/{path}"
+    timeout, url = httpx.Timeout(TIMEOUT_S, connect=CONNECT_S), f"{peer.url}/{path}"
     headers = {"Accept": _JSON, **peer.headers, **headers}
     try:
         with (

@@ -57,7 +57,7 @@ def cause(error: OSError) -> str:
     return error.strerror or "no answer"
 
 
-def why_no_handshake(tcp: socket.socket, context: ssl.SSLContext, name: str) -> str:
+def diagnose_handshake(tcp: socket.socket, context: ssl.SSLContext, name: str) -> str:
     """Try a TLS handshake, and say what went wrong, in words that follow the peer's name."""
     try:
         context.wrap_socket(tcp, server_hostname=name).close()

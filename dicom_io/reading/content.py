@@ -8,8 +8,8 @@ from typing import Any
 from pydicom import Dataset, dcmread
 from pydicom.errors import InvalidDicomError
 
-from dicom_io.reading.decoder import decompressed
-from dicom_io.reading.files import encoded, read_header
+from dicom_io.reading.decoder import decompress
+from dicom_io.reading.files import encode_dataset, read_header
 
 # Pixel Data, trailing padding, and the Derivation Description and Code Sequence that codecs set.
 _IGNORED_TAGS = {0x7FE00010, 0xFFFCFFFC, 0x00082111, 0x00089215}
@@ -55,13 +55,13 @@ def _metadata_bytes(dataset: Dataset) -> bytes:
             element.is_undefined_length = False
             for item in element.value:
                 item.is_undefined_length_sequence_item = False
-    return encoded(rest, implicit_vr=True)
+    return encode_dataset(rest, implicit_vr=True)
 
 
 def _uncompressed(path: Path, header: Dataset) -> Dataset:
     """Return the data set with uncompressed pixels."""
     is_compressed = header.file_meta.TransferSyntaxUID.is_compressed and "PixelData" in header
-    return decompressed(path, header) if is_compressed else header
+    return decompress(path, header) if is_compressed else header
 
 
 _IDENTITY_KEYWORDS = [
@@ -74,7 +74,7 @@ _IDENTITY_KEYWORDS = [
 Identity = dict[str, Any]  # as DICOM JSON
 
 
-def identity_of(path: Path) -> Identity:
+def read_identity(path: Path) -> Identity:
     """Read the UIDs and the patient and study attributes that a rejection note needs.
 
     The result is empty if the file is missing or damaged.

@@ -16,7 +16,7 @@ from ai.core.codes import ReasonCode
 from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.files import read_header
 
-MOST_DECODED_BYTES = 1 << 30
+MAX_DECODED_BYTES = 1 << 30
 # The subprocess's time and memory limits. JPEG 2000, the slowest codec, needs a tenth of the time.
 _BASE_S, _S_PER_MB = 30, 2
 _BASE_BYTES, _COPIES = 1 << 30, 6
@@ -32,15 +32,15 @@ SYNTAXES = (
 
 def decoded_size(header: Dataset) -> int:
     """Return the size of the decoded pixels in bytes. Raise UnreadableError if over the limit."""
-    if (size := get_expected_length(header)) > MOST_DECODED_BYTES:
+    if (size := get_expected_length(header)) > MAX_DECODED_BYTES:
         raise UnreadableError(
             ReasonCode.TOO_LARGE,
-            f"The decoded scan is larger than the limit of {MOST_DECODED_BYTES >> 20} MB.",
+            f"The decoded scan is larger than the limit of {MAX_DECODED_BYTES >> 20} MB.",
         )
     return size
 
 
-def decompressed(path: Path, header: Dataset) -> Dataset:
+def decompress(path: Path, header: Dataset) -> Dataset:
     """Return the whole object with uncompressed pixels, under its original SOP Instance UID."""
     size = decoded_size(header)
     try:

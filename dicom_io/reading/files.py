@@ -17,7 +17,7 @@ from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.header import frame_count, text
 
 # The largest cubes in use, 512 x 992 x 512 at 16 bits, are half of this.
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 ZEISS_FRAMES = 0x0407  # the private group in which Zeiss stores scrambled frames
@@ -75,11 +75,11 @@ def _check_size(path: Path) -> int:
         meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
         if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
             inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-            while size <= MOST_BYTES and (chunk := file.read(1 << 14)):
+            while size <= MAX_BYTES and (chunk := file.read(1 << 14)):
                 size += len(inflater.decompress(chunk))
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise UnreadableError(
-            ReasonCode.TOO_LARGE, f"The object is larger than the limit of {MOST_BYTES >> 20} MB."
+            ReasonCode.TOO_LARGE, f"The object is larger than the limit of {MAX_BYTES >> 20} MB."
         )
     return size
 
@@ -126,7 +126,7 @@ def _has_length(element: object) -> TypeGuard[RawDataElement]:
     return isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH
 
 
-def encoded(dataset: Dataset, *, implicit_vr: bool = False) -> bytes:
+def encode_dataset(dataset: Dataset, *, implicit_vr: bool = False) -> bytes:
     """Encode a data set as little endian, without group length elements."""
     stream = DicomBytesIO()
     stream.is_implicit_VR, stream.is_little_endian = implicit_vr, True

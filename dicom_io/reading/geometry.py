@@ -11,11 +11,11 @@ from ai.core.codes import ReasonCode
 from ai.core.volume import Raster
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading import lines
-from dicom_io.reading.header import WIDEST_MM, frame_count, numbers, pixel_spacing, text
+from dicom_io.reading.header import MAX_WIDTH_MM, frame_count, numbers, pixel_spacing, text
 from dicom_io.reading.localizer import Localizer
-from dicom_io.reading.stack import Placement, Stack, stack_of
+from dicom_io.reading.stack import Placement, Stack, build_stack
 
-AGREEMENT = 0.05  # how far two values for the same distance may differ, as a fraction
+REL_TOLERANCE = 0.05  # how far two values for the same distance may differ, as a fraction
 _BEAM_MM = 0.025  # a Slice Thickness up to this may be the width of the beam
 _LEVEL_DEG, _SAME_DIRECTION_DEG = 1, 30
 _NO_LOCALIZER = Localizer()
@@ -38,13 +38,13 @@ def read_raster(
         )
     located, positioned = lines.on_localizer(header, localizer), lines.in_patient(header)
     if located:
-        stack, in_patient = stack_of(located, eye), None
+        stack, in_patient = build_stack(located, eye), None
         with suppress(NotAnalyzableError):  # positions that form no raster are placeholders
-            in_patient = stack_of(positioned, eye) if positioned else None
+            in_patient = build_stack(positioned, eye) if positioned else None
         between_mm = _cross_check_spacing(header, stack, in_patient, localizer)
         knows_up = localizer.confirms_direction or _agree_on_up(header, stack, in_patient)
     elif found := positioned or lines.by_number(header):
-        stack = stack_of(found, eye)
+        stack = build_stack(found, eye)
         between_mm = stack.between_mm
         if conflicts := _conflicting_mm(header, between_mm):
             raise _spacing_error(between_mm, *conflicts)
@@ -69,7 +69,7 @@ def read_raster(
             "The raster is tilted or vertical, and the header leaves open from which side it was "
             "scanned. Export it with frame locations, and a localizer with a Patient Orientation.",
         )
-    if between_mm * (frame_count(header) - 1) > WIDEST_MM:
+    if between_mm * (frame_count(header) - 1) > MAX_WIDTH_MM:
         raise UnreadableError(
             ReasonCode.GEOMETRY_CONFLICT,
             f"The B-scans are said to be {between_mm:g} mm apart, which is not plausible for a "
@@ -121,7 +121,7 @@ def _cross_check_spacing(
                 photo_mm, *conflicts, remedy="Send the localizer, with its Pixel Spacing, or check"
             )
         return photo_mm
-    if not math.isclose(drawn_mm, width_mm, rel_tol=AGREEMENT):
+    if not math.isclose(drawn_mm, width_mm, rel_tol=REL_TOLERANCE):
         raise UnreadableError(
             ReasonCode.GEOMETRY_CONFLICT,
             f"The B-scans are {width_mm:.1f} mm wide by their Pixel Spacing, and {drawn_mm:.1f} mm "
@@ -161,7 +161,7 @@ def _agree(header: Dataset, one_mm: float, other_mm: float) -> bool:
 
     The tolerance allows for exports that divide the height by the number of B-scans, not of gaps.
     """
-    return math.isclose(one_mm, other_mm, rel_tol=max(AGREEMENT, 1.01 / frame_count(header)))
+    return math.isclose(one_mm, other_mm, rel_tol=max(REL_TOLERANCE, 1.01 / frame_count(header)))
 
 
 def _spacing_error(*stated_mm: float, remedy: str = "Check") -> UnreadableError:

@@ -16,7 +16,7 @@ from dicom_io.core.errors import UnreadableError
 
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
-_MAX_DEPTH_MM, WIDEST_MM = 13, 30
+_MAX_DEPTH_MM, MAX_WIDTH_MM = 13, 30
 YEAR_FIRST = re.compile(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)")
 _VALID_YEARS = range(1850, 2200)  # years such as 1 and 9999 are placeholders for an unknown date
 
@@ -111,7 +111,7 @@ def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
 def is_plausible(spacing: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[np.bool_]:
     """Whether each axial and lateral spacing, in mm, is plausible for B-scans of this shape."""
     low, high = np.transpose([_AXIAL_MM, _LATERAL_MM])
-    fits = spacing * shape <= (_MAX_DEPTH_MM, WIDEST_MM)
+    fits = spacing * shape <= (_MAX_DEPTH_MM, MAX_WIDTH_MM)
     return np.asarray((spacing >= low) & (spacing <= high) & fits)
 
 

@@ -10,17 +10,17 @@ import numpy as np
 from ai.core.codes import ReasonCode
 from ai.core.volume import Raster, Volume
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.files import MOST_BYTES
-from dicom_io.reading.geometry import AGREEMENT
+from dicom_io.reading.files import MAX_BYTES
+from dicom_io.reading.geometry import REL_TOLERANCE
 from dicom_io.reading.header import EYES, is_plausible
 from dicom_io.reading.scan import check_frame_count
-from dicom_io.reading.stack import Lines, stack_of
+from dicom_io.reading.stack import Lines, build_stack
 
 _NO_DATE = ("1601-01-01", "1899-12-30")  # zero, in each of the format's two date types
 
 
 @dataclass(frozen=True)
-class Export:
+class VolExport:
     """The scan and patient data of a .vol file. The format holds no patient name or sex."""
 
     volume: Volume
@@ -33,7 +33,7 @@ def read_vol(path: Path) -> Volume:
     return read_export(path).volume
 
 
-def read_export(path: Path) -> Export:
+def read_export(path: Path) -> VolExport:
     """Read a .vol file that holds a parallel raster.
 
     Raise NotAnalyzableError for another scan pattern, and UnreadableError for a faulty file.
@@ -41,9 +41,9 @@ def read_export(path: Path) -> Export:
     from eyepy.core.utils import from_vol_intensity  # eyepy takes seconds to import
     from eyepy.io.he import HeVolReader
 
-    if path.stat().st_size > MOST_BYTES:
+    if path.stat().st_size > MAX_BYTES:
         raise UnreadableError(
-            ReasonCode.TOO_LARGE, f"The file is larger than the limit of {MOST_BYTES >> 20} MB."
+            ReasonCode.TOO_LARGE, f"The file is larger than the limit of {MAX_BYTES >> 20} MB."
         )
     try:
         vol = HeVolReader(path).parsed_file
@@ -71,12 +71,12 @@ def read_export(path: Path) -> Export:
     starts = np.array([(bscan.start_x, -bscan.start_y) for bscan in vol.bscans])
     lines = np.array([(bscan.end_x, -bscan.end_y) for bscan in vol.bscans]) - starts
     lengths = np.linalg.norm(lines, axis=1, keepdims=True)
-    if not np.allclose(lengths, vol.size_x * vol.scale_x, rtol=AGREEMENT):
+    if not np.allclose(lengths, vol.size_x * vol.scale_x, rtol=REL_TOLERANCE):
         raise UnreadableError(
             ReasonCode.GEOMETRY_CONFLICT, "The B-scans' lengths do not agree with pixel spacing."
         )
-    stack = stack_of(Lines(starts, lines / lengths), eye)
-    if not math.isclose(stack.between_mm, vol.distance, rel_tol=AGREEMENT):
+    stack = build_stack(Lines(starts, lines / lengths), eye)
+    if not math.isclose(stack.between_mm, vol.distance, rel_tol=REL_TOLERANCE):
         raise UnreadableError(
             ReasonCode.GEOMETRY_CONFLICT,
             "The B-scans' positions do not agree with the distance between them.",
@@ -88,4 +88,4 @@ def read_export(path: Path) -> Export:
         None if when.startswith(_NO_DATE) else datetime.fromisoformat(when)
         for when in (vol.dob, vol.exam_time)
     )
-    return Export(volume, vol.patient_id.partition("\0")[0].strip(), born, taken)
+    return VolExport(volume, vol.patient_id.partition("\0")[0].strip(), born, taken)

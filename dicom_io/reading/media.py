@@ -15,7 +15,7 @@ def is_vol(path: Path) -> bool:
     return path.suffix.casefold() == ".vol"
 
 
-def files_at(path: Path) -> list[Path]:
+def find_scan_files(path: Path) -> list[Path]:
     """List the files to read for a path, which may be a file, a folder or a DICOMDIR.
 
     A file that is named directly is always listed; in a folder, only those that look like scans. A

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 
-def spelled(name: str) -> list[str]:
+def format_name(name: str) -> list[str]:
     """Return a name as "Family, Given", once for each script: a Japanese one has up to three."""
     return [form for group in name.split("=")[:3] if (form := _format_group(group))]
 

@@ -10,7 +10,7 @@ from pydicom.pixels.utils import pixel_array
 
 from ai.core.codes import ReasonCode
 from dicom_io.core.errors import UnreadableError
-from dicom_io.reading.decoder import UNDECODABLE, decoded_size, decompressed
+from dicom_io.reading.decoder import UNDECODABLE, decoded_size, decompress
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import frame_count, text
 
@@ -32,7 +32,7 @@ def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
             ReasonCode.UNDECODABLE, f"The transfer syntax is private. {UNDECODABLE}"
         )
     # Read again, so that the caller's header does not hold the pixels a second time.
-    source = decompressed(path, header) if syntax.is_compressed else read_header(path)
+    source = decompress(path, header) if syntax.is_compressed else read_header(path)
     # Bits above Bits Stored may hold junk and are masked, unless High Bit puts the values there.
     mask_unused = (header.get("HighBit") or 0) < header.BitsStored
     try:

@@ -12,12 +12,12 @@ from dicom_io.core.errors import ReadError, UnreadableError
 from dicom_io.reading.files import PIXEL_DESCRIPTION, read_header
 from dicom_io.reading.geometry import read_raster
 from dicom_io.reading.header import frame_count, read_eye, stated_eyes, text
-from dicom_io.reading.kinds import check_pattern, check_tomogram
 from dicom_io.reading.pixels import is_lossy, read_frames
+from dicom_io.reading.scan_type import check_scan_pattern, check_tomogram
 from dicom_io.reading.stack import Placement
-from dicom_io.reading.study import Study, check_no_other_part, check_whole, find_localizer
+from dicom_io.reading.study import Study, check_no_other_part, check_not_split, find_localizer
 
-MOST_FRAMES = 2048
+MAX_FRAMES = 2048
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class SourceScan:
 
 
 def check_frame_count(count: int) -> None:
-    if count > MOST_FRAMES:
+    if count > MAX_FRAMES:
         raise UnreadableError(
-            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MOST_FRAMES}."
+            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MAX_FRAMES}."
         )
 
 
@@ -93,8 +93,8 @@ def geometry_signature(path: Path, study: Study) -> GeometrySignature | None:
 def _read_cube_header(path: Path) -> Dataset:
     """Read a cube's header, with the checks that need no other object of the study."""
     header = read_tomogram_header(path)
-    check_pattern(header)
-    check_whole(header)
+    check_scan_pattern(header)
+    check_not_split(header)
     return header
 
 

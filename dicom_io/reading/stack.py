@@ -58,7 +58,7 @@ class Stack:
     angle_deg: float
 
 
-def stack_of(lines: Lines, eye: Eye) -> Stack:
+def build_stack(lines: Lines, eye: Eye) -> Stack:
     """Sort the lines into a stack. Raise NotAnalyzableError unless parallel, even and aligned."""
     nasal = (1 if eye == Eye.RIGHT else -1, 1)
     starts, directions = lines.starts * nasal, lines.directions * nasal

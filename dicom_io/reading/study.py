@@ -15,14 +15,14 @@ from dicom_io.reading import lines
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import frame_count, numbers, stated_eyes, text
 from dicom_io.reading.localizer import Localizer, localizer_uid
-from dicom_io.reading.stack import ALIGNED_MM, Lines, stack_of
+from dicom_io.reading.stack import ALIGNED_MM, Lines, build_stack
 
 _SEND_WHOLE = "Set the device to send each cube as one multi-frame object."
 _SPLIT = f"The object is one part of a cube that is split over several. {_SEND_WHOLE}"
 
 
 @dataclass(frozen=True)
-class Companion:
+class StudyObject:
     """The file and UIDs of one object in a scan's study."""
 
     path: Path
@@ -30,10 +30,10 @@ class Companion:
     instance_uid: str
 
 
-Study = Sequence[Companion]
+Study = Sequence[StudyObject]
 
 
-def may_bear_on_others(header: Dataset) -> bool:
+def may_affect_other_scans(header: Dataset) -> bool:
     """Whether an object could be another scan's localizer, or part of the same split cube."""
     is_tomogram = header.SOPClassUID == uid.OphthalmicTomographyImageStorage
     return frame_count(header) > 1 if is_tomogram else "Rows" in header
@@ -57,7 +57,7 @@ def find_localizer(header: Dataset, study: Study) -> Localizer:
     return Localizer()
 
 
-def check_whole(header: Dataset) -> None:
+def check_not_split(header: Dataset) -> None:
     """Raise NotAnalyzableError if the header shows a single B-scan or one part of a split cube.
 
     A part could pass for a smaller cube, and its measured volumes would be too small.
@@ -129,7 +129,7 @@ def _interleave(one: Lines, two: Lines) -> bool:
     """Whether the lines of two rasters together form one even raster."""
     with suppress(NotAnalyzableError):
         starts = np.vstack([one.starts, two.starts])
-        stack_of(Lines(starts, np.vstack([one.directions, two.directions])), Eye.RIGHT)
+        build_stack(Lines(starts, np.vstack([one.directions, two.directions])), Eye.RIGHT)
         return True
     return False
 
@@ -145,7 +145,7 @@ def _stack_positions(header: Dataset) -> list[float]:
     return [] if found is None else list(found.ravel())
 
 
-def _headers(objects: Iterable[Companion]) -> Iterator[Dataset]:
+def _headers(objects: Iterable[StudyObject]) -> Iterator[Dataset]:
     for each in objects:
         with suppress(UnreadableError, FileNotFoundError):  # reported when that file is processed
             yield read_header(each.path)

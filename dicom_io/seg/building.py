@@ -10,10 +10,10 @@ from pydicom import Dataset
 from ai.core.anatomy import SEGMENTS, Eye, Fluid, Layer
 from ai.core.findings import NOTICE
 from dicom_io.core.product import PRODUCT, VERSION
-from dicom_io.seg.frames import filled, token_labels
+from dicom_io.seg.frames import add_frames, stub_labels
 from dicom_io.seg.source_geometry import source_with_geometry
 from dicom_io.writing import codes
-from dicom_io.writing.filing import new_series
+from dicom_io.writing.attributes import new_series
 
 _SERIES_NUMBER = 9001
 
@@ -30,13 +30,13 @@ def build_seg(
     # LABELMAP is smaller, but Orthanc and dcm4chee refuse its class. OHIF shifts binary frames
     # that are not a whole number of bytes, so those are FRACTIONAL, with a byte for each pixel.
     kind = "FRACTIONAL" if labels[0].size % 8 else "BINARY"
-    template = described(header, token_labels(labels), kind, eye, segmenter_sha256, architecture)
-    seg = filled(template, labels)
+    template = highdicom_seg(header, stub_labels(labels), kind, eye, segmenter_sha256, architecture)
+    seg = add_frames(template, labels)
     seg.ImageComments = " ".join([NOTICE, *cautions])
     return seg
 
 
-def described(
+def highdicom_seg(
     header: Dataset,
     labels: NDArray[np.uint8],
     kind: str,

@@ -15,19 +15,19 @@ from pydicom.charset import convert_encodings
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import ItemTag, Tag
 
-from dicom_io.reading.files import encoded
-from dicom_io.writing.filing import item
+from dicom_io.reading.files import encode_dataset
+from dicom_io.writing.attributes import item
 
 _PER_FRAME = Tag("PerFrameFunctionalGroupsSequence")
 
 
-def token_labels(labels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def stub_labels(labels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Return the template's labels: 8 pixels of segment 1 in each B-scan that will have frames."""
     used = labels.max((1, 2)) > 0
     return np.array([np.full((1, 8), each) for each in used | ~used.any()], np.uint8)
 
 
-def filled(template: Dataset, labels: NDArray[np.uint8]) -> Dataset:
+def add_frames(template: Dataset, labels: NDArray[np.uint8]) -> Dataset:
     """Return a copy of `template`, the SEG of `stub_labels(labels)`, with the real frames."""
     seg = Dataset({each.tag: each for each in template})
     seg.file_meta = template.file_meta
@@ -39,8 +39,8 @@ def filled(template: Dataset, labels: NDArray[np.uint8]) -> Dataset:
         source = frame.DerivationImageSequence[0].SourceImageSequence[0]
         bscan = np.ascontiguousarray(labels[int(source.get("ReferencedFrameNumber", 1)) - 1])
         index = frame.FrameContentSequence[0].DimensionIndexValues[1:]
-        derivation = encoded(item(DerivationImageSequence=frame.DerivationImageSequence))
-        position = encoded(item(PlanePositionSequence=frame.PlanePositionSequence))
+        derivation = encode_dataset(item(DerivationImageSequence=frame.DerivationImageSequence))
+        position = encode_dataset(item(PlanePositionSequence=frame.PlanePositionSequence))
         for n in numbers:
             if (mask := bscan == n).any() or is_blank:
                 content = _encode_group("FrameContent", DimensionIndexValues=[n, *index])
@@ -64,4 +64,4 @@ def _encode_mask(mask: NDArray[np.bool_], seg: Dataset) -> bytes:
 
 
 def _encode_group(name: str, **attributes: object) -> bytes:
-    return encoded(item(**{f"{name}Sequence": [item(**attributes)]}))
+    return encode_dataset(item(**{f"{name}Sequence": [item(**attributes)]}))

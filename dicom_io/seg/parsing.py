@@ -25,7 +25,7 @@ class LabelVolume:
     segments: set[Layer | Fluid]  # the layers that have pixels, and every fluid described
 
 
-def sources_of(seg: Dataset) -> set[str]:
+def source_uids(seg: Dataset) -> set[str]:
     """Return the SOP Instance UIDs of the images that a SEG references."""
     return {
         instance.ReferencedSOPInstanceUID

@@ -7,7 +7,7 @@ from pydicom import Dataset
 
 from dicom_io.reading.header import frame_count, numbers, pixel_spacing, text
 from dicom_io.reading.pixels import is_lossy
-from dicom_io.writing.filing import clean_source, sanitize_value
+from dicom_io.writing.attributes import clean_source, sanitize_value
 
 # Used if the source has no orientation. With any other, OHIF mirrors the overlay or fails to load.
 _NOMINAL_ORIENTATION = np.array([1.0, 0, 0, 0, 1, 0])

@@ -6,7 +6,7 @@ from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom.sr.coding import Code
 
 from ai.core.anatomy import Eye, Fluid, Layer
-from ai.core.findings import TOTAL, in_words
+from ai.core.findings import TOTAL, zone_text
 
 _PRIVATE = "99OCTOPACS"
 
@@ -108,7 +108,7 @@ def pattern(layer: Layer) -> Code:
 
 def thickness(layer: str, zone: str) -> Code:
     """Return the concept name for a layer's mean thickness in a zone."""
-    words = in_words(zone)
+    words = zone_text(zone)
     if layer == TOTAL:
         return Code(_MACULAR_GRID_LOINC[zone], "LN", f"Macular grid.{words} subfield thickness")
     if zone in _ANNULUS_DCM:
@@ -123,4 +123,4 @@ def volume(structure: str, circle: str) -> Code:
         return Code("57118-2", "LN", "Macular grid.total volume")
     name = "Retinal" if structure == TOTAL else structure
     value = f"{structure}.V{circle.removeprefix('within_')}".upper()
-    return private(value, f"{name} volume {in_words(circle)}")
+    return private(value, f"{name} volume {zone_text(circle)}")

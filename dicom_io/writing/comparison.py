@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from highdicom import sr
 from pydicom import Dataset
 
-from ai.comparison.inter_eye import InterEye
+from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.anatomy import Eye, Layer
 from dicom_io.reading.acquisition import Reference
 from dicom_io.writing import codes
-from dicom_io.writing.document import build_document, group
-from dicom_io.writing.filing import clean_source, new_series
+from dicom_io.writing.attributes import clean_source, new_series
+from dicom_io.writing.sr_document import build_document, build_group
 
 _SERIES_NUMBER = 9004
 
 
 def build_comparison(
     header: Dataset,
-    inter_eye: InterEye,
+    inter_eye: InterEyeDiff,
     sources: tuple[Reference, Reference],
     segmenter_sha256: str,
     replaces: Sequence[Reference] = (),
@@ -39,12 +39,12 @@ def build_comparison(
     texts = [(codes.INTER_EYE, inter_eye.text)]
     texts += [(codes.COMMENT, text) for text in (*comments, *inter_eye.cautions, inter_eye.notice)]
     hashes = [f"segmenter={segmenter_sha256}"]
-    content = [group(None, "GCIPL difference", numbers, texts, sources=scans, hashes=hashes)]
+    content = [build_group(None, "GCIPL difference", numbers, texts, sources=scans, hashes=hashes)]
     annulus = codes.thickness(Layer.GCIPL, "annulus")
     for eye, um, scan in zip(Eye, (inter_eye.right_um, inter_eye.left_um), scans, strict=True):
         if um is not None:
             thickness = sr.Measurement(annulus, um, codes.MICROMETER)
-            content.append(group(eye, Layer.GCIPL, [thickness], sources=[scan], annulus=True))
+            content.append(build_group(eye, Layer.GCIPL, [thickness], sources=[scan], annulus=True))
     return build_document(
         codes.COMPARISON_TITLE,
         content,

@@ -6,7 +6,7 @@ from pydicom import Dataset, uid
 from ai.core.anatomy import Eye
 from dicom_io.reading.acquisition import Reference
 from dicom_io.writing import codes
-from dicom_io.writing.filing import citing, clean_source, new_object, new_series
+from dicom_io.writing.attributes import clean_source, new_object, new_series, sop_reference
 
 _SERIES_NUMBER = 9003
 
@@ -17,7 +17,7 @@ def build_pdf(header: Dataset, page: bytes, eye: Eye, fellow: Reference | None =
     series = new_series(_SERIES_NUMBER, "report", *(Eye if fellow else [eye]))
     document = new_object(source, uid.EncapsulatedPDFStorage, "DOC", series)
     sources = [source, fellow.as_dataset()] if fellow else [source]
-    document.SourceInstanceSequence = [citing(each) for each in sources]
+    document.SourceInstanceSequence = [sop_reference(each) for each in sources]
     document.ImageLaterality = "B" if fellow else eye.value
     document.ConversionType = "WSD"
     document.AcquisitionDateTime = ""

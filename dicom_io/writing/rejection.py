@@ -6,7 +6,7 @@ from highdicom import ko
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
-from dicom_io.writing.filing import new_series
+from dicom_io.writing.attributes import new_series
 
 _SERIES_NUMBER = 9006
 

@@ -10,11 +10,11 @@ from pydicom.sr.coding import Code
 
 from ai.core.anatomy import SEGMENTS, Eye, Fluid, Layer
 from ai.core.change import Change
-from ai.core.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding, in_words
+from ai.core.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding, zone_text
 from ai.measure.zones import ANNULUS
 from dicom_io.writing import codes
-from dicom_io.writing.document import Group, add_texts, build_document, group, sites
-from dicom_io.writing.filing import clean_source, new_series
+from dicom_io.writing.attributes import clean_source, new_series
+from dicom_io.writing.sr_document import Group, add_texts, build_document, build_group, sites
 
 _SERIES_NUMBER = 9002
 
@@ -74,7 +74,7 @@ def _summary(findings: Findings, source: Dataset) -> Group:
     texts += [(codes.QUALITY, " ".join([verdict, *quality.problems]))]
     texts += [(codes.COMMENT, text) for text in (*findings.cautions, findings.notice)]
     hashes = [f"segmenter={models.segmenter_sha256}", f"classifier={models.classifier_sha256}"]
-    return group(findings.eye, "summary", [], texts, sources=[source], hashes=hashes)
+    return build_group(findings.eye, "summary", [], texts, sources=[source], hashes=hashes)
 
 
 def _key_numbers(findings: Findings) -> str:
@@ -92,7 +92,7 @@ def _layer(findings: Findings, layer: str) -> Group:
     assert findings.thickness_um is not None
     um = {zone: v for zone, v in findings.thickness_um[layer].items() if zone not in ANNULUS}
     mm3 = (findings.volume_mm3 or {}).get(layer, {})
-    return group(
+    return build_group(
         findings.eye,
         "total retinal thickness (ILM to Bruch's membrane)" if layer == TOTAL else layer,
         _measurements(um, partial(codes.thickness, layer), codes.MICROMETER)
@@ -104,7 +104,7 @@ def _layer(findings: Findings, layer: str) -> Group:
 def _annulus(eye: Eye, gcipl: Zones) -> Group:
     um = {zone: value for zone, value in gcipl.items() if zone in ANNULUS}
     numbers = _measurements(um, partial(codes.thickness, Layer.GCIPL), codes.MICROMETER)
-    return group(eye, "GCIPL, 4.8 x 4.0 mm annulus", numbers, _withheld(um), annulus=True)
+    return build_group(eye, "GCIPL, 4.8 x 4.0 mm annulus", numbers, _withheld(um), annulus=True)
 
 
 def _measurements(values: Zones, name: Callable[[str], Code], unit: Code) -> list[sr.Measurement]:
@@ -113,23 +113,23 @@ def _measurements(values: Zones, name: Callable[[str], Code], unit: Code) -> lis
 
 def _withheld(values: Zones) -> list[tuple[Code, str]]:
     """Return a text item that lists the zones without a value, if there are any."""
-    zones = ", ".join(in_words(zone) for zone, value in values.items() if value is None)
+    zones = ", ".join(zone_text(zone) for zone, value in values.items() if value is None)
     return [(codes.WITHHELD, f"{WITHHELD_BECAUSE.capitalize()}: {zones}.")] if zones else []
 
 
 def _change(eye: Eye, change: Change) -> Group:
-    return group(eye, "change since earlier visits", [], [(codes.CHANGE, change.text())])
+    return build_group(eye, "change since earlier visits", [], [(codes.CHANGE, change.text())])
 
 
 def _ms(eye: Eye, ms: MsFinding) -> Group:
     outcome = f"{ms.outcome.words.capitalize()}. {ms.reason or ''}".strip()
     texts = [(codes.pattern(ms.layer), outcome)]
     if ms.score is None or ms.accuracy is None:
-        return group(eye, "F-shape research score", [], texts)
+        return build_group(eye, "F-shape research score", [], texts)
     texts += [(codes.MS_REGION, ms.region)] if ms.region else []
     texts += [(codes.MS_ACCURACY, ms.accuracy), (codes.COMMENT, MS_CAVEAT)]
     score = sr.Measurement(codes.MS_SCORE, ms.score, codes.SCORE)
-    return group(eye, "F-shape research score", [score], texts)
+    return build_group(eye, "F-shape research score", [score], texts)
 
 
 def _fluid(

@@ -12,9 +12,9 @@ from pydicom.tag import Tag
 from ai.core.anatomy import Eye
 from ai.core.volume import Volume
 from dicom_io.core.product import PRODUCT, VERSION
-from dicom_io.reading.heyex import Export
+from dicom_io.reading.heyex import VolExport
 from dicom_io.writing import codes
-from dicom_io.writing.filing import item, sanitize_value
+from dicom_io.writing.attributes import item, sanitize_value
 
 _SCANNER = Code("392012008", "SCT", "Optical Coherence Tomography Scanner")
 _UNKNOWN_DAY = "1900"
@@ -27,7 +27,7 @@ _TYPE_2 = (
 )  # fmt: skip
 
 
-def as_tomogram(volume: Volume) -> Dataset:
+def build_tomogram(volume: Volume) -> Dataset:
     """Build an OPT object for a phantom patient, with only what `read_scan` needs."""
     scan, now = _geometry_and_pixels(volume), datetime.now().astimezone()
     scan.update(item(
@@ -38,7 +38,7 @@ def as_tomogram(volume: Volume) -> Dataset:
     return scan
 
 
-def from_export(export: Export) -> Dataset:
+def convert_vol(export: VolExport) -> Dataset:
     """Convert a .vol file's scan to a conformant OPT object.
 
     The UIDs are deterministic: a scan always gets the same, and a patient's scans of one day share
@@ -61,10 +61,10 @@ def from_export(export: Export) -> Dataset:
     ))  # fmt: skip
     if taken:
         scan.StudyDate, scan.AcquisitionDateTime = f"{taken:%Y%m%d}", f"{taken:%Y%m%d%H%M%S}"
-    return completed(scan)
+    return make_conformant(scan)
 
 
-def completed(scan: Dataset) -> Dataset:
+def make_conformant(scan: Dataset) -> Dataset:
     """Add, in place, the other attributes that the OPT IOD requires, and return the scan."""
     now, stack, retina = datetime.now().astimezone(), uid.generate_uid(), _coded(codes.RETINA)
     for keyword in _TYPE_2:

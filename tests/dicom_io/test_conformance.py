@@ -13,18 +13,18 @@ from ai.comparison.inter_eye import compare_eyes
 from ai.core.anatomy import Eye, Fluid, Layer
 from dicom_io.network import callers
 from dicom_io.reading.acquisition import Reference
-from dicom_io.reading.decoder import MOST_DECODED_BYTES, SYNTAXES
-from dicom_io.reading.files import MOST_BYTES, read_header
+from dicom_io.reading.decoder import MAX_DECODED_BYTES, SYNTAXES
+from dicom_io.reading.files import MAX_BYTES, read_header
 from dicom_io.reading.pixels import is_lossy, read_frames
-from dicom_io.reading.scan import MOST_FRAMES
+from dicom_io.reading.scan import MAX_FRAMES
 from dicom_io.seg.building import build_seg
-from dicom_io.writing.capture import build_capture
 from dicom_io.writing.codes import SEGMENT_STYLES
 from dicom_io.writing.comparison import build_comparison
 from dicom_io.writing.pdf import build_pdf
 from dicom_io.writing.rejection import build_rejection
+from dicom_io.writing.secondary_capture import build_capture
 from dicom_io.writing.sr import build_sr
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import reports
 from tests.support.builders import noise_volume, save, tiny_scan
 from tests.support.peers import program, validator_errors
@@ -74,7 +74,7 @@ def test_statuses_limits_and_transfer_syntaxes_are_as_stated():
         callers.CANNOT_UNDERSTAND,
     )
     assert [row[0] for row in table("Statuses")] == [f"`0x{each:04X}`" for each in statuses]
-    limits = [f"{MOST_BYTES >> 20} MB", f"{MOST_DECODED_BYTES >> 20} MB", str(MOST_FRAMES)]
+    limits = [f"{MAX_BYTES >> 20} MB", f"{MAX_DECODED_BYTES >> 20} MB", str(MAX_FRAMES)]
     assert [row[1] for row in table("Limits")] == limits
     assert [row[0] for row in table("Transfer syntaxes")] == list(SYNTAXES)
 
@@ -82,7 +82,7 @@ def test_statuses_limits_and_transfer_syntaxes_are_as_stated():
 @pytest.mark.parametrize(("syntax", "name", "lossy"), table("Transfer syntaxes"))
 def test_each_syntax_is_decoded_and_counts_as_lossy_as_stated(tmp_path, syntax, name, lossy):
     volume = noise_volume(shape=(2, 64, 64))
-    scan = as_tomogram(volume)
+    scan = build_tomogram(volume)
     if syntax not in ENCODERS:
         scan.compress(syntax, **({"j2k_psnr": [50]} if syntax == uid.JPEG2000 else {}))
     path = save(scan, tmp_path / "scan.dcm")

@@ -12,7 +12,7 @@ from pydicom import Dataset, uid
 
 from ai.core.anatomy import Eye
 from ai.datasets.phantom import make_phantom
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.faults.hospital import DEVICES
 from tests.support import peers
 from tests.support.builders import measures, photograph, save, tiny_scan
@@ -38,7 +38,7 @@ def make_exams(folder, count):
     for k in range(count):
         kind = _MIX[k % len(_MIX)]
         if kind in ("right", "left"):
-            made = as_tomogram(replace(cube, eye=Eye[kind.upper()]))
+            made = build_tomogram(replace(cube, eye=Eye[kind.upper()]))
         else:
             made = photograph() if kind == "photograph" else tiny_scan()
         if kind == "unreadable":

@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from tests.faults.devices import Exam
 from tests.support.builders import save
-from worker.core.enums import ESSENTIAL
+from worker.core.enums import CORE_ROLES
 from worker.db.tables import Attempt, DeliveryResponse, Scan
 
 _TIMEOUT_S = 12
@@ -66,7 +66,7 @@ class Faults:
 
     def kill_serve(self, rng):
         pid = _poll(lambda: self._if_alive(self.hospital.units["serve"].pid))
-        self._killed.update(self.hospital.pid_of(role) for role in ESSENTIAL)  # they stop with it
+        self._killed.update(self.hospital.pid_of(role) for role in CORE_ROLES)  # they stop with it
         return self._kill(os.kill, pid)
 
     def hit_worker(self, kill, condition, rng):

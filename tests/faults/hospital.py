@@ -15,7 +15,7 @@ import worker
 from tests.faults.relay import Relay
 from tests.support import peers
 from tests.support.command import OCTOPACS
-from worker.core.enums import ESSENTIAL
+from worker.core.enums import CORE_ROLES
 from worker.db.engine import connect
 from worker.db.tables import Heartbeat
 from worker.settings.loading import load_settings
@@ -34,7 +34,7 @@ end
 # For each --without choice: the file and the lines to remove from a copy of the source.
 _REMOVALS = {
     "sweeper": ("service/roles.py", r'    loops.repeat\("Sweeping leases".*\n'),
-    "fencing": ("jobs/claims.py", r" +& \(Scan.attempt == self.attempt\)\n +& \(Scan.state.*\n"),
+    "fencing": ("queue/claims.py", r" +& \(Scan.attempt == self.attempt\)\n +& \(Scan.state.*\n"),
 }
 
 
@@ -79,7 +79,7 @@ class Hospital(ExitStack):
         """Whether each unit has got as far as its first heartbeat."""
         with self.database.begin() as session:
             beating = set(session.scalars(select(Heartbeat.pid)))
-        roles, serve = set(map(self.pid_of, ESSENTIAL)), self.units["serve"].pid
+        roles, serve = set(map(self.pid_of, CORE_ROLES)), self.units["serve"].pid
         with suppress(ProcessLookupError):
             beating &= {
                 self.units["second worker"].pid,

@@ -9,7 +9,7 @@ from pydicom import dcmread
 from sqlalchemy import select
 
 from ai.segmentation.result import layer_labels
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers, reports
 from tests.support.builders import photograph, save, tiny_scan, with_frames
 from tests.support.command import Service
@@ -35,7 +35,7 @@ def rows(service, table):
 
 
 def test_a_scan_is_analyzed_and_its_results_reach_the_pacs(urls, orthanc, phantom, tmp_path):
-    cube = with_frames(as_tomogram(phantom.volume), range(24, -1, -1))
+    cube = with_frames(build_tomogram(phantom.volume), range(24, -1, -1))
     no_spacing = tiny_scan()
     del no_spacing.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
     sent = [no_spacing, photograph(), tiny_scan(), cube, cube]

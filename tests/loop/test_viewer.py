@@ -8,10 +8,10 @@ from pydicom import dcmread
 
 from ai.core.anatomy import SEGMENTS, Eye
 from ai.datasets.phantom import make_phantom
-from dicom_io.network.sender import Peer, store
+from dicom_io.network.storage_scu import Peer, store
 from dicom_io.seg.building import build_seg
 from dicom_io.writing.codes import SEGMENT_STYLES
-from dicom_io.writing.tomogram import as_tomogram, completed
+from dicom_io.writing.tomogram import build_tomogram, make_conformant
 from tests.support import peers, reports
 from tests.support.builders import (
     noise_volume,
@@ -27,7 +27,7 @@ from worker.rendering.overlay import read_labels
 
 def test_a_scan_sent_to_the_service_opens_with_its_overlay_and_its_numbers(tmp_path):
     eye = make_phantom((25, 288, 256), Eye.LEFT, cyst=True)
-    cube = with_frames(completed(as_tomogram(eye.volume)), range(24, -1, -1))
+    cube = with_frames(make_conformant(build_tomogram(eye.volume)), range(24, -1, -1))
     with ohif(tmp_path / "orthanc") as (orthanc, viewer):
         service = Service(tmp_path, orthanc.port, objects='["seg", "sr", "pdf", "sc"]')
         with service.running():
@@ -54,8 +54,8 @@ def test_a_scan_sent_to_the_service_opens_with_its_overlay_and_its_numbers(tmp_p
 def test_sources_that_a_plain_seg_would_mirror_or_shift_get_their_exact_overlay(tmp_path):
     odd, tilted = noise_volume(shape=(5, 101, 99)), noise_volume(Eye.LEFT)
     sources = [
-        without_patient_geometry(on_localizer(as_tomogram(odd), 180)),
-        as_tomogram(replace(tilted, raster=replace(tilted.raster, angle_deg=7))),
+        without_patient_geometry(on_localizer(build_tomogram(odd), 180)),
+        build_tomogram(replace(tilted, raster=replace(tilted.raster, angle_deg=7))),
     ]
     plane = sources[1].SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
     plane.ImageOrientationPatient = [round(each, 3) for each in plane.ImageOrientationPatient]

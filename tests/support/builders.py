@@ -9,8 +9,8 @@ from ai.core.anatomy import Eye
 from ai.core.volume import Raster, Volume
 from dicom_io.network.callers import Caller
 from dicom_io.reading.files import read_header
-from dicom_io.writing.filing import item
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.attributes import item
+from dicom_io.writing.tomogram import build_tomogram
 from worker.receiving.intake import Intake
 from worker.storage.spool import Spool
 
@@ -27,7 +27,7 @@ def noise_volume(eye=Eye.RIGHT, shape=(12, 24, 64)):
 
 
 def tiny_scan(**attributes):
-    scan = as_tomogram(noise_volume())
+    scan = build_tomogram(noise_volume())
     scan.update(attributes)
     return scan
 

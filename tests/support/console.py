@@ -8,7 +8,7 @@ import httpx
 
 from tests.support.peers import free_port
 from worker.access import tokens
-from worker.console.serving import serving
+from worker.console.serving import serve_console
 from worker.settings.model import Settings
 
 
@@ -36,5 +36,5 @@ class Console:
 @contextmanager
 def console(settings, database, **own):
     settings = Settings(**dict(settings) | {"console": {"port": free_port(), **own}})
-    with serving(settings, database):
+    with serve_console(settings, database):
         yield Console(settings, database)

@@ -2,7 +2,7 @@
 
 import torch
 
-from ai.fshape.registration import flow_unit, leveled, minimize, signal_unit
+from ai.fshape.registration import flow_unit, minimize, scale_signal, signal_unit
 from ai.fshape.shape import FShape
 
 
@@ -56,7 +56,7 @@ def register(template, eye, recipe):
     flow = x.new_zeros(int(kept.sum()), 3, requires_grad=True)
     change = torch.zeros_like(template.signal, requires_grad=True)
     start, unit = template.signal, signal_unit(template, recipe)
-    eye, factor = leveled(eye, template, recipe)
+    eye, factor = scale_signal(eye, template, recipe)
 
     for scale in recipe.scales:
         constant = product(eye, eye, scale)

@@ -7,7 +7,7 @@ from pynetdicom import AE, build_context
 
 from dicom_io.network.association import Peer
 from dicom_io.network.listener import Listener
-from dicom_io.network.storing import Storing
+from dicom_io.network.storage_scp import StorageSCP
 from tests.support import peers
 
 
@@ -24,7 +24,7 @@ class Receiver:
     def listening(self, tls=None, **options):
         who = {key: options.pop(key) for key in ("admit", "knows", "committing") if key in options}
         defaults = {"keep": self.keep, "refused": lambda *refusal: self.refusals.append(refusal)}
-        listener = Listener("OCTOPACS", Storing(self.incoming, **defaults | options), **who)
+        listener = Listener("OCTOPACS", StorageSCP(self.incoming, **defaults | options), **who)
         ae = listener.start("127.0.0.1", {self.peer.port: tls})
         try:
             yield ae

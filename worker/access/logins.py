@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
-from worker.access.tokens import hashed, is_valid
+from worker.access.tokens import hash_secret, is_valid
 from worker.db.engine import now
 from worker.db.tables import Login, Token
 from worker.settings.console import ConsoleSettings
@@ -18,7 +18,9 @@ def start(session: Session, token: Token, limits: ConsoleSettings) -> str:
     """Start a browser session and return its cookie. Expired sessions are deleted first."""
     session.execute(delete(Login).where(~_is_live(session, limits)))
     cookie, moment = secrets.token_urlsafe(32), now(session)
-    session.add(Login(token_id=token.id, sha256=hashed(cookie), started_at=moment, used_at=moment))
+    session.add(
+        Login(token_id=token.id, sha256=hash_secret(cookie), started_at=moment, used_at=moment)
+    )
     return cookie
 
 
@@ -29,7 +31,7 @@ def resume(
 
     Only an `is_active` request resets the idle timer: an automatic page refresh must not.
     """
-    query = select(Login, Token).join(Token).where(Login.sha256 == hashed(cookie))
+    query = select(Login, Token).join(Token).where(Login.sha256 == hash_secret(cookie))
     row = session.execute(query.where(_is_live(session, limits), is_valid(session))).first()
     if not row:
         return None
@@ -41,7 +43,7 @@ def resume(
 
 def end(session: Session, cookie: str) -> None:
     """Sign out: delete the session that has this cookie."""
-    session.execute(delete(Login).filter_by(sha256=hashed(cookie)))
+    session.execute(delete(Login).filter_by(sha256=hash_secret(cookie)))
 
 
 def _is_live(session: Session, limits: ConsoleSettings) -> ColumnElement[bool]:

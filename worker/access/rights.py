@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from worker.core.enums import Rights
 from worker.settings.console import ProxySettings
 
-LONGEST_NAME = 128
+MAX_NAME_LENGTH = 128
 
 
-def is_a_name(text: str) -> bool:
+def is_valid_name(text: str) -> bool:
     """Whether a user name is printable, not empty and not too long."""
-    return 0 < len(text) <= LONGEST_NAME and text.isprintable()
+    return 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable()
 
 
 def rights_by_proxy(proxy: ProxySettings, user: str, groups: Iterable[str]) -> Rights | None:

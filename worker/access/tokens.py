@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from ai.core.errors import UserError
-from worker.access.rights import LONGEST_NAME, is_a_name
+from worker.access.rights import MAX_NAME_LENGTH, is_valid_name
 from worker.core.enums import Rights
 from worker.db.engine import now
 from worker.db.tables import Token
@@ -16,19 +16,19 @@ from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
 
-def hashed(secret: str) -> str:
+def hash_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def issue(session: Session, holder: str, rights: Rights, ttl: timedelta) -> tuple[Token, str]:
     """Create a token and return its row and its secret, which cannot be recovered later."""
-    if not is_a_name(holder := holder.strip()):
-        raise UserError(f"Give the token a name of 1 to {LONGEST_NAME} printable characters.")
+    if not is_valid_name(holder := holder.strip()):
+        raise UserError(f"Give the token a name of 1 to {MAX_NAME_LENGTH} printable characters.")
     secret, moment = f"octopacs_{secrets.token_hex(24)}", now(session)
     token = Token(
         holder=holder,
         role=rights,
-        sha256=hashed(secret),
+        sha256=hash_secret(secret),
         issued_at=moment,
         expires_at=moment + ttl,
     )
@@ -52,7 +52,7 @@ def revoke(session: Session, holder: str | None, number: int | None) -> list[Tok
 def find(session: Session, secret: str) -> Token | None:
     """Return the valid token that has this secret, if any."""
     return session.scalar(
-        select(Token).filter_by(sha256=hashed(secret.strip())).where(is_valid(session))
+        select(Token).filter_by(sha256=hash_secret(secret.strip())).where(is_valid(session))
     )
 
 

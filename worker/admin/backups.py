@@ -19,13 +19,13 @@ from sqlalchemy import URL, Column, MetaData, Table, Text
 
 from ai.core.errors import UserError
 from ai.models.cards import file_sha256
-from worker.admin.inventory import adopt_strays, recorded_files
+from worker.admin.inventory import record_orphans, recorded_files
 from worker.db.copying import copy_rows, is_empty, snapshot
 from worker.db.engine import Database, connect
 from worker.db.migrate import upgrade
 from worker.settings.model import Settings
-from worker.storage.spool import RESULTS, SCANS, Spool, sync
-from worker.trail.actions import Action, at_the_terminal
+from worker.storage.spool import RESULTS, SCANS, Spool, fsync_path
+from worker.trail.actions import Action, cli_actor
 from worker.trail.writing import record_event
 
 _MANIFEST = Table(
@@ -34,7 +34,7 @@ _MANIFEST = Table(
 
 
 @dataclass(frozen=True)
-class BackedUp:
+class BackupSummary:
     database: Path
     files: int
     copied: int
@@ -42,13 +42,15 @@ class BackedUp:
 
 
 @dataclass(frozen=True)
-class Restored:
+class RestoreSummary:
     database: Path
     files: int
     adopted: int  # scans received after the backup, and now recorded as failed
 
 
-def back_up(settings: Settings, live: Database, folder: Path, *, check: bool = False) -> BackedUp:
+def back_up(
+    settings: Settings, live: Database, folder: Path, *, check: bool = False
+) -> BackupSummary:
     """Snapshot the database into `folder`, and copy the files that the folder lacks.
 
     With `check`, also hash the copies from earlier runs, and replace any that are damaged.
@@ -61,7 +63,7 @@ def back_up(settings: Settings, live: Database, folder: Path, *, check: bool = F
     before = _read_manifest(last) if (last := _latest(folder)) else {}
     name = folder / f"database-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.sqlite"
     hashes, copied, faulty = {}, 0, []
-    with TemporaryDirectory(prefix="unfinished-", dir=folder) as work, spool.without_retention():
+    with TemporaryDirectory(prefix="unfinished-", dir=folder) as work, spool.block_deletion():
         db_file, part = Path(work, "database"), Path(work, "file")
         with live.begin() as session:
             record_event(session, Action.BACKUP)
@@ -77,10 +79,10 @@ def back_up(settings: Settings, live: Database, folder: Path, *, check: bool = F
                     faulty.append(path)
             _write_manifest(database, hashes)
         for each in (folder / SCANS, folder / RESULTS, db_file):
-            sync(each)
+            fsync_path(each)
         db_file.rename(name)
-    sync(folder)
-    return BackedUp(name, len(hashes), copied, faulty)
+    fsync_path(folder)
+    return BackupSummary(name, len(hashes), copied, faulty)
 
 
 def _write_manifest(database: Database, hashes: dict[str, str]) -> None:
@@ -95,7 +97,7 @@ def _latest(folder: Path) -> Path | None:
     return max(folder.glob("database-*.sqlite"), default=None)
 
 
-def restore(settings: Settings, backup: Path) -> Restored:
+def restore(settings: Settings, backup: Path) -> RestoreSummary:
     """Restore a backup's files and rows. The database must be empty, and the listener stopped.
 
     The rows are written last and in one transaction, so an interrupted restore can be run again.
@@ -118,14 +120,14 @@ def restore(settings: Settings, backup: Path) -> Restored:
                     f"{chosen.parent / path} is missing or damaged, so the backup was not restored."
                 )
         for each in (SCANS, RESULTS):
-            sync(spool.root / each)
+            fsync_path(spool.root / each)
         with _opened(db_file) as database:
             was_routed = any(each.destinations is not None for each in settings.routes)
-            adopted = adopt_strays(database, spool, was_routed=was_routed)
+            adopted = record_orphans(database, spool, was_routed=was_routed)
             with database.begin() as session:
-                record_event(session, Action.RESTORE, by=at_the_terminal(), adopted=adopted)
+                record_event(session, Action.RESTORE, by=cli_actor(), adopted=adopted)
         copy_rows(_url(db_file), settings.database)
-    return Restored(chosen, len(files), adopted)
+    return RestoreSummary(chosen, len(files), adopted)
 
 
 def _read_manifest(backup: Path) -> dict[str, str]:
@@ -145,7 +147,7 @@ def _copy(source: Path, target: Path, part: Path, sha256: str) -> bool:
     """Copy a file atomically by way of `part`. False if it is missing or has the wrong hash."""
     if not source.exists() or file_sha256(Path(shutil.copyfile(source, part))) != sha256:
         return False
-    sync(part)
+    fsync_path(part)
     part.replace(target)
     return True
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from ai.core.codes import ReasonCode
 from ai.core.errors import UserError
 from ai.core.findings import MsOutcome
-from worker.core.enums import UNDER_WAY, UNFINISHED, DeliveryState, ScanState, StepKind, StepState
+from worker.core.enums import IN_FLIGHT, UNFINISHED, DeliveryState, ScanState, StepKind, StepState
 from worker.db.engine import Database, LockKind, acquire_lock, now
 from worker.db.tables import (
     BackfillStep,
@@ -21,8 +21,8 @@ from worker.db.tables import (
     Scan,
 )
 from worker.delivery.outbox import cancel
-from worker.results.stored_history import issuer_of
-from worker.storage.reconciliation import changing_scans, files_of, reconcile_files, sweep_files
+from worker.results.stored_history import resolve_issuer
+from worker.storage.reconciliation import files_of, lock_scan_files, reconcile_files, sweep_files
 from worker.storage.spool import SCANS, Mark, Spool
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -35,7 +35,7 @@ class ErasurePreview:
 
 
 @dataclass(frozen=True)
-class Erased:
+class ErasureSummary:
     scans: list[int]
     files_wait: bool  # a listener is running, and only it may delete the source files
 
@@ -47,18 +47,21 @@ def preview(database: Database, patient: str, issuer: str | None) -> ErasurePrev
         counts = select(func.count(Scan.id), func.count().filter(~in_pacs))
         identity = (
             Scan.patient_id == patient,
-            Scan.patient_id_issuer == issuer_of(session, patient, issuer),
+            Scan.patient_id_issuer == resolve_issuer(session, patient, issuer),
         )
         return ErasurePreview(*session.execute(counts.where(*identity)).one())
 
 
-def erase(database: Database, spool: Spool, patient: str, issuer: str | None) -> Erased:
+def erase(database: Database, spool: Spool, patient: str, issuer: str | None) -> ErasureSummary:
     """Delete a patient's files, results and identifiers. Refused while any scan is in progress."""
-    with spool.may_delete() as allowed, changing_scans(database, spool) as session:
+    with spool.try_deletion_lock() as allowed, lock_scan_files(database, spool) as session:
         if not allowed:
             raise UserError("Cannot erase during a backup, `verify` or retention: try again later.")
         acquire_lock(session, LockKind.PATIENT, patient)
-        identity = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
+        identity = {
+            "patient_id": patient,
+            "patient_id_issuer": resolve_issuer(session, patient, issuer),
+        }
         query = select(Scan).filter_by(**identity).order_by(Scan.id)
         scans = session.scalars(query.with_for_update()).all()
         _check_idle(scans)
@@ -76,12 +79,12 @@ def erase(database: Database, spool: Spool, patient: str, issuer: str | None) ->
     if not (is_listening := spool.has_listener()):
         spool.become_listener()
         sweep_files(database, spool)
-    return Erased(numbers, files_wait=is_listening)
+    return ErasureSummary(numbers, files_wait=is_listening)
 
 
 def _check_idle(scans: Sequence[Scan]) -> None:
     for scan in scans:
-        if scan.state in UNFINISHED or any(e.state in UNDER_WAY for e in scan.deliveries):
+        if scan.state in UNFINISHED or any(e.state in IN_FLIGHT for e in scan.deliveries):
             raise UserError(
                 f"Scan {scan.id} is still being worked on or delivered, so nothing is erased: "
                 "wait, or `withdraw` it and `cancel` its deliveries."

@@ -16,7 +16,7 @@ from worker.admin.selection import Selection
 from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.tables import Scan
-from worker.receiving.intake import new_scan, record
+from worker.receiving.intake import new_scan, record_scan
 from worker.storage.reconciliation import files_of
 from worker.storage.spool import RESULTS, SCANS, Mark, Spool
 
@@ -47,7 +47,7 @@ def recorded_files(database: Database) -> Iterator[tuple[str, str | None]]:
 
 def take_inventory(database: Database, spool: Spool) -> Inventory:
     """Find missing, damaged and orphaned files. This is safe while the service is running."""
-    with spool.without_retention():
+    with spool.block_deletion():
         orphans, intact, missing, damaged = _find_orphans(database, spool), 0, [], []
         for path, sha256 in recorded_files(database):
             if not (spool.root / path).exists():
@@ -59,7 +59,7 @@ def take_inventory(database: Database, spool: Spool) -> Inventory:
     return Inventory(intact, missing, damaged, orphans)
 
 
-def adopt_strays(database: Database, spool: Spool, *, was_routed: bool) -> int:
+def record_orphans(database: Database, spool: Spool, *, was_routed: bool) -> int:
     """Record each scan file that has no row, after a restore, and return how many there were.
 
     They are marked failed instead of queued, so that an operator decides what to do. With
@@ -76,7 +76,7 @@ def adopt_strays(database: Database, spool: Spool, *, was_routed: bool) -> int:
             scan = new_scan(file, read_header(file), Caller("", ""))
             scan.destinations = [] if was_routed else None
             if scan.path == path:
-                record(session, scan)
+                record_scan(session, scan)
                 if scan.state == ScanState.QUEUED:
                     scan.state, scan.reason = ScanState.FAILED, _AFTER_BACKUP
                     scan.reason_code = ReasonCode.AFTER_BACKUP

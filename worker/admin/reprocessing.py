@@ -17,14 +17,14 @@ from worker.trail.writing import record_event
 
 
 @dataclass
-class Queued:
+class ReprocessCounts:
     scans: int = 0
     deleted: int = 0  # scans not queued, because retention has deleted files of their study
 
 
 def reprocess(
     settings: Settings, database: Database, scans: Selection, *, outdated: bool
-) -> Queued:
+) -> ReprocessCounts:
     """Queue finished scans again at low priority; with `outdated`, only those of other models.
 
     A scan that was withdrawn, or routed not to be analysed, is queued only if selected by number.
@@ -33,7 +33,7 @@ def reprocess(
     which += [] if scans.numbers else [Scan.state != ScanState.WITHDRAWN, Scan.analyze.is_(True)]
     which += [_is_outdated(settings)] if outdated else []
     priority = case((Scan.priority < Priority.LOW, Priority.LOW), else_=Scan.priority)
-    done = Queued()
+    done = ReprocessCounts()
     for page in scans.pages(database, *which):
         with database.begin() as session:
             locked = select(Scan.id).where(Scan.id.in_(page), *which).order_by(Scan.id)

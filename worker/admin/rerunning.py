@@ -12,22 +12,16 @@ from sqlalchemy.orm import contains_eager
 from ai.core.errors import UserError
 from ai.core.findings import Findings, MeasuredValue
 from ai.inference.runtime import Runtime
-from ai.models.cards import (
-    SEGMENTER_INSIDE,
-    SHIPPED_CLASSIFIER,
-    SHIPPED_SEGMENTER,
-    Card,
-    file_sha256,
-)
+from ai.models.cards import SEGMENTER_DIR, SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, Card, file_sha256
 from dicom_io.core.errors import ReadError
 from dicom_io.core.product import VERSION
 from dicom_io.reading.scan import read_scan
-from worker.audit.records import AboutScan, joined
-from worker.audit.results import ResultFilters, asked_for
+from worker.audit.records import ScanRecord, join_notes
+from worker.audit.results import ResultFilters, select_requested
 from worker.db.engine import Database
-from worker.db.paging import rows
+from worker.db.paging import iter_rows
 from worker.db.tables import Result
-from worker.results.studies import study_of
+from worker.results.studies import load_study
 from worker.settings.model import Settings
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -49,7 +43,7 @@ class RerunVerdict(StrEnum):
     NOT_RUN = "not_run"
 
 
-class Rerun(AboutScan, frozen=True):
+class RerunRow(ScanRecord, frozen=True):
     """The verdict of one rerun. `values` is the number of measurements in the stored result."""
 
     result: int
@@ -62,10 +56,10 @@ class Rerun(AboutScan, frozen=True):
         return self.verdict in (RerunVerdict.IDENTICAL, RerunVerdict.AGREES)
 
 
-def rerun_all(settings: Settings, database: Database, filters: ResultFilters) -> Iterator[Rerun]:
+def rerun_all(settings: Settings, database: Database, filters: ResultFilters) -> Iterator[RerunRow]:
     """Rerun each matching result that a model produced, and log the verdict in the audit trail."""
-    query = asked_for(filters).where(Result.segmenter_sha256.is_not(None))
-    for result in rows(database, query.options(contains_eager(Result.scan)), Result.id):
+    query = select_requested(filters).where(Result.segmenter_sha256.is_not(None))
+    for result in iter_rows(database, query.options(contains_eager(Result.scan)), Result.id):
         stored = Findings.model_validate(result.findings)
         assert stored.models is not None
         try:
@@ -82,12 +76,12 @@ def rerun_all(settings: Settings, database: Database, filters: ResultFilters) ->
             record_event(
                 session, Action.RERUN, [result.scan_id], attempt=result.attempt, verdict=verdict
             )
-        yield Rerun(
+        yield RerunRow(
             scan=result.scan_id,
             result=result.id,
             verdict=verdict,
             values=values,
-            notes=joined(*notes),
+            notes=join_notes(*notes),
         )
 
 
@@ -127,14 +121,14 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
         raise UserError("The scan's file is damaged: run `octopacs verify`.")
     if result.input_sha256 != result.scan.sha256 and not result.scan.fingerprint:
         raise UserError("The stored scan's SHA-256 differs from the one recorded with the result.")
-    segmenters = (models.segmenter, models.classifier / SEGMENTER_INSIDE, SHIPPED_SEGMENTER)
+    segmenters = (models.segmenter, models.classifier / SEGMENTER_DIR, SHIPPED_SEGMENTER)
     analyzer = _analyzer(
         _locate("segmenter", result.segmenter_sha256, segmenters),
         _locate("classifier", result.classifier_sha256, (models.classifier, SHIPPED_CLASSIFIER)),
         runtime,
     )
     with database.begin() as session:
-        study = study_of(session, result.scan_id, settings.data_dir)
+        study = load_study(session, result.scan_id, settings.data_dir)
     try:
         scan = read_scan(path, study[: (result.settings or {}).get("study_objects")])
     except ReadError as reason:

@@ -21,22 +21,24 @@ from worker.trail.writing import record_event
 
 
 @dataclass
-class Resent:
+class ResendCounts:
     objects: int = 0
     deleted: int = 0  # scans with some or all of their files deleted by retention
 
 
-def resend(settings: Settings, database: Database, scans: Selection, to: str | None) -> Resent:
+def resend(
+    settings: Settings, database: Database, scans: Selection, to: str | None
+) -> ResendCounts:
     """Queue the selected scans' sources and current results again, at low priority.
 
     They go to the destination `to`, whatever their route, or else to their route's destinations.
     """
-    named, done = [settings.destination(to)] if to else None, Resent()
+    named, done = [settings.destination(to)] if to else None, ResendCounts()
     which = [Scan.conflicts_with.is_(None), Scan.state != ScanState.WITHDRAWN]
     scans.check(database)
     with database.begin() as session:
         names = [each.name for each in named or settings.destinations]
-        requeued = outbox.send_again(
+        requeued = outbox.requeue_deliveries(
             session, scans.deliveries(), Delivery.destination.in_(names), _canceled_corrections()
         )
         if requeued:
@@ -49,7 +51,9 @@ def resend(settings: Settings, database: Database, scans: Selection, to: str | N
                 result = scan.current_result
                 lost = result and result.segmenter_sha256 and not result.files
                 done.deleted += bool(scan.deleted_at or lost)
-                destinations = named or outbox.on_route(settings.destinations, scan.destinations)
+                destinations = named or outbox.filter_by_route(
+                    settings.destinations, scan.destinations
+                )
                 queued = sum(
                     _enqueue(session, scan, result_id, file, destination)
                     for result_id, file in _files_to_send(scan, result)
@@ -96,13 +100,13 @@ def _enqueue(
     session: Session, scan: Scan, result_id: int | None, file: OutgoingFile, to: Destination
 ) -> bool:
     """Queue a file, reusing its delivery row if any. False if the destination does not take it."""
-    if not to.takes(file.kind):
+    if not to.receives(file.kind):
         return False
     priority = max(scan.priority, Priority.LOW)
     same = select(Delivery).filter_by(path=file.path, destination=to.name)
     if row := session.scalar(same):
         row.priority = priority
-        outbox.send_again(session, Delivery.id == row.id)
+        outbox.requeue_deliveries(session, Delivery.id == row.id)
     else:
-        outbox.add(session, scan.id, result_id, file, to.name, priority)
+        outbox.enqueue_delivery(session, scan.id, result_id, file, to.name, priority)
     return True

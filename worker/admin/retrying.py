@@ -13,17 +13,17 @@ from worker.trail.writing import record_event
 
 
 @dataclass(frozen=True)
-class Retried:
+class RetryCounts:
     scans: int  # queued for analysis
     objects: int  # queued for delivery
 
 
-def retry(database: Database, selection: Selection) -> Retried:
+def retry(database: Database, selection: Selection) -> RetryCounts:
     """Queue the selected scans that ran out of attempts, and all their undelivered objects."""
     selection.check(database)
     with database.begin() as session:
         queued = retry_failed(session, *selection.conditions())
-        return Retried(queued, retry_undelivered(session, selection.deliveries()))
+        return RetryCounts(queued, retry_undelivered(session, selection.deliveries()))
 
 
 def cancel(database: Database, selection: Selection, to: str) -> int:

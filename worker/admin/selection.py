@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, select
 from ai.core.errors import UserError
 from worker.core.enums import ScanState
 from worker.db.engine import Database
-from worker.db.paging import pages
+from worker.db.paging import iter_pages
 from worker.db.tables import Delivery, Scan
 
 
@@ -56,4 +56,4 @@ class Selection:
         """
         self.check(database)
         found = select(Scan.id).where(Scan.state != ScanState.ERASED, *self.conditions(), *also)
-        return pages(database, found, Scan.id)
+        return iter_pages(database, found, Scan.id)

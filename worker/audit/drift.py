@@ -17,7 +17,7 @@ from worker.audit.records import Record
 from worker.audit.values import is_wet
 from worker.core.enums import ScanState
 from worker.db.engine import Database
-from worker.db.paging import spans
+from worker.db.paging import iter_id_ranges
 from worker.db.tables import Result, Scan
 
 TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
@@ -28,17 +28,19 @@ _RATES = {"rejected": "scans", "wet": "measured", "ms_present": "scored"}
 _Group = tuple[str, str, str]  # sender, device and month; a part that is not grouped by is empty
 
 
-class By(StrEnum):
+class GroupBy(StrEnum):
     BOTH = "both"
     DEVICE = "device"
     MONTH = "month"
 
 
 class DriftFilters(Filters, frozen=True):
-    by: By = Field(By.BOTH, description="Group the rates by device, by month, or by both.")
+    by: GroupBy = Field(
+        GroupBy.BOTH, description="Group the rates by device, by month, or by both."
+    )
 
 
-class Rates(Record, frozen=True):
+class DriftRow(Record, frozen=True):
     """The rates of one device, month or both. `drift` names those that differ significantly."""
 
     sender: str
@@ -53,7 +55,7 @@ class Rates(Record, frozen=True):
     drift: str
 
 
-def drift(database: Database, filters: DriftFilters) -> Iterator[Rates]:
+def drift(database: Database, filters: DriftFilters) -> Iterator[DriftRow]:
     """Show the rates of rejection, fluid and the MS pattern, by device and month.
 
     A rate is marked if it differs (Fisher's test, p < 0.01) from the previous six months.
@@ -62,7 +64,9 @@ def drift(database: Database, filters: DriftFilters) -> Iterator[Rates]:
     """
     counted = _count(database, filters)
     pool, since = counted, filters.studied_since
-    if since and filters.by != By.DEVICE:  # count further back, to compare the first months too
+    if (
+        since and filters.by != GroupBy.DEVICE
+    ):  # count further back, to compare the first months too
         earlier = date.fromordinal(max(1, since.toordinal() - 31 * (_EARLIER_MONTHS + 1)))
         pool = _count(database, filters.model_copy(update={"studied_since": earlier}))
     for group, own in sorted(counted.items()):
@@ -70,7 +74,7 @@ def drift(database: Database, filters: DriftFilters) -> Iterator[Rates]:
         rejected, wet, present = (
             round(100 * own[name] / own[of], 1) if own[of] else None for name, of in _RATES.items()
         )
-        yield Rates(
+        yield DriftRow(
             sender=group[0],
             device=group[1],
             month=group[2],
@@ -104,23 +108,23 @@ def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[st
     )
     counted: dict[_Group, Counter[str]] = defaultdict(Counter)
     found: list[Any] = []
-    for span in spans(database, Scan.id):
+    for span in iter_id_ranges(database, Scan.id):
         with database.begin() as session:
             found += session.execute(query.where(span))
     for sender, maker, model, year, number, *values in found:
         sender, device = (
-            ("", "") if filters.by == By.MONTH else (sender, f"{maker} {model}".strip())
+            ("", "") if filters.by == GroupBy.MONTH else (sender, f"{maker} {model}".strip())
         )
         year_month = f"{int(year)}-{int(number):02}" if year else "unknown"
-        totals = counted[sender, device, "" if filters.by == By.DEVICE else year_month]
+        totals = counted[sender, device, "" if filters.by == GroupBy.DEVICE else year_month]
         totals.update(dict(zip(counts, values, strict=True)))
         totals["rejected"] = totals["scans"] - totals["measured"]
     return counted
 
 
-def _reference(group: _Group, groups: Iterable[_Group], by: By) -> list[_Group]:
+def _reference(group: _Group, groups: Iterable[_Group], by: GroupBy) -> list[_Group]:
     """Return the groups to compare with: the other devices, or this device's earlier months."""
-    if by == By.DEVICE:
+    if by == GroupBy.DEVICE:
         return [each for each in groups if each != group]
     earlier = sorted(each for each in groups if each[:2] == group[:2] and each < group)
     return [] if group[2] == "unknown" else earlier[-_EARLIER_MONTHS:]

@@ -13,10 +13,10 @@ from ai.core.anatomy import Eye
 from ai.core.codes import CautionCode, QualityCode, ReasonCode
 from ai.core.findings import MsOutcome
 from dicom_io.reading.header import YEAR_FIRST
-from worker.audit.values import Limit, is_wet
+from worker.audit.values import Threshold, is_wet
 from worker.core.enums import ScanState
 from worker.db.paging import Likely
-from worker.db.tables import MOST_NUMBER, Result, Scan
+from worker.db.tables import MAX_ID, Result, Scan
 
 Conditions = list[ColumnElement[bool]]
 
@@ -53,7 +53,7 @@ def _parse_day(value: object) -> object:
 
 
 def _check_where(text: str) -> str:
-    Limit.parse(text)
+    Threshold.parse(text)
     return text
 
 
@@ -75,7 +75,7 @@ def _check_code(text: str) -> str:
 
 Day = Annotated[date, BeforeValidator(_parse_day)]
 Text = Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")]
-Number = Annotated[int, Field(ge=1, le=MOST_NUMBER)]
+Number = Annotated[int, Field(ge=1, le=MAX_ID)]
 
 
 class Options(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True):
@@ -100,7 +100,7 @@ class Period(Options, frozen=True):
         return found
 
 
-class Whose(Options, frozen=True):
+class IdFilters(Options, frozen=True):
     """Filters that pick scans by number, patient, accession number or study."""
 
     scan: list[Number] = Field([], max_length=1000, description="Scan number. Repeatable.")
@@ -128,13 +128,13 @@ class Whose(Options, frozen=True):
         return [*found, Scan.id.in_(self.scan)] if self.scan else found
 
 
-class Callers(Period, frozen=True):
+class SenderFilters(Period, frozen=True):
     """Filters by day and calling AE title, the only ones that also apply to refusals."""
 
     sender: Text | None = Field(None, description="Only this sender, by its calling AE title.")
 
 
-class Filters(Callers, Whose, frozen=True):
+class Filters(SenderFilters, IdFilters, frozen=True):
     """The filters that most audit queries take. A row must meet all that are given."""
 
     studied_since: Day | None = Field(None, description="First Study Date to include.")
@@ -152,9 +152,9 @@ class Filters(Callers, Whose, frozen=True):
     )
 
     @property
-    def limits(self) -> list[Limit]:
+    def limits(self) -> list[Threshold]:
         """The parsed `where` conditions."""
-        return list(map(Limit.parse, self.where))
+        return list(map(Threshold.parse, self.where))
 
     def on_scans(self) -> Conditions:
         """SQL conditions for a query of scans. Filters on results test the current result."""

@@ -8,15 +8,21 @@ from pydantic import Field
 from sqlalchemy import or_
 from sqlalchemy.orm import contains_eager, selectinload
 
-from ai.comparison.inter_eye import THRESHOLD_UM, InterEye
+from ai.comparison.inter_eye import THRESHOLD_UM, InterEyeDiff
 from ai.core.change import CLEAR_UM
 from ai.core.findings import Findings
 from worker.audit.filters import Filters
-from worker.audit.records import Record, joined
-from worker.audit.results import acquisition_of, in_time, pairs, scanned_on, select_current_results
+from worker.audit.records import Record, join_notes
+from worker.audit.results import (
+    acquisition_of,
+    scanned_on,
+    select_current_results,
+    select_pairs,
+    time_key,
+)
 from worker.audit.values import is_wet
 from worker.db.engine import Database
-from worker.db.paging import rows
+from worker.db.paging import iter_rows
 from worker.db.tables import Comparison, Result
 from worker.pipeline.comparability import of_same_person
 
@@ -38,7 +44,7 @@ class FlagFilters(Filters, frozen=True):
         return not self.flag or flag in self.flag
 
 
-class Flagged(Record, frozen=True):
+class FlagRow(Record, frozen=True):
     """A flagged eye, the value that raised the flag, and any scan that it was compared with."""
 
     flag: Flag
@@ -52,13 +58,13 @@ class Flagged(Record, frozen=True):
     against_scan: int | None
     notes: str
 
-    def about(self) -> list[int]:
+    def scan_ids(self) -> list[int]:
         return [self.scan, *filter(None, [self.against_scan])]
 
     @classmethod
     def of(
         cls, flag: Flag, result: Result, value: float, against: Result | None, *notes: str
-    ) -> "Flagged":
+    ) -> "FlagRow":
         return cls(
             flag=flag,
             patient_id=result.scan.patient_id,
@@ -69,11 +75,11 @@ class Flagged(Record, frozen=True):
             unit="um" if flag in (Flag.INTER_EYE, Flag.THINNING) else "nL",
             scan=result.scan_id,
             against_scan=against.scan_id if against else None,
-            notes=joined(*notes),
+            notes=join_notes(*notes),
         )
 
 
-def flags(database: Database, filters: FlagFilters) -> Iterator[Flagged]:
+def flags(database: Database, filters: FlagFilters) -> Iterator[FlagRow]:
     """List eyes with an inter-eye GCIPL difference of 4 um or more, GCIPL thinning or new fluid."""
     if filters.wants(Flag.INTER_EYE):
         yield from _inter_eye_flags(database, filters)
@@ -83,45 +89,47 @@ def flags(database: Database, filters: FlagFilters) -> Iterator[Flagged]:
         yield from (each for each in _fluid_flags(database, filters) if filters.wants(each.flag))
 
 
-def _inter_eye_flags(database: Database, filters: Filters) -> Iterator[Flagged]:
+def _inter_eye_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
     """Flag the thinner eye of each pair whose GCIPL differs by the threshold or more."""
-    query = pairs(filters).where(Comparison.is_current, Comparison.difference_um >= THRESHOLD_UM)
+    query = select_pairs(filters).where(
+        Comparison.is_current, Comparison.difference_um >= THRESHOLD_UM
+    )
     eyes = (selectinload(e).selectinload(Result.scan) for e in (Comparison.right, Comparison.left))
-    for each in rows(database, query.options(*eyes), Comparison.id):
-        found = InterEye.model_validate(each.findings)
+    for each in iter_rows(database, query.options(*eyes), Comparison.id):
+        found = InterEyeDiff.model_validate(each.findings)
         thinner, other = sorted((each.right, each.left), key=lambda e: e.eye != found.thinner_eye)
         assert found.difference_um is not None
         if filters.eye in (None, thinner.eye):
             notes = (found.text, *found.cautions, found.notice)
-            yield Flagged.of(Flag.INTER_EYE, thinner, found.difference_um, other, *notes)
+            yield FlagRow.of(Flag.INTER_EYE, thinner, found.difference_um, other, *notes)
 
 
-def _thinning_flags(database: Database, filters: Filters) -> Iterator[Flagged]:
+def _thinning_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
     """Flag results whose report gave a GCIPL loss, since the eye's last value or its baseline."""
     losses = (Result.findings["change", "gcipl", k, "um"].as_float() <= -CLEAR_UM for k in (0, 1))
     query = select_current_results(filters).where(or_(*losses)).options(contains_eager(Result.scan))
-    for each in rows(database, query, Result.id):
+    for each in iter_rows(database, query, Result.id):
         found = Findings.model_validate(each.findings)
         assert found.change is not None
         worst = min(difference.um for difference in found.change.gcipl)
         notes = (found.change.text(), *found.cautions, found.notice)
-        yield Flagged.of(Flag.THINNING, each, worst, None, *notes)
+        yield FlagRow.of(Flag.THINNING, each, worst, None, *notes)
 
 
-def _fluid_flags(database: Database, filters: Filters) -> Iterator[Flagged]:
+def _fluid_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
     """Flag wet eyes that were dry at the previous visit, or that have no previous visit."""
     query = select_current_results(filters).where(is_wet()).options(contains_eager(Result.scan))
-    for each in rows(database, query, Result.id):
+    for each in iter_rows(database, query, Result.id):
         found, last = Findings.model_validate(each.findings), _previous_visit(database, each)
         nl, notes = found.wet_nl(), [*found.cautions, found.notice]
         assert nl is not None
         if last is None:
             note = "No earlier visit of this eye passed quality, or is on record."
-            yield Flagged.of(Flag.FIRST_FLUID, each, nl, None, note, *notes)
+            yield FlagRow.of(Flag.FIRST_FLUID, each, nl, None, note, *notes)
         elif not (before := Findings.model_validate(last.findings)).wet:
             doubt = ", but part of that scan was unreadable" * before.may_be_wet
             note = f"The eye was dry on {scanned_on(last)}{doubt}."
-            yield Flagged.of(Flag.NEW_FLUID, each, nl, last, note, *notes)
+            yield FlagRow.of(Flag.NEW_FLUID, each, nl, last, note, *notes)
 
 
 def _previous_visit(database: Database, result: Result) -> Result | None:
@@ -136,9 +144,9 @@ def _previous_visit(database: Database, result: Result) -> Result | None:
         patient_id=scan.patient_id, patient_id_issuer=scan.patient_id_issuer
     )
     query = patient.where(Result.quality_passed).options(contains_eager(Result.scan))
-    found = list(rows(database, query, Result.id))
+    found = list(iter_rows(database, query, Result.id))
     if own:  # a result from revision 0001 has no acquisition: treat birth date and sex as unknown
         blank = own.model_copy(update={"birth_date": None, "sex": ""})
         found = of_same_person(own, found, lambda each: acquisition_of(each) or blank)
     earlier = (e for e in found if e.eye == result.eye and (scanned_on(e) or day) < day)
-    return max(earlier, key=in_time, default=None)
+    return max(earlier, key=time_key, default=None)

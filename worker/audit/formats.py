@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pydantic import BaseModel
 from rich.cells import cell_len
 
-from worker.audit.records import Record, written
+from worker.audit.records import Record, format_time
 
 _TABLE_ROWS = 1000  # the first rows, which set the widths of the columns
 # Where a spreadsheet would see a formula. Some start a cell at each semicolon, even in quotes.
@@ -43,7 +43,7 @@ def _cell_value(value: object) -> object:
     """Flatten a field's value to fit one cell of a table or CSV file."""
     match value:
         case datetime():
-            return written(value)
+            return format_time(value)
         case BaseModel():
             return value.model_dump_json()
         case dict():

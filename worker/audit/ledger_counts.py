@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
-from worker.core.enums import SET_ASIDE, UNDER_WAY, DeliveryState, ObjectKind, ScanState
+from worker.core.enums import IN_FLIGHT, SET_ASIDE, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import Database
-from worker.db.paging import spans
+from worker.db.paging import iter_id_ranges
 from worker.db.tables import Delivery, Result, Scan
 
 LATE = timedelta(minutes=30)  # a scan or a delivery that has waited this long needs attention
@@ -35,7 +35,7 @@ class Ledger:
 def count_ledger(database: Database, *which: ColumnElement[bool]) -> Ledger:
     """Count the matching scans. On SQLite it takes many short transactions, to let writers in."""
     parts = []
-    for span in spans(database, Scan.id):
+    for span in iter_id_ranges(database, Scan.id):
         with database.begin() as session:
             parts.append(astuple(read_ledger(session, span, *which)))
     return Ledger(*map(sum, zip(*parts, strict=True)))
@@ -43,12 +43,12 @@ def count_ledger(database: Database, *which: ColumnElement[bool]) -> Ledger:
 
 def read_ledger(session: Session, *which: ColumnElement[bool]) -> Ledger:
     """Count the matching scans in one SQL statement, so that the counts are of one moment."""
-    counts = (func.count().filter(condition) for condition in standings().values())
+    counts = (func.count().filter(condition) for condition in ledger_categories().values())
     found: Sequence[Any] = session.execute(select(func.count(Scan.id), *counts).where(*which)).one()
     return Ledger(*found)
 
 
-def standings() -> dict[str, ColumnElement[bool]]:
+def ledger_categories() -> dict[str, ColumnElement[bool]]:
     """Return the SQL condition on `Scan` for each category of the ledger.
 
     A scan must have what its state requires: a lease if running, one current result if analysed,
@@ -63,7 +63,7 @@ def standings() -> dict[str, ColumnElement[bool]]:
     is_waiting = (Scan.state == ScanState.QUEUED) & (Scan.attempts_left > 0)
     is_running = (Scan.state == ScanState.RUNNING) & Scan.lease_until.is_not(None)
     deliveries = select(Delivery.id).where(Delivery.scan_id == Scan.id)
-    sending = deliveries.where(Delivery.state.in_(UNDER_WAY)).exists()
+    sending = deliveries.where(Delivery.state.in_(IN_FLIGHT)).exists()
     unsent = deliveries.where(Delivery.state == DeliveryState.FAILED).exists()
     superseded = select(Result.id).where(Result.id == Delivery.result_id, Result.superseded)
     is_current = (Delivery.kind != ObjectKind.COMPARISON) & ~superseded.exists()

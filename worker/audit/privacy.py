@@ -9,18 +9,18 @@ from pydantic import Field, JsonValue, model_validator
 from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session, selectinload
 
-from worker.audit.filters import Conditions, Filters, Period, Text, Whose
+from worker.audit.filters import Conditions, Filters, IdFilters, Period, Text
 from worker.audit.records import Record, Time
 from worker.core.enums import ScanState
 from worker.db.engine import Database
-from worker.db.paging import PAGE, pages, rows
+from worker.db.paging import PAGE_SIZE, iter_pages, iter_rows
 from worker.db.tables import Event, Neuritis, Scan, Subject
 from worker.storage.reconciliation import files_of
 from worker.trail.actions import Action
 from worker.trail.chain import LONGEST_RUN, Run, runs_of
 
 
-class TrailFilters(Period, Whose, frozen=True):
+class TrailFilters(Period, IdFilters, frozen=True):
     action: list[Action] = Field(
         [], max_length=len(Action), description="Only this action. Repeatable."
     )
@@ -72,7 +72,7 @@ class TrailEventRow(Record, frozen=True):
         )
 
 
-class Held(Record, frozen=True):
+class HeldRow(Record, frozen=True):
     """One scan or episode of optic neuritis that is still stored for a patient."""
 
     what: str
@@ -86,7 +86,7 @@ class Held(Record, frozen=True):
     files_deleted_at: Time | None = None
     sent_to: list[str] = Field([])
 
-    def about(self) -> list[int]:
+    def scan_ids(self) -> list[int]:
         return [self.scan] if self.scan else []
 
 
@@ -107,16 +107,16 @@ def trail(database: Database, filters: TrailFilters) -> Iterator[TrailEventRow]:
         which.append(func.lower(Event.actor) == func.lower(filters.user))
     if not filters.is_narrow:
         query = select(Event).where(*which).options(selectinload(Event.subjects))
-        yield from map(TrailEventRow.of, rows(database, query, Event.id))
+        yield from map(TrailEventRow.of, iter_rows(database, query, Event.id))
         return
     found = set[int]()
-    for run in runs_of(rows(database, select(Scan.id).where(*filters.named()), Scan.id)):
+    for run in runs_of(iter_rows(database, select(Scan.id).where(*filters.named()), Scan.id)):
         with database.begin() as session:
             found.update(_event_ids(session, run, which))
     numbers = sorted(found)
-    for start in range(0, len(numbers), PAGE):
+    for start in range(0, len(numbers), PAGE_SIZE):
         with database.begin() as session:
-            page = _load_events(session, numbers[start : start + PAGE])
+            page = _load_events(session, numbers[start : start + PAGE_SIZE])
         yield from page
 
 
@@ -137,15 +137,15 @@ def _load_events(session: Session, numbers: list[int]) -> list[TrailEventRow]:
     return list(map(TrailEventRow.of, session.scalars(query.order_by(Event.id))))
 
 
-def held(database: Database, filters: Filters) -> Iterator[Held]:
+def held(database: Database, filters: Filters) -> Iterator[HeldRow]:
     """List the patient data still stored: scans, results, files and episodes of optic neuritis."""
     query = select(Scan).where(Scan.state != ScanState.ERASED, *filters.on_scans())
     loads = selectinload(Scan.deliveries), selectinload(Scan.results)
-    for page in pages(database, query.options(*loads), Scan.id):
+    for page in iter_pages(database, query.options(*loads), Scan.id):
         with database.begin() as session:
             files = [len(files_of(session, [scan.id])) for scan in page]
         for scan, count in zip(page, files, strict=True):
-            yield Held(
+            yield HeldRow(
                 what="scan",
                 patient_id=scan.patient_id,
                 issuer=scan.patient_id_issuer,
@@ -161,8 +161,8 @@ def held(database: Database, filters: Filters) -> Iterator[Held]:
     episodes = select(Neuritis).where(
         tuple_(Neuritis.patient_id, Neuritis.patient_id_issuer).in_(patients)
     )
-    for each in rows(database, episodes, Neuritis.id):
-        yield Held(
+    for each in iter_rows(database, episodes, Neuritis.id):
+        yield HeldRow(
             what=f"optic neuritis, {each.eye}",
             patient_id=each.patient_id,
             issuer=each.patient_id_issuer,

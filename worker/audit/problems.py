@@ -8,27 +8,27 @@ from enum import StrEnum
 from sqlalchemy import ColumnElement, select, union
 from sqlalchemy.orm import selectinload
 
-from worker.audit.filters import Callers, Filters
-from worker.audit.ledger_counts import LATE, count_ledger, standings
-from worker.audit.records import Record, Time, joined
+from worker.audit.filters import Filters, SenderFilters
+from worker.audit.ledger_counts import LATE, count_ledger, ledger_categories
+from worker.audit.records import Record, Time, join_notes
 from worker.audit.scans import refusals
 from worker.core.enums import UNDELIVERED, UNFINISHED, DeliveryState, Priority, ScanState
 from worker.db.engine import Database, now
-from worker.db.paging import rows
+from worker.db.paging import iter_rows
 from worker.db.tables import Delivery, Scan
 
 
-class Kind(StrEnum):
+class ProblemKind(StrEnum):
     STUCK = "stuck"
     FAILED = "failed"
     SKIPPED = "skipped"
     REFUSED = "refused"
 
 
-class Problem(Record, frozen=True):
+class ProblemRow(Record, frozen=True):
     """A scan that is stuck, failed or skipped, or a group of refusals, with the reason."""
 
-    kind: Kind
+    kind: ProblemKind
     at: Time
     sender: str
     count: int = 1
@@ -37,11 +37,11 @@ class Problem(Record, frozen=True):
     accession: str | None = None
     why: str
 
-    def about(self) -> list[int]:
+    def scan_ids(self) -> list[int]:
         return [self.scan] if self.scan else []
 
 
-class Balance(Record, frozen=True):
+class LedgerRow(Record, frozen=True):
     """The ledger's counts, and whether they add up to the number received."""
 
     received: int
@@ -69,18 +69,18 @@ def needs_attention(moment: datetime) -> ColumnElement[bool]:
     )
 
 
-def problems(database: Database, filters: Filters) -> Iterator[Problem]:
+def problems(database: Database, filters: Filters) -> Iterator[ProblemRow]:
     """List what is stuck, failed, skipped or refused, with the reason."""
     with database.begin() as session:
-        is_stuck, category = needs_attention(now(session)), standings()
+        is_stuck, category = needs_attention(now(session)), ledger_categories()
     query = select(Scan).where(*filters.on_scans()).options(selectinload(Scan.deliveries))
     for kind, condition in (
-        (Kind.STUCK, category["pending"] & is_stuck),
-        (Kind.FAILED, category["failed"]),
-        (Kind.SKIPPED, category["skipped"] & (Scan.state != ScanState.ERASED)),
+        (ProblemKind.STUCK, category["pending"] & is_stuck),
+        (ProblemKind.FAILED, category["failed"]),
+        (ProblemKind.SKIPPED, category["skipped"] & (Scan.state != ScanState.ERASED)),
     ):
-        for scan in rows(database, query.where(condition), Scan.id):
-            yield Problem(
+        for scan in iter_rows(database, query.where(condition), Scan.id):
+            yield ProblemRow(
                 kind=kind,
                 at=scan.received_at,
                 sender=scan.sender_ae_title,
@@ -90,18 +90,22 @@ def problems(database: Database, filters: Filters) -> Iterator[Problem]:
                 why=_explain(scan),
             )
     given = filters.model_dump(exclude_defaults=True)
-    if given.keys() <= Callers.model_fields.keys():  # a refusal has only a time and a sender
-        for each in refusals(database, Callers(**given)):
+    if given.keys() <= SenderFilters.model_fields.keys():  # a refusal has only a time and a sender
+        for each in refusals(database, SenderFilters(**given)):
             why = f"From {each.address}: {each.reason}" if each.address else each.reason
-            yield Problem(
-                kind=Kind.REFUSED, at=each.last_at, sender=each.ae_title, count=each.count, why=why
+            yield ProblemRow(
+                kind=ProblemKind.REFUSED,
+                at=each.last_at,
+                sender=each.ae_title,
+                count=each.count,
+                why=why,
             )
 
 
-def ledger(database: Database, filters: Filters) -> Iterator[Balance]:
+def ledger(database: Database, filters: Filters) -> Iterator[LedgerRow]:
     """Check that the objects received equal delivered + failed + skipped + pending."""
     found = count_ledger(database, *filters.on_scans())
-    yield Balance(**asdict(found), balances=found.balances)
+    yield LedgerRow(**asdict(found), balances=found.balances)
 
 
 def _explain(scan: Scan) -> str:
@@ -116,4 +120,4 @@ def _explain(scan: Scan) -> str:
         for each in scan.deliveries
         if each.state != DeliveryState.DELIVERED
     )
-    return joined(states.get(scan.state), scan.reason, *undelivered)
+    return join_notes(states.get(scan.state), scan.reason, *undelivered)

@@ -6,16 +6,16 @@ from typing import ClassVar
 from sqlalchemy.orm import selectinload
 
 from worker.audit.filters import Filters
-from worker.audit.records import AboutScan, Patient, Study, Time
-from worker.audit.results import matching
+from worker.audit.records import Patient, ScanRecord, Study, Time
+from worker.audit.results import select_results
 from worker.audit.scans import WITH_DELIVERIES, DeliverySummary
 from worker.core.provenance import UsedSettings
 from worker.db.engine import Database
-from worker.db.paging import rows
+from worker.db.paging import iter_rows
 from worker.db.tables import Result
 
 
-class ProvenanceRow(AboutScan, frozen=True):
+class ProvenanceRow(ScanRecord, frozen=True):
     """The input, models, software and settings that produced a result, and its deliveries."""
 
     result: int
@@ -70,5 +70,5 @@ class ProvenanceRow(AboutScan, frozen=True):
 
 def provenance(database: Database, filters: Filters) -> Iterator[ProvenanceRow]:
     """List the input, models, settings and deliveries of each result, superseded ones included."""
-    query = matching(filters).options(selectinload(Result.scan).options(WITH_DELIVERIES))
-    return map(ProvenanceRow.of, rows(database, query, Result.id))
+    query = select_results(filters).options(selectinload(Result.scan).options(WITH_DELIVERIES))
+    return map(ProvenanceRow.of, iter_rows(database, query, Result.id))

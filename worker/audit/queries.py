@@ -21,7 +21,7 @@ from worker.audit.scans import refusals, scans
 from worker.audit.senders import senders
 from worker.audit.turnaround import turnaround
 from worker.db.engine import Database
-from worker.db.paging import PAGE
+from worker.db.paging import PAGE_SIZE
 from worker.db.tables import Scan
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -47,7 +47,7 @@ class AuditQuery:
         kind: type[Record] = get_args(get_type_hints(self.ask)["return"])[0]
         return kind
 
-    def answer(
+    def run_logged(
         self, database: Database, filters: Options, action: Action, limit: int | None = None
     ) -> Iterator[Record]:
         """Run the query, and log each batch of rows in the audit trail before returning it.
@@ -57,7 +57,7 @@ class AuditQuery:
         """
         names: list[JsonValue] = [*filters.model_dump(exclude_defaults=True)]
         records = islice(self.ask(database, filters), limit)
-        first = list(islice(records, PAGE))
+        first = list(islice(records, PAGE_SIZE))
         with database.begin() as session:
             scans = _scan_ids(first)
             # Counts and rates name no scan, but reveal a patient's data if filtered to one.
@@ -73,13 +73,13 @@ class AuditQuery:
         """Yield the logged first batch, then the rest, logging each batch before it is yielded."""
         while batch:
             yield from batch
-            if scans := _scan_ids(batch := list(islice(rest, PAGE))):
+            if scans := _scan_ids(batch := list(islice(rest, PAGE_SIZE))):
                 with database.begin() as session:
                     record_event(session, action, scans, of=self.name, continued=True)
 
 
 def _scan_ids(records: list[Record]) -> list[int]:
-    return [scan for each in records for scan in each.about()]
+    return [scan for each in records for scan in each.scan_ids()]
 
 
 AUDIT_QUERIES = [

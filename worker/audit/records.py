@@ -9,13 +9,15 @@ from pydantic import BaseModel, PlainSerializer, WithJsonSchema
 from worker.db.tables import Scan
 
 
-def written(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     """Format a time as ISO 8601, to the second."""
     return moment.isoformat(timespec="seconds")
 
 
 Time = Annotated[
-    datetime, PlainSerializer(written), WithJsonSchema({"type": "string", "format": "date-time"})
+    datetime,
+    PlainSerializer(format_time),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
 
 
@@ -35,17 +37,17 @@ class Record(BaseModel, frozen=True, defer_build=True):
         """Return the values in the order of `columns`."""
         return [reduce(_lookup, path.split("."), self) for path in self.columns().values()]
 
-    def about(self) -> list[int]:
+    def scan_ids(self) -> list[int]:
         """Return the scans whose patient data this row reveals, for the audit trail."""
         return []
 
 
-class AboutScan(Record, frozen=True):
+class ScanRecord(Record, frozen=True):
     """A row that reveals the patient data of one scan."""
 
     scan: int
 
-    def about(self) -> list[int]:
+    def scan_ids(self) -> list[int]:
         return [self.scan]
 
 
@@ -75,7 +77,7 @@ class Study(BaseModel, frozen=True):
         )
 
 
-def joined(*sentences: str | None) -> str:
+def join_notes(*sentences: str | None) -> str:
     """Join sentences with spaces, leaving out empty and repeated ones."""
     return " ".join(dict.fromkeys(filter(None, sentences)))
 

@@ -17,12 +17,12 @@ from sqlalchemy.orm.attributes import set_committed_value
 from ai.core.findings import Outcome
 from worker.audit.drift import TOMOGRAM
 from worker.audit.filters import Filters, Text
-from worker.audit.research_rows import EyeVisit, Standing
-from worker.audit.results import acquisition_of, in_time, scanned_on
+from worker.audit.research_rows import EyeVisit, VisitInfo
+from worker.audit.results import acquisition_of, scanned_on, time_key
 from worker.core.enums import UNFINISHED, ScanState
 from worker.db.engine import Database
 from worker.db.keys import site_key
-from worker.db.paging import pages
+from worker.db.paging import iter_pages
 from worker.db.tables import Result, Scan
 from worker.pipeline.comparability import are_of_several_people
 
@@ -61,7 +61,7 @@ def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]
             results = [*filter(None, map(_latest_result, session.scalars(scans.options(loads))))]
             chosen = scans.with_only_columns(Scan.id).where(*filters.on_scans())
             wanted = set(session.scalars(chosen))
-        for result, context in _visits(sorted(results, key=in_time)):
+        for result, context in _visits(sorted(results, key=time_key)):
             if result.scan_id in wanted:
                 acquisition = acquisition_of(result)
                 device = names.of("device", acquisition.device) if acquisition else None
@@ -111,13 +111,13 @@ def _subjects(
     chosen = _tomograms().where(*filters.on_scans())
     with closing(sqlite3.connect("", check_same_thread=False)) as sorter:
         sorter.execute("CREATE TABLE subjects (name TEXT PRIMARY KEY, scan INTEGER) WITHOUT ROWID")
-        for page in pages(database, chosen, Scan.id):
+        for page in iter_pages(database, chosen, Scan.id):
             named = [(names.of_patient(scan), scan.id) for scan in page]
             sorter.executemany("INSERT OR IGNORE INTO subjects VALUES (?, ?)", named)
         yield from sorter.execute("SELECT name, scan FROM subjects ORDER BY name")
 
 
-def _visits(results: list[Result]) -> Iterator[tuple[Result, Standing]]:
+def _visits(results: list[Result]) -> Iterator[tuple[Result, VisitInfo]]:
     """Pick one result for each eye and visit, from one patient's results in time order.
 
     The latest that is current and passed the quality checks is preferred.
@@ -133,4 +133,4 @@ def _visits(results: list[Result]) -> Iterator[tuple[Result, Standing]]:
         day = scanned_on(best)
         excluded = "It was withdrawn." if best.superseded else _SHARED_ID if is_shared else None
         days = (day - first_day).days if day and first_day and best.is_current else None
-        yield best, Standing(days, len(scans) - 1, excluded)
+        yield best, VisitInfo(days, len(scans) - 1, excluded)

@@ -9,7 +9,7 @@ from pydantic import Field
 from ai.core.anatomy import SURFACES, Layer
 from ai.core.findings import NOTICE, ByZone, Findings, MsFinding
 from dicom_io.reading.acquisition import Acquisition, Protocol
-from worker.audit.records import AboutScan, joined
+from worker.audit.records import ScanRecord, join_notes
 from worker.audit.results import acquisition_of, scanned_on
 from worker.audit.values import measured_paths
 from worker.core.provenance import ScanMetadata
@@ -29,7 +29,7 @@ _METHOD = {
 
 
 @dataclass(frozen=True)
-class Standing:
+class VisitInfo:
     """How a result relates to its patient's other results."""
 
     day: int | None  # since the patient's first scan
@@ -37,7 +37,7 @@ class Standing:
     excluded: str | None  # the reason, if the visit is excluded
 
 
-class EyeVisit(AboutScan, frozen=True):
+class EyeVisit(ScanRecord, frozen=True):
     """One eye at one visit. An excluded row gives the reason, and no measurements."""
 
     scan: int = Field(exclude=True)  # only for the audit trail, and never exported
@@ -86,7 +86,7 @@ class EyeVisit(AboutScan, frozen=True):
         return {path.replace(".", "_").replace("-", "_"): path for path in paths}
 
     @classmethod
-    def of(cls, result: Result, subject: str, device: str | None, context: Standing) -> "EyeVisit":
+    def of(cls, result: Result, subject: str, device: str | None, context: VisitInfo) -> "EyeVisit":
         found, acquisition = Findings.model_validate(result.findings), acquisition_of(result)
         metadata = ScanMetadata.model_validate(result.particulars) if result.particulars else None
         exclusion = context.excluded or _exclusion(found, acquisition)
@@ -121,7 +121,7 @@ class EyeVisit(AboutScan, frozen=True):
             wet=None if exclusion or found.wet_nl() is None else found.wet,
             inter_eye_um=pair.difference_um if pair and not exclusion else None,
             ms=None if exclusion else found.ms,
-            notes=joined(*shown.cautions, NOTICE),
+            notes=join_notes(*shown.cautions, NOTICE),
         )
 
 

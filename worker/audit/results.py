@@ -8,15 +8,15 @@ from pydantic import Field
 from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 
-from ai.comparison.inter_eye import InterEye
+from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
 from worker.audit.filters import Filters, Text
-from worker.audit.records import Patient, Record, Study, Time, joined
-from worker.audit.scans import WITH_DELIVERIES, DeliverySummary, Filed
+from worker.audit.records import Patient, Record, Study, Time, join_notes
+from worker.audit.scans import WITH_DELIVERIES, DeliverySummary, ScanFields
 from worker.audit.values import DIFFERENCE, HEADLINES
 from worker.db.engine import Database
-from worker.db.paging import rows
+from worker.db.paging import iter_rows
 from worker.db.tables import Comparison, Result, Scan
 
 _WITH_DETAIL = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
@@ -26,16 +26,16 @@ class ResultFilters(Filters, frozen=True):
     superseded: bool = Field(False, description="Use replaced or withdrawn results instead.")
 
 
-class OnePatient(Filters, frozen=True):
+class HistoryFilters(Filters, frozen=True):
     """Filters that require a patient ID."""
 
     patient: Text = Field(min_length=1, description="ID of the patient whose history to list.")
 
 
-class Found(Findings, Filed, frozen=True):
+class ResultRow(Findings, ScanFields, frozen=True):
     """A result's findings, with its patient, study, deliveries and inter-eye comparison."""
 
-    inter_eye: InterEye | None
+    inter_eye: InterEyeDiff | None
     scanned_on: date | None
     created_at: Time
     superseded: bool
@@ -58,23 +58,23 @@ class Found(Findings, Filed, frozen=True):
     def notes(self) -> str:
         """The reason for no result, delivery errors, and the caveats that go with the numbers."""
         notes = (self.reason, *self.delivery.errors, *self.cautions, self.ms.accuracy, self.notice)
-        return joined(*notes)
+        return join_notes(*notes)
 
     @classmethod
-    def of(cls, result: Result) -> "Found":
+    def of(cls, result: Result) -> "ResultRow":
         scan, pair = result.scan, result.current_comparison
         return cls(
             **result.findings,
-            inter_eye=InterEye.model_validate(pair.findings) if pair else None,
+            inter_eye=InterEyeDiff.model_validate(pair.findings) if pair else None,
             scanned_on=scanned_on(result),
             created_at=result.created_at,
             superseded=result.superseded,
             software_version=result.software_version,
-            **Filed.fields_of(scan),
+            **ScanFields.fields_of(scan),
         )
 
 
-class HistoryRow(Found, frozen=True):
+class HistoryRow(ResultRow, frozen=True):
     """A result in a patient's history, with the device that took the scan."""
 
     COLUMNS: ClassVar = {
@@ -99,10 +99,10 @@ class HistoryRow(Found, frozen=True):
     @property
     def notes(self) -> str:
         change = self.change.text() if self.change else None
-        return joined(self.reason, change, *self.cautions, self.notice)
+        return join_notes(self.reason, change, *self.cautions, self.notice)
 
 
-class Pair(InterEye, Record, frozen=True):
+class ComparisonRow(InterEyeDiff, Record, frozen=True):
     """An inter-eye comparison, with its two scans and the delivery of its SR."""
 
     comparison: int
@@ -128,22 +128,22 @@ class Pair(InterEye, Record, frozen=True):
 
     @property
     def notes(self) -> str:
-        return joined(self.text, *self.delivery.errors, *self.cautions, self.notice)
+        return join_notes(self.text, *self.delivery.errors, *self.cautions, self.notice)
 
-    def about(self) -> list[int]:
+    def scan_ids(self) -> list[int]:
         return [self.right_scan, self.left_scan]
 
 
 def select_current_results(filters: Filters) -> Select[Result]:
-    return matching(filters).where(Result.is_current)
+    return select_results(filters).where(Result.is_current)
 
 
-def asked_for(filters: ResultFilters) -> Select[Result]:
+def select_requested(filters: ResultFilters) -> Select[Result]:
     """Select the matching current results, or the superseded ones if the filters ask for them."""
-    return matching(filters).where(Result.superseded == filters.superseded)
+    return select_results(filters).where(Result.superseded == filters.superseded)
 
 
-def matching(filters: Filters) -> Select[Result]:
+def select_results(filters: Filters) -> Select[Result]:
     """Select the matching results, both current and superseded, joined to their scans."""
     return select(Result).join(Result.scan).where(*filters.on_results())
 
@@ -163,7 +163,7 @@ def scanned_on(result: Result) -> date | None:
     return (acquisition.day if acquisition else None) or result.scan.study_day
 
 
-def in_time(result: Result) -> tuple[date, str, int]:
+def time_key(result: Result) -> tuple[date, str, int]:
     """Sort key by acquisition time. Order of arrival would put back-filled old scans last."""
     acquisition = acquisition_of(result)
     taken = str(acquisition.taken or "") if acquisition else ""
@@ -175,25 +175,25 @@ def device_of(scan: Scan) -> str:
     return f"{scan.manufacturer} {scan.model_name}".strip()
 
 
-def results(database: Database, filters: ResultFilters) -> Iterator[Found]:
+def results(database: Database, filters: ResultFilters) -> Iterator[ResultRow]:
     """List the measurements and findings of each scan's current result."""
-    query = asked_for(filters).options(*_WITH_DETAIL)
-    return map(Found.of, rows(database, query, Result.id))
+    query = select_requested(filters).options(*_WITH_DETAIL)
+    return map(ResultRow.of, iter_rows(database, query, Result.id))
 
 
-def history(database: Database, filters: OnePatient) -> Iterator[HistoryRow]:
+def history(database: Database, filters: HistoryFilters) -> Iterator[HistoryRow]:
     """List one patient's current results, eye by eye, oldest scan first."""
     query = (
         select_current_results(filters)
         .where(Result.segmenter_sha256.is_not(None))
         .options(*_WITH_DETAIL)
     )
-    found = sorted(rows(database, query, Result.id), key=in_time)
+    found = sorted(iter_rows(database, query, Result.id), key=time_key)
     for each in sorted(found, key=lambda each: (each.scan.patient_id_issuer, each.eye != "R")):
-        yield HistoryRow(**dict(Found.of(each)), device=device_of(each.scan))
+        yield HistoryRow(**dict(ResultRow.of(each)), device=device_of(each.scan))
 
 
-def pairs(filters: Filters) -> Select[Comparison]:
+def select_pairs(filters: Filters) -> Select[Comparison]:
     """Select the inter-eye comparisons in which either eye's result matches the filters."""
     own = [each.on_pair() for each in filters.limits if each.name == DIFFERENCE]
     others = [t for t, e in zip(filters.where, filters.limits, strict=True) if e.name != DIFFERENCE]
@@ -205,16 +205,16 @@ def pairs(filters: Filters) -> Select[Comparison]:
     return select(Comparison).where(*own)
 
 
-def comparisons(database: Database, filters: Filters) -> Iterator[Pair]:
+def comparisons(database: Database, filters: Filters) -> Iterator[ComparisonRow]:
     """List the inter-eye comparisons, including those that a later scan has superseded."""
     eyes = (selectinload(each) for each in (Comparison.right, Comparison.left))
-    query = pairs(filters).options(
+    query = select_pairs(filters).options(
         *(e.selectinload(Result.scan).options(WITH_DELIVERIES) for e in eyes)
     )
-    for each in rows(database, query, Comparison.id):
+    for each in iter_rows(database, query, Comparison.id):
         right, left, uid = each.right.scan, each.left.scan, each.report["instance_uid"]
         sent = [d for d in right.deliveries + left.deliveries if d.sop_instance_uid == uid]
-        yield Pair(
+        yield ComparisonRow(
             **each.findings,
             comparison=each.id,
             created_at=each.created_at,

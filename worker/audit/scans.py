@@ -9,12 +9,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from ai.core.codes import ReasonCode
-from worker.audit.filters import Callers, Filters
-from worker.audit.records import AboutScan, Patient, Record, Study, Time, as_hex, joined
+from worker.audit.filters import Filters, SenderFilters
+from worker.audit.records import Patient, Record, ScanRecord, Study, Time, as_hex, join_notes
 from worker.core.enums import UNFINISHED, DeliveryState, Priority
 from worker.db import tables
 from worker.db.engine import Database
-from worker.db.paging import rows
+from worker.db.paging import iter_rows
 from worker.db.tables import Refusal, Scan
 
 WITH_DELIVERIES = selectinload(Scan.deliveries).selectinload(tables.Delivery.answers)
@@ -30,7 +30,7 @@ class ResponseRow(BaseModel, frozen=True):
     error: str | None
 
 
-class Sent(BaseModel, frozen=True):
+class DeliveryRow(BaseModel, frozen=True):
     """The delivery of one object to one destination, with each response."""
 
     destination: str
@@ -45,7 +45,7 @@ class Sent(BaseModel, frozen=True):
     answers: list[ResponseRow]
 
     @classmethod
-    def of(cls, row: tables.Delivery) -> "Sent":
+    def of(cls, row: tables.Delivery) -> "DeliveryRow":
         return cls(
             destination=row.destination,
             kind=row.kind,
@@ -73,11 +73,13 @@ class DeliverySummary(BaseModel, frozen=True):
     """The deliveries of a scan, result or comparison, and their overall state."""
 
     state: str
-    objects: list[Sent]
+    objects: list[DeliveryRow]
 
     @classmethod
     def of(cls, sent: Sequence[tables.Delivery], *, owes_more: bool = False) -> "DeliverySummary":
-        return cls(state=overall(sent, owes_more=owes_more), objects=list(map(Sent.of, sent)))
+        return cls(
+            state=worst_state(sent, owes_more=owes_more), objects=list(map(DeliveryRow.of, sent))
+        )
 
     @property
     def errors(self) -> list[str | None]:
@@ -93,7 +95,7 @@ class DeliverySummary(BaseModel, frozen=True):
         )
 
 
-def overall(deliveries: Sequence[tables.Delivery], *, owes_more: bool = False) -> str:
+def worst_state(deliveries: Sequence[tables.Delivery], *, owes_more: bool = False) -> str:
     """Return the worst state of these deliveries: failed, pending, delivered, or else "none".
 
     An unconfirmed one counts as pending. So does `owes_more`: more deliveries are yet to be queued.
@@ -105,7 +107,7 @@ def overall(deliveries: Sequence[tables.Delivery], *, owes_more: bool = False) -
     return next((state for state in worst_first if state in states), "none")
 
 
-class Filed(AboutScan, frozen=True):
+class ScanFields(ScanRecord, frozen=True):
     """The fields that scan and result rows share: source file, patient, study and deliveries."""
 
     source: str
@@ -129,7 +131,7 @@ class Filed(AboutScan, frozen=True):
         }
 
 
-class Received(Filed, frozen=True):
+class ScanRow(ScanFields, frozen=True):
     """One received object, its state and its deliveries."""
 
     received_at: Time
@@ -157,10 +159,10 @@ class Received(Filed, frozen=True):
 
     @property
     def notes(self) -> str:
-        return joined(self.reason, *self.delivery.errors)
+        return join_notes(self.reason, *self.delivery.errors)
 
     @classmethod
-    def of(cls, scan: Scan) -> "Received":
+    def of(cls, scan: Scan) -> "ScanRow":
         return cls(
             received_at=scan.received_at,
             sender=scan.sender_ae_title,
@@ -172,11 +174,11 @@ class Received(Filed, frozen=True):
             route=scan.route,
             priority=Priority(scan.priority).name.lower(),
             deleted_at=scan.deleted_at,
-            **Filed.fields_of(scan),
+            **ScanFields.fields_of(scan),
         )
 
 
-class Refused(Record, frozen=True):
+class RefusalRow(Record, frozen=True):
     """One caller's refusals for one reason within an hour, with their count."""
 
     first_at: Time
@@ -193,19 +195,19 @@ class Refused(Record, frozen=True):
     }
 
 
-def scans(database: Database, filters: Filters) -> Iterator[Received]:
+def scans(database: Database, filters: Filters) -> Iterator[ScanRow]:
     """List every received object: its sender, its state, and each PACS's response."""
     query = select(Scan).where(*filters.on_scans()).options(WITH_DELIVERIES)
-    return map(Received.of, rows(database, query, Scan.id))
+    return map(ScanRow.of, iter_rows(database, query, Scan.id))
 
 
-def refusals(database: Database, filters: Callers) -> Iterator[Refused]:
+def refusals(database: Database, filters: SenderFilters) -> Iterator[RefusalRow]:
     """List the associations and objects that were refused, with the caller and the reason."""
     query = select(Refusal).where(*filters.during(Refusal.first_at, Refusal.last_at))
     if filters.sender is not None:
         query = query.filter_by(ae_title=filters.sender)
-    for each in rows(database, query, Refusal.id):
-        yield Refused(
+    for each in iter_rows(database, query, Refusal.id):
+        yield RefusalRow(
             first_at=each.first_at,
             last_at=each.last_at,
             count=each.count,

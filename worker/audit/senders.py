@@ -15,7 +15,7 @@ from worker.db.tables import Scan
 _LOOKBACK, _MIN_SILENCE, _HOUR = timedelta(weeks=8), timedelta(days=1), timedelta(hours=1)
 
 
-class Heard(Record, frozen=True):
+class SenderRow(Record, frozen=True):
     """A scanner's activity. `quiet`: silent for over a day, and longer than its longest pause."""
 
     sender: str
@@ -27,7 +27,7 @@ class Heard(Record, frozen=True):
     quiet: bool
 
 
-def senders(database: Database, filters: Filters) -> Iterator[Heard]:
+def senders(database: Database, filters: Filters) -> Iterator[SenderRow]:
     """List when each scanner last sent anything, and whether it is unusually quiet."""
     live = [Scan.priority != Priority.BACKFILL, Scan.sender_ae_title != "", *filters.on_scans()]
     scanner = Scan.sender_ae_title, Scan.manufacturer, Scan.model_name
@@ -39,7 +39,7 @@ def senders(database: Database, filters: Filters) -> Iterator[Heard]:
         recent = select(Scan.received_at).where(*live, *same, Scan.received_at >= last - _LOOKBACK)
         with database.begin() as session:
             pause = _longest_pause(sorted(session.scalars(recent)))
-        yield Heard(
+        yield SenderRow(
             sender=names[0],
             device=" ".join(names[1:]).strip(),
             objects=count,

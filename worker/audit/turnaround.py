@@ -13,13 +13,13 @@ from worker.audit.filters import Filters
 from worker.audit.records import Record
 from worker.core.enums import RESULT_KINDS, UNDELIVERED, UNFINISHED, Priority
 from worker.db.engine import Database
-from worker.db.paging import pages
+from worker.db.paging import iter_pages
 from worker.db.tables import Delivery, DeliveryResponse, Scan, UtcDateTime
 
 _Sender = str | None  # None for the row that totals all senders
 
 
-class Turnaround(Record, frozen=True):
+class TurnaroundRow(Record, frozen=True):
     """Seconds from arrival to delivery for one sender's scans, and how many still wait."""
 
     sender: _Sender
@@ -33,7 +33,7 @@ class Turnaround(Record, frozen=True):
         return ["(all)" if self.sender is None else self.sender, *super().row()[1:]]
 
 
-def turnaround(database: Database, filters: Filters) -> Iterator[Turnaround]:
+def turnaround(database: Database, filters: Filters) -> Iterator[TurnaroundRow]:
     """Show the time from a scan's arrival until a PACS has its results, for each sender.
 
     Gives the median, the 95th percentile and the longest. Back-filled scans are left out.
@@ -41,7 +41,7 @@ def turnaround(database: Database, filters: Filters) -> Iterator[Turnaround]:
     seconds: dict[_Sender, array[float]] = defaultdict(lambda: array("f"))
     waiting = Counter[_Sender]()
     live = select(Scan.id).where(Scan.priority != Priority.BACKFILL, *filters.on_scans())
-    for page in pages(database, live, Scan.id):
+    for page in iter_pages(database, live, Scan.id):
         with database.begin() as session:
             for sender, took in _durations(session, page):
                 for key in (None, sender):
@@ -52,7 +52,7 @@ def turnaround(database: Database, filters: Filters) -> Iterator[Turnaround]:
         median, p95, longest = (
             np.percentile(np.array(took_s, float), (50, 95, 100)).round(1) if took_s else [None] * 3
         )
-        yield Turnaround(
+        yield TurnaroundRow(
             sender=key,
             scans=len(took_s),
             waiting=waiting[key],

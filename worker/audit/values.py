@@ -30,7 +30,7 @@ _SYNTAX = re.compile(rf"([\w.-]+) *({'|'.join(_OPERATORS)}) *([+-]?(?:[0-9]+\.?[
 
 
 @dataclass(frozen=True)
-class Limit:
+class Threshold:
     """One `where` filter: a value's name, a comparison operator and a number."""
 
     name: str
@@ -38,7 +38,7 @@ class Limit:
     value: float
 
     @classmethod
-    def parse(cls, text: str) -> "Limit":
+    def parse(cls, text: str) -> "Threshold":
         """Parse text such as `gcipl_um<70`. Raises ValueError for bad syntax or an unknown name."""
         if not (found := _SYNTAX.fullmatch(text.strip().lower())):
             raise ValueError("write a name, a sign and a number with a point, as in gcipl_um<70.5")

@@ -14,15 +14,15 @@ from sqlalchemy.orm import Session, joinedload
 from ai.core.errors import UserError
 from dicom_io.network import retrieve
 from dicom_io.network.errors import RejectedError, SendError, UnreachableError
-from dicom_io.network.storing import Storing
+from dicom_io.network.storage_scp import StorageSCP
 from worker.backfill.planning import STUDY_OF
-from worker.backfill.yielding import why_wait
+from worker.backfill.throttling import reason_to_wait
 from worker.core.enums import StepKind, StepState
-from worker.core.logs import DeduplicatingLogger, describe
+from worker.core.logs import DeduplicatingLogger, describe_error
 from worker.db.engine import Database, now
 from worker.db.tables import Backfill, BackfillStep, Scan
 from worker.delivery.attempts import back_off
-from worker.receiving.admission import Admission, Expected
+from worker.receiving.admission import Admission, ExpectedObject
 from worker.settings.connections import dicom_peer
 from worker.settings.model import Settings
 from worker.settings.peers import DicomDestination
@@ -30,7 +30,7 @@ from worker.storage.spool import Spool
 
 logger = logging.getLogger(__name__)
 
-MOST_TRIES = 8
+MAX_TRIES = 8
 
 
 @dataclass
@@ -41,11 +41,11 @@ class _StudyProgress:
 
     step_id: int
     found: int
-    remaining: deque[retrieve.Remote]
+    remaining: deque[retrieve.RemoteObject]
     error: SendError | None = None
 
 
-class Fetcher:
+class BackfillFetcher:
     """Runs the back-fills of one PACS, an object at a time, whenever no live scan is waiting."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Fetcher:
         settings: Settings,
         database: Database,
         admission: Admission,
-        storing: Storing,
+        storing: StorageSCP,
     ) -> None:
         self._pacs, self._settings, self._database = pacs, settings, database
         self._admission, self._storing, self._spool = admission, storing, Spool(settings.data_dir)
@@ -68,7 +68,7 @@ class Fetcher:
             return False
         with self._database.begin() as session:
             step = self._next_step(session)
-            if step is None or why_wait(session, self._settings, self._spool):
+            if step is None or reason_to_wait(session, self._settings, self._spool):
                 return False
         try:
             if step.kind == StepKind.STUDY:
@@ -96,9 +96,9 @@ class Fetcher:
 
     def _search(self, step: BackfillStep) -> None:
         """Find the studies of a day or a patient, and add a step for each new one."""
-        search = retrieve.Search(step.backfill.since, step.backfill.until, step.key)
+        search = retrieve.StudyQuery(step.backfill.since, step.backfill.until, step.key)
         if step.kind == StepKind.DAY:
-            search = retrieve.Search(date.fromisoformat(step.key), date.fromisoformat(step.key))
+            search = retrieve.StudyQuery(date.fromisoformat(step.key), date.fromisoformat(step.key))
         studies = retrieve.find_studies(
             dicom_peer(self._settings, self._pacs), self._calling, search
         )
@@ -137,11 +137,13 @@ class Fetcher:
         with self._database.begin() as session:
             _finish(session, step, study.found)
 
-    def _fetch_object(self, wanted: retrieve.Remote, backfill: Backfill) -> None:
+    def _fetch_object(self, wanted: retrieve.RemoteObject, backfill: Backfill) -> None:
         if self._has_object(wanted):
             return
         peer = dicom_peer(self._settings, self._pacs)
-        expected = Expected(self._pacs, wanted.instance_uid, partial(self._is_wanted, backfill.id))
+        expected = ExpectedObject(
+            self._pacs, wanted.instance_uid, partial(self._is_wanted, backfill.id)
+        )
         self._admission.expected[self._pacs.name] = expected
         try:
             if backfill.method == "get":
@@ -163,7 +165,7 @@ class Fetcher:
             is_listed = session.scalar(listed.filter_by(key=patient_id))
             return bool(is_listed or not session.scalar(listed.limit(1)))
 
-    def _has_object(self, wanted: retrieve.Remote) -> bool:
+    def _has_object(self, wanted: retrieve.RemoteObject) -> bool:
         with self._database.begin() as session:
             same = select(Scan.id).filter_by(sop_instance_uid=wanted.instance_uid)
             return session.scalar(same.limit(1)) is not None
@@ -174,15 +176,15 @@ class Fetcher:
         """
         is_down = isinstance(error, UnreachableError | UserError | DBAPIError)
         self._study, is_down = None, is_down and not isinstance(error, RejectedError)
-        why = str(error) if isinstance(error, SendError) else describe(error)
-        self._warnings.say(f"Back-fill {step.backfill_id}: {why}")
+        why = str(error) if isinstance(error, SendError) else describe_error(error)
+        self._warnings.warn_once(f"Back-fill {step.backfill_id}: {why}")
         tries = step.tries + 1
         with self._database.begin() as session:
             row = update(BackfillStep).filter_by(id=step.id, state=StepState.PENDING)
             if is_down:
                 self._paused_until = time.monotonic() + self._settings.worker.lease_s
             else:
-                state = StepState.PENDING if tries < MOST_TRIES else StepState.FAILED
+                state = StepState.PENDING if tries < MAX_TRIES else StepState.FAILED
                 row = row.values(
                     state=state, tries=tries, next_try_at=now(session) + back_off(tries)
                 )

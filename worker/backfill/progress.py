@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, aliased
 
 from worker.backfill.planning import STUDY_OF
-from worker.backfill.yielding import why_wait
+from worker.backfill.throttling import reason_to_wait
 from worker.core.enums import StepKind, StepState
 from worker.db.tables import Backfill, BackfillStep
 from worker.settings.model import Settings
@@ -21,7 +21,7 @@ _CAPTIONS = {
 }
 
 
-def describe_all(session: Session, settings: Settings) -> Iterator[str]:
+def describe_backfills(session: Session, settings: Settings) -> Iterator[str]:
     """Yield lines that give each back-fill's state, progress, reason for waiting and errors."""
     for backfill in session.scalars(select(Backfill).order_by(Backfill.id)).all():
         own = BackfillStep.backfill_id == backfill.id
@@ -39,7 +39,7 @@ def describe_all(session: Session, settings: Settings) -> Iterator[str]:
         if state == StepState.PENDING:
             if backfill.pacs not in (each.name for each in settings.dicom_destinations):
                 yield "  It waits until that destination is added to the settings again."
-            elif why := why_wait(session, settings, Spool(settings.data_dir)):
+            elif why := reason_to_wait(session, settings, Spool(settings.data_dir)):
                 yield f"  It waits while {why}."
         errors = select(BackfillStep.error).where(own, BackfillStep.error.is_not(None)).distinct()
         for error in session.scalars(errors.limit(_MAX_LISTED)).all():

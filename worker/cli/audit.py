@@ -27,18 +27,20 @@ def rerun(form: Format, config: Path | None, **given: Any) -> None:
 
     Needs at least one filter. No result is stored or sent. Exits with 1 unless all agree.
     """
-    from worker.admin.rerunning import Rerun, rerun_all
+    from worker.admin.rerunning import RerunRow, rerun_all
 
     filters, agreeing = read_options(ResultFilters, given), Counter[bool]()
     if not filters.on_results():
         raise UserError("Name the results: with --scan, --patient or any other filter.")
 
-    def counted(found: Iterator[Rerun]) -> Iterator[Rerun]:
+    def counted(found: Iterator[RerunRow]) -> Iterator[RerunRow]:
         for each in found:
             agreeing[each.agrees] += 1
             yield each
 
-    sys.stdout.writelines(render(Rerun, counted(rerun_all(*open_service(config), filters)), form))
+    sys.stdout.writelines(
+        render(RerunRow, counted(rerun_all(*open_service(config), filters)), form)
+    )
     if not agreeing:
         raise UserError("No result matches: see `octopacs audit provenance`.")
     raise typer.Exit(bool(agreeing[False]))

@@ -19,7 +19,7 @@ from worker.trail.actions import Action
 
 T = TypeVar("T", bound=Options)
 
-Form = Annotated[
+FormatOption = Annotated[
     Format,
     typer.Option("--format", case_sensitive=False, help="Output format. JSON has every field."),
 ]
@@ -32,7 +32,7 @@ def as_command(query: AuditQuery) -> Callable[..., None]:
     def command(form: Format, config: Path | None, **given: Any) -> None:
         filters = read_options(query.options, given)
         action = Action.VIEW if form == Format.TABLE else Action.EXPORT
-        records = query.answer(open_database(config), filters, action)
+        records = query.run_logged(open_database(config), filters, action)
         sys.stdout.writelines(render(query.record, records, form))
 
     command.__doc__ = query.ask.__doc__
@@ -45,7 +45,7 @@ def with_options(options: type[Options], command: Callable[..., None]) -> Callab
     The command must take `form`, `config` and the filters as keyword arguments.
     """
     parameters = [
-        Parameter("form", Parameter.KEYWORD_ONLY, default=Format.TABLE, annotation=Form),
+        Parameter("form", Parameter.KEYWORD_ONLY, default=Format.TABLE, annotation=FormatOption),
         *(_parameter(options, name) for name in options.model_fields),
         Parameter("config", Parameter.KEYWORD_ONLY, default=None, annotation=Config),
     ]

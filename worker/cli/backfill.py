@@ -10,13 +10,13 @@ import typer
 from ai.core.errors import UserError
 from worker.cli.options import Config, open_database, open_service
 from worker.core.enums import RetrieveMethod
-from worker.db.tables import MOST_NUMBER, Backfill
+from worker.db.tables import MAX_ID, Backfill
 from worker.settings.peers import DicomDestination
 
 app = typer.Typer(help="Fetch old scans from a PACS, at low priority.", no_args_is_help=True)
 
 Number = Annotated[
-    int, typer.Argument(min=1, max=MOST_NUMBER, help="Back-fill number, from `backfill status`.")
+    int, typer.Argument(min=1, max=MAX_ID, help="Back-fill number, from `backfill status`.")
 ]
 _day = partial(typer.Option, formats=["%Y-%m-%d", "%Y%m%d"], metavar="YYYY-MM-DD")
 
@@ -65,11 +65,11 @@ def start(
 @app.command("status")
 def status(config: Config = None) -> None:
     """Show the progress of each back-fill, and what is blocking it."""
-    from worker.backfill.progress import describe_all
+    from worker.backfill.progress import describe_backfills
 
     settings, database = open_service(config)
     with database.begin() as session:
-        lines = list(describe_all(session, settings))
+        lines = list(describe_backfills(session, settings))
     print(*lines or ["There has been no back-fill."], sep="\n")
 
 

@@ -15,7 +15,7 @@ from worker.settings.model import ModelSettings
 
 if TYPE_CHECKING:
     from ai.fshape.cohort import Cohort
-    from ai.fshape.cross_validation import CrossValidated
+    from ai.fshape.cross_validation import CrossValidator
 
 app = typer.Typer(help="Fit and evaluate the F-shape MS classifier.", no_args_is_help=True)
 
@@ -67,7 +67,7 @@ def fit(
     save_classifier(out, everyone.template, fitted, cohort, accuracy, models.segmenter, credit)
     if work is None:
         cohort.checkpoints.clear()
-    print(f"Chosen: {fitted}.", accuracy.text(), accuracy.calls(), sep="\n")
+    print(f"Chosen: {fitted}.", accuracy.text(), accuracy.explain_calls(), sep="\n")
     print(f"The model is in {out}.")
 
 
@@ -119,25 +119,25 @@ def _measure(
     from ai.core.checkpoints import Checkpoints
     from ai.fshape.cohort import Cohort
     from ai.fshape.groups import check_groups
-    from worker.offline.cohort import Measurer, in_common_region, read_table
+    from worker.offline.cohort import CohortMeasurer, in_common_region, read_cohort
 
     def excluded(name: str, reason: str) -> None:
         print(f"Excluded {name}: {reason}", flush=True)
 
-    entries, checkpoints = read_table(table), Checkpoints(work)
+    entries, checkpoints = read_cohort(table), Checkpoints(work)
     check_groups([(entry.subject, entry.has_ms) for entry in entries])
-    measurer = Measurer(models.segmenter, checkpoints, models.runtime)
+    measurer = CohortMeasurer(models.segmenter, checkpoints, models.runtime)
     eyes = measurer.measure(progress.track(entries, description="Measuring"), excluded)
     eyes, region = in_common_region(eyes, excluded, symmetric=symmetric)
     print(f"{len(eyes)} of {len(entries)} eyes cover {region}.", flush=True)
     return Cohort(eyes, region, layer, checkpoints=checkpoints)
 
 
-def _cross_validate(cohort: "Cohort", progress: Progress, *, by_eye: bool) -> "CrossValidated":
-    from ai.fshape.cross_validation import CrossValidated
+def _cross_validate(cohort: "Cohort", progress: Progress, *, by_eye: bool) -> "CrossValidator":
+    from ai.fshape.cross_validation import CrossValidator
     from ai.fshape.groups import FOLDS
 
-    return CrossValidated(cohort, _bar(progress, "Cross-validating", FOLDS), by_eye=by_eye)
+    return CrossValidator(cohort, _bar(progress, "Cross-validating", FOLDS), by_eye=by_eye)
 
 
 def _bar(progress: Progress, title: str, atlases: int) -> Callable[[float], None]:

@@ -12,12 +12,12 @@ from ai.core.anatomy import Eye
 from ai.core.errors import UserError
 from worker.audit.formats import printable
 from worker.cli.options import Accession, Config, Patient, open_database, open_service
-from worker.db.tables import MOST_NUMBER
+from worker.db.tables import MAX_ID
 
 if TYPE_CHECKING:
     from worker.admin.selection import Selection
 
-_scans = partial(typer.Argument, min=1, max=MOST_NUMBER, help="Scan numbers, from `audit scans`.")
+_scans = partial(typer.Argument, min=1, max=MAX_ID, help="Scan numbers, from `audit scans`.")
 Numbers = Annotated[list[int] | None, _scans(metavar="[SCAN...]")]
 Everything = Annotated[bool, typer.Option("--all", help="Select every scan.")]
 PatientId = Annotated[str, typer.Option(help="The patient's ID.")]

@@ -10,7 +10,7 @@ import typer
 
 from ai.core.errors import UserError
 from worker.cli.options import Config, settings_from
-from worker.core.enums import RESULT_KINDS, USUAL_KINDS, ObjectKind
+from worker.core.enums import DEFAULT_KINDS, RESULT_KINDS, ObjectKind
 
 Paths = Annotated[
     list[Path],
@@ -28,7 +28,7 @@ def analyze(
     ] = False,
     objects: Annotated[
         str, typer.Option(help="DICOM objects to write. Add sc for a Secondary Capture overlay.")
-    ] = ",".join(USUAL_KINDS),
+    ] = ",".join(DEFAULT_KINDS),
     config: Config = None,
 ) -> None:
     """Analyse macular cubes in files, without the service, and write a SEG, SR and PDF for each.
@@ -37,7 +37,7 @@ def analyze(
     """
     from ai.analyses.analyzer import Analyzer
     from worker.offline.batch import FileBatch
-    from worker.rendering.summary import print_comparison, print_findings
+    from worker.rendering.terminal import print_comparison, print_findings
 
     kinds, models, inputs = _kinds(objects), settings_from(config).models, _inputs(paths, out)
     batch = FileBatch(
@@ -71,22 +71,25 @@ def segment(paths: Paths, out: Out, config: Config = None) -> None:
     from ai.core.errors import PoorScanError
     from ai.models.segmenter_folder import load_segmenter
     from dicom_io.core.errors import NotAnalyzableError
-    from worker.offline.batch import as_dicom, outcome_of, save
+    from worker.offline.batch import ensure_dicom, error_findings, save_objects
     from worker.pipeline.processing import segment_only
 
     models, inputs = settings_from(config).models, _inputs(paths, out)
     (segmenter, card), failed = load_segmenter(models.segmenter, models.runtime), False
     for path in inputs:
         try:
-            seg = segment_only(as_dicom(path, out), segmenter, card)
+            seg = segment_only(ensure_dicom(path, out), segmenter, card)
         except NotAnalyzableError as reason:
             print(f"{path}: skipped. {reason}")
         except Exception as error:  # the next file is unaffected
-            why = error if isinstance(error, PoorScanError) else outcome_of(error).reason
+            why = error if isinstance(error, PoorScanError) else error_findings(error).reason
             print(f"{path}: failed. {why}", file=sys.stderr)
             failed = True
         else:
-            print(f"{path}: wrote {save({ObjectKind.SEG: seg}, out)[ObjectKind.SEG]}", flush=True)
+            print(
+                f"{path}: wrote {save_objects({ObjectKind.SEG: seg}, out)[ObjectKind.SEG]}",
+                flush=True,
+            )
     if failed:
         raise typer.Exit(1)
 
@@ -101,11 +104,11 @@ def _kinds(listed: str) -> set[ObjectKind]:
 
 def _inputs(paths: list[Path], out: Path) -> list[Path]:
     """Expand folders and DICOMDIRs into a list of distinct files, and create the output folder."""
-    from dicom_io.reading.media import files_at
+    from dicom_io.reading.media import find_scan_files
 
     found = []
     for path in paths:
-        if not (files := files_at(path)):
+        if not (files := find_scan_files(path)):
             raise UserError(f"There is no DICOM or .vol file in {path}.")
         found += files
     out.mkdir(parents=True, exist_ok=True)

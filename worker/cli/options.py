@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ai.core.errors import UserError
-from worker.core.logs import hide_stray_values
+from worker.core.logs import redact_uncaught_errors
 
 if TYPE_CHECKING:
     from worker.db.engine import Database
@@ -46,7 +46,7 @@ def service_settings(config: Path | None) -> "Settings":
     New files are private to the user, and tracebacks and warnings omit values.
     """
     os.umask(0o077)
-    hide_stray_values()
+    redact_uncaught_errors()
     settings = settings_from(config)
     # The service could not read files that root creates in data_dir.
     if os.geteuid() == 0 and settings.data_dir.exists() and settings.data_dir.stat().st_uid:
@@ -62,7 +62,7 @@ def open_service(config: Path | None) -> tuple["Settings", "Database"]:
 
 def open_database(config: Path | None) -> "Database":
     """Open the database for a command that writes no file, and which root may therefore run."""
-    hide_stray_values()
+    redact_uncaught_errors()
     return _connect(settings_from(config))
 
 
@@ -70,7 +70,7 @@ def _connect(settings: "Settings") -> "Database":
     """Migrate and open the database. The audit trail names the terminal's user for its events."""
     from worker.db.engine import connect
     from worker.db.migrate import upgrade
-    from worker.trail.actions import at_the_terminal
+    from worker.trail.actions import cli_actor
     from worker.trail.writing import acting_as
 
     url = settings.database
@@ -80,4 +80,4 @@ def _connect(settings: "Settings") -> "Database":
             f"There is no database at {url.database}: name the service's settings with --config."
         )
     upgrade(url)
-    return acting_as(connect(url), at_the_terminal())
+    return acting_as(connect(url), cli_actor())

@@ -82,16 +82,16 @@ def status(
 
     settings, database = open_service(config)
     with database.begin() as session:
-        alive = heartbeats.alive(session, here=role is not None)
+        alive = heartbeats.count_alive(session, here=role is not None)
     if role:
         print(f"The {role} is {'alive' if alive[role] else 'not running, or is frozen'}.")
         raise typer.Exit(not alive[role])
     from worker.audit.ledger_counts import count_ledger
-    from worker.health.alarms import alarms
+    from worker.health.alarms import find_alarms
 
     ledger = count_ledger(database)
     with database.begin() as session:
-        found = list(alarms(session, settings, ledger))
+        found = list(find_alarms(session, settings, ledger))
     print("Scans:", ", ".join(f"{count} {name}" for name, count in asdict(ledger).items()))
     print("Roles:", ", ".join(f"{alive[each]} {each}" for each in Role))
     print(*[f"ALARM {each.name}: {each.text}" for each in found] or ["No alarm."], sep="\n")

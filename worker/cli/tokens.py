@@ -11,10 +11,10 @@ from ai.core.errors import UserError
 from worker.access import tokens
 from worker.audit.formats import Format, render
 from worker.audit.records import Record, Time
-from worker.cli.audit_options import Form
+from worker.cli.audit_options import FormatOption
 from worker.cli.options import Config, open_database
 from worker.core.enums import Rights
-from worker.db.tables import MOST_NUMBER, Token
+from worker.db.tables import MAX_ID, Token
 
 app = typer.Typer(help="Manage access tokens for the console and API.", no_args_is_help=True)
 
@@ -52,7 +52,7 @@ def issue(
 
 
 @app.command("list")
-def list_all(form: Form = Format.TABLE, config: Config = None) -> None:
+def list_all(form: FormatOption = Format.TABLE, config: Config = None) -> None:
     """List every token that was issued, including expired and revoked ones."""
     with open_database(config).begin() as session:
         found = session.execute(select(Token, tokens.is_valid(session)).order_by(Token.id)).all()
@@ -64,7 +64,7 @@ def list_all(form: Form = Format.TABLE, config: Config = None) -> None:
 def revoke(
     name: Annotated[str | None, typer.Argument(help="Holder whose tokens are all revoked.")] = None,
     number: Annotated[
-        int | None, typer.Option(min=1, max=MOST_NUMBER, help="Token to revoke, from `token list`.")
+        int | None, typer.Option(min=1, max=MAX_ID, help="Token to revoke, from `token list`.")
     ] = None,
     config: Config = None,
 ) -> None:

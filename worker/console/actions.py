@@ -7,18 +7,18 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from worker.admin import resending, retrying
-from worker.admin.resending import Resent
-from worker.admin.retrying import Retried
+from worker.admin.resending import ResendCounts
+from worker.admin.retrying import RetryCounts
 from worker.admin.selection import Selection
 from worker.audit.filters import Number, Options, Text
 from worker.audit.formats import printable
-from worker.console.forgery import check_csrf
-from worker.console.scan_detail import scan_numbered
-from worker.console.visitors import Administrator, Visitor, as_administrator
+from worker.console.auth import Administrator, User, require_admin
+from worker.console.csrf import check_csrf
+from worker.console.scan_detail import get_scan
 from worker.core.enums import ScanState
 from worker.storage.spool import Spool
 
-_GUARDS = [Depends(as_administrator), Depends(check_csrf)]
+_GUARDS = [Depends(require_admin), Depends(check_csrf)]
 api = APIRouter(tags=["corrections"], dependencies=_GUARDS)
 forms = APIRouter(include_in_schema=False, dependencies=_GUARDS)
 
@@ -46,19 +46,19 @@ class WithdrawResponse(BaseModel):
 
 
 @api.post("/retry", name="retry_all")
-def retry_all(user: Administrator) -> Retried:
+def retry_all(user: Administrator) -> RetryCounts:
     """Retry every undelivered object now, and requeue every scan that ran out of attempts."""
     return retrying.retry(user.database, Selection())
 
 
 @api.post("/scans/{scan}/retry", name="retry")
-def retry(user: Administrator, scan: Number) -> Retried:
+def retry(user: Administrator, scan: Number) -> RetryCounts:
     """Retry one scan's undelivered objects now, and requeue the scan if it ran out of attempts."""
     return retrying.retry(user.database, _select_scan(user, scan))
 
 
 @api.post("/scans/{scan}/resend", name="resend")
-def resend(user: Administrator, scan: Number, body: ResendRequest | None = None) -> Resent:
+def resend(user: Administrator, scan: Number, body: ResendRequest | None = None) -> ResendCounts:
     """Send the scan and its current results again, with the same UIDs."""
     to = body.to if body else None
     return resending.resend(user.site.settings, user.database, _select_scan(user, scan), to)
@@ -70,7 +70,7 @@ def withdraw(user: Administrator, scan: Number, body: WithdrawRequest) -> Withdr
     from worker.admin import withdrawing  # imported late, as it loads the DICOM writers
 
     with user.database.begin() as session:
-        state = scan_numbered(session, scan)[0].state
+        state = get_scan(session, scan)[0].state
         if state in (ScanState.WITHDRAWN, ScanState.ERASED):
             raise HTTPException(409, f"Scan {scan} is already {state}.")
     spool = Spool(user.site.settings.data_dir)
@@ -109,10 +109,10 @@ def withdraw_form(
     return RedirectResponse(f"/scans/{scan}", 303)
 
 
-def _select_scan(user: Visitor, scan: int) -> Selection:
+def _select_scan(user: User, scan: int) -> Selection:
     """Return a selection of one scan, or answer 404 if it does not exist."""
     with user.database.begin() as session:
-        scan_numbered(session, scan)
+        get_scan(session, scan)
     return Selection([scan])
 
 

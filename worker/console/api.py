@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field, create_model
 from worker.audit.filters import Number, Options
 from worker.audit.formats import Format, render
 from worker.audit.queries import AUDIT_QUERIES, AuditQuery
+from worker.console.auth import Reader, require_admin
 from worker.console.scan_detail import ScanDetail, load_scan_detail
-from worker.console.visitors import Reader, as_administrator
-from worker.console.worklist import Wanted, Worklist, worklist
+from worker.console.worklist import Worklist, WorklistQuery, load_worklist
 from worker.core.enums import Rights
 from worker.health.overview import Overview
 from worker.trail.actions import Action
@@ -41,9 +41,9 @@ def me(user: Reader) -> CurrentUser:
 
 
 @router.get("/worklist", name="newest_scans", tags=["console"])
-def newest_scans(user: Reader, query: Annotated[Wanted, Query()]) -> Worklist:
+def newest_scans(user: Reader, query: Annotated[WorklistQuery, Query()]) -> Worklist:
     """List scans, newest first and 50 to a page."""
-    return worklist(user, query)
+    return load_worklist(user, query)
 
 
 @router.get("/scans/{scan}", name="one_scan", tags=["console"])
@@ -65,7 +65,7 @@ def _audit_endpoint(query: AuditQuery) -> Callable[..., Response]:
     def endpoint(user: Reader, params: Annotated[model, Query()]) -> Response:
         values = dict(params)
         form, limit = Format(values.pop("format")), values.pop("limit")
-        records = query.answer(user.database, query.options(**values), Action.EXPORT, limit)
+        records = query.run_logged(user.database, query.options(**values), Action.EXPORT, limit)
         download = {"Content-Disposition": f'attachment; filename="{query.name}.csv"'}
         return StreamingResponse(
             _in_chunks(render(query.record, records, form)),
@@ -91,5 +91,5 @@ for each in AUDIT_QUERIES:
         tags=["audit"],
         response_model=list[each.record],  # type: ignore[name-defined]
         responses={200: {"content": {"text/csv": {}}}},
-        dependencies=[Depends(as_administrator)] if each.is_confidential else [],
+        dependencies=[Depends(require_admin)] if each.is_confidential else [],
     )

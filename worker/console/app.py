@@ -13,15 +13,15 @@ from starlette.exceptions import HTTPException
 from ai.core.errors import UserError
 from ai.core.findings import NOTICE
 from dicom_io.core.product import PRODUCT, VERSION
-from worker.console import actions, api, monitoring, pages, pictures, signing_in
-from worker.console.rendering import page
-from worker.console.site import ConsoleState
+from worker.console import actions, api, login, monitoring, pages, pictures
+from worker.console.state import ConsoleState
+from worker.console.templating import render
 from worker.db.engine import Database
 from worker.settings.model import Settings
 
 API = "/api/v1"
 # uvicorn adds these security headers to every response, including its own error responses.
-HEADERS = {
+SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' blob:; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; "
@@ -49,7 +49,7 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.site = ConsoleState(settings, database)
-    for router in (signing_in.router, pages.router, actions.forms, monitoring.router):
+    for router in (login.router, pages.router, actions.forms, monitoring.router):
         app.include_router(router)
     error = {"model": ErrorResponse, "description": "Why the request failed."}
     for router in (api.router, actions.api, pictures.router):
@@ -74,8 +74,8 @@ def _handle_error(request: Request, error: Exception) -> Response:
     if request.url.path.startswith(API):
         return JSONResponse(ErrorResponse(detail=message).model_dump(), status, headers)
     if status == 401:
-        return signing_in.login_page(request, f"{request.url.path}?{request.url.query}".rstrip("?"))
-    return page(request, "error", status, status_code=status, message=message)
+        return login.login_page(request, f"{request.url.path}?{request.url.query}".rstrip("?"))
+    return render(request, "error", status, status_code=status, message=message)
 
 
 def _status_and_message(error: Exception) -> tuple[int, str]:

@@ -9,7 +9,7 @@ from ai.comparison.follow_up import baseline_start
 from ai.core.anatomy import Eye
 from ai.core.change import RETEST_UM
 from ai.core.findings import TOTAL, Findings
-from worker.pipeline.history import History, Measured
+from worker.pipeline.history import History, MeasuredScan
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Chart:
         return round(self.BOTTOM - (value - low) / (high - low) * (self.BOTTOM - self.TOP), 1)
 
 
-def charts(history: History[Measured]) -> list[Chart]:
+def build_charts(history: History[MeasuredScan]) -> list[Chart]:
     """Build the charts of GCIPL, central subfield thickness and fluid.
 
     Each y axis has a minimum span, because a narrower one would make noise look like change.
@@ -76,7 +76,7 @@ def charts(history: History[Measured]) -> list[Chart]:
 class _Group:
     """Scans that are comparable: of one person, eye, device, protocol and model."""
 
-    scans: list[Measured]
+    scans: list[MeasuredScan]
 
     @property
     def visits(self) -> dict[date, Findings]:
@@ -84,7 +84,7 @@ class _Group:
         return {day: each.findings for each in self.scans if (day := each.acquisition.day)}
 
 
-def _comparable_groups(history: History[Measured]) -> list[_Group]:
+def _comparable_groups(history: History[MeasuredScan]) -> list[_Group]:
     groups: list[_Group] = []
     for each in sorted(history.scans, key=lambda each: each.acquisition.taken or datetime.min):  # noqa: DTZ901
         eye = each.acquisition.eye

@@ -10,10 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from sqlalchemy.exc import SQLAlchemyError
 
 from dicom_io.core.product import VERSION
-from worker.console.site import Here
-from worker.core.enums import ESSENTIAL
+from worker.console.state import StateDep
+from worker.core.enums import CORE_ROLES
 from worker.health import heartbeats
-from worker.health.alarms import NAMES
+from worker.health.alarms import ALARM_NAMES
 from worker.health.overview import Overview, Totals
 
 router = APIRouter(tags=["monitoring"])
@@ -26,19 +26,19 @@ async def is_alive() -> dict[str, bool]:
 
 
 @router.get("/readyz", name="is_ready", responses={503: {"description": "A check failed."}})
-def is_ready(site: Here) -> Response:
+def is_ready(site: StateDep) -> Response:
     """Readiness check: 200 if the database answers and every essential role has a heartbeat."""
     try:
         with site.database.begin() as session:
-            alive = heartbeats.alive(session)
-        checks = {"database": True} | {role.value: bool(alive[role]) for role in ESSENTIAL}
+            alive = heartbeats.count_alive(session)
+        checks = {"database": True} | {role.value: bool(alive[role]) for role in CORE_ROLES}
     except SQLAlchemyError:
         checks = {"database": False}
     return JSONResponse(checks, 200 if all(checks.values()) else 503)
 
 
 @router.get("/metrics", name="metrics", response_class=Response)
-def metrics(site: Here) -> Response:
+def metrics(site: StateDep) -> Response:
     """Get the service's metrics in the Prometheus text format."""
     try:
         overview = site.overviews.latest()
@@ -63,7 +63,7 @@ class _Collector:
 
 
 def _current_metrics(now: Overview) -> Iterator[Metric]:
-    active = {name: any(each.name == name for each in now.alarms) for name in NAMES}
+    active = {name: any(each.name == name for each in now.alarms) for name in ALARM_NAMES}
     yield _gauges("alarm", "1 if the alarm is raised, as in `octopacs status`.", "name", active)
     yield _gauges("role_processes", "Processes with a recent heartbeat.", "role", now.roles)
     waiting = {each.priority: each.waiting for each in now.queue}

@@ -11,16 +11,16 @@ from fastapi.responses import RedirectResponse
 from ai.core.anatomy import SEGMENTS
 from worker.audit.filters import Number, Text
 from worker.audit.records import Patient
-from worker.audit.results import OnePatient, history
-from worker.console.charts import charts
-from worker.console.forgery import check_csrf
-from worker.console.rendering import page
-from worker.console.scan_detail import ScanDetail, load_scan_detail, scan_numbered
+from worker.audit.results import HistoryFilters, history
+from worker.console.auth import Reader, User
+from worker.console.charts import build_charts
+from worker.console.csrf import check_csrf
+from worker.console.scan_detail import ScanDetail, get_scan, load_scan_detail
 from worker.console.scan_files import ScanFiles
-from worker.console.visitors import Reader, Visitor
-from worker.console.worklist import Show, Wanted, worklist
+from worker.console.templating import render
+from worker.console.worklist import Tab, WorklistQuery, load_worklist
 from worker.pipeline.comparability import are_of_several_people
-from worker.results.stored_history import history_of
+from worker.results.stored_history import load_history
 
 router = APIRouter(include_in_schema=False)
 
@@ -32,16 +32,16 @@ def worklist_page(
     request: Request,
     user: Reader,
     found: str = "",
-    show: Show = Show.ALL,
+    show: Tab = Tab.ALL,
     before: Number | None = None,
 ) -> Response:
     """Show the worklist. `found` is the encrypted search text; an invalid value is ignored."""
     search = ""
     with suppress(InvalidToken, ValueError):
-        search = user.site.seal.decrypt(found).decode() if found else ""
-    query = Wanted(search=search, show=show, before=before)
-    listing = worklist(user, query)
-    return page(request, "worklist", query=query, listing=listing, found=found, tabs=list(Show))
+        search = user.site.search_cipher.decrypt(found).decode() if found else ""
+    query = WorklistQuery(search=search, show=show, before=before)
+    listing = load_worklist(user, query)
+    return render(request, "worklist", query=query, listing=listing, found=found, tabs=list(Tab))
 
 
 @router.post("/search", dependencies=[Depends(check_csrf)])
@@ -57,7 +57,7 @@ def scan_page(
     from dicom_io.writing.codes import SEGMENT_STYLES
 
     detail = load_scan_detail(user, scan)
-    return page(
+    return render(
         request,
         "scan",
         detail=detail,
@@ -74,21 +74,21 @@ def scan_page(
 def patient_page(request: Request, user: Reader, scan: Number) -> Response:
     """Show the history of a scan's patient. The URL names the scan, to keep patient IDs out."""
     with user.database.begin() as session:
-        patient = Patient.of(scan_numbered(session, scan)[0])
-        past = history_of(session, scan, user.site.settings.data_dir)
+        patient = Patient.of(get_scan(session, scan)[0])
+        past = load_history(session, scan, user.site.settings.data_dir)
     if not patient.id:
         raise HTTPException(404, f"Scan {scan} has no patient ID, so no history can be shown.")
-    visits = list(history(user.database, OnePatient(patient=patient.id, issuer=patient.issuer)))
-    user.sees("patient", {scan, *(each.scan for each in visits)})
+    visits = list(history(user.database, HistoryFilters(patient=patient.id, issuer=patient.issuer)))
+    user.record_view("patient", {scan, *(each.scan for each in visits)})
     acquisitions = [each.acquisition for each in past.scans]
-    return page(
+    return render(
         request,
         "patient",
         patient=patient,
         births=sorted({each.birth_date for each in acquisitions if each.birth_date}),
         is_shared_id=are_of_several_people(acquisitions),
         neuritis=past.neuritis,
-        charts=charts(past),
+        charts=build_charts(past),
         visits=visits,
         search_url=_search_url(user, patient.id),
     )
@@ -97,18 +97,18 @@ def patient_page(request: Request, user: Reader, scan: Number) -> Response:
 @router.get("/operations")
 def operations_page(request: Request, user: Reader, done: _Done = None, count: int = 0) -> Response:
     overview = user.site.overviews.latest()
-    return page(request, "operations", overview=overview, done=done, count=count)
+    return render(request, "operations", overview=overview, done=done, count=count)
 
 
-def _search_url(user: Visitor, text: str) -> str:
-    encrypted = user.site.seal.encrypt(text.strip().encode()).decode()
+def _search_url(user: User, text: str) -> str:
+    encrypted = user.site.search_cipher.encrypt(text.strip().encode()).decode()
     return f"/?{urlencode({'found': encrypted})}" if text.strip() else "/"
 
 
 def _side_labels(detail: ScanDetail) -> tuple[str, ...]:
     """Return the anatomical directions of the source's first and last columns, if known."""
-    from worker.rendering.overlay import end_names
+    from worker.rendering.overlay import side_labels
 
     if not (metadata := detail.particulars):
         return ()
-    return end_names(metadata.acquisition.protocol.angle_deg)[:: -1 if metadata.mirrored else 1]
+    return side_labels(metadata.acquisition.protocol.angle_deg)[:: -1 if metadata.mirrored else 1]

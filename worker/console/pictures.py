@@ -13,13 +13,13 @@ from pydicom import dcmread
 from ai.core.findings import Findings
 from dicom_io.core.errors import ReadError
 from worker.audit.filters import Number
+from worker.console.auth import Reader, User
 from worker.console.scan_files import ScanFiles
-from worker.console.visitors import Reader, Visitor
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
 if TYPE_CHECKING:
-    from worker.rendering.browsing import Bscans
+    from worker.rendering.console_images import Bscans
     from worker.rendering.pictures import Pictures
 
 router = APIRouter(prefix="/scans/{scan}", tags=["pictures"])
@@ -39,7 +39,7 @@ class Pdf(Response):
 @router.get("/frames/{frame}.png", name="bscan", response_class=Png)
 def bscan(user: Reader, scan: Number, frame: Number) -> Png:
     """Get one B-scan as a PNG. Frames are numbered from 1, as in the source object."""
-    return Png(_load_bscans(user, scan, frame).grey(frame - 1))
+    return Png(_load_bscans(user, scan, frame).frame_png(frame - 1))
 
 
 @router.get("/overlays/{frame}.png", name="overlay", response_class=Png)
@@ -52,22 +52,22 @@ def overlay(user: Reader, scan: Number, frame: Number) -> Png:
 @router.get("/maps.png", name="maps", response_class=Png)
 def maps(user: Reader, scan: Number) -> Png:
     """Get the total and GCIPL thickness maps as one PNG."""
-    from worker.rendering.browsing import maps_picture
+    from worker.rendering.console_images import render_maps
 
     findings, pictures = _load_pictures(user, scan)
     with _DRAWING:
-        return Png(maps_picture(findings, pictures, _or_404(findings.eye)))
+        return Png(render_maps(findings, pictures, _or_404(findings.eye)))
 
 
 @router.get("/thinning.png", name="thinning", response_class=Png)
 def thinning(user: Reader, scan: Number) -> Png:
     """Get the thinning map that underlies the MS research score, as a PNG."""
-    from worker.rendering.browsing import thinning_picture
+    from worker.rendering.console_images import render_thinning
 
     findings, pictures = _load_pictures(user, scan)
     _or_404(pictures.thinning)
     with _DRAWING:
-        return Png(thinning_picture(pictures, _or_404(findings.eye)))
+        return Png(render_thinning(pictures, _or_404(findings.eye)))
 
 
 @router.get("/report.pdf", name="report", response_class=Pdf)
@@ -101,10 +101,10 @@ def _read_pdf(path: Path) -> bytes | None:
     return pdf if len(pdf) == document.EncapsulatedDocumentLength else None
 
 
-def _load_bscans(user: Visitor, scan: int, frame: int) -> "Bscans":
+def _load_bscans(user: User, scan: int, frame: int) -> "Bscans":
     files = ScanFiles.of(user, scan)
     source = _or_404(files.source if frame <= files.frames else None)
-    user.sees("pictures", [scan], in_parts=True)
+    user.record_view("pictures", [scan], in_parts=True)
     try:
         with _DECODING:
             return _decode(source, files.seg)
@@ -115,15 +115,15 @@ def _load_bscans(user: Visitor, scan: int, frame: int) -> "Bscans":
 @lru_cache(3)
 def _decode(source: Path, seg: Path | None) -> "Bscans":
     """Decode a scan and its SEG. Caching by path is safe, because stored files never change."""
-    from worker.rendering.browsing import Bscans
+    from worker.rendering.console_images import Bscans
 
     return Bscans.read(source, seg)
 
 
-def _load_pictures(user: Visitor, scan: int) -> tuple[Findings, "Pictures"]:
+def _load_pictures(user: User, scan: int) -> tuple[Findings, "Pictures"]:
     from worker.rendering.pictures import Pictures
 
     files = ScanFiles.of(user, scan)
-    pictures = _or_404(_try_read(Pictures.unpacked, files.pictures))
-    user.sees("pictures", [scan], in_parts=True)
+    pictures = _or_404(_try_read(Pictures.load_npz, files.pictures))
+    user.record_view("pictures", [scan], in_parts=True)
     return Findings.model_validate(_or_404(files.result).findings), pictures

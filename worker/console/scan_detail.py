@@ -9,33 +9,33 @@ from sqlalchemy.orm.interfaces import ORMOption
 from dicom_io.reading.acquisition import Acquisition
 from worker.audit.privacy import TrailEventRow, latest_events
 from worker.audit.provenance import ProvenanceRow
-from worker.audit.results import Found, acquisition_of
-from worker.audit.scans import WITH_DELIVERIES, Received
-from worker.console.timeline import Moment, timeline
-from worker.console.visitors import Visitor
+from worker.audit.results import ResultRow, acquisition_of
+from worker.audit.scans import WITH_DELIVERIES, ScanRow
+from worker.console.auth import User
+from worker.console.timeline import TimelineEntry, build_timeline
 from worker.core.enums import UNDELIVERED
 from worker.core.provenance import ScanMetadata
 from worker.db.tables import Result, Scan
-from worker.queue.claims import ran_out
+from worker.queue.claims import attempts_exhausted
 from worker.trail.actions import Action
 
 _READS = (Action.VIEW, Action.EXPORT)
 
 
 class ScanDetail(BaseModel, frozen=True):
-    received: Received
+    received: ScanRow
     acquisition: Acquisition | None
     particulars: ScanMetadata | None
-    result: Found | None  # the current result
+    result: ResultRow | None  # the current result
     made: ProvenanceRow | None
     fellow_scan: int | None
     report_ms: bool
     can_retry: bool
-    timeline: list[Moment]
+    timeline: list[TimelineEntry]
     access: list[TrailEventRow] | None  # the latest views and exports; None for a reader
 
 
-def scan_numbered(session: Session, scan_id: int, *extra: ORMOption) -> tuple[Scan, Result | None]:
+def get_scan(session: Session, scan_id: int, *extra: ORMOption) -> tuple[Scan, Result | None]:
     """Return a scan and its current result, or answer 404 if there is no such scan."""
     loads = selectinload(Scan.results), *extra
     if (scan := session.scalar(select(Scan).filter_by(id=scan_id).options(*loads))) is None:
@@ -43,25 +43,27 @@ def scan_numbered(session: Session, scan_id: int, *extra: ORMOption) -> tuple[Sc
     return scan, scan.current_result
 
 
-def load_scan_detail(user: Visitor, scan_id: int) -> ScanDetail:
+def load_scan_detail(user: User, scan_id: int) -> ScanDetail:
     """Load a scan's details, and record in the audit trail a view of it and of its fellow eye."""
     with user.database.begin() as session:
-        scan, result = scan_numbered(session, scan_id, WITH_DELIVERIES)
+        scan, result = get_scan(session, scan_id, WITH_DELIVERIES)
         pair = result.current_comparison if result else None
         pair_ids = {pair.right.scan_id, pair.left.scan_id} if pair else set()
-        out_of_attempts = session.scalar(select(Scan.id).where(Scan.id == scan_id, ran_out()))
+        out_of_attempts = session.scalar(
+            select(Scan.id).where(Scan.id == scan_id, attempts_exhausted())
+        )
         is_undelivered = any(each.state in UNDELIVERED for each in scan.deliveries)
         detail = ScanDetail(
-            received=Received.of(scan),
+            received=ScanRow.of(scan),
             acquisition=acquisition_of(result) if result else None,
             particulars=result.particulars if result else None,
-            result=Found.of(result) if result else None,
+            result=ResultRow.of(result) if result else None,
             made=ProvenanceRow.of(result) if result else None,
             fellow_scan=next(iter(pair_ids - {scan_id}), None),
             report_ms=scan.report_ms,
             can_retry=bool(out_of_attempts) or is_undelivered,
-            timeline=timeline(session, scan),
+            timeline=build_timeline(session, scan),
             access=latest_events(session, scan_id, _READS, 20) if user.is_administrator else None,
         )
-    user.sees("scan", {scan_id, *pair_ids})
+    user.record_view("scan", {scan_id, *pair_ids})
     return detail

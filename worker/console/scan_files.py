@@ -10,8 +10,8 @@ from sqlalchemy.orm import selectinload
 from dicom_io.core.errors import ReadError
 from dicom_io.reading.header import frame_count
 from dicom_io.reading.scan import read_tomogram_header
-from worker.console.scan_detail import scan_numbered
-from worker.console.visitors import Visitor
+from worker.console.auth import User
+from worker.console.scan_detail import get_scan
 from worker.core.enums import ObjectKind
 from worker.db.tables import Result, Scan
 from worker.results.stored_history import PICTURES
@@ -28,9 +28,9 @@ class ScanFiles:
     result: Result | None
 
     @classmethod
-    def of(cls, user: Visitor, scan_id: int) -> "ScanFiles":
+    def of(cls, user: User, scan_id: int) -> "ScanFiles":
         with user.database.begin() as session:
-            scan, result = scan_numbered(session, scan_id, selectinload(Scan.deliveries))
+            scan, result = get_scan(session, scan_id, selectinload(Scan.deliveries))
         root, outputs = user.site.settings.data_dir, (result.files if result else None) or {}
         rejected = {each.path for each in scan.deliveries if each.rejected}
         source, seg, pdf, pictures = (

@@ -7,19 +7,19 @@ from threading import Thread
 
 import uvicorn
 
-from dicom_io.network.gate import listen
-from worker.console.app import HEADERS, make_app
+from dicom_io.network.tcp_acceptor import listen
+from worker.console.app import SECURITY_HEADERS, make_app
 from worker.db.engine import Database
 from worker.settings.model import Settings
 
 
 @contextmanager
-def serving(settings: Settings, database: Database) -> Iterator[None]:
+def serve_console(settings: Settings, database: Database) -> Iterator[None]:
     """Serve the console with uvicorn in a background thread until the context exits."""
     console, tls = settings.console, settings.console.tls()
     config = uvicorn.Config(
         make_app(settings, database),
-        headers=list(HEADERS.items()),
+        headers=list(SECURITY_HEADERS.items()),
         ssl_context_factory=(lambda *_: tls) if tls else None,
         log_config=None,
         access_log=False,  # a URL can hold a patient ID

@@ -12,7 +12,7 @@ from worker.audit.records import Time, as_hex
 from worker.db.tables import Attempt, Delivery, Scan
 from worker.trail.actions import Action
 
-KINDS = {
+KIND_LABELS = {
     "source": "Source scan",
     "seg": "Segmentation",
     "sr": "Structured report",
@@ -34,21 +34,21 @@ _ACTION_LABELS = {
 }
 
 
-class Moment(BaseModel, frozen=True):
+class TimelineEntry(BaseModel, frozen=True):
     at: Time
     what: str
     text: str = ""
     is_fault: bool = False
 
 
-def timeline(session: Session, scan: Scan) -> list[Moment]:
+def build_timeline(session: Session, scan: Scan) -> list[TimelineEntry]:
     """List a scan's receipt, analyses, deliveries and corrections, oldest first.
 
     The first three come from the scan's own rows, which hold details that the audit trail must not,
     and can predate the trail.
     """
     sender = f"From {scan.sender_ae_title} at {scan.sender_address}." * bool(scan.sender_ae_title)
-    entries = [Moment(at=scan.received_at, what="Received", text=sender)]
+    entries = [TimelineEntry(at=scan.received_at, what="Received", text=sender)]
     entries += _analysis_entries(session, scan)
     entries += (entry for each in scan.deliveries for entry in _delivery_entries(each))
     events = latest_events(session, scan.id, _ACTION_LABELS, 100)
@@ -56,15 +56,17 @@ def timeline(session: Session, scan: Scan) -> list[Moment]:
     return sorted(entries, key=lambda each: each.at)
 
 
-def _analysis_entries(session: Session, scan: Scan) -> Iterator[Moment]:
+def _analysis_entries(session: Session, scan: Scan) -> Iterator[TimelineEntry]:
     for each in session.scalars(select(Attempt).filter_by(scan_id=scan.id)):
         text = f"Attempt {each.number}, on {each.worker}."
-        yield Moment(at=each.started_at, what="Analysis started", text=text)
+        yield TimelineEntry(at=each.started_at, what="Analysis started", text=text)
         if each.error and each.ended_at:
-            yield Moment(at=each.ended_at, what="Attempt failed", text=each.error, is_fault=True)
+            yield TimelineEntry(
+                at=each.ended_at, what="Attempt failed", text=each.error, is_fault=True
+            )
     for result in scan.results:
         note = result.findings.get("reason") or "Quality passed." * result.quality_passed
-        yield Moment(
+        yield TimelineEntry(
             at=result.created_at,
             what={"analyzed": "Analysed"}.get(result.outcome, result.outcome.capitalize()),
             text=f"{note} This result is superseded." if result.superseded else note,
@@ -72,9 +74,9 @@ def _analysis_entries(session: Session, scan: Scan) -> Iterator[Moment]:
         )
 
 
-def _delivery_entries(delivery: Delivery) -> Iterator[Moment]:
+def _delivery_entries(delivery: Delivery) -> Iterator[TimelineEntry]:
     """Describe a delivery's responses. Repeated errors are merged, as an outage can last days."""
-    kind, to = KINDS[delivery.kind], delivery.destination
+    kind, to = KIND_LABELS[delivery.kind], delivery.destination
     answered = (each for each in delivery.answers if each.answered_at)
     groups = groupby(answered, lambda each: (bool(each.transaction_uid), each.error))
     for (is_commitment, error), group in groups:
@@ -82,15 +84,15 @@ def _delivery_entries(delivery: Delivery) -> Iterator[Moment]:
         if error:
             tries = f" ({len(responses)} tries)" * (len(responses) > 1)
             what = f"{kind} not accepted by {to}{tries}"
-            yield Moment(at=responses[-1].answered_at, what=what, text=error, is_fault=True)
+            yield TimelineEntry(at=responses[-1].answered_at, what=what, text=error, is_fault=True)
             continue
         verb = "storage committed by" if is_commitment else "stored in"
         for each in responses:
             status = f"Status {as_hex(each.status)}." if each.status else ""
-            yield Moment(at=each.answered_at, what=f"{kind} {verb} {to}", text=status)
+            yield TimelineEntry(at=each.answered_at, what=f"{kind} {verb} {to}", text=status)
 
 
-def _entry(event: TrailEventRow) -> Moment:
+def _entry(event: TrailEventRow) -> TimelineEntry:
     parts = [f"By {event.user}."]
     if other := event.detail.get("for_showing"):
         parts.append(f"This scan's report showed scan {other}, whose results were withdrawn.")
@@ -98,4 +100,6 @@ def _entry(event: TrailEventRow) -> Moment:
         parts.append(f"Scan {other} changed this scan's geometry.")
     if verdict := event.detail.get("verdict"):
         parts.append(f"Verdict: {str(verdict).replace('_', ' ')}.")
-    return Moment(at=event.at, what=_ACTION_LABELS[Action(event.action)], text=" ".join(parts))
+    return TimelineEntry(
+        at=event.at, what=_ACTION_LABELS[Action(event.action)], text=" ".join(parts)
+    )

@@ -14,25 +14,25 @@ from dicom_io.reading.names import search_key
 from worker.audit.filters import Number, Options, Text
 from worker.audit.problems import needs_attention
 from worker.audit.records import Patient, Study, Time
-from worker.audit.scans import overall
-from worker.console.visitors import Visitor
-from worker.core.enums import SET_ASIDE, UNDER_WAY, UNFINISHED
+from worker.audit.scans import worst_state
+from worker.console.auth import User
+from worker.core.enums import IN_FLIGHT, SET_ASIDE, UNFINISHED
 from worker.db.engine import now
 from worker.db.tables import Delivery, Scan
 
 _PAGE_SIZE = 50
 
 
-class Show(StrEnum):
+class Tab(StrEnum):
     ALL = "all"
     IN_PROGRESS = "in_progress"
     NEEDS_ATTENTION = "needs_attention"
     SKIPPED = "skipped"
 
 
-class Wanted(Options, frozen=True):
+class WorklistQuery(Options, frozen=True):
     search: Text = Field("", description="Patient ID, accession, name prefix or #scan.")
-    show: Show = Show.ALL
+    show: Tab = Tab.ALL
     before: Number | None = Field(None, description="The previous page's `older` value.")
 
 
@@ -68,7 +68,7 @@ class WorklistRow(BaseModel, frozen=True):
             state=scan.state,
             reason=scan.reason,
             reason_code=scan.reason_code,
-            delivery=overall(scan.deliveries, owes_more=scan.state in UNFINISHED),
+            delivery=worst_state(scan.deliveries, owes_more=scan.state in UNFINISHED),
             is_held_up=any(each.error for each in scan.deliveries),
             eye=findings.eye if findings else None,
             passed_quality=findings.quality.passed if findings and findings.models else None,
@@ -85,28 +85,28 @@ class Worklist(BaseModel, frozen=True):
     older: int | None  # pass as `before` to get the next page; None on the last
 
 
-def worklist(user: Visitor, query: Wanted) -> Worklist:
+def load_worklist(user: User, query: WorklistQuery) -> Worklist:
     """Load one page of the worklist, and record the view in the audit trail."""
     loads = selectinload(Scan.results), selectinload(Scan.deliveries)
     with user.database.begin() as session:
         matching = select(Scan).where(*_conditions(session, query)).options(*loads)
         scans = session.scalars(matching.order_by(Scan.id.desc()).limit(_PAGE_SIZE + 1)).all()
     rows = list(map(WorklistRow.of, scans[:_PAGE_SIZE]))
-    user.sees("worklist", (each.scan for each in rows))
+    user.record_view("worklist", (each.scan for each in rows))
     return Worklist(lines=rows, older=rows[-1].scan if len(scans) > _PAGE_SIZE else None)
 
 
-def _conditions(session: Session, query: Wanted) -> list[ColumnElement[bool]]:
+def _conditions(session: Session, query: WorklistQuery) -> list[ColumnElement[bool]]:
     where = [Scan.id < query.before] if query.before else []
     if query.search:
         where.append(_matches(query.search))
-    if query.show == Show.NEEDS_ATTENTION:
+    if query.show == Tab.NEEDS_ATTENTION:
         where.append(needs_attention(now(session)))
-    elif query.show == Show.SKIPPED:
+    elif query.show == Tab.SKIPPED:
         where.append(Scan.state.in_(SET_ASIDE))
-    elif query.show == Show.IN_PROGRESS:
+    elif query.show == Tab.IN_PROGRESS:
         analyzing = select(Scan.id).where(Scan.state.in_(UNFINISHED)).correlate(None)
-        sending = select(Delivery.scan_id).where(Delivery.state.in_(UNDER_WAY))
+        sending = select(Delivery.scan_id).where(Delivery.state.in_(IN_FLIGHT))
         where.append(Scan.id.in_(union(analyzing, sending)))
     return where
 

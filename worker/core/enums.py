@@ -89,8 +89,8 @@ class Priority(IntEnum):
 
 UNFINISHED = (ScanState.QUEUED, ScanState.RUNNING)
 SET_ASIDE = (ScanState.SKIPPED, ScanState.WITHDRAWN, ScanState.ERASED)  # nothing to measure
-UNDER_WAY = (DeliveryState.PENDING, DeliveryState.UNCONFIRMED)
-UNDELIVERED = (*UNDER_WAY, DeliveryState.FAILED)
-USUAL_KINDS = (ObjectKind.SEG, ObjectKind.SR, ObjectKind.PDF)
-RESULT_KINDS = (*USUAL_KINDS, ObjectKind.SC)  # what a destination's `objects` may list
-ESSENTIAL = (Role.LISTENER, Role.DISPATCHER, Role.WORKER, Role.DELIVERY)  # all but the console
+IN_FLIGHT = (DeliveryState.PENDING, DeliveryState.UNCONFIRMED)
+UNDELIVERED = (*IN_FLIGHT, DeliveryState.FAILED)
+DEFAULT_KINDS = (ObjectKind.SEG, ObjectKind.SR, ObjectKind.PDF)
+RESULT_KINDS = (*DEFAULT_KINDS, ObjectKind.SC)  # what a destination's `objects` may list
+CORE_ROLES = (Role.LISTENER, Role.DISPATCHER, Role.WORKER, Role.DELIVERY)  # all but the console

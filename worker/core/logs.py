@@ -37,7 +37,7 @@ def set_up_logging(level: int = logging.INFO) -> None:
     warnings.filterwarnings("ignore", "You're running the worker with superuser")
 
 
-def hide_stray_values() -> None:
+def redact_uncaught_errors() -> None:
     """Log uncaught exceptions and warnings without their text. By default Python prints it, and it
     may quote patient data.
     """
@@ -61,7 +61,7 @@ class DeduplicatingLogger:
     def __init__(self, logger: logging.Logger) -> None:
         self._logger, self._last = logger, ""
 
-    def say(self, message: str) -> None:
+    def warn_once(self, message: str) -> None:
         if message != self._last:
             self._logger.warning("%s", message)
         self._last = message
@@ -72,7 +72,7 @@ class DeduplicatingLogger:
         return bool(last)
 
 
-def describe(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Describe an exception in one sentence without patient data, safe to log and to store."""
     if isinstance(error, UserError):
         return str(error)

@@ -15,34 +15,36 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from worker.db.engine import Database
 
-PAGE = 200
+PAGE_SIZE = 200
 _SPAN = 10_000
 _MAX_PAUSE_S = 0.11  # just over SQLite's longest busy-wait, so a waiting writer gets the lock
 
 T = TypeVar("T")
 
 
-def pages(
+def iter_pages(
     database: Database, query: Select[T], key: InstrumentedAttribute[Any]
 ) -> Iterator[Sequence[T]]:
     """Yield the query's rows a page at a time, ordered by `key`, which must be unique in them."""
-    first = page_query = query.add_columns(key).order_by(key).limit(PAGE)
+    first = page_query = query.add_columns(key).order_by(key).limit(PAGE_SIZE)
     while True:
         with database.begin() as session:
             page = session.execute(page_query).all()
         if page:
             yield [row[0] for row in page]
-        if len(page) < PAGE:
+        if len(page) < PAGE_SIZE:
             return
         page_query = first.where(key > page[-1][-1])
 
 
-def rows(database: Database, query: Select[T], key: InstrumentedAttribute[Any]) -> Iterator[T]:
+def iter_rows(database: Database, query: Select[T], key: InstrumentedAttribute[Any]) -> Iterator[T]:
     """Yield the query's rows one by one, fetching them with `iter_pages`."""
-    return chain.from_iterable(pages(database, query, key))
+    return chain.from_iterable(iter_pages(database, query, key))
 
 
-def spans(database: Database, key: InstrumentedAttribute[int]) -> Iterator[ColumnElement[bool]]:
+def iter_id_ranges(
+    database: Database, key: InstrumentedAttribute[int]
+) -> Iterator[ColumnElement[bool]]:
     """Yield conditions that split a table into ID ranges, to aggregate in one transaction each.
 
     A reader blocks SQLite's writers, so this pauses between ranges. PostgreSQL gets one range.

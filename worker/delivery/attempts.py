@@ -14,7 +14,7 @@ from worker.settings.peers import Destination
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
-LONGEST_WAIT = timedelta(minutes=5)
+MAX_BACKOFF = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class DeliveryAttempt:
     response_id: int
 
 
-def due(session: Session, to: Destination, state: DeliveryState, limit: int) -> Select[Delivery]:
+def select_due(
+    session: Session, to: Destination, state: DeliveryState, limit: int
+) -> Select[Delivery]:
     """Build a query that locks up to `limit` of a destination's due deliveries, by priority."""
     return (
         select(Delivery)
@@ -46,7 +48,9 @@ def begin(session: Session, delivery: Delivery, lease: timedelta) -> DeliveryAtt
     return DeliveryAttempt(delivery, response.id)
 
 
-def stored(session: Session, attempt: DeliveryAttempt, status: int, to: Destination) -> None:
+def record_success(
+    session: Session, attempt: DeliveryAttempt, status: int, to: Destination
+) -> None:
     """Record that the destination stored the object: it is delivered, or awaits commitment."""
     moment = _record_response(session, attempt, status, None)
     row = update(Delivery).filter_by(id=attempt.delivery.id)
@@ -58,7 +62,7 @@ def stored(session: Session, attempt: DeliveryAttempt, status: int, to: Destinat
     )
 
 
-def not_stored(
+def record_failure(
     session: Session, attempt: DeliveryAttempt, error: SendError, to: Destination
 ) -> None:
     """Record a failed attempt, and schedule a retry, or fail the delivery after `retry_days`."""
@@ -70,7 +74,7 @@ def not_stored(
         update(Delivery)
         .filter_by(id=row.id, tries=row.tries, state=DeliveryState.PENDING)
         .values(
-            state=unless_too_late(DeliveryState.PENDING, moment, to),
+            state=unless_expired(DeliveryState.PENDING, moment, to),
             next_try_at=moment + back_off(row.tries),
             status=error.status,
             error=str(error),
@@ -78,23 +82,23 @@ def not_stored(
     )
 
 
-def hold_up_all(session: Session, error: SendError, to: Destination) -> None:
+def record_outage(session: Session, error: SendError, to: Destination) -> None:
     """Give an unreachable destination's error to its pending deliveries that have none, and fail
     those older than `retry_days`. Only one object is tried during an outage, on behalf of all.
     """
     moment = now(session)
     waiting = update(Delivery).filter_by(destination=to.name, state=DeliveryState.PENDING)
     changing = waiting.where(Delivery.error.is_(None) | _is_expired(moment, to))
-    state = unless_too_late(DeliveryState.PENDING, moment, to)
+    state = unless_expired(DeliveryState.PENDING, moment, to)
     session.execute(changing.values(state=state, error=str(error)))
 
 
 def back_off(tries: int) -> timedelta:
     """Return the wait before the next try: 2 ** `tries` seconds, up to `MAX_BACKOFF`."""
-    return min(timedelta(seconds=1 << min(tries, 16)), LONGEST_WAIT)
+    return min(timedelta(seconds=1 << min(tries, 16)), MAX_BACKOFF)
 
 
-def unless_too_late(state: DeliveryState, moment: datetime, to: Destination) -> ColumnElement[str]:
+def unless_expired(state: DeliveryState, moment: datetime, to: Destination) -> ColumnElement[str]:
     """Return an SQL expression for `state`, or FAILED for a delivery older than `retry_days`."""
     return case((_is_expired(moment, to), DeliveryState.FAILED), else_=state)
 

@@ -36,18 +36,18 @@ def enqueue_deliveries(
     """Enqueue each file for every destination on the scan's route that takes its kind."""
     routing = select(Scan.destinations, Scan.priority).filter_by(id=scan_id)
     names, priority = session.execute(routing).one()
-    for destination in on_route(to, names):
+    for destination in filter_by_route(to, names):
         for file in files:
-            if destination.takes(file.kind):
-                add(session, scan_id, result_id, file, destination.name, priority)
+            if destination.receives(file.kind):
+                enqueue_delivery(session, scan_id, result_id, file, destination.name, priority)
 
 
-def on_route(to: Iterable[Destination], names: list[str] | None) -> list[Destination]:
+def filter_by_route(to: Iterable[Destination], names: list[str] | None) -> list[Destination]:
     """Return the destinations that a route names, or all of them if `names` is None."""
     return [each for each in to if names is None or each.name in names]
 
 
-def add(
+def enqueue_delivery(
     session: Session,
     scan_id: int,
     result_id: int | None,
@@ -77,7 +77,7 @@ def cancel(session: Session, which: ColumnElement[bool]) -> list[int]:
     return list(session.scalars(canceled.returning(Delivery.scan_id)))
 
 
-def send_again(session: Session, *which: ColumnElement[bool]) -> list[int]:
+def requeue_deliveries(session: Session, *which: ColumnElement[bool]) -> list[int]:
     """Make the matching deliveries pending and due now, and return the scan ID of each."""
     moment = now(session)
     again = update(Delivery).where(*which)
@@ -87,6 +87,6 @@ def send_again(session: Session, *which: ColumnElement[bool]) -> list[int]:
 
 def retry_undelivered(session: Session, *which: ColumnElement[bool]) -> int:
     """Requeue the matching deliveries that are undelivered, and return how many there were."""
-    if scans := send_again(session, Delivery.state.in_(UNDELIVERED), *which):
+    if scans := requeue_deliveries(session, Delivery.state.in_(UNDELIVERED), *which):
         record_event(session, Action.RETRY, scans, of="delivery")
     return len(scans)

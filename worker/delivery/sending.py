@@ -5,7 +5,7 @@ import time
 
 from ai.core.errors import UserError
 from dicom_io.network.errors import NoAnswerError, SendError, UnreachableError
-from dicom_io.network.sender import store
+from dicom_io.network.storage_scu import store
 from dicom_io.network.stow import stow
 from worker.core.enums import DeliveryState
 from worker.core.logs import DeduplicatingLogger
@@ -31,10 +31,12 @@ class DeliverySender:
         if time.monotonic() < self._paused_until:
             return False
         with self._database.begin() as session:
-            delivery = session.scalar(attempts.due(session, self._to, DeliveryState.PENDING, 1))
+            delivery = session.scalar(
+                attempts.select_due(session, self._to, DeliveryState.PENDING, 1)
+            )
             if delivery is None:
                 return False
-            if not self._to.takes(delivery.kind):  # the settings changed, say to shadow mode
+            if not self._to.receives(delivery.kind):  # the settings changed, say to shadow mode
                 delivery.state, delivery.error = DeliveryState.CANCELED, None
                 return True
             attempt = attempts.begin(session, delivery, self._settings.worker.lease)
@@ -44,7 +46,7 @@ class DeliverySender:
             self._on_failure(attempt, error)
             return True
         with self._database.begin() as session:
-            attempts.stored(session, attempt, status, self._to)
+            attempts.record_success(session, attempt, status, self._to)
         logger.info("Scan %d: %s stored in %s.", delivery.scan_id, delivery.kind, self._to.name)
         self._warnings.clear()
         self._times_unreachable = 0
@@ -69,14 +71,14 @@ class DeliverySender:
             raise NoAnswerError(message) from None
 
     def _on_failure(self, attempt: attempts.DeliveryAttempt, error: SendError) -> None:
-        self._warnings.say(str(error))
+        self._warnings.warn_once(str(error))
         self._times_unreachable = (
             self._times_unreachable + 1 if isinstance(error, UnreachableError) else 0
         )
         with self._database.begin() as session:
-            attempts.not_stored(session, attempt, error, self._to)
+            attempts.record_failure(session, attempt, error, self._to)
             if self._times_unreachable:
-                attempts.hold_up_all(session, error, self._to)
+                attempts.record_outage(session, error, self._to)
                 lease = self._settings.worker.lease
                 pause = min(attempts.back_off(self._times_unreachable - 1), lease)
                 self._paused_until = time.monotonic() + pause.total_seconds()

@@ -7,19 +7,21 @@ from pydicom import Dataset
 
 from dicom_io.network.callers import Caller
 from dicom_io.network.listener import Listener
-from dicom_io.network.storing import Storing
+from dicom_io.network.storage_scp import StorageSCP
 
 LOOPBACK = "127.0.0.1"
 
 
-class Pacs:
+class DemoPacs:
     """A Storage SCP on a free loopback port, which saves every object in one folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.port = folder, free_port()
         self.files: dict[str, Path] = {}  # by SOP Instance UID
         folder.mkdir()
-        self.ae = Listener("PACS", Storing(folder, self._keep)).start(LOOPBACK, {self.port: None})
+        self.ae = Listener("PACS", StorageSCP(folder, self._keep)).start(
+            LOOPBACK, {self.port: None}
+        )
 
     def _keep(self, arrived: Path, header: Dataset, caller: Caller) -> None:
         modality = "".join(filter(str.isalnum, str(header.get("Modality"))))[:16]

@@ -16,18 +16,18 @@ from ai.datasets.phantom import make_phantom
 from dicom_io.core.errors import UnreadableError
 from dicom_io.network.association import Peer
 from dicom_io.network.errors import SendError
-from dicom_io.network.sender import echo, store
+from dicom_io.network.storage_scu import echo, store
 from dicom_io.reading.files import read_header
-from dicom_io.writing.tomogram import as_tomogram, completed
+from dicom_io.writing.tomogram import build_tomogram, make_conformant
 from worker.access import tokens
 from worker.audit import results, scans
 from worker.audit.filters import Filters
 from worker.audit.formats import Format, render
-from worker.core.enums import ESSENTIAL, Rights
+from worker.core.enums import CORE_ROLES, Rights
 from worker.db.engine import Database, connect
-from worker.demo.pacs import LOOPBACK, Pacs, free_port
+from worker.demo.pacs import LOOPBACK, DemoPacs, free_port
 from worker.rendering.overlay import save_overlay
-from worker.rendering.summary import print_comparison, print_findings
+from worker.rendering.terminal import print_comparison, print_findings
 from worker.service.serve import prepare
 from worker.service.supervisor import Supervisor
 from worker.settings.loading import load_settings
@@ -74,14 +74,16 @@ def run_demo(files: list[Path], parent: Path) -> bool:
     if synthetic:
         print("No scan was given, so the demo sends a generated phantom: the eye is synthetic.")
         files = [folder / "phantom.dcm"]
-        completed(as_tomogram(make_phantom().volume)).save_as(files[0], enforce_file_format=True)
+        make_conformant(build_tomogram(make_phantom().volume)).save_as(
+            files[0], enforce_file_format=True
+        )
     files = [_with_file_meta(file, folder / f"sent-{k}.dcm") for k, file in enumerate(files)]
-    pacs = Pacs(folder / "pacs")
+    pacs = DemoPacs(folder / "pacs")
     try:
         settings = _write_settings(folder, pacs.port)
-        prepare(settings, ESSENTIAL)
+        prepare(settings, CORE_ROLES)
         database = connect(settings.database)
-        with Supervisor(settings, ESSENTIAL, folder / "service.log") as supervisor:
+        with Supervisor(settings, CORE_ROLES, folder / "service.log") as supervisor:
             _send(files, settings, console)
             _print_progress(database, supervisor, console)
     finally:
@@ -171,7 +173,7 @@ def _print_progress(database: Database, supervisor: Supervisor, console: Console
             time.sleep(0.2)
 
 
-def _show_results(database: Database, pacs: Pacs, folder: Path) -> bool:
+def _show_results(database: Database, pacs: DemoPacs, folder: Path) -> bool:
     """Print the results, and save their overlays and PDFs. Return whether no scan failed."""
     pictures = []
     for result in results.results(database, results.ResultFilters()):
@@ -187,7 +189,7 @@ def _show_results(database: Database, pacs: Pacs, folder: Path) -> bool:
         print_comparison(f"Scans {pair.right_scan} and {pair.left_scan}", pair)
     print(f"\n$ octopacs audit scans --config {folder / 'octopacs.toml'}")
     received = list(scans.scans(database, Filters()))
-    sys.stdout.writelines(render(scans.Received, received, Format.TABLE))
+    sys.stdout.writelines(render(scans.ScanRow, received, Format.TABLE))
     print(f"\nThe PACS's files: {pacs.folder}", *pictures, sep="\n")
     return all(scan.state != "failed" for scan in received)
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from ai.core.errors import UserError
 from worker.audit.ledger_counts import LATE, Ledger
-from worker.core.enums import ESSENTIAL, UNDELIVERED, DeliveryState, Priority, ScanState, StepState
+from worker.core.enums import CORE_ROLES, UNDELIVERED, DeliveryState, Priority, ScanState, StepState
 from worker.db.engine import now
 from worker.db.tables import BackfillStep, Commitment, Delivery, Refusal, Scan
 from worker.health import heartbeats
@@ -17,7 +17,7 @@ from worker.health.certificates import check_certificates
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
-NAMES = (
+ALARM_NAMES = (
     "ledger", "role", "queue", "failed", "delivery", "refusals", "commitment", "backfill", "disk",
     "certificate",
 )  # fmt: skip
@@ -30,12 +30,12 @@ class Alarm:
     text: str
 
 
-def alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Alarm]:
+def find_alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Alarm]:
     """Yield every active alarm, for `status`, the console and the metrics."""
     if not ledger.balances:
         yield Alarm("ledger", "The scan counts do not add up: make a backup, and report it.")
-    alive = heartbeats.alive(session)
-    yield from (Alarm("role", f"No {role} is running.") for role in ESSENTIAL if not alive[role])
+    alive = heartbeats.count_alive(session)
+    yield from (Alarm("role", f"No {role} is running.") for role in CORE_ROLES if not alive[role])
     yield from _scan_alarms(session)
     yield from _delivery_alarms(session, settings)
     yield from _sender_alarms(session, settings)

@@ -11,18 +11,18 @@ from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 
 from ai.core.errors import UserError
-from dicom_io.network.commitment import check_offered
+from dicom_io.network.commitment import probe_commitment
 from dicom_io.network.errors import SendError
-from dicom_io.network.gate import check_port
-from dicom_io.network.sender import echo
+from dicom_io.network.storage_scu import echo
 from dicom_io.network.stow import probe
+from dicom_io.network.tcp_acceptor import check_port
 from worker.core.enums import Role
 from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.jobs.broker import declare_queue
-from worker.receiving.admission import addresses
+from worker.receiving.admission import resolve_host
 from worker.settings.connections import dicom_peer, web_peer
 from worker.settings.model import Settings
 from worker.settings.peers import Destination, DicomDestination, Sender, WebDestination
@@ -111,7 +111,7 @@ def _models(settings: Settings) -> str:
 def _gpu(settings: Settings) -> str:
     import torch
 
-    from ai.inference.engine import available, tried_engine
+    from ai.inference.engine import available_runtimes, build_checked_engine
     from ai.models.segmenter_folder import load_network
 
     if (runtime := settings.models.runtime) and runtime.device == "cpu":
@@ -126,7 +126,7 @@ def _gpu(settings: Settings) -> str:
             f"{torch.version.cuda}, and this user needs /dev/nvidia*."
         )
     network = load_network(settings.models.segmenter)[0]
-    tried_engine(network, runtime or available()[0])
+    build_checked_engine(network, runtime or available_runtimes()[0])
     return f"{torch.cuda.get_device_name()}, with {torch.cuda.mem_get_info()[0] >> 20} MB free."
 
 
@@ -148,14 +148,14 @@ def _console(settings: Settings) -> str:
         check_port(console.host, console.port, "console")
     except UserError:
         with connect(settings.database).begin() as session:
-            if not heartbeats.alive(session, here=True)[Role.CONSOLE]:
+            if not heartbeats.count_alive(session, here=True)[Role.CONSOLE]:
                 raise
     return f"{console.url}{', only through its proxy' if console.only_through_proxy else ''}"
 
 
 def _sender(sender: Sender, settings: Settings) -> str:
     """Check that a sender's host resolves and can reach the listener. Echo it if it has a port."""
-    if not (ips := addresses(sender.host)):
+    if not (ips := resolve_host(sender.host)):
         raise UserError(f"The host {sender.host} does not resolve: correct it, or give its IP.")
     if ips & {"0.0.0.0", "::"}:
         raise UserError("A sender's host cannot be 0.0.0.0 or '::': give the device's address.")
@@ -178,8 +178,8 @@ def _destination(to: Destination, settings: Settings) -> str:
     peer = dicom_peer(settings, to)
     echo(peer, settings.listener.ae_title)
     if to.commitment:
-        check_offered(peer, settings.listener.ae_title)
-        _check_reaches_listener(addresses(to.host), settings)
+        probe_commitment(peer, settings.listener.ae_title)
+        _check_reaches_listener(resolve_host(to.host), settings)
     return f"{peer} answers C-ECHO{' over TLS' if to.tls else ''}.{shadow}"
 
 

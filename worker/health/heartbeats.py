@@ -12,7 +12,7 @@ from worker.core.enums import Role
 from worker.db.engine import Database, now
 from worker.db.tables import Heartbeat
 
-EVERY_S = 10
+INTERVAL_S = 10
 _TIMEOUT = timedelta(seconds=45)
 
 
@@ -27,13 +27,13 @@ def beat(database: Database, role: Role) -> None:
         )
 
 
-def leave(database: Database) -> None:
+def deregister(database: Database) -> None:
     """Delete this process's heartbeat at shutdown, so that it stops counting as alive at once."""
     with database.begin() as session:
         _delete_own(session)
 
 
-def alive(session: Session, *, here: bool = False) -> Counter[str]:
+def count_alive(session: Session, *, here: bool = False) -> Counter[str]:
     """Count the processes with a recent heartbeat, by role. With `here`, only on this host."""
     seen = select(Heartbeat.role).where(Heartbeat.seen_at > now(session) - _TIMEOUT)
     return Counter(session.scalars(seen.filter_by(host=socket.gethostname()) if here else seen))

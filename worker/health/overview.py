@@ -11,17 +11,17 @@ from pydantic import BaseModel
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from worker.audit.drift import DriftFilters, Rates, drift
+from worker.audit.drift import DriftFilters, DriftRow, drift
 from worker.audit.filters import Filters
 from worker.audit.ledger_counts import Ledger, count_ledger
 from worker.audit.records import Time
-from worker.audit.senders import Heard, senders
-from worker.audit.turnaround import Turnaround, turnaround
-from worker.core.enums import UNDELIVERED, UNDER_WAY, DeliveryState, Priority, Role, ScanState
+from worker.audit.senders import SenderRow, senders
+from worker.audit.turnaround import TurnaroundRow, turnaround
+from worker.core.enums import IN_FLIGHT, UNDELIVERED, DeliveryState, Priority, Role, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Refusal, Scan
 from worker.health import heartbeats
-from worker.health.alarms import Alarm, alarms
+from worker.health.alarms import Alarm, find_alarms
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
 from worker.trail.chain import read_head
@@ -59,9 +59,9 @@ class Totals(BaseModel, frozen=True):
     ledger: Ledger
     refused: int
     last_delivered: dict[str, Time]
-    turnaround: list[Turnaround]  # of the last week
-    senders: list[Heard]
-    drift: list[Rates]  # of the last year
+    turnaround: list[TurnaroundRow]  # of the last week
+    senders: list[SenderRow]
+    drift: list[DriftRow]  # of the last year
 
 
 class Overview(BaseModel, frozen=True):
@@ -76,7 +76,7 @@ class Overview(BaseModel, frozen=True):
     totals: Totals
 
 
-class Overviews:
+class OverviewBuilder:
     """Builds the overview on request, and caches its slow totals between requests."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
@@ -85,9 +85,9 @@ class Overviews:
     def latest(self) -> Overview:
         totals, settings = self._totals.get(), self._settings
         with self._database.begin() as session:
-            alive, moment = heartbeats.alive(session), now(session)
+            alive, moment = heartbeats.count_alive(session), now(session)
             return Overview(
-                alarms=list(alarms(session, settings, totals.ledger)),
+                alarms=list(find_alarms(session, settings, totals.ledger)),
                 roles={role.value: alive[role] for role in Role},
                 queue=list(_queues(session, moment)),
                 destinations=list(_outbox(session, settings, moment)),
@@ -159,7 +159,7 @@ def _queues(session: Session, moment: datetime) -> Iterator[QueueStatus]:
 
 def _outbox(session: Session, settings: Settings, moment: datetime) -> Iterator[DestinationStatus]:
     """Yield the status of each destination that is configured or still has undelivered objects."""
-    under_way = Delivery.state.in_(UNDER_WAY)
+    under_way = Delivery.state.in_(IN_FLIGHT)
     query = select(
         Delivery.destination,
         func.count().filter(under_way),

@@ -16,9 +16,9 @@ from sqlalchemy import URL, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from ai.core.errors import UserError
-from worker.core.logs import hide_stray_values, set_up_logging
+from worker.core.logs import redact_uncaught_errors, set_up_logging
 from worker.db.engine import Database, make_engine
-from worker.queue.claims import lose_task
+from worker.queue.claims import fail_task
 from worker.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def publish(app: Celery, scan_id: int) -> None:
     app.send_task(_TASK, (scan_id,), ignore_result=True)
 
 
-def forget_consumed(settings: Settings) -> None:
+def purge_consumed(settings: Settings) -> None:
     """Delete the embedded broker's consumed messages, which its transport only hides."""
     if not settings.broker_url:
         engine = make_engine(_embedded_url(settings))
@@ -123,7 +123,7 @@ def report_lost_processes(settings: Settings, database: Database) -> None:
         if isinstance(exception, TimeLimitExceeded):
             why = f"The analysis ran past its time limit of {settings.worker.time_limit_s} s."
         with suppress(SQLAlchemyError), database.begin() as session:  # or the lease will expire
-            for scan_id in lose_task(session, task_id, why):
+            for scan_id in fail_task(session, task_id, why):
                 logger.warning("Scan %d: %s", scan_id, why)
 
     signals.task_failure.connect(on_failure, weak=False)
@@ -135,5 +135,5 @@ def _runner(app: Celery) -> "Runner":
     from worker.jobs.runner import Runner
 
     set_up_logging()
-    hide_stray_values()
+    redact_uncaught_errors()
     return Runner(app.conf.octopacs)

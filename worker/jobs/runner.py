@@ -23,16 +23,16 @@ from ai.core.findings import Findings, Outcome
 from ai.network.hardware import gpu_fault
 from dicom_io.reading.scan import geometry_signature
 from worker.core.enums import RESULT_KINDS, ObjectKind
-from worker.core.logs import DeduplicatingLogger, describe
+from worker.core.logs import DeduplicatingLogger, describe_error
 from worker.db.engine import connect
 from worker.db.tables import Delivery
-from worker.delivery.rejecting import cited
+from worker.delivery.rejecting import load_identity
 from worker.pipeline.history import History
-from worker.pipeline.processing import PriorResults, Processed, process
+from worker.pipeline.processing import PriorResults, ProcessedScan, process
 from worker.queue import claims
-from worker.results.recording import AnalysisInputs, Recorded, Recording
-from worker.results.stored_history import Stored, history_of
-from worker.results.studies import reopen_outdated, study_of
+from worker.results.recording import AnalysisInputs, Recorded, ResultRecorder
+from worker.results.stored_history import StoredResult, load_history
+from worker.results.studies import load_study, requeue_outdated
 from worker.settings.model import Settings
 from worker.storage.reconciliation import reconcile_files
 from worker.storage.spool import Spool, StagedFiles
@@ -78,7 +78,7 @@ class Runner:
                     logger.info("Scan %d is analysed again: its inputs changed.", claim.scan_id)
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
             has_failed = True
-            if _retry_on_outage(partial(self._give_up, claim, describe(error))):
+            if _retry_on_outage(partial(self._give_up, claim, describe_error(error))):
                 logger.exception("Scan %d: attempt %d failed.", claim.scan_id, claim.attempt)
             else:  # expected, since the file sweep deletes the files of a worker with a lost claim
                 logger.warning(_FENCED, claim.scan_id)
@@ -94,18 +94,18 @@ class Runner:
     def _claim(self, scan_id: int, task: str | None) -> claims.Claim | None:
         with self._database.begin() as session:
             worker = f"{socket.gethostname()}:{os.getpid()}"
-            first = claims.first_in_line(session, scan_id)
-            return claims.claim(session, first, worker, self._lease, task)
+            first = claims.next_to_claim(session, scan_id)
+            return claims.claim_scan(session, first, worker, self._lease, task)
 
     def _give_up(self, claim: claims.Claim, why: str) -> bool:
         """Release the scan after a failed attempt. Return False if the claim was already lost."""
         with self._database.begin() as session:
-            return claims.give_up(session, claim, why, self._lease / 6)
+            return claims.fail_attempt(session, claim, why, self._lease / 6)
 
     def _analyze(self, claim: claims.Claim, staged: StagedFiles) -> Recorded:
         to = self._settings.destinations
         inputs, earlier = _retry_on_outage(partial(self._load_context, claim))
-        processed = Processed(_NOT_REQUESTED)
+        processed = ProcessedScan(_NOT_REQUESTED)
         if claim.analyze:
             processed = process(
                 self._spool.root / claim.path,
@@ -117,7 +117,7 @@ class Runner:
                 earlier=earlier,
                 capture=any(ObjectKind.SC in each.objects for each in to),
             )
-        recorder = Recording(claim, processed, inputs, staged, to)
+        recorder = ResultRecorder(claim, processed, inputs, staged, to)
         recorded = _retry_on_outage(partial(recorder.record, self._database))
         if recorded == Recorded.YES:
             findings = processed.findings
@@ -128,22 +128,22 @@ class Runner:
 
     def _load_context(self, claim: claims.Claim) -> tuple[AnalysisInputs, PriorResults | None]:
         """Requeue the results that this scan outdates, then load its study and prior results."""
-        reopen_outdated(self._database, claim, self._spool)
+        requeue_outdated(self._database, claim, self._spool)
         root = self._spool.root
         with self._database.begin() as session:
-            study = study_of(session, claim.scan_id, root)
+            study = load_study(session, claim.scan_id, root)
             sent = select(Delivery).filter_by(scan_id=claim.scan_id).order_by(Delivery.id)
             rows = session.scalars(
-                sent.where(Delivery.result_id.is_not(None), Delivery.may_be_held())
+                sent.where(Delivery.result_id.is_not(None), Delivery.may_have_arrived())
             )
             earlier = _prior_results(list(rows), root)
         geometry = geometry_signature(root / claim.path, study) if claim.analyze else None
         return AnalysisInputs(study, geometry), earlier
 
-    def _load_history(self, scan_id: int, inputs: AnalysisInputs) -> History[Stored]:
+    def _load_history(self, scan_id: int, inputs: AnalysisInputs) -> History[StoredResult]:
         """Load the patient's history, and note in `inputs` which results it holds."""
         with self._database.begin() as session:
-            history = history_of(session, scan_id, self._spool.root)
+            history = load_history(session, scan_id, self._spool.root)
         inputs.history = [each.result_id for each in history.scans]
         return history
 
@@ -155,7 +155,7 @@ class Runner:
         def renew() -> None:
             while not done.wait(self._lease.total_seconds() / 4):
                 with suppress(SQLAlchemyError), self._database.begin() as session:
-                    claims.renew(session, claim, self._lease)
+                    claims.renew_lease(session, claim, self._lease)
 
         Thread(target=renew, daemon=True).start()
         try:
@@ -168,7 +168,7 @@ def _prior_results(sent: list[Delivery], root: Path) -> PriorResults | None:
     """Summarize a scan's earlier deliveries: whether any was rejected, and the last SR sent."""
     if not sent:
         return None
-    last = [cited(each, root) for each in [e for e in sent if e.kind == ObjectKind.SR][-1:]]
+    last = [load_identity(each, root) for each in [e for e in sent if e.kind == ObjectKind.SR][-1:]]
     return PriorResults(
         any(each.rejected for each in sent if each.kind in RESULT_KINDS), [*filter(None, last)]
     )
@@ -185,9 +185,9 @@ def _retry_on_outage(step: Callable[[], T]) -> T:
         except DBAPIError as error:
             if not (isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
-            warnings.say("A worker is waiting for the database.")
+            warnings.warn_once("A worker is waiting for the database.")
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            warnings.say("A worker is waiting for room on the disk.")
+            warnings.warn_once("A worker is waiting for room on the disk.")
         time.sleep(1)

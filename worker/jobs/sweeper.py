@@ -12,7 +12,7 @@ from worker.queue.claims import expire_leases
 logger = logging.getLogger(__name__)
 
 
-class Sweeper:
+class LeaseSweeper:
     """Requeues each running scan whose lease has expired, or fails it on its last attempt."""
 
     def __init__(self, database: Database, lease: timedelta) -> None:

@@ -10,7 +10,7 @@ from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.tables import Scan
 
-PATIENCE_S = 120
+MAX_IDLE_S = 120
 
 
 class Watchdog:
@@ -28,6 +28,6 @@ class Watchdog:
         accepted = state.all_total_count[0]
         if not has_work or state.active_requests or accepted != self._accepted:
             self._accepted, self._since = accepted, time.monotonic()
-        elif time.monotonic() - self._since > PATIENCE_S and not self.has_barked:
+        elif time.monotonic() - self._since > MAX_IDLE_S and not self.has_barked:
             self.has_barked = True
             self._restart()

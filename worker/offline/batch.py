@@ -9,7 +9,7 @@ from pathlib import Path
 from pydicom import Dataset
 
 from ai.analyses.analyzer import Analyzer
-from ai.comparison.inter_eye import InterEye
+from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.codes import Reason, ReasonCode
 from ai.core.findings import Findings, Outcome
 from dicom_io.core.errors import ReadError
@@ -17,13 +17,13 @@ from dicom_io.reading.acquisition import Reference, time_taken
 from dicom_io.reading.files import read_header
 from dicom_io.reading.heyex import read_export
 from dicom_io.reading.media import is_vol
-from dicom_io.reading.study import Companion, Study
-from dicom_io.writing.tomogram import from_export
+from dicom_io.reading.study import Study, StudyObject
+from dicom_io.writing.tomogram import convert_vol
 from worker.core.enums import ObjectKind
-from worker.core.logs import describe
-from worker.pipeline.history import History, Measured
-from worker.pipeline.processing import Processed, process, refused
-from worker.pipeline.visit_reports import compare
+from worker.core.logs import describe_error
+from worker.pipeline.history import History, MeasuredScan
+from worker.pipeline.processing import ProcessedScan, process, read_error_findings
+from worker.pipeline.visit_reports import compare_pair
 
 logger = logging.getLogger(__name__)
 
@@ -38,34 +38,36 @@ class FileBatch:
     out: Path
     kinds: set[ObjectKind]
     report_ms: bool
-    _measured: dict[Path, Measured] = field(default_factory=dict)
+    _measured: dict[Path, MeasuredScan] = field(default_factory=dict)
     _inputs: dict[Path, list[Path]] = field(default_factory=dict)  # by the DICOM file they became
 
     def scans(self, inputs: list[Path]) -> Iterator[tuple[Path, Findings, Files]]:
         """Analyse the inputs, oldest first. Yield each with its findings and output files."""
         for path in inputs:
             try:
-                self._inputs.setdefault(as_dicom(path, self.out), []).append(path)
+                self._inputs.setdefault(ensure_dicom(path, self.out), []).append(path)
             except Exception as error:  # one bad file must not stop the batch
-                yield path, outcome_of(error), {}
+                yield path, error_findings(error), {}
         study_of = _group_by_study(list(self._inputs))
         for path in oldest_first(list(self._inputs)):
             processed = self._process(path, study_of.get(path, ()))
-            files = save({k: v for k, v in processed.objects.items() if k in self.kinds}, self.out)
+            files = save_objects(
+                {k: v for k, v in processed.objects.items() if k in self.kinds}, self.out
+            )
             if processed.measured:
                 self._measured[path] = processed.measured
             for given in self._inputs[path]:
                 converted: Files = {} if given == path else {ObjectKind.SOURCE: str(path)}
                 yield given, processed.findings, converted | files
 
-    def pairs(self) -> Iterator[tuple[list[Path], InterEye, Files]]:
+    def pairs(self) -> Iterator[tuple[list[Path], InterEyeDiff, Files]]:
         """After `scans`, yield the inputs, inter-eye finding and files of each pair of eyes."""
-        for pair, inter_eye, report in comparisons(self._measured):
+        for pair, inter_eye, report in compare_visits(self._measured):
             objects = {ObjectKind.COMPARISON: report} if ObjectKind.SR in self.kinds else {}
-            files = save(objects, self.out)
+            files = save_objects(objects, self.out)
             yield [given for path in pair for given in self._inputs[path]], inter_eye, files
 
-    def _process(self, path: Path, study: Study) -> Processed:
+    def _process(self, path: Path, study: Study) -> ProcessedScan:
         try:
             return process(
                 path,
@@ -76,27 +78,29 @@ class FileBatch:
                 capture=ObjectKind.SC in self.kinds,
             )
         except Exception as error:  # one bad file must not stop the batch
-            return Processed(outcome_of(error))
+            return ProcessedScan(error_findings(error))
 
 
-def as_dicom(path: Path, out: Path) -> Path:
+def ensure_dicom(path: Path, out: Path) -> Path:
     """Return a DICOM file for an input. A .vol is converted into `out`: a SEG needs a source."""
     if not is_vol(path):
         return path
-    files = save({ObjectKind.SOURCE: from_export(read_export(path))}, out)
+    files = save_objects({ObjectKind.SOURCE: convert_vol(read_export(path))}, out)
     return Path(files[ObjectKind.SOURCE])
 
 
-def outcome_of(error: Exception) -> Findings:
+def error_findings(error: Exception) -> Findings:
     """Turn an exception into the findings of a skipped or failed scan. Log an unexpected one."""
     if isinstance(error, ReadError):
-        return refused(error)
+        return read_error_findings(error)
     if not isinstance(error, OSError):
         logger.error("Unexpected error while processing a file.", exc_info=error)
-    return Findings.unmeasured(Outcome.FAILED, Reason(ReasonCode.ANALYSIS_ERROR, describe(error)))
+    return Findings.unmeasured(
+        Outcome.FAILED, Reason(ReasonCode.ANALYSIS_ERROR, describe_error(error))
+    )
 
 
-def save(objects: dict[ObjectKind, Dataset], out: Path) -> Files:
+def save_objects(objects: dict[ObjectKind, Dataset], out: Path) -> Files:
     """Write DICOM objects into `out`, and a PDF also as a plain .pdf file.
 
     Files are named by SOP Instance UID: an input's name may identify a patient, or not be unique.
@@ -125,20 +129,25 @@ def oldest_first(paths: list[Path]) -> list[Path]:
 
 def _group_by_study(paths: list[Path]) -> dict[Path, Study]:
     """Map each readable file to the objects of its study that are among these files."""
-    members: dict[str, list[Companion]] = {}
+    members: dict[str, list[StudyObject]] = {}
     for path in paths:
         with suppress(Exception):
             reference = Reference.to(read_header(path))
-            companion = Companion(path, reference.class_uid, reference.instance_uid)
+            companion = StudyObject(path, reference.class_uid, reference.instance_uid)
             members.setdefault(reference.study_uid, []).append(companion)
     return {each.path: study for study in members.values() for each in study}
 
 
-def comparisons(scans: dict[Path, Measured]) -> Iterator[tuple[list[Path], InterEye, Dataset]]:
+def compare_visits(
+    scans: dict[Path, MeasuredScan],
+) -> Iterator[tuple[list[Path], InterEyeDiff, Dataset]]:
     """For each visit with both eyes, yield the two files, the inter-eye finding and its SR."""
     history = History(list(scans.values()))
     paths = {each.acquisition: path for path, each in scans.items()}
     for acquisition, path in paths.items():
         pair = history.pair_of(scans[path])
         if pair and pair[0].acquisition == acquisition:
-            yield [paths[each.acquisition] for each in pair], *compare(*pair, read_header(path))
+            yield (
+                [paths[each.acquisition] for each in pair],
+                *compare_pair(*pair, read_header(path)),
+            )

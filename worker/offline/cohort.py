@@ -31,7 +31,7 @@ _HAS_MS = {"ms": True, "healthy": False, "control": False, "hc": False}
 
 
 @dataclass(frozen=True)
-class Entry:
+class CohortEntry:
     """One row of a cohort table."""
 
     path: Path
@@ -39,9 +39,9 @@ class Entry:
     has_ms: bool
 
 
-def read_table(table: Path) -> list[Entry]:
+def read_cohort(table: Path) -> list[CohortEntry]:
     """Read a CSV table of path, subject and label. Paths are relative to the table's folder."""
-    entries: dict[Path, Entry] = {}
+    entries: dict[Path, CohortEntry] = {}
     for where, row in read_rows(table, _COLUMNS):
         path, subject, label = row.values()
         if not (path and subject):
@@ -51,14 +51,14 @@ def read_table(table: Path) -> list[Entry]:
         scan = (table.parent / path.replace("\\", "/")).resolve()
         if scan in entries:
             raise UserError(f"{where} names {path} a second time: remove one of the rows.")
-        entries[scan] = Entry(scan, subject.casefold(), _HAS_MS[label.casefold()])
+        entries[scan] = CohortEntry(scan, subject.casefold(), _HAS_MS[label.casefold()])
     return list(entries.values())
 
 
 OnExcluded = Callable[[str, str], None]  # takes the scan's path, and the reason
 
 
-class Measurer:
+class CohortMeasurer:
     """Segments a cohort's scans into thickness maps, with a checkpoint for each scan."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Measurer:
         self._segmenter, card = load_segmenter(segmenter_folder, runtime)
         self._checkpoints, self._cache_key = checkpoints, (card.sha256, self._segmenter.runtime)
 
-    def measure(self, entries: Iterable[Entry], on_excluded: OnExcluded) -> list[CohortEye]:
+    def measure(self, entries: Iterable[CohortEntry], on_excluded: OnExcluded) -> list[CohortEye]:
         """Return the usable eyes. Pass each unusable or duplicate scan to `on_excluded`."""
         eyes: dict[bytes, CohortEye] = {}
         for entry in entries:

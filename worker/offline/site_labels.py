@@ -15,10 +15,10 @@ from ai.datasets.readers import Reader
 from dicom_io.core.errors import ReadError
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing, text
-from dicom_io.reading.media import files_at, is_vol
+from dicom_io.reading.media import find_scan_files, is_vol
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
-from dicom_io.seg.parsing import read_segments, sources_of
+from dicom_io.seg.parsing import read_segments, source_uids
 
 _SPLITS = ("train", "test")
 _SEG_CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # the second: label maps
@@ -70,7 +70,7 @@ def _person_dirs(folder: Path) -> dict[str, Path]:
 
 def _headers(subdir: Path) -> dict[Path, Dataset]:
     headers = {}
-    for path in filterfalse(is_vol, files_at(subdir)):
+    for path in filterfalse(is_vol, find_scan_files(subdir)):
         with _errors_naming(path):
             headers[path] = read_header(path)
     return headers
@@ -82,7 +82,7 @@ def _pairs(subdir: Path) -> dict[Path, Path]:
     pairs: dict[Path, Path] = {}
     paths = {header.SOPInstanceUID: path for path, header in headers.items()}
     for seg in (path for path, header in headers.items() if header.SOPClassUID in _SEG_CLASSES):
-        scans = [paths[source] for source in sources_of(headers[seg]) if source in paths]
+        scans = [paths[source] for source in source_uids(headers[seg]) if source in paths]
         if len(scans) != 1:
             raise UserError(f"{seg} does not refer to exactly one scan in {subdir}.")
         if pairs.setdefault(scans[0], seg) != seg:

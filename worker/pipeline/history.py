@@ -6,7 +6,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ai.comparison.follow_up import follow
+from ai.comparison.follow_up import compute_change
 from ai.core.anatomy import Eye
 from ai.core.change import Change
 from ai.core.findings import Findings
@@ -15,7 +15,7 @@ from worker.pipeline.comparability import are_of_one_visit, have_same_setup, of_
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredScan:
     """A scan that passed quality, with its findings and the pictures for its report."""
 
     acquisition: Acquisition
@@ -29,7 +29,7 @@ class Measured:
         return self.findings.models.segmenter_sha256
 
 
-M_co = TypeVar("M_co", bound=Measured, covariant=True)
+M_co = TypeVar("M_co", bound=MeasuredScan, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class History(Generic[M_co]):
     scans: Sequence[M_co] = ()  # in the order in which they arrived
     neuritis: Sequence[tuple[Eye, date]] = ()  # of the new scan's patient
 
-    def change_in(self, new: Measured) -> Change | None:
+    def change_in(self, new: MeasuredScan) -> Change | None:
         """Compute the eye's change since its earlier comparable visits, if there are any."""
         today, eye = new.acquisition.day, new.acquisition.eye
         if today is None:
@@ -50,9 +50,9 @@ class History(Generic[M_co]):
             if each.acquisition.eye == eye and (day := each.acquisition.day) and day < today
         }
         onsets = [onset for side, onset in self.neuritis if side == eye]
-        return follow(visits | {today: new.findings}, onsets)
+        return compute_change(visits | {today: new.findings}, onsets)
 
-    def at_visit_of(self, new: Measured) -> list[M_co]:
+    def at_visit_of(self, new: MeasuredScan) -> list[M_co]:
         """Return the comparable scans of the same visit as `new`, oldest first."""
         return [
             each
@@ -60,7 +60,7 @@ class History(Generic[M_co]):
             if are_of_one_visit(each.acquisition, new.acquisition)
         ]
 
-    def pair_of(self, new: Measured) -> tuple[M_co, M_co] | None:
+    def pair_of(self, new: MeasuredScan) -> tuple[M_co, M_co] | None:
         """Return the visit's latest right and left scans, if `new` is one of the two. `new` must
         already be in `scans`.
         """
@@ -69,12 +69,12 @@ class History(Generic[M_co]):
             return None
         return latest[Eye.RIGHT], latest[Eye.LEFT]
 
-    def fellow_of(self, new: Measured) -> Measured | None:
+    def fellow_of(self, new: MeasuredScan) -> MeasuredScan | None:
         """Return the fellow eye's scan that `new` would pair with. `new` is not in `scans` yet."""
-        both = History[Measured]([*self.scans, new]).pair_of(new) or ()
+        both = History[MeasuredScan]([*self.scans, new]).pair_of(new) or ()
         return next((each for each in both if each is not new), None)
 
-    def comparable_with(self, new: Measured) -> list[M_co]:
+    def comparable_with(self, new: MeasuredScan) -> list[M_co]:
         """Return the scans of the same person, device, protocol and segmenter, oldest first.
 
         Of two with the same acquisition time, the later to arrive comes last.

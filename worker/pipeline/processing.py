@@ -23,14 +23,14 @@ from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import SourceScan, read_scan, read_tomogram_header
 from dicom_io.reading.study import Study
 from dicom_io.seg.building import build_seg
-from dicom_io.writing.capture import build_capture
+from dicom_io.writing.secondary_capture import build_capture
 from dicom_io.writing.sr import build_sr, build_withdrawal
 from worker.core.enums import ObjectKind
 from worker.core.provenance import ScanMetadata
-from worker.pipeline.history import History, Measured
-from worker.pipeline.visit_reports import page_of
-from worker.rendering.frames import overlaid_frames
+from worker.pipeline.history import History, MeasuredScan
+from worker.pipeline.visit_reports import build_report
 from worker.rendering.pictures import Pictures
+from worker.rendering.secondary_capture import render_frames
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,15 @@ class PriorResults:
 
 
 @dataclass(frozen=True)
-class Processed:
+class ProcessedScan:
     """What `process` made of one file: its findings, and the DICOM objects to send."""
 
     findings: Findings
     objects: dict[ObjectKind, Dataset] = field(default_factory=dict)  # by kind, in sending order
     # The next three are set only if the scan passed quality.
-    measured: Measured | None = None
+    measured: MeasuredScan | None = None
     header: Dataset | None = None
-    fellow: Measured | None = None  # the fellow eye, if the PDF shows it
+    fellow: MeasuredScan | None = None  # the fellow eye, if the PDF shows it
     particulars: ScanMetadata | None = None
     thresholds: dict[str, float | None] = field(default_factory=dict)
 
@@ -67,14 +67,14 @@ class Processed:
 def process(
     path: Path,
     analyzer: Analyzer,
-    history: Callable[[], History[Measured]] = History,
+    history: Callable[[], History[MeasuredScan]] = History,
     *,
     report_ms: bool,
     sender: str = "",
     study: Study = (),
     capture: bool = False,
     earlier: PriorResults | None = None,
-) -> Processed:
+) -> ProcessedScan:
     """Analyse one file and build its SEG, SR and PDF, and a Secondary Capture if `capture`.
 
     A fault in the object itself is returned as findings. An exception may be worth a retry.
@@ -82,7 +82,7 @@ def process(
     try:
         scan = read_scan(path, study)
     except ReadError as error:
-        return _unmeasured(path, refused(error), earlier)
+        return _unmeasured(path, read_error_findings(error), earlier)
     analysis = analyzer.analyze(scan.volume)
     findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
     if findings.models is None:
@@ -92,16 +92,16 @@ def process(
         findings = findings.with_cautions([earlier.caution])
     acquisition = read_acquisition(scan.header, scan.volume.raster, sender)
     metadata = _scan_metadata(scan, analysis, acquisition)
-    with_metadata = partial(Processed, particulars=metadata, thresholds=analysis.thresholds)
+    with_metadata = partial(ProcessedScan, particulars=metadata, thresholds=analysis.thresholds)
     if retina is None:
         report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
         return with_metadata(findings, {ObjectKind.SR: report})
     past = history()
-    change = past.change_in(Measured(acquisition, findings))
+    change = past.change_in(MeasuredScan(acquisition, findings))
     findings = findings.model_copy(update={"change": change})
     labels = retina.labels()
-    pictures = Pictures.of(scan, retina, labels, analysis.thinning, is_wet=findings.wet).packed()
-    measured = Measured(acquisition, findings, pictures=pictures)
+    pictures = Pictures.of(scan, retina, labels, analysis.thinning, is_wet=findings.wet).to_npz()
+    measured = MeasuredScan(acquisition, findings, pictures=pictures)
     fellow, labels = past.fellow_of(measured), scan.placement.to_source(labels)
     seg = build_seg(
         scan.header, labels, eye, models.segmenter_sha256, findings.cautions, analyzer.architecture
@@ -109,10 +109,10 @@ def process(
     objects = {
         ObjectKind.SEG: seg,
         ObjectKind.SR: build_sr(scan.header, findings, seg, report_ms=report_ms, replaces=replaces),
-        ObjectKind.PDF: page_of(measured, fellow, scan.header, report_ms=report_ms),
+        ObjectKind.PDF: build_report(measured, fellow, scan.header, report_ms=report_ms),
     }
     if capture:
-        frames = overlaid_frames(scan, labels, findings.cautions)
+        frames = render_frames(scan, labels, findings.cautions)
         objects[ObjectKind.SC] = build_capture(scan.header, frames, eye)
     return with_metadata(findings, objects, measured, scan.header, fellow)
 
@@ -133,19 +133,21 @@ def _scan_metadata(scan: SourceScan, analysis: Analysis, acquisition: Acquisitio
     )
 
 
-def refused(error: ReadError) -> Findings:
+def read_error_findings(error: ReadError) -> Findings:
     """Turn a read error into findings: skipped if the object is not one to analyse, else failed."""
     outcome = Outcome.SKIPPED if isinstance(error, NotAnalyzableError) else Outcome.FAILED
     return Findings.unmeasured(outcome, Reason(error.code, str(error)))
 
 
-def _unmeasured(path: Path, findings: Findings, earlier: PriorResults | None) -> Processed:
+def _unmeasured(path: Path, findings: Findings, earlier: PriorResults | None) -> ProcessedScan:
     """Return findings without measurements, and an SR that withdraws any earlier results."""
     if not earlier:
-        return Processed(findings)
+        return ProcessedScan(findings)
     reason = f"{findings.reason} {earlier.caution.text}"
     withdrawal = build_withdrawal(read_header(path), reason)
-    return Processed(findings.model_copy(update={"reason": reason}), {ObjectKind.SR: withdrawal})
+    return ProcessedScan(
+        findings.model_copy(update={"reason": reason}), {ObjectKind.SR: withdrawal}
+    )
 
 
 def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Dataset:

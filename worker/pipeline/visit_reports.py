@@ -5,26 +5,28 @@ from contextlib import suppress
 
 from pydicom import Dataset
 
-from ai.comparison.inter_eye import InterEye, compare_eyes
+from ai.comparison.inter_eye import InterEyeDiff, compare_eyes
 from ai.core.anatomy import Eye
 from dicom_io.reading.acquisition import Reference
 from dicom_io.writing.comparison import build_comparison
 from dicom_io.writing.pdf import build_pdf
-from worker.pipeline.history import Measured
-from worker.rendering.page import Shown, render_page
+from worker.pipeline.history import MeasuredScan
 from worker.rendering.pictures import Pictures
+from worker.rendering.report import ReportEye, render_page
 
 
-def compare(
-    right: Measured, left: Measured, header: Dataset, replaces: Sequence[Reference] = ()
-) -> tuple[InterEye, Dataset]:
+def compare_pair(
+    right: MeasuredScan, left: MeasuredScan, header: Dataset, replaces: Sequence[Reference] = ()
+) -> tuple[InterEyeDiff, Dataset]:
     """Compare a visit's two eyes. Return the finding and the SR that reports it."""
     inter_eye = compare_eyes(right.findings, left.findings)
     sources = right.acquisition.source, left.acquisition.source
     return inter_eye, build_comparison(header, inter_eye, sources, right.segmenter, replaces)
 
 
-def page_of(new: Measured, fellow: Measured | None, header: Dataset, *, report_ms: bool) -> Dataset:
+def build_report(
+    new: MeasuredScan, fellow: MeasuredScan | None, header: Dataset, *, report_ms: bool
+) -> Dataset:
     """Build the Encapsulated PDF for a scan, with the fellow eye beside it if there is one."""
     eyes = sorted(map(_report_eye, filter(None, (new, fellow))), key=lambda e: e.eye != Eye.RIGHT)
     inter_eye = compare_eyes(*(each.findings for each in eyes)) if fellow else None
@@ -33,9 +35,9 @@ def page_of(new: Measured, fellow: Measured | None, header: Dataset, *, report_m
     return build_pdf(header, page, new.acquisition.eye, fellow_source)
 
 
-def _report_eye(scan: Measured) -> Shown:
+def _report_eye(scan: MeasuredScan) -> ReportEye:
     """Load what the report page shows of one eye."""
     pictures = None
     with suppress(FileNotFoundError):  # report without pictures if their file is lost
-        pictures = Pictures.unpacked(scan.pictures) if scan.pictures else None
-    return Shown(scan.acquisition.eye, scan.findings, pictures)
+        pictures = Pictures.load_npz(scan.pictures) if scan.pictures else None
+    return ReportEye(scan.acquisition.eye, scan.findings, pictures)

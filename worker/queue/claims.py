@@ -15,7 +15,7 @@ from worker.db.tables import Attempt, Result, Scan
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
-MOST_ATTEMPTS = 3
+MAX_ATTEMPTS = 3
 _WORKER_LOST = "The worker was stopped or frozen, or lost the database."
 _INTERRUPTED = "The attempt was canceled: the scan was requeued or withdrawn."
 
@@ -46,7 +46,7 @@ _CLAIM_COLUMNS = (
 )  # fmt: skip
 
 
-def first_in_line(session: Session, scan_id: int) -> int:
+def next_to_claim(session: Session, scan_id: int) -> int:
     """Return the scan to claim for a Celery message about `scan_id`. The broker has no priorities,
     so a more urgent scan may take this message, and `scan_id` then gets a new one.
     """
@@ -61,7 +61,7 @@ def first_in_line(session: Session, scan_id: int) -> int:
     return first.id
 
 
-def claim(
+def claim_scan(
     session: Session, scan_id: int, worker: str, lease: timedelta, task: str | None = None
 ) -> Claim | None:
     """Mark a queued scan as running, under a lease. None if it is no longer queued.
@@ -89,7 +89,7 @@ def claim(
     return Claim(*row)
 
 
-def renew(session: Session, claim: Claim, lease: timedelta) -> None:
+def renew_lease(session: Session, claim: Claim, lease: timedelta) -> None:
     """Extend the lease, if this attempt still holds the scan."""
     session.execute(update(Scan).where(claim.fence).values(lease_until=now(session) + lease))
 
@@ -105,7 +105,7 @@ def finish(session: Session, claim: Claim, findings: Findings) -> bool:
     return is_held
 
 
-def give_up(session: Session, claim: Claim, error: str, wait: timedelta) -> bool:
+def fail_attempt(session: Session, claim: Claim, error: str, wait: timedelta) -> bool:
     """End the attempt with an error: requeue the scan after `wait`, or fail it if no attempts are
     left. False if the attempt no longer holds the scan.
     """
@@ -115,7 +115,7 @@ def give_up(session: Session, claim: Claim, error: str, wait: timedelta) -> bool
         .where(claim.fence)
         .values(
             state=case((has_more, ScanState.QUEUED), else_=ScanState.FAILED),
-            reason=case((has_more, error), else_=f"{MOST_ATTEMPTS} attempts failed. {error}"),
+            reason=case((has_more, error), else_=f"{MAX_ATTEMPTS} attempts failed. {error}"),
             reason_code=ReasonCode.ANALYSIS_ERROR,
             lease_until=None,
             hints=0,
@@ -137,7 +137,7 @@ def expire_leases(session: Session) -> list[int]:
     return _reclaim(session, expired.with_for_update(skip_locked=True), _WORKER_LOST)
 
 
-def lose_task(session: Session, task: str, error: str) -> list[int]:
+def fail_task(session: Session, task: str, error: str) -> list[int]:
     """Fail the attempt of a Celery task whose process died, without waiting for its lease to
     expire. Return the IDs of the scans released.
     """
@@ -150,11 +150,11 @@ def lose_task(session: Session, task: str, error: str) -> list[int]:
 def _reclaim(session: Session, query: Executable, error: str) -> list[int]:
     lost = [Claim(*row) for row in session.execute(query)]
     for claim in lost:
-        give_up(session, claim, error, timedelta())
+        fail_attempt(session, claim, error, timedelta())
     return [claim.scan_id for claim in lost]
 
 
-def ran_out() -> ColumnElement[bool]:
+def attempts_exhausted() -> ColumnElement[bool]:
     """SQL condition: the scan failed because it used up its attempts. An unreadable scan also
     fails, but has a result that says why.
     """
@@ -164,7 +164,7 @@ def ran_out() -> ColumnElement[bool]:
 
 def retry_failed(session: Session, *where: ColumnElement[bool]) -> int:
     """Requeue and count the scans that ran out of attempts. An unreadable one stays failed."""
-    if queued := requeue(session, ran_out(), *where):
+    if queued := requeue(session, attempts_exhausted(), *where):
         record_event(session, Action.RETRY, queued, of="analysis")
     return len(queued)
 
@@ -172,7 +172,7 @@ def retry_failed(session: Session, *where: ColumnElement[bool]) -> int:
 def requeue(session: Session, *where: ColumnElement[bool]) -> list[int]:
     """Requeue the matching scans with a full set of attempts, and return their IDs."""
     moment = now(session)
-    reset = {"attempts_left": MOST_ATTEMPTS, "hints": 0, "reason": None, "reason_code": None}
+    reset = {"attempts_left": MAX_ATTEMPTS, "hints": 0, "reason": None, "reason_code": None}
     return _interrupt(
         session, where, state=ScanState.QUEUED, requeued_at=moment, next_hint_at=moment, **reset
     )

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydicom import Dataset
 
-from dicom_io.network.callers import Caller, NotAllowedError
+from dicom_io.network.callers import Caller, NotAuthorizedError
 from dicom_io.reading.header import text
 from worker.settings.model import Settings
 from worker.settings.peers import DicomDestination, Sender
@@ -16,7 +16,7 @@ NodeT = TypeVar("NodeT", Sender, DicomDestination)
 
 
 @dataclass
-class Expected:
+class ExpectedObject:
     """An object that a back-fill has asked a PACS for, so that the listener admits it."""
 
     pacs: DicomDestination
@@ -32,14 +32,14 @@ class Admission:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.expected: dict[str, Expected] = {}  # by the name of the PACS
+        self.expected: dict[str, ExpectedObject] = {}  # by the name of the PACS
 
     def knows(self, address: str) -> bool:
         """Whether to accept a TCP connection from this address, before its AE title is known."""
         hosts = [each.host for each in self._settings.nodes]
         if not self._settings.senders or address in hosts:
             return True
-        return any(address in addresses(host) for host in hosts)
+        return any(address in resolve_host(host) for host in hosts)
 
     def admit(self, caller: Caller) -> bool:
         """Whether to accept an association. A destination that is no sender may call only to report
@@ -66,7 +66,7 @@ class Admission:
             if each.instance_uid == text(header, "SOPInstanceUID"):
                 if not each.wants_patient(text(header, "PatientID")):
                     each.was_unwanted = True
-                    raise NotAllowedError("The object's patient is not on the back-fill's list.")
+                    raise NotAuthorizedError("The object's patient is not on the back-fill's list.")
                 return each.pacs
         return None
 
@@ -74,10 +74,10 @@ class Admission:
 def _matching(nodes: Iterable[NodeT], caller: Caller) -> list[NodeT]:
     """Return the nodes with the caller's AE title and address. One marked `tls` also needs TLS."""
     named = (e for e in nodes if e.ae_title == caller.ae_title and (caller.tls or not e.tls))
-    return [each for each in named if caller.address in addresses(each.host)]
+    return [each for each in named if caller.address in resolve_host(each.host)]
 
 
-def addresses(host: str) -> set[str]:
+def resolve_host(host: str) -> set[str]:
     """Return a host's IP addresses, or an empty set if its name cannot be resolved."""
     try:
         return {str(info[4][0]) for info in socket.getaddrinfo(host, None)}

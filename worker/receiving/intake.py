@@ -13,22 +13,22 @@ from sqlalchemy.orm import Session
 
 from ai.core.codes import ReasonCode
 from ai.models.cards import file_sha256
-from dicom_io.network.callers import Caller, CannotKeepError, NotAllowedError
+from dicom_io.network.callers import Caller, NotAuthorizedError, OutOfResourcesError
 from dicom_io.reading.content import fingerprint, same_content
 from dicom_io.reading.header import as_date, text
-from dicom_io.reading.kinds import is_ours
 from dicom_io.reading.names import search_key
+from dicom_io.reading.scan_type import is_own_result
 from worker.core.enums import ObjectKind, Priority, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Scan
 from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
-from worker.queue.claims import MOST_ATTEMPTS
+from worker.queue.claims import MAX_ATTEMPTS
 from worker.receiving.admission import Admission
 from worker.receiving.routing import route_for
 from worker.settings.model import Settings
 from worker.settings.routes import AnalysisKind
-from worker.storage.reconciliation import changing_scans
-from worker.storage.spool import SCANS, Mark, Spool, sync
+from worker.storage.reconciliation import lock_scan_files
+from worker.storage.spool import SCANS, Mark, Spool, fsync_path
 from worker.trail.actions import Action, Actor, Via
 from worker.trail.writing import record_event
 
@@ -65,19 +65,19 @@ class Intake:
         """
         origin = self.admission.fetched_from(header)
         if not (origin or self.admission.may_store(caller)):
-            raise NotAllowedError("The caller is only a destination: add it to [[senders]].")
+            raise NotAuthorizedError("The caller is only a destination: add it to [[senders]].")
         if self._spool.free_mb() < self._settings.listener.min_free_mb:
-            raise CannotKeepError("The disk is nearly full.")
+            raise OutOfResourcesError("The disk is nearly full.")
         with ThreadPoolExecutor(1) as pool:  # flush the file to disk while it is hashed
-            early_sync = pool.submit(sync, arrived)
+            early_sync = pool.submit(fsync_path, arrived)
             scan = self._apply_route(new_scan(arrived, header, caller), header, caller)
         early_sync.result()  # fsync reports a failed write only once, so raise it here
         # Our own results are not forwarded, or they would loop between us and the PACS.
-        to = [] if is_ours(header) else self._settings.destinations
+        to = [] if is_own_result(header) else self._settings.destinations
         if origin:
             scan.priority, scan.from_archive = Priority.BACKFILL, True
             to = [each for each in to if each.name != origin.name]
-        with refusing_without_database():
+        with refuse_on_db_error():
             duplicate = self._find_reencoded(arrived, scan)
             if duplicate and not duplicate.deleted_at:
                 with self._database.begin() as session:
@@ -86,11 +86,11 @@ class Intake:
                     )
                 logger.info("From %s: scan %d was sent again.", caller.ae_title, duplicate.id)
                 return
-            sync(arrived)
-            with changing_scans(self._database, self._spool) as session:
+            fsync_path(arrived)
+            with lock_scan_files(self._database, self._spool) as session:
                 if duplicate:
                     _replace_file(session, scan, duplicate.id)
-                message = record(session, scan)
+                message = record_scan(session, scan)
                 if scan.state == ScanState.QUEUED:
                     source = OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
                     enqueue_deliveries(session, scan.id, None, [source], to)
@@ -129,12 +129,12 @@ class Intake:
 
 
 @contextmanager
-def refusing_without_database() -> Iterator[None]:
+def refuse_on_db_error() -> Iterator[None]:
     """Turn a database error into a refusal (Out of Resources), so that the caller tries again."""
     try:
         yield
     except SQLAlchemyError as error:
-        raise CannotKeepError("The database cannot be written to.") from error
+        raise OutOfResourcesError("The database cannot be written to.") from error
 
 
 def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
@@ -151,11 +151,11 @@ def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
         report_ms=False,
         sha256=sha256,
         path=f"{SCANS}/{sha256}.dcm",
-        attempts_left=MOST_ATTEMPTS,
+        attempts_left=MAX_ATTEMPTS,
     )
 
 
-def record(session: Session, scan: Scan) -> str:
+def record_scan(session: Session, scan: Scan) -> str:
     """Insert the scan's row as queued, unless it is a duplicate, and return a line for the log. A
     scan that reuses another's SOP Instance UID with other bytes is inserted as failed.
     """

@@ -1,14 +1,14 @@
 """Wire the DICOM listener's handlers to the database and the spool."""
 
-from dicom_io.network.callers import Caller, NotAllowedError
-from dicom_io.network.commitment import Committing, Report, Request
+from dicom_io.network.callers import Caller, NotAuthorizedError
+from dicom_io.network.commitment import CommitmentHandler, Report, Request
 from dicom_io.network.listener import Listener
-from dicom_io.network.storing import Storing
+from dicom_io.network.storage_scp import StorageSCP
 from worker.db.engine import Database
-from worker.delivery.committing import take_request
-from worker.delivery.confirming import take_report
-from worker.receiving.intake import Intake, refusing_without_database
-from worker.receiving.refusals import Refusals
+from worker.delivery.commitment_scp import record_request
+from worker.delivery.commitment_scu import record_report
+from worker.receiving.intake import Intake, refuse_on_db_error
+from worker.receiving.refusals import RefusalRecorder
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
@@ -19,11 +19,11 @@ class Reception:
     def __init__(self, settings: Settings, database: Database, spool: Spool) -> None:
         intake = Intake(settings, database, spool)
         self._database, self.admission = database, intake.admission
-        self.refusals = Refusals(database)
+        self.refusals = RefusalRecorder(database)
         self.listener = Listener(
             settings.listener.ae_title,
-            Storing(spool.incoming, intake.keep, self.refusals.note),
-            Committing(self._on_request, self._on_report, self.refusals.note),
+            StorageSCP(spool.incoming, intake.keep, self.refusals.note),
+            CommitmentHandler(self._on_request, self._on_report, self.refusals.note),
             self.admission.admit,
             self.admission.knows,
         )
@@ -31,12 +31,12 @@ class Reception:
     def _on_request(self, caller: Caller, request: Request) -> None:
         sender = self.admission.sender(caller)
         if not (sender and sender.port):
-            raise NotAllowedError("The caller's [[senders]] entry has no port to report to.")
-        with refusing_without_database(), self._database.begin() as session:
-            take_request(session, sender, request)
+            raise NotAuthorizedError("The caller's [[senders]] entry has no port to report to.")
+        with refuse_on_db_error(), self._database.begin() as session:
+            record_request(session, sender, request)
 
     def _on_report(self, caller: Caller, report: Report) -> None:
         if not (destinations := self.admission.destinations(caller)):
-            raise NotAllowedError("No destination has the caller's AE title and address.")
-        with refusing_without_database():
-            take_report(self._database, destinations, report)
+            raise NotAuthorizedError("No destination has the caller's AE title and address.")
+        with refuse_on_db_error():
+            record_report(self._database, destinations, report)

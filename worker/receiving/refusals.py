@@ -31,7 +31,7 @@ class _Key:
 _OTHERS = _Key("", "", "More callers or reasons than are listed one by one.", None)
 
 
-class Refusals:
+class RefusalRecorder:
     """Counts refusals in memory and writes them to the database in batches, so that neither a flood
     of them nor a database that is down slows the listener.
     """

@@ -10,12 +10,12 @@ from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Eye
 from dicom_io.writing.codes import SEGMENT_STYLES
 from worker.rendering.layout import Box
 from worker.rendering.numbers import FLUID_NAMES
-from worker.rendering.overlay import STRETCH, end_names
+from worker.rendering.overlay import STRETCH, side_labels
 from worker.rendering.pictures import Pictures
 
-KEY_HEIGHT = 0.22
+LEGEND_HEIGHT = 0.22
 _MARGIN_MM = 0.09
-FRAME = 0.22  # inches taken by a B-scan's title and margin
+PADDING = 0.22  # inches taken by a B-scan's title and margin
 _LINES = {
     "ILM and Bruch's membrane": ((ILM, BM), "white"),
     "GCIPL": ((RNFL_GCL, IPL_INL), "#f0e442"),
@@ -32,7 +32,7 @@ def draw_bscans(
     `max_aspect` is the largest `aspect_ratio` on the page. If space is short, it reduces the
     vertical stretch of all B-scans equally.
     """
-    stretch = max(1, STRETCH * min(1, (boxes[0].height - FRAME) / boxes[0].width / max_aspect))
+    stretch = max(1, STRETCH * min(1, (boxes[0].height - PADDING) / boxes[0].width / max_aspect))
     most = "most fluid" if is_wet else "most fluid or RPE elevation"
     panels = [("A: fovea", 0, True), (f"B: {most}", 1, True)]
     if len(pictures.frames) == 1:
@@ -42,19 +42,19 @@ def draw_bscans(
         ]
     for box, (title, k, marked) in zip(boxes, panels, strict=True):
         box.write(f"{title} (frame {pictures.frames[k]})", 8, ha="center")
-        axes = box.inset(top=FRAME - 0.05, bottom=0.05).axes()
+        axes = box.inset(top=PADDING - 0.05, bottom=0.05).axes()
         _draw(axes, pictures, k, stretch, marked=marked)
         _label_sides(axes, pictures.angle_deg, eye)
 
 
-def proportions(pictures: Pictures) -> float:
+def aspect_ratio(pictures: Pictures) -> float:
     """Return the height-to-width ratio of an eye's tallest B-scan, at full vertical stretch."""
     axial_mm, lateral_mm = pictures.pixel_mm
     rows = max(np.ptp(_row_limits(pictures, k)) for k in range(len(pictures.frames)))
     return float(STRETCH * rows * axial_mm / (pictures.bscans.shape[2] * lateral_mm))
 
 
-def draw_key(box: Box) -> None:
+def draw_legend(box: Box) -> None:
     edge = [withStroke(linewidth=3.5, foreground="0.25")]
     handles = [
         *(
@@ -92,7 +92,7 @@ def _draw(axes: Axes, pictures: Pictures, k: int, stretch: float, *, marked: boo
 
 
 def _label_sides(axes: Axes, angle_deg: float, eye: Eye) -> None:
-    labels = end_names(angle_deg)
+    labels = side_labels(angle_deg)
     if eye == Eye.LEFT and labels[0] == "temporal":  # mirror it to match the left eye's map
         axes.invert_xaxis()
         labels = labels[::-1]

@@ -7,7 +7,7 @@ from pydicom import Dataset
 
 from dicom_io.reading.acquisition import time_taken
 from dicom_io.reading.header import as_date, text
-from dicom_io.reading.names import spelled
+from dicom_io.reading.names import format_name
 from worker.rendering.fonts import families_for
 from worker.rendering.layout import FAINT, Box
 
@@ -21,7 +21,7 @@ def draw_heading(box: Box, header: Dataset, title: str) -> None:
     top.write(title, 15, weight="bold")
     device = " ".join(text(header, key) for key in ("Manufacturer", "ManufacturerModelName"))
     _write_fit(top.inset(left=4.7, top=0.06), [device], 8.5, ha="right", color=FAINT)
-    _write_fit(name, spelled(text(header, "PatientName")) or ["No name given"], 12)
+    _write_fit(name, format_name(text(header, "PatientName")) or ["No name given"], 12)
     born, taken = as_date(text(header, "PatientBirthDate")), time_taken(header)
     days = {"Born": born, "Scanned": taken and taken.date()}
     details.write(

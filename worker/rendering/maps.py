@@ -23,7 +23,7 @@ TITLE, SCALE = 0.19, 0.3  # inches for the title above a map and the color bar b
 _TOTAL_UM, _GCIPL_UM, _THINNING_UM = (200, 500), (0, 120), 30
 _OUTLINE = [withStroke(linewidth=2, foreground="black")]
 _NO_DATA = "0.8"
-SCALES = _SEQUENTIAL, _DIVERGING = "viridis", "PuOr"
+COLORMAPS = _SEQUENTIAL, _DIVERGING = "viridis", "PuOr"
 
 
 def draw_maps(box: Box, findings: Findings, pictures: Pictures, eye: Eye) -> None:

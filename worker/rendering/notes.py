@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ai.comparison.inter_eye import CAVEAT, InterEye
+from ai.comparison.inter_eye import CAVEAT, InterEyeDiff
 from ai.core.findings import MS_CAVEAT, WITHHELD_BECAUSE, Findings
 from dicom_io.core.product import PRODUCT, VERSION
 
@@ -11,7 +11,7 @@ def cautions(eyes: Sequence[Findings]) -> list[str]:
     return [f"Caution. {text}" for text in _by_eye(eyes, lambda each: each.cautions)]
 
 
-def notes(eyes: Sequence[Findings], pair: InterEye | None, *, report_ms: bool) -> list[str]:
+def footnotes(eyes: Sequence[Findings], pair: InterEyeDiff | None, *, report_ms: bool) -> list[str]:
     """Return the footnotes on the inter-eye difference, change, thinning pattern and methods."""
     paragraphs = [CAVEAT] if pair and pair.difference_um is not None else []
     change = _by_eye(eyes, lambda each: each.change.sentences() if each.change else [])
@@ -32,7 +32,7 @@ def notes(eyes: Sequence[Findings], pair: InterEye | None, *, report_ms: bool) -
     return paragraphs
 
 
-def pattern(findings: Findings) -> str:
+def thinning_title(findings: Findings) -> str:
     """Return the thinning map's title: the layer, the outcome and any score."""
     ms = findings.ms
     score = "" if ms.score is None else f" (score {ms.score:+.2f})"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ai.core.anatomy import Fluid, Layer
-from ai.core.findings import TOTAL, Findings, in_words, number
+from ai.core.findings import TOTAL, Findings, number, zone_text
 from ai.measure.zones import CIRCLES
 from worker.rendering.layout import FAINT, Box
 
@@ -26,7 +26,7 @@ def draw_key_numbers(box: Box, findings: Findings, on_page: list[Findings]) -> N
     values = {
         "Central subfield": number(um[TOTAL]["center"], 1, "µm"),
         "GCIPL annulus": number(um[Layer.GCIPL]["annulus"], 1, "µm"),
-        f"Volume {in_words(circle)}": number(mm3.get(circle), 2, "mm³"),
+        f"Volume {zone_text(circle)}": number(mm3.get(circle), 2, "mm³"),
     }
     for cell, (name, value) in zip(box.columns(len(values)), values.items(), strict=True):
         cell.write(value, 13, weight="bold")
@@ -38,7 +38,7 @@ def draw_fluid(box: Box, findings: Findings) -> None:
     assert findings.fluid_nl is not None
     head, *lines = box.rows([_LINE] * (len(Fluid) + 1))
     head.write("nL, within", 7.5, color=FAINT)
-    titles = [in_words(circle).removeprefix("within ") for circle in CIRCLES]
+    titles = [zone_text(circle).removeprefix("within ") for circle in CIRCLES]
     _cells(head, [*titles, "the scan"], 7.5, color=FAINT)
     for line, (fluid, name) in zip(lines, FLUID_NAMES.items(), strict=True):
         nl, circles = findings.fluid_nl[fluid], (findings.fluid_zones_nl or {}).get(fluid, {})

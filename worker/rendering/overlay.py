@@ -28,7 +28,7 @@ def retina_rows(labels: NDArray[np.uint8], axial_mm: float) -> slice:
     return slice(max(0, rows[0] - margin), rows[-1] + margin) if len(rows) else slice(0, None)
 
 
-def grey_levels(bscans: NDArray[Any]) -> NDArray[np.uint8]:
+def to_grayscale(bscans: NDArray[Any]) -> NDArray[np.uint8]:
     """Scale B-scans to 0-255 between their 1st and 99.9th percentiles.
 
     Devices use any part of their pixel range, and a few bright pixels must not dim the rest.
@@ -40,7 +40,7 @@ def grey_levels(bscans: NDArray[Any]) -> NDArray[np.uint8]:
     )
 
 
-def end_names(angle_deg: float) -> tuple[str, str]:
+def side_labels(angle_deg: float) -> tuple[str, str]:
     """Return the anatomical directions of a canonical B-scan's first and last columns."""
     return ("temporal", "nasal") if angle_deg < 45 else ("inferior", "superior")
 

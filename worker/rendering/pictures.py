@@ -13,7 +13,7 @@ from ai.measure import zones
 from ai.measure.maps import Thinning
 from ai.measure.retina import Retina
 from dicom_io.reading.scan import SourceScan
-from worker.rendering.overlay import grey_levels, retina_rows
+from worker.rendering.overlay import retina_rows, to_grayscale
 
 FORMAT = 1  # version of the stored .npz file
 
@@ -73,13 +73,13 @@ class Pictures:
             np.array([raster.axial_mm, raster.lateral_mm]),
             scan.placement.order[shown] + 1,
             (np.array(shown) - frame.bscan) * raster.between_mm,
-            grey_levels(scan.volume.bscans[shown, rows]),
+            to_grayscale(scan.volume.bscans[shown, rows]),
             surfaces - np.float32(rows.start),
             fluid[:, rows],
             thinning,
         )
 
-    def packed(self) -> bytes:
+    def to_npz(self) -> bytes:
         """Serialize to the bytes of a compressed .npz file."""
         arrays: dict[str, Any] = {"format": FORMAT, **vars(self)}
         if thinning := arrays.pop("thinning"):
@@ -88,7 +88,7 @@ class Pictures:
         return buffer.getvalue()
 
     @classmethod
-    def unpacked(cls, source: Path | bytes) -> "Pictures":
+    def load_npz(cls, source: Path | bytes) -> "Pictures":
         """Load from an .npz file, given as a path or as bytes."""
         with np.load(BytesIO(source) if isinstance(source, bytes) else source) as arrays:
             values = {each.name: arrays[each.name][()] for each in fields(cls)[:-1]}

@@ -12,7 +12,7 @@ from dicom_io.reading.acquisition import Acquisition
 from worker.core.enums import ObjectKind, ScanState
 from worker.db.engine import LockKind, acquire_lock
 from worker.db.tables import Comparison, Delivery, Result, Scan
-from worker.delivery.rejecting import reject
+from worker.delivery.rejecting import reject_deliveries
 from worker.pipeline.comparability import may_have_been_compared
 from worker.queue.claims import requeue, study_is_retained
 from worker.results.superseding import supersede
@@ -57,7 +57,7 @@ def invalidate_results(session: Session, staged: StagedFiles) -> Invalidation:
     _drop_trends(session, left & later)
     if redone or left:
         record_event(session, Action.WITHDRAWAL, [*redone, *left], for_showing=scan.id)
-    return Invalidation(reject(session, invalid, staged), redone, sorted(left))
+    return Invalidation(reject_deliveries(session, invalid, staged), redone, sorted(left))
 
 
 def _drop_trends(session: Session, scan_ids: Collection[int]) -> None:

@@ -11,28 +11,28 @@ from worker.core.enums import ObjectKind
 from worker.db.engine import now
 from worker.db.tables import Comparison, Result
 from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
-from worker.pipeline.history import Measured
-from worker.pipeline.visit_reports import compare
-from worker.results.stored_history import Stored, history_of
+from worker.pipeline.history import MeasuredScan
+from worker.pipeline.visit_reports import compare_pair
+from worker.results.stored_history import StoredResult, load_history
 from worker.settings.peers import Destination
 from worker.storage.spool import StagedFiles
 
 
-def pair(
+def record_comparison(
     session: Session,
     result: Result,
-    new: Measured,
+    new: MeasuredScan,
     header: Dataset,
     staged: StagedFiles,
     to: list[Destination],
-) -> Stored | None:
+) -> StoredResult | None:
     """Add `new` to its patient's history. If that completes a pair of eyes, record their
     comparison, enqueue its SR and return the fellow eye.
 
     The caller holds the patient lock, and runs this within `StagedFiles.transact`.
     """
     result.scan.acquisition = new.acquisition.model_dump(mode="json")
-    history = history_of(session, result.scan_id, staged.spool.root)
+    history = load_history(session, result.scan_id, staged.spool.root)
     if not (both := history.pair_of(new)):
         return None
     (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
@@ -42,7 +42,7 @@ def pair(
     replaces = [Reference.model_validate(each.report) for each in outdated]
     fellow = left if right.result_id == result.id else right
     key = ObjectKind.COMPARISON, new.findings.model_dump_json(), fellow.result_id, *replaces
-    uid, path = staged.keep_rendered(key, lambda: compare(right, left, header, replaces)[1])
+    uid, path = staged.write_rendered(key, lambda: compare_pair(right, left, header, replaces)[1])
     report = read_header(staged.spool.root / path)
     compared = compare_eyes(right.findings, left.findings)
     for each in outdated:

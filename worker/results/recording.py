@@ -17,12 +17,12 @@ from worker.core.provenance import UsedSettings
 from worker.db.engine import Database, LockKind, acquire_lock, now
 from worker.db.tables import Delivery, Measurement, Result, Scan
 from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
-from worker.pipeline.processing import Processed
-from worker.pipeline.visit_reports import page_of
+from worker.pipeline.processing import ProcessedScan
+from worker.pipeline.visit_reports import build_report
 from worker.queue import claims
-from worker.results.pairing import pair
+from worker.results.pairing import record_comparison
 from worker.results.stored_history import PICTURES
-from worker.results.studies import study_of
+from worker.results.studies import load_study
 from worker.results.superseding import supersede
 from worker.settings.peers import Destination
 from worker.storage.spool import StagedFiles
@@ -48,11 +48,11 @@ class AnalysisInputs:
 
 
 @dataclass(frozen=True)
-class Recording:
+class ResultRecorder:
     """Stores the outcome of one analysis: its files, result, comparison and deliveries."""
 
     claim: claims.Claim
-    processed: Processed
+    processed: ProcessedScan
     inputs: AnalysisInputs
     staged: StagedFiles
     to: list[Destination]
@@ -80,9 +80,9 @@ class Recording:
         objects, measured = self.processed.objects, self.processed.measured
         for kind, dataset in objects.items():
             if kind not in self.files:
-                self.files[kind] = self.staged.keep_object(dataset)
+                self.files[kind] = self.staged.write_object(dataset)
         if measured and isinstance(measured.pictures, bytes) and PICTURES not in self.files:
-            self.files[PICTURES] = self.staged.keep_pictures(measured.pictures)
+            self.files[PICTURES] = self.staged.write_pictures(measured.pictures)
         return [
             OutgoingFile(kind, each.SOPInstanceUID, self.files[kind])
             for kind, each in objects.items()
@@ -93,7 +93,7 @@ class Recording:
         arrived, or an earlier visit was withdrawn.
         """
         root, inputs, scan_id = self.staged.spool.root, self.inputs, self.claim.scan_id
-        latest = study_of(session, scan_id, root) if inputs.geometry else inputs.study
+        latest = load_study(session, scan_id, root) if inputs.geometry else inputs.study
         # Lock the patient, so that two workers who finish opposite eyes at once still compare them.
         acquire_lock(session, LockKind.PATIENT, session.get_one(Scan, scan_id).patient_id)
         if self.processed.findings.change:
@@ -123,12 +123,12 @@ class Recording:
         measured, header, shown = processed.measured, processed.header, processed.fellow
         if not (measured and header):
             return
-        fellow = pair(session, result, measured, header, self.staged, self.to)
+        fellow = record_comparison(session, result, measured, header, self.staged, self.to)
         # Another worker may have finished or superseded the other eye while the PDF was drawn.
         if fellow != shown and result.files and (drawn := result.files.get(ObjectKind.PDF)):
             key = ObjectKind.PDF, processed.findings.model_dump_json(), fellow and fellow.result_id
-            draw = partial(page_of, measured, fellow, header, report_ms=self.claim.report_ms)
-            page = OutgoingFile(ObjectKind.PDF, *self.staged.keep_rendered(key, draw))
+            draw = partial(build_report, measured, fellow, header, report_ms=self.claim.report_ms)
+            page = OutgoingFile(ObjectKind.PDF, *self.staged.write_rendered(key, draw))
             session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
             result.files = result.files | {ObjectKind.PDF: page.path}
 

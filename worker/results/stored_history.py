@@ -13,7 +13,7 @@ from ai.core.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
 from worker.db.engine import now
 from worker.db.tables import Neuritis, Result, Scan
-from worker.pipeline.history import History, Measured
+from worker.pipeline.history import History, MeasuredScan
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
@@ -21,13 +21,13 @@ PICTURES = "pictures"  # the key in `Result.files` of the .npz file that reports
 
 
 @dataclass(frozen=True)
-class Stored(Measured):
+class StoredResult(MeasuredScan):
     """A scan that passed quality, with the ID of its row in `results`."""
 
     result_id: int
 
 
-def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
+def load_history(session: Session, scan_id: int, root: Path) -> History[StoredResult]:
     """Load the history of a scan's patient: current results that passed quality, including this
     scan's once it has one, and onsets of optic neuritis. It is empty without a patient ID.
     """
@@ -44,7 +44,7 @@ def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
     onsets = select(Neuritis.eye, Neuritis.onset).filter_by(**patient)
     return History(
         [
-            Stored(
+            StoredResult(
                 Acquisition.model_validate(source.acquisition),
                 Findings.model_validate(result.findings),
                 result.id,
@@ -57,7 +57,7 @@ def history_of(session: Session, scan_id: int, root: Path) -> History[Stored]:
     )
 
 
-def issuer_of(session: Session, patient: str, issuer: str | None) -> str:
+def resolve_issuer(session: Session, patient: str, issuer: str | None) -> str:
     """Return the Issuer of Patient ID under which the patient's scans are stored. Raise UserError
     if no scan matches, or if the ID has several issuers and none was given.
     """
@@ -74,7 +74,10 @@ def set_neuritis(
     session: Session, patient: str, issuer: str | None, eye: Eye, onset: date, *, happened: bool
 ) -> None:
     """Record an episode of optic neuritis, or remove its record if `happened` is false."""
-    identity = {"patient_id": patient, "patient_id_issuer": issuer_of(session, patient, issuer)}
+    identity = {
+        "patient_id": patient,
+        "patient_id_issuer": resolve_issuer(session, patient, issuer),
+    }
     row = identity | {"eye": eye, "onset": onset}
     existed = session.scalar(delete(Neuritis).filter_by(**row).returning(Neuritis.id))
     if happened:

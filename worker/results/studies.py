@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.files import read_header
 from dicom_io.reading.scan import geometry_signature
-from dicom_io.reading.study import Companion, Study, may_bear_on_others
+from dicom_io.reading.study import Study, StudyObject, may_affect_other_scans
 from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Result, Scan
 from worker.queue.claims import Claim, requeue, study_is_retained
@@ -25,7 +25,7 @@ from worker.trail.writing import record_event
 logger = logging.getLogger(__name__)
 
 
-def study_of(session: Session, scan_id: int, root: Path) -> Study:
+def load_study(session: Session, scan_id: int, root: Path) -> Study:
     """Lock a scan's study and list its objects. With the lock, either a result sees an object that
     is just arriving, or that object's own job sees the result.
     """
@@ -33,21 +33,21 @@ def study_of(session: Session, scan_id: int, root: Path) -> Study:
     acquire_lock(session, LockKind.STUDY, study_uid)
     members = select(Scan.path, Scan.sop_class_uid, Scan.sop_instance_uid).order_by(Scan.id)
     rows = session.execute(members.filter_by(study_instance_uid=study_uid, conflicts_with=None))
-    return [Companion(root / path, *uids) for path, *uids in rows]
+    return [StudyObject(root / path, *uids) for path, *uids in rows]
 
 
-def reopen_outdated(database: Database, arrival: Claim, spool: Spool) -> None:
+def requeue_outdated(database: Database, arrival: Claim, spool: Spool) -> None:
     """Requeue each other scan in the new object's study whose geometry signature now differs from
     the one recorded with its result.
     """
     root = spool.root
     try:
-        if not may_bear_on_others(read_header(root / arrival.path)):
+        if not may_affect_other_scans(read_header(root / arrival.path)):
             return
     except UnreadableError:
         return
     with database.begin() as session:
-        study = study_of(session, arrival.scan_id, root)
+        study = load_study(session, arrival.scan_id, root)
         study_uid = session.get_one(Scan, arrival.scan_id).study_instance_uid
         current = select(Result.id, Result.geometry, Scan.id, Scan.path).join(Result.scan)
         current = current.where(

@@ -25,7 +25,7 @@ def stop_on_signal() -> Event:
     return stop
 
 
-class Loops:
+class PollingLoops:
     """A role's polling threads, which all end when `stop` is set."""
 
     def __init__(self, stop: Event) -> None:
@@ -58,7 +58,7 @@ class Loops:
             except Exception as error:
                 kind = f"{type(error).__module__}.{type(error).__name__}: run `octopacs doctor`."
                 why = error if isinstance(error, UserError) else kind
-                warnings.say(f"{name} failed and will be retried. {why}")
+                warnings.warn_once(f"{name} failed and will be retried. {why}")
                 self._stop.wait(_AFTER_ERROR_S)
                 continue
             if warnings.clear():

@@ -10,19 +10,19 @@ from functools import partial
 from sqlalchemy.exc import SQLAlchemyError
 
 from ai.core.errors import UserError
-from worker.backfill.fetching import Fetcher
+from worker.backfill.fetching import BackfillFetcher
 from worker.core.enums import Role
 from worker.db.engine import Database, connect
-from worker.delivery.committing import Committer
-from worker.delivery.confirming import Confirmer
+from worker.delivery.commitment_scp import CommitmentReporter
+from worker.delivery.commitment_scu import CommitmentRequester
 from worker.delivery.sending import DeliverySender
 from worker.health import heartbeats
 from worker.jobs import broker
 from worker.jobs.dispatcher import dispatch
-from worker.jobs.sweeper import Sweeper
+from worker.jobs.sweeper import LeaseSweeper
 from worker.jobs.watchdog import Watchdog
 from worker.receiving.reception import Reception
-from worker.service.loops import Loops, stop_on_signal
+from worker.service.loops import PollingLoops, stop_on_signal
 from worker.settings.model import Settings
 from worker.storage.reconciliation import sweep_files
 from worker.storage.retention import Retention
@@ -40,19 +40,19 @@ def run_role(role: Role, settings: Settings) -> None:
         Role.DELIVERY: _run_delivery,
         Role.CONSOLE: _run_console,
     }
-    database, loops = connect(settings.database), Loops(stop_on_signal())
-    loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.EVERY_S)
+    database, loops = connect(settings.database), PollingLoops(stop_on_signal())
+    loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.INTERVAL_S)
     try:
         run[role](settings, database, loops)
     finally:
         has_ended = loops.finish()
         with suppress(SQLAlchemyError):
-            heartbeats.leave(database)
+            heartbeats.deregister(database)
     if not has_ended:  # pynetdicom's thread would block the exit for as long as its peer hangs
         os._exit(0)
 
 
-def _run_listener(settings: Settings, database: Database, loops: Loops) -> None:
+def _run_listener(settings: Settings, database: Database, loops: PollingLoops) -> None:
     """Receive DICOM objects. Only this process may add or remove scan files, so back-fill,
     retention and the file sweep run here too.
     """
@@ -68,7 +68,9 @@ def _run_listener(settings: Settings, database: Database, loops: Loops) -> None:
     loops.repeat("Sweeping files", partial(sweep_files, database, spool), lease_s / 6)
     loops.repeat("Retention", Retention(settings, database, spool).delete_next, lease_s)
     for pacs in settings.dicom_destinations:
-        fetcher = Fetcher(pacs, settings, database, reception.admission, reception.listener.storing)
+        fetcher = BackfillFetcher(
+            pacs, settings, database, reception.admission, reception.listener.storing
+        )
         loops.repeat(f"Back-fill from {pacs.name}", fetcher.work, 1)
     loops.wait()
     ae.shutdown()
@@ -76,16 +78,16 @@ def _run_listener(settings: Settings, database: Database, loops: Loops) -> None:
         reception.refusals.record()
 
 
-def _run_dispatcher(settings: Settings, database: Database, loops: Loops) -> None:
+def _run_dispatcher(settings: Settings, database: Database, loops: PollingLoops) -> None:
     """Publish queued scans to Celery, and requeue those whose lease has expired."""
     publish, lease = partial(broker.publish, broker.make_app(settings)), settings.worker.lease
     loops.repeat("Dispatch", partial(dispatch, database, publish, lease))
-    loops.repeat("Sweeping leases", Sweeper(database, lease).sweep, 1)
-    loops.repeat("Tidying the broker", partial(broker.forget_consumed, settings), 600)
+    loops.repeat("Sweeping leases", LeaseSweeper(database, lease).sweep, 1)
+    loops.repeat("Tidying the broker", partial(broker.purge_consumed, settings), 600)
     loops.wait()
 
 
-def _run_worker(settings: Settings, database: Database, loops: Loops) -> None:
+def _run_worker(settings: Settings, database: Database, loops: PollingLoops) -> None:
     """Run the Celery worker, which analyses scans."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until Celery has its own handler
     broker.report_lost_processes(settings, database)
@@ -103,24 +105,26 @@ def _run_worker(settings: Settings, database: Database, loops: Loops) -> None:
         raise UserError("The worker took none of the waiting scans, so it exits to be restarted.")
 
 
-def _run_delivery(settings: Settings, database: Database, loops: Loops) -> None:
+def _run_delivery(settings: Settings, database: Database, loops: PollingLoops) -> None:
     """Send files and storage commitment messages. Each peer has its own threads, so that one that
     is down delays no other.
     """
     for to in settings.destinations:
         loops.repeat(f"Delivery to {to.name}", DeliverySender(to, settings, database).send_next)
-        confirmer = Confirmer(to, settings, database)
-        loops.repeat(f"Commitment by {to.name}", confirmer.ask_next, 1 if to.commits else 600)
+        confirmer = CommitmentRequester(to, settings, database)
+        loops.repeat(f"Commitment by {to.name}", confirmer.request_next, 1 if to.commits else 600)
     for sender in settings.senders:
         if sender.port:
-            committer = Committer(sender, settings, database)
+            committer = CommitmentReporter(sender, settings, database)
             loops.repeat(f"Commitment to {sender.ae_title}", committer.report_next, 1)
     loops.wait()
 
 
-def _run_console(settings: Settings, database: Database, loops: Loops) -> None:
-    from worker.console.serving import serving  # imported here, so that no other role loads it
+def _run_console(settings: Settings, database: Database, loops: PollingLoops) -> None:
+    from worker.console.serving import (
+        serve_console,  # imported here, so that no other role loads it
+    )
 
-    with serving(settings, database):
+    with serve_console(settings, database):
         logger.info("The console is at %s", settings.console.url)
         loops.wait()

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from ai.core.errors import UserError
 from ai.models.cards import ClassifierCard, SegmenterCard
-from dicom_io.network.gate import check_port
-from worker.core.enums import ESSENTIAL, Role
+from dicom_io.network.tcp_acceptor import check_port
+from worker.core.enums import CORE_ROLES, Role
 from worker.db.migrate import upgrade
 from worker.jobs.broker import declare_queue
 from worker.service.loops import stop_on_signal
 from worker.service.roles import run_role
 from worker.service.supervisor import Supervisor
 from worker.settings.model import Settings
-from worker.storage.spool import ONE_LISTENER, Spool
+from worker.storage.spool import LISTENER_RUNNING, Spool
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def prepare(settings: Settings, roles: Sequence[Role]) -> None:
             check_port(settings.listener.host, port)
     spool = Spool(settings.data_dir)
     if Role.LISTENER in roles and spool.has_listener():
-        raise UserError(ONE_LISTENER)
+        raise UserError(LISTENER_RUNNING)
     upgrade(settings.database)
     if Role.DELIVERY in roles:
         settings.tls.credentials().as_client()
@@ -46,7 +46,7 @@ def serve(settings: Settings, role: Role | None) -> None:
     """Run one role in this process, or without `role`, supervise them all until stopped."""
     if role == Role.CONSOLE and not settings.console.enabled:
         raise UserError("The console is turned off: set `enabled = true` under [console].")
-    roles = [role] if role else list(Role) if settings.console.enabled else list(ESSENTIAL)
+    roles = [role] if role else list(Role) if settings.console.enabled else list(CORE_ROLES)
     prepare(settings, roles)
     if not settings.destinations:
         logger.warning("The settings name no destination, so results will reach no PACS.")

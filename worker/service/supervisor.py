@@ -16,7 +16,7 @@ from typing import Self
 
 from ai.core.errors import UserError
 from worker.core.enums import Role
-from worker.core.logs import hide_stray_values, set_up_logging
+from worker.core.logs import redact_uncaught_errors, set_up_logging
 from worker.service.roles import run_role
 from worker.settings.model import Settings
 
@@ -93,7 +93,7 @@ def _run_child(role: Role, settings: Settings, log: Path | None) -> None:
             os.dup2(file.fileno(), sys.stdout.fileno())
             os.dup2(file.fileno(), sys.stderr.fileno())
     set_up_logging()
-    hide_stray_values()
+    redact_uncaught_errors()
     Thread(target=_stop_with_parent, daemon=True).start()
     logger.info("The %s is process %d.", role, os.getpid())
     try:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_settings import SettingsError
 
-from ai.core.errors import UserError, first_fault
+from ai.core.errors import UserError, describe_invalid
 from worker.settings.model import PREFIX, Settings
 
 DEFAULT_FILE = Path("octopacs.toml")
@@ -34,7 +34,7 @@ def load_settings(path: Path | None) -> Settings:
     except OSError as error:
         raise UserError(f"Cannot read {where}: {error.strerror}.") from error
     except ValidationError as error:
-        raise UserError(f"In {where}, {first_fault(error)}.") from None
+        raise UserError(f"In {where}, {describe_invalid(error)}.") from None
     except SettingsError as error:
         raise UserError(f"An {PREFIX}* variable is not valid JSON: {error}.") from None
     except ValueError as error:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, PositiveFloat, field_validator, model_validator
 
-from worker.core.enums import USUAL_KINDS, ObjectKind
+from worker.core.enums import DEFAULT_KINDS, ObjectKind
 from worker.settings.values import (
     AeTitle,
     Host,
@@ -46,11 +46,11 @@ class Destination(Section, frozen=True):
 
     name: str = Field(min_length=1, max_length=64)
     forward_source: bool = True
-    objects: Annotated[tuple[ResultKind, ...], OneOrMore] = USUAL_KINDS
+    objects: Annotated[tuple[ResultKind, ...], OneOrMore] = DEFAULT_KINDS
     shadow: bool = False
     retry_days: PositiveFloat = Field(7, le=3650)
 
-    def takes(self, kind: str) -> bool:
+    def receives(self, kind: str) -> bool:
         """Whether objects of this kind are sent to this destination."""
         if kind == ObjectKind.SOURCE:
             return self.forward_source

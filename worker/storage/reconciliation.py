@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_io.network.callers import CannotKeepError
+from dicom_io.network.callers import OutOfResourcesError
 from worker.core.enums import ObjectKind, ScanState
 from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Delivery, Result, Scan
@@ -16,13 +16,13 @@ _LOCK_TIMEOUT_S = 30
 
 
 @contextmanager
-def changing_scans(database: Database, spool: Spool) -> Iterator[Session]:
+def lock_scan_files(database: Database, spool: Spool) -> Iterator[Session]:
     """Open the transaction in which a scan's source file may be added or deleted.
 
     Source files are named by content, so without its locks a resend could race with a deletion.
     """
     if not spool.scan_lock.acquire(timeout=_LOCK_TIMEOUT_S):
-        raise CannotKeepError("The database is not answering.")
+        raise OutOfResourcesError("The database is not answering.")
     try:
         with database.begin() as session:
             # Wait out an earlier transaction whose connection broke: it may still commit.
@@ -61,7 +61,7 @@ def sweep_files(database: Database, spool: Spool) -> None:
     """
     marks = spool.marks()
     for mark in (each for each in marks if each.path.startswith(SCANS)):
-        with changing_scans(database, spool) as session:
+        with lock_scan_files(database, spool) as session:
             if spool.is_marked(mark):
                 match = Scan.id == mark.scan_id
                 # The same bytes may have come again since an erasure, as another scan.

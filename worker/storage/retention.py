@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, aliased
 
-from dicom_io.reading.content import fingerprint, identity_of
+from dicom_io.reading.content import fingerprint, read_identity
 from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Result, Scan
 from worker.settings.model import Settings
-from worker.storage.reconciliation import changing_scans, files_of, sweep_files
+from worker.storage.reconciliation import files_of, lock_scan_files, sweep_files
 from worker.storage.spool import Mark, Spool
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -34,7 +34,7 @@ class Retention:
         """Delete the files of the next expired study, oldest first. False if none can go now."""
         if (age := self._age_limit()) is None:
             return False
-        with self._spool.may_delete() as allowed:
+        with self._spool.try_deletion_lock() as allowed:
             if not allowed:
                 return False
             with self._database.begin() as session:
@@ -59,7 +59,7 @@ class Retention:
             members = Scan.study_instance_uid == study_uid if study_uid else Scan.id == scan_id
             paths = session.scalars(select(Scan.path).where(members, _is_deletable(cutoff))).all()
         fingerprints = {path: fingerprint(self._spool.root / path) for path in paths}
-        with changing_scans(self._database, self._spool) as session:
+        with lock_scan_files(self._database, self._spool) as session:
             # Lock the rows, then check them again: a command may be requeuing one of the scans.
             session.execute(select(Scan.id).where(members).order_by(Scan.id).with_for_update())
             scans = session.scalars(select(Scan).where(members, _is_deletable(cutoff))).all()
@@ -76,7 +76,7 @@ class Retention:
             self._spool.mark(Mark(path, scan.id))
         for each in scan.deliveries:
             if each.kind != ObjectKind.SOURCE and each.identity is None:
-                each.identity = identity_of(self._spool.root / each.path)
+                each.identity = read_identity(self._spool.root / each.path)
         for result in session.scalars(select(Result).filter_by(scan_id=scan.id)):
             result.files = {}
         scan.deleted_at = now(session)

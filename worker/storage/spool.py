@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 SCANS, RESULTS = "scans", "results"
 _LISTENER_LOCK, _DELETION_LOCK = "listener.lock", "deleting.lock"
-ONE_LISTENER = "A listener is already running on this data_dir: stop it, or use another one."
+LISTENER_RUNNING = "A listener is already running on this data_dir: stop it, or use another one."
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Spool:
         self.scan_lock = Lock()  # a thread lock will do: only one process changes source files
         for folder in (root, self.incoming, self._marks, root / SCANS, root / RESULTS):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        sync(root)
+        fsync_path(root)
 
     def free_mb(self) -> int:
         return shutil.disk_usage(self.root).free >> 20
@@ -78,19 +78,19 @@ class Spool:
         """
         self._lock = (self.root / _LISTENER_LOCK).open("a")
         if not _try_lock(self._lock):
-            raise UserError(ONE_LISTENER)
+            raise UserError(LISTENER_RUNNING)
         for path in self.incoming.iterdir():
             path.unlink()
 
     @contextmanager
-    def without_retention(self) -> Iterator[None]:
+    def block_deletion(self) -> Iterator[None]:
         """Keep retention and erasure from deleting files. Waits for a deletion in progress."""
         with (self.root / _DELETION_LOCK).open("a+") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
     @contextmanager
-    def may_delete(self) -> Iterator[bool]:
+    def try_deletion_lock(self) -> Iterator[bool]:
         """Try for the exclusive deletion lock without waiting, and yield whether it was taken."""
         with (self.root / _DELETION_LOCK).open("a") as lock:
             yield _try_lock(lock)
@@ -99,7 +99,7 @@ class Spool:
         """Mark a received file, then move it durably to `mark.path`."""
         self.mark(mark)
         arrived.replace(self.root / mark.path)
-        sync(self.root / SCANS)
+        fsync_path(self.root / SCANS)
 
     def mark(self, mark: Mark) -> None:
         (self._marks / mark.name).touch()
@@ -145,7 +145,7 @@ class StagedFiles:
                 (dataset := render()).save_as(buffer := BytesIO(), enforce_file_format=True)
                 self._rendered[key] = dataset.SOPInstanceUID, buffer.getvalue()
 
-    def keep_rendered(self, key: Hashable, render: Callable[[], Dataset]) -> tuple[str, str]:
+    def write_rendered(self, key: Hashable, render: Callable[[], Dataset]) -> tuple[str, str]:
         """Within `transact`, write an object and return its SOP Instance UID and its path.
 
         `key` must name all that the object shows. `render` must not use the transaction.
@@ -155,12 +155,12 @@ class StagedFiles:
         uid, content = self._rendered[key]
         return uid, self._write(f"{RESULTS}/{uid}.dcm", lambda path: path.write_bytes(content))
 
-    def keep_object(self, dataset: Dataset) -> str:
+    def write_object(self, dataset: Dataset) -> str:
         """Mark and durably write a DICOM object. Return its path in the spool."""
         save = partial(dataset.save_as, enforce_file_format=True)
         return self._write(f"{RESULTS}/{dataset.SOPInstanceUID}.dcm", save)
 
-    def keep_pictures(self, packed: bytes) -> str:
+    def write_pictures(self, packed: bytes) -> str:
         """Mark and durably write a report's packed pictures. Return their path in the spool."""
         return self._write(f"{RESULTS}/{uuid4().hex}.npz", lambda path: path.write_bytes(packed))
 
@@ -169,12 +169,12 @@ class StagedFiles:
         self.spool.mark(mark)
         try:
             write(self.spool.root / name)
-            sync(self.spool.root / name)
+            fsync_path(self.spool.root / name)
         except OSError as error:
             self.spool.unmark(mark, keep=False)
             raise _root_cause(error) from None
         self.marks.append(mark)
-        sync(self.spool.root / RESULTS)
+        fsync_path(self.spool.root / RESULTS)
         return name
 
 
@@ -193,7 +193,7 @@ def _try_lock(lock: TextIO) -> bool:
     return True
 
 
-def sync(path: Path) -> None:
+def fsync_path(path: Path) -> None:
     """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

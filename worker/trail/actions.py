@@ -60,7 +60,7 @@ class Actor:
 SERVICE = Actor("octopacs", Via.SERVICE)
 
 
-def at_the_terminal() -> Actor:
+def cli_actor() -> Actor:
     """Identify who runs this command. Commands run as the service's user, so prefer SUDO_USER."""
     try:
         user = pwd.getpwuid(os.getuid()).pw_name

@@ -51,7 +51,7 @@ def runs_of(scans: Iterable[int]) -> list[Run]:
     return runs
 
 
-def digest(previous: str, event: Event, runs: Sequence[Run]) -> str:
+def hash_event(previous: str, event: Event, runs: Sequence[Run]) -> str:
     """Hash an event together with the previous event's hash."""
     when = event.at.isoformat(timespec="microseconds")
     fields = [event.id, when, event.actor, event.via, event.place, event.action, event.detail]

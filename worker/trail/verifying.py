@@ -7,9 +7,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from worker.db.engine import Database
-from worker.db.paging import rows
+from worker.db.paging import iter_rows
 from worker.db.tables import Event
-from worker.trail.chain import Head, digest
+from worker.trail.chain import Head, hash_event
 
 _MAX_FAULTS = 100
 
@@ -28,7 +28,7 @@ def verify(database: Database, saved: Collection[Head] = ()) -> TrailCheck:
     Only a head that was saved elsewhere can reveal a truncated or a rebuilt chain.
     """
     check, unseen = TrailCheck(), set(saved) - {Head()}
-    events = rows(database, select(Event).options(selectinload(Event.subjects)), Event.id)
+    events = iter_rows(database, select(Event).options(selectinload(Event.subjects)), Event.id)
     try:
         for each in events:
             if fault := _check_link(each, check.head):
@@ -57,6 +57,6 @@ def _check_link(event: Event, previous: Head) -> str | None:
         return f"Event {first} was removed."
     if first < last:
         return f"Events {first} to {last} were removed."
-    if event.hash != digest(previous.hash, event, event.runs):
+    if event.hash != hash_event(previous.hash, event, event.runs):
         return f"Event {event.id} was altered, or the hash before it."
     return None

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, sessionmaker
 from worker.db.engine import Database, LockKind, acquire_lock, now
 from worker.db.tables import Event, Subject
 from worker.trail.actions import SERVICE, Action, Actor
-from worker.trail.chain import Head, Run, digest, read_head, runs_of
+from worker.trail.chain import Head, Run, hash_event, read_head, runs_of
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,6 @@ def _append_pending(session: Session) -> None:
             detail=each.detail,
             subjects=[Subject(first_scan=first, last_scan=last) for first, last in each.runs],
         )
-        added.hash = digest(head.hash, added, each.runs)
+        added.hash = hash_event(head.hash, added, each.runs)
         head = Head(added.id, added.hash)
         session.add(added)

@@ -11,8 +11,8 @@ import pytest
 from ai.core.checkpoints import Checkpoints
 from ai.fshape import cohort as cohort_module
 from ai.fshape import cross_validation, fitting
-from ai.fshape.cohort import Cohort, Registered
-from ai.fshape.cross_validation import CrossValidated
+from ai.fshape.cohort import AtlasResiduals, Cohort
+from ai.fshape.cross_validation import CrossValidator
 from ai.fshape.fitting import fit_on_maps
 from ai.fshape.metrics import Method
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, ClassifierCard, SegmenterCard
@@ -30,7 +30,7 @@ def quick(monkeypatch):
 
     def subtract(self, left_out, advance):
         maps = self.thickness(self.layer)
-        return Registered(None, maps[~left_out].mean(0) - maps)
+        return AtlasResiduals(None, maps[~left_out].mean(0) - maps)
 
     monkeypatch.setattr(Cohort, "register", subtract)
     monkeypatch.setattr(fitting, "GRID", fitting.GRID[::16])
@@ -80,7 +80,7 @@ def test_no_fold_is_scored_on_a_person_that_it_was_fitted_on(monkeypatch):
     monkeypatch.setattr(cohort_module, "estimate_atlas", atlas)
     monkeypatch.setattr(cohort_module, "register", lambda _, shape, __: shape.signal.numpy())
     monkeypatch.setattr(cross_validation, "fit_on_maps", fit)
-    validated = CrossValidated(eyes)
+    validated = CrossValidator(eyes)
     measured = validated.accuracy()
     for fold in range(5):
         trained = {e.person for e, k in zip(eyes.eyes, validated.folds, strict=True) if k != fold}
@@ -103,7 +103,7 @@ def test_a_test_eyes_label_does_not_affect_its_scores():
 
 @pytest.mark.usefixtures("quick")
 def test_true_labels_are_learned_by_every_method_and_shuffled_ones_give_chance():
-    validated = CrossValidated(cohort(20))
+    validated = CrossValidator(cohort(20))
     assert {each.auc.value for each in validated.accuracy().figures.values()} == {1}
     assert set(validated.scores) == set(Method)
     assert np.mean([validated.shuffled_auc(k) for k in range(12)]) == pytest.approx(0.5, abs=0.12)
@@ -111,7 +111,7 @@ def test_true_labels_are_learned_by_every_method_and_shuffled_ones_give_chance()
 
 @pytest.mark.usefixtures("quick")
 def test_the_papers_protocol_splits_a_persons_eyes_across_folds_and_says_so():
-    validated = CrossValidated(cohort(10, eyes_each=2), by_eye=True)
+    validated = CrossValidator(cohort(10, eyes_each=2), by_eye=True)
     assert (validated.folds[::2] != validated.folds[1::2]).any()
     assert "by eye (the paper's protocol" in validated.accuracy().text()
 

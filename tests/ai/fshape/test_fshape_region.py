@@ -68,6 +68,8 @@ def test_the_focus_selects_the_area_where_the_groups_differ():
     points = WHOLE.mesh()[0]
     x, y = np.abs(points).T
     ring = (np.maximum(x / 1.5, y / 1.0) <= 1) & (np.maximum(x / 0.8, y / 0.6) >= 1)
-    held = choose_focus(points, np.stack([0.0 * ring, ring]), np.array([False, True])).holds(points)
+    held = choose_focus(points, np.stack([0.0 * ring, ring]), np.array([False, True])).contains(
+        points
+    )
     assert held[ring].mean() >= 0.9
     assert held[~ring].mean() < 0.02

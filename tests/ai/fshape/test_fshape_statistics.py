@@ -8,12 +8,12 @@ from scipy import stats
 from sklearn.metrics import f1_score, precision_score, roc_auc_score
 from sklearn.svm import SVC
 
-from ai.analyses.ms_score import call
+from ai.analyses.ms_score import classify_score
 from ai.core.findings import MsOutcome
-from ai.fshape.fitting import GRID, elbow, fit_on_sectors, fit_svm, search
+from ai.fshape.fitting import GRID, elbow, fit_on_sectors, fit_svm, search_svm
 from ai.fshape.group_tests import Contrast
 from ai.fshape.groups import Groups
-from ai.fshape.intervals import auc_gain, figures, summarize
+from ai.fshape.intervals import auc_gain, compute_metrics, summarize
 from ai.fshape.metrics import Method
 
 HAS_MS = np.arange(30) % 2 == 1
@@ -50,16 +50,16 @@ def test_a_stored_svm_decides_as_scikit_learn_does(settings):
 
 def test_the_grid_search_prefers_a_linear_kernel_unless_another_is_clearly_better():
     assert {each.kernel for each in GRID} == {"linear", "rbf", "poly", "sigmoid"}
-    assert search(noise(30, 2) + 2 * HAS_MS[:, None], GROUPS).kernel == "linear"
+    assert search_svm(noise(30, 2) + 2 * HAS_MS[:, None], GROUPS).kernel == "linear"
     ring = noise(30, 2) / np.linalg.norm(noise(30, 2), axis=1, keepdims=True)
-    assert search(ring * (0.3 + 2 * HAS_MS[:, None]), GROUPS).kernel != "linear"
+    assert search_svm(ring * (0.3 + 2 * HAS_MS[:, None]), GROUPS).kernel != "linear"
 
 
 def test_a_nonlinear_classifier_detects_an_out_of_distribution_eye():
     ring = noise(30, 2) / np.linalg.norm(noise(30, 2), axis=1, keepdims=True)
     rule = fit_on_sectors(ring * (0.3 + 2 * HAS_MS[:, None]), GROUPS)
-    assert not rule.is_lost(np.array([2.3, 0]))
-    assert rule.is_lost(np.array([9.0, 0]))
+    assert not rule.is_outlier(np.array([2.3, 0]))
+    assert rule.is_outlier(np.array([9.0, 0]))
 
 
 def test_scores_have_unit_variance_whatever_the_class_separation():
@@ -74,7 +74,7 @@ def test_the_scree_is_cut_where_it_flattens():
 
 def test_metrics_agree_with_scikit_learn_and_scipy():
     scores = noise(30) + HAS_MS - 0.4
-    found, called = figures(scores, GROUPS), scores > 0
+    found, called = compute_metrics(scores, GROUPS), scores > 0
     assert found.auc.value == round(roc_auc_score(HAS_MS, scores), 2)
     assert found.f1.value == round(f1_score(HAS_MS, called), 2)
     assert found.precision.value == round(precision_score(HAS_MS, called), 2)
@@ -84,16 +84,16 @@ def test_metrics_agree_with_scikit_learn_and_scipy():
 
 def test_the_auc_interval_has_95_percent_coverage():
     true = stats.norm.cdf(1 / np.sqrt(2))
-    found = [figures(noise(30, seed=k) + HAS_MS, GROUPS).auc for k in range(300)]
+    found = [compute_metrics(noise(30, seed=k) + HAS_MS, GROUPS).auc for k in range(300)]
     assert 0.92 <= np.mean([each.low <= true <= each.high for each in found]) <= 0.99
 
 
 def test_a_perfect_small_cohort_still_has_an_interval_and_more_eyes_do_not_narrow_it():
-    once = figures(HAS_MS - 0.5, GROUPS)
+    once = compute_metrics(HAS_MS - 0.5, GROUPS)
     assert (once.auc.high, once.specificity.high) == (1, 1)
     assert max(once.auc.low, once.specificity.low, once.f1.low) < 0.9
     twice = Groups(np.repeat(GROUPS.person, 2), np.repeat(HAS_MS, 2))
-    assert figures(twice.has_ms - 0.5, twice) == once
+    assert compute_metrics(twice.has_ms - 0.5, twice) == once
 
 
 def test_the_auc_gain_interval_excludes_zero_only_for_a_real_gain():
@@ -117,11 +117,11 @@ def test_an_ms_outcome_is_indeterminate_unless_cross_validation_supports_it():
     measured = summary(HAS_MS - 0.5).model_copy(
         update={"auc_interval": (0.6, 0.9), "present_above": 0.8, "not_found_below": -0.5}
     )
-    assert [call(score, measured)[0] for score in (0.9, 0.3, -0.6)] == [
+    assert [classify_score(score, measured)[0] for score in (0.9, 0.3, -0.6)] == [
         MsOutcome.PATTERN_PRESENT, MsOutcome.INDETERMINATE, MsOutcome.PATTERN_NOT_FOUND,
     ]  # fmt: skip
     chance = measured.model_copy(update={"auc_interval": (0.45, 0.9)})
-    assert call(5, chance)[0] == MsOutcome.INDETERMINATE
+    assert classify_score(5, chance)[0] == MsOutcome.INDETERMINATE
 
 
 def test_a_score_where_both_groups_overlap_is_indeterminate():
@@ -129,8 +129,8 @@ def test_a_score_where_both_groups_overlap_is_indeterminate():
     scores[np.flatnonzero(HAS_MS)[4:]] += 3  # and four with MS look wholly healthy
     measured = summary(scores)
     assert measured.beats_chance()
-    assert call(2, measured)[0] == MsOutcome.PATTERN_PRESENT
-    assert call(-5, measured) == (
+    assert classify_score(2, measured)[0] == MsOutcome.PATTERN_PRESENT
+    assert classify_score(-5, measured) == (
         MsOutcome.INDETERMINATE,
         "The model's cross-validation supports a call only for scores above +0.00.",
     )

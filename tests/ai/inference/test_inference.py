@@ -27,7 +27,7 @@ from ai.segmentation.segmenter import Segmenter
 from worker.admin.rerunning import _analyzer
 
 SPACING = 0.00387, 0.0246
-AVAILABLE = engine.available()
+AVAILABLE = engine.available_runtimes()
 CPU = torch.device("cpu")
 FORMAT_1 = Path(__file__).parents[2] / "stored/segmenter-format-1"
 

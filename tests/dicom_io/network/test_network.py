@@ -16,11 +16,11 @@ from pynetdicom.pdu_primitives import P_DATA
 
 from ai.core.errors import UserError
 from dicom_io.network.association import Peer
-from dicom_io.network.callers import CannotKeepError
+from dicom_io.network.callers import OutOfResourcesError
 from dicom_io.network.errors import RejectedError, SendError
-from dicom_io.network.gate import MOST_STRANGERS
-from dicom_io.network.listener import MOST_ASSOCIATIONS
-from dicom_io.network.sender import echo, store
+from dicom_io.network.listener import MAX_ASSOCIATIONS
+from dicom_io.network.storage_scu import echo, store
+from dicom_io.network.tcp_acceptor import MAX_UNKNOWN_CALLERS
 from tests.support import peers
 from tests.support.builders import save, tiny_scan
 from tests.support.receiver import Receiver
@@ -100,7 +100,7 @@ def test_a_truncated_object_is_refused_and_the_next_is_accepted(receiver, path, 
         assert store(receiver.peer, "DEVICE", path) == 0
 
 
-@pytest.mark.parametrize("error", [CannotKeepError("Full."), OSError(28, "Full"), KeyError()])
+@pytest.mark.parametrize("error", [OutOfResourcesError("Full."), OSError(28, "Full"), KeyError()])
 def test_an_object_that_was_not_kept_is_never_acknowledged(receiver, path, error):
     def keep(*_):
         raise error
@@ -198,9 +198,9 @@ def test_a_disk_that_fills_in_mid_transfer_gives_a700_and_leaves_no_file(receive
 def test_idle_connections_from_unknown_hosts_do_not_lock_out_a_device(receiver):
     address = "127.0.0.1", receiver.peer.port
     with receiver.listening(knows=lambda at: at == "127.0.0.1"), ExitStack() as held:
-        for _ in range(MOST_ASSOCIATIONS + 8):
+        for _ in range(MAX_ASSOCIATIONS + 8):
             held.enter_context(socket.create_connection(address, source_address=("127.0.0.2", 0)))
-        turned_away = MOST_ASSOCIATIONS + 8 - MOST_STRANGERS
+        turned_away = MAX_ASSOCIATIONS + 8 - MAX_UNKNOWN_CALLERS
         peers.wait_for(lambda: len(receiver.refusals) == turned_away, "the refusals", 30)
         echo(receiver.peer, "DEVICE")
     assert {caller.address for caller, *_ in receiver.refusals} == {"127.0.0.2"}

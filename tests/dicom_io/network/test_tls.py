@@ -9,7 +9,7 @@ from pydicom import dcmread
 from ai.core.errors import UserError
 from dicom_io.network.association import Peer
 from dicom_io.network.errors import UnreachableError
-from dicom_io.network.sender import store
+from dicom_io.network.storage_scu import store
 from tests.support import peers
 from tests.support.builders import save, tiny_scan
 from tests.support.certificates import Authority, for_dcmtk

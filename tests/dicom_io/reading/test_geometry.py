@@ -5,8 +5,8 @@ import pytest
 
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.scan import read_scan
-from dicom_io.reading.study import Companion
-from dicom_io.writing.tomogram import completed
+from dicom_io.reading.study import StudyObject
+from dicom_io.writing.tomogram import make_conformant
 from tests.support.builders import (
     measures,
     noise_volume,
@@ -26,7 +26,7 @@ CANONICAL = noise_volume().bscans
 def read(tmp_path):
     def read(*objects):
         study = [
-            Companion(save(each, tmp_path / str(k)), each.SOPClassUID, each.SOPInstanceUID)
+            StudyObject(save(each, tmp_path / str(k)), each.SOPClassUID, each.SOPInstanceUID)
             for k, each in enumerate(objects)
         ]
         return read_scan(study[0].path, study).volume
@@ -148,7 +148,7 @@ def test_inconsistent_or_implausible_positions_are_refused(read):
 
 
 def test_orientation_and_slice_spacing_leave_only_the_vertical_direction_unknown(read):
-    scan = with_frames(completed(tiny_scan()), np.random.default_rng(0).permutation(12))
+    scan = with_frames(make_conformant(tiny_scan()), np.random.default_rng(0).permutation(12))
     for frame in scan.PerFrameFunctionalGroupsSequence:
         frame.PlanePositionSequence[0].ImagePositionPatient = None
     with pytest.raises(UnreadableError, match="where its B-scans lie"):
@@ -176,14 +176,14 @@ def test_a_split_cube_is_detected_across_series_and_by_stack_position(read):
     second.SeriesInstanceUID = "1.2"
     with pytest.raises(NotAnalyzableError, match="split over several"):
         read(first, second)
-    parts = [counted(part) for part in split(completed(tiny_scan()), range(8), range(8, 12))]
+    parts = [counted(part) for part in split(make_conformant(tiny_scan()), range(8), range(8, 12))]
     with pytest.raises(NotAnalyzableError, match="split over several"):
         read(*parts)
 
 
 def test_a_part_of_a_split_cube_is_detected_from_its_own_header(read):
     for part, words in (
-        (with_frames(completed(tiny_scan()), range(4, 12)), "split over several"),
+        (with_frames(make_conformant(tiny_scan()), range(4, 12)), "split over several"),
         (with_frames(tiny_scan(), [4]), "split over many"),
         (tiny_scan(ConcatenationFrameOffsetNumber=12), "concatenation"),
     ):

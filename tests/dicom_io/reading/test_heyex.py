@@ -9,9 +9,9 @@ import pytest
 from ai.core.anatomy import Eye
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.acquisition import read_acquisition
-from dicom_io.reading.heyex import Export, read_export, read_vol
+from dicom_io.reading.heyex import VolExport, read_export, read_vol
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.tomogram import from_export
+from dicom_io.writing.tomogram import convert_vol
 from tests.support.builders import noise_volume, save
 from tests.support.data_sets import write_vol
 from tests.support.peers import validator_errors
@@ -50,8 +50,8 @@ def test_a_right_eye_is_read_as_it_is_and_a_left_one_mirrored(read):
         ({"at": 16, "put": b"\xff" * 4}, "not a whole"),
         ({"at": EYE, "put": b"\0\0"}, "which eye"),
         ({"at": SCALE_X, "put": struct.pack("<d", float("nan"))}, "not plausible"),
-        ({"at": SCALE_X, "put": struct.pack("<d", 0.025)}, "ends do not agree"),
-        ({"at": DISTANCE, "put": struct.pack("<d", 0.24)}, "places do not agree"),
+        ({"at": SCALE_X, "put": struct.pack("<d", 0.025)}, "lengths do not agree"),
+        ({"at": DISTANCE, "put": struct.pack("<d", 0.24)}, "positions do not agree"),
     ],
 )
 def test_a_damaged_or_inconsistent_file_is_refused(read, fault, words):
@@ -69,7 +69,7 @@ def test_a_line_scan_is_not_analyzable(read):
 def test_a_volume_written_as_dicom_reads_back_the_same(tmp_path, eye, angle):
     volume = noise_volume(eye)
     volume = replace(volume, raster=replace(volume.raster, angle_deg=angle))
-    found = read_scan(save(from_export(Export(volume, "", None, None)), tmp_path / "scan.dcm"))
+    found = read_scan(save(convert_vol(VolExport(volume, "", None, None)), tmp_path / "scan.dcm"))
     assert np.array_equal(found.volume.bscans, volume.bscans)
     assert vars(found.volume.raster) == pytest.approx(vars(volume.raster), abs=1e-3)
     assert (found.volume.eye, read_acquisition(found.header, found.volume.raster).taken) == (
@@ -80,7 +80,7 @@ def test_a_volume_written_as_dicom_reads_back_the_same(tmp_path, eye, angle):
 
 def test_an_export_becomes_a_valid_object_with_patient_time_and_stable_uids(tmp_path):
     write_vol(path := tmp_path / "eye.vol", BSCANS, 0.004, 0.05, patient=b"P7")
-    scan, again = (from_export(read_export(path)) for _ in range(2))
+    scan, again = (convert_vol(read_export(path)) for _ in range(2))
     assert (scan.PatientID, scan.PatientBirthDate) == ("P7", "19700131")
     assert scan.AcquisitionDateTime == "20260105093000"
     assert (scan.SOPInstanceUID, scan.StudyInstanceUID) == (

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from ai.core.errors import UserError
-from dicom_io.reading.media import files_at
-from dicom_io.writing.tomogram import completed
+from dicom_io.reading.media import find_scan_files
+from dicom_io.writing.tomogram import make_conformant
 from tests.support.builders import save, tiny_scan
 from tests.support.peers import program
 
@@ -15,14 +15,14 @@ from tests.support.peers import program
 def medium(tmp_path):
     (tmp_path / "disc/IMAGES").mkdir(parents=True)
     for name in "AB":
-        save(completed(tiny_scan(StudyID="1")), tmp_path / "disc/IMAGES" / name)
+        save(make_conformant(tiny_scan(StudyID="1")), tmp_path / "disc/IMAGES" / name)
     make = [program("dcmgpdir", "dcmtk"), "--recurse", "IMAGES"]
     subprocess.run(make, cwd=tmp_path / "disc", check=True)
     return tmp_path / "disc"
 
 
 def names(path):
-    return sorted(file.name for file in files_at(path))
+    return sorted(file.name for file in find_scan_files(path))
 
 
 def test_media_are_read_by_dicomdir_or_folder_in_upper_or_lower_case(medium):
@@ -31,19 +31,19 @@ def test_media_are_read_by_dicomdir_or_folder_in_upper_or_lower_case(medium):
     for name in ("IMAGES", "DICOMDIR"):
         (medium / name).rename(medium / name.lower())
     assert names(medium) == names(medium / "dicomdir") == ["B", "a.;1"]
-    assert all(file.exists() for file in files_at(medium / "dicomdir"))
+    assert all(file.exists() for file in find_scan_files(medium / "dicomdir"))
 
 
 def test_a_missing_file_in_the_dicomdir_is_still_listed(medium):
     (medium / "IMAGES/A").unlink()
     for path in (medium, medium / "DICOMDIR"):
-        assert sorted(file.exists() for file in files_at(path)) == [False, True]
+        assert sorted(file.exists() for file in find_scan_files(path)) == [False, True]
 
 
 def test_a_corrupt_dicomdir_is_an_error_but_its_folder_is_readable(medium):
     (medium / "DICOMDIR").write_bytes(b"junk")
     with pytest.raises(UserError, match="give the folder"):
-        files_at(medium / "DICOMDIR")
+        find_scan_files(medium / "DICOMDIR")
     assert names(medium) == ["A", "B"]
 
 

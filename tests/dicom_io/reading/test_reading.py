@@ -17,7 +17,7 @@ from ai.core.anatomy import Eye
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.files import read_header
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import (
     item,
     measures,
@@ -44,7 +44,7 @@ def read(tmp_path):
 @reusing_the_folder
 @given(st.sampled_from(Eye), st.permutations(range(12)), st.booleans())
 def test_any_eye_and_frame_order_gives_one_volume_that_maps_back(read, eye, order, localizer):
-    scan = as_tomogram(noise_volume(eye))
+    scan = build_tomogram(noise_volume(eye))
     if localizer:
         without_patient_geometry(on_localizer(scan))
     found = read(with_frames(scan, order))
@@ -305,6 +305,6 @@ def test_pixel_data_that_is_too_short_is_refused(read):
 def test_an_object_that_inflates_past_the_limit_is_refused(read, monkeypatch):
     scan = tiny_scan(PixelData=bytes(1 << 21))
     deflated(scan)
-    monkeypatch.setattr("dicom_io.reading.files.MOST_BYTES", 1 << 20)
+    monkeypatch.setattr("dicom_io.reading.files.MAX_BYTES", 1 << 20)
     with pytest.raises(UnreadableError, match="limit of 1 MB"):
         read(scan)

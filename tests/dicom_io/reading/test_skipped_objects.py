@@ -6,7 +6,7 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from dicom_io.core.errors import NotAnalyzableError
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import item, noise_volume, on_localizer, radial, save, tiny_scan
 
 ZEISS = "Carl Zeiss Meditec"
@@ -20,7 +20,7 @@ def zeiss_raw(group, element, value, sop_class=uid.RawDataStorage):
 
 
 def zeiss_cube(*, scrambled):
-    scan = as_tomogram(noise_volume(shape=(3, 64, 64)))
+    scan = build_tomogram(noise_volume(shape=(3, 64, 64)))
     scan.compress(uid.JPEG2000Lossless)
     scan.Manufacturer, frames = ZEISS, generate_frames(scan.PixelData, number_of_frames=3)
     scan.PixelData = encapsulate([f[200:] + f[:200] if scrambled else f for f in frames])

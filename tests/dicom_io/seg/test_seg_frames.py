@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydicom import dcmread
 
 from ai.core.anatomy import Eye
-from dicom_io.seg.building import build_seg, described
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.seg.building import build_seg, highdicom_seg
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import noise_volume, save, with_frames, without_patient_geometry
 
 GENERATED_UIDS = {"SOPInstanceUID", "SeriesInstanceUID", "TrackingUID", "DimensionOrganizationUID"}
@@ -28,11 +28,11 @@ def test_the_seg_equals_the_one_that_highdicom_would_write(
     tmp_path_factory, seed, count, columns, placed
 ):
     rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("seg")
-    scan = as_tomogram(noise_volume(shape=(count, 2, columns)))
+    scan = build_tomogram(noise_volume(shape=(count, 2, columns)))
     scan = with_frames(scan, rng.permutation(count)) if count > 1 else scan
     if not placed:
         without_patient_geometry(scan).FrameOfReferenceUID = "1.2.3"
     labels = rng.integers(0, 11, (count, 2, columns), np.uint8) * (rng.random((count, 1, 1)) < 0.6)
     ours = dcmread(save(build_seg(scan, labels, Eye.LEFT, "a"), folder / "ours.dcm"))
-    whole = described(scan, labels, ours.SegmentationType, Eye.LEFT, "a", "MDAN-UNet")
+    whole = highdicom_seg(scan, labels, ours.SegmentationType, Eye.LEFT, "a", "MDAN-UNet")
     assert content(ours) == content(dcmread(save(whole, folder / "whole.dcm")))

@@ -14,10 +14,10 @@ from ai.measure import zones
 from dicom_io.reading.files import read_header
 from dicom_io.seg.building import build_seg
 from dicom_io.writing import codes
-from dicom_io.writing.capture import build_capture
 from dicom_io.writing.pdf import build_pdf
+from dicom_io.writing.secondary_capture import build_capture
 from dicom_io.writing.sr import build_sr
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import reports
 from tests.support.builders import (
     item,
@@ -121,7 +121,7 @@ sources = pytest.mark.parametrize(
         lambda: tiny_scan(LossyImageCompression="01"),
         sloppier,
         placeholders,
-        lambda: as_tomogram(noise_volume(shape=(3, 25, 63))),
+        lambda: build_tomogram(noise_volume(shape=(3, 25, 63))),
     ],
     ids=[
         "plain",

@@ -63,7 +63,7 @@ def test_restore_recovers_a_scan_received_after_the_backup(small_site, command, 
         restore(site.settings, tmp_path / "backup")
     site.database.kw["bind"].dispose()
     (tmp_path / make_url(site.settings.database).database).unlink()
-    assert "came after it: 1" in command("restore", "backup")
+    assert "since the backup: 1" in command("restore", "backup")
     assert [(e.state, e.sop_instance_uid) for e in site.rows(Scan)][1] == (
         "failed",
         late.SOPInstanceUID,

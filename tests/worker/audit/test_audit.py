@@ -25,7 +25,7 @@ from worker.admin.rerunning import compare
 from worker.audit import scans
 from worker.audit.filters import Filters
 from worker.audit.formats import Format, render
-from worker.audit.scans import Refused
+from worker.audit.scans import RefusalRow
 from worker.db.tables import Result, Scan
 
 only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -34,7 +34,7 @@ only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_paging_skips_no_filtered_row_and_a_paused_reader_blocks_no_writer(
     service_settings, database, monkeypatch
 ):
-    monkeypatch.setattr("worker.db.paging.PAGE", 2)
+    monkeypatch.setattr("worker.db.paging.PAGE_SIZE", 2)
     for patient in "ABAAA":
         receive(service_settings, database, tiny_scan(PatientID=patient))
     found = scans.scans(database, Filters(patient="A"))
@@ -79,7 +79,7 @@ def test_a_senders_values_are_escaped_in_each_output_format(service_settings, da
 @given(st.text('=+-@;,"\t\r\n a1', max_size=8))
 def test_no_csv_cell_starts_a_formula_with_either_separator(words):
     moment = "2026-01-05T00:00:00Z"
-    row = Refused(
+    row = RefusalRow(
         first_at=moment,
         last_at=moment,
         count=1,
@@ -88,14 +88,14 @@ def test_no_csv_cell_starts_a_formula_with_either_separator(words):
         status=None,
         reason=words,
     )
-    _, line = render(Refused, [row], Format.CSV)
+    _, line = render(RefusalRow, [row], Format.CSV)
     for separator in ",;":
         (cells,) = csv.reader([line], delimiter=separator)
         assert not [each for each in cells if each.strip().startswith(tuple("=+-@"))]
 
 
 def test_no_rows_render_as_an_empty_json_list():
-    assert json.loads("".join(render(Refused, [], Format.JSON))) == []
+    assert json.loads("".join(render(RefusalRow, [], Format.JSON))) == []
 
 
 def test_each_filter_selects_the_expected_scans(small_site, exam, command):
@@ -236,7 +236,7 @@ def test_rerun_reproduces_a_result_or_says_why_it_cannot(small_site, small_analy
     site.send(exam())
     assert "identical" in command("audit", "rerun", "--scan", 1)
     site.change(Result, segmenter_sha256="f" * 64)
-    assert "is not at hand" in command("audit", "rerun", "--scan", 1, exits=1)
+    assert "was not found" in command("audit", "rerun", "--scan", 1, exits=1)
     (site.settings.data_dir / site.rows(Scan)[0].path).write_bytes(b"damaged")
     assert "is damaged" in command("audit", "rerun", "--scan", 1, exits=1)
     for options, words in {(): "Name the results", ("--scan", 9): "No result matches"}.items():

@@ -18,7 +18,7 @@ from tests.support import peers
 from tests.support.builders import photograph
 from worker.audit.queries import AUDIT_QUERIES
 from worker.db.tables import Delivery, DeliveryResponse, Result, Scan
-from worker.receiving.refusals import Refusals
+from worker.receiving.refusals import RefusalRecorder
 
 MANUAL = (Path(__file__).parents[3] / "docs/audit.md").read_text()
 NOW = datetime.now(UTC)
@@ -62,7 +62,7 @@ def clinic(small_site, small_analysis, exam, command, analyzer, monkeypatch, tmp
     site.change(Scan, Scan.id == 11, received_at=NOW - timedelta(days=3), sender_ae_title="OLD")
     site.change(Result, Result.scan_id > 2, software_version="0.0.9")
     site.change(Result, Result.scan_id <= 2, software_version="0.1.0")
-    (refusals := Refusals(site.database)).note(Caller("X", "192.0.2.1"), "Unknown.", None)
+    (refusals := RefusalRecorder(site.database)).note(Caller("X", "192.0.2.1"), "Unknown.", None)
     refusals.record()
     monkeypatch.setenv("SUDO_USER", "bob")
     return site

@@ -9,11 +9,11 @@ from sqlalchemy import select, update
 from ai.core.errors import UserError
 from dicom_io.network.association import Peer
 from dicom_io.network.errors import RejectedError
-from dicom_io.network.sender import echo
+from dicom_io.network.storage_scu import echo
 from tests.support import peers
 from tests.support.builders import photograph, receive, tiny_scan
 from tests.support.receiver import reception
-from worker.backfill.fetching import Fetcher
+from worker.backfill.fetching import BackfillFetcher
 from worker.backfill.planning import read_patients
 from worker.db.engine import now
 from worker.db.tables import BackfillStep, Delivery, Scan
@@ -49,7 +49,7 @@ class Archive:
     def fetcher(self):
         with reception(self.settings, self.database) as receiver:
             parts = self.database, receiver.admission, receiver.listener.storing
-            yield Fetcher(self.settings.destinations[0], self.settings, *parts)
+            yield BackfillFetcher(self.settings.destinations[0], self.settings, *parts)
 
     def fetch_all(self):
         with self.fetcher() as fetcher:
@@ -125,7 +125,7 @@ def test_a_list_of_patients_waits_for_live_scans_and_can_be_stopped(archive, com
 def test_a_study_that_never_arrives_raises_an_alarm_and_blocks_no_other(
     archive, command, monkeypatch
 ):
-    monkeypatch.setattr("worker.backfill.fetching.MOST_TRIES", 1)
+    monkeypatch.setattr("worker.backfill.fetching.MAX_TRIES", 1)
     (lost,) = (
         path
         for path in archive.orthanc.folder.glob("??/??/*")

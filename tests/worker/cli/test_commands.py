@@ -16,7 +16,7 @@ import pytest
 from pydicom import dcmread
 
 from ai.core.anatomy import Eye
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers, reports
 from tests.support.builders import (
     on_localizer,
@@ -35,8 +35,8 @@ ROOT = Path(__file__).parents[3]
 
 def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(phantom, tmp_path):
     (tmp_path / "in").mkdir()
-    right = as_tomogram(phantom.volume)
-    left = with_frames(as_tomogram(replace(phantom.volume, eye=Eye.LEFT)), range(24, -1, -1))
+    right = build_tomogram(phantom.volume)
+    left = with_frames(build_tomogram(replace(phantom.volume, eye=Eye.LEFT)), range(24, -1, -1))
     left.StudyDate = right.StudyDate
     left.SpecificCharacterSet, left.PatientName = "ISO_IR 192", "山田^$x_$"
     (tmp_path / "in/a.dcm").write_bytes(b"not DICOM")
@@ -71,7 +71,7 @@ def test_analyze_reads_a_vol_file_and_a_localizer_and_writes_the_chosen_objects(
 ):
     raster, bscans = small_cube.raster, small_cube.bscans
     write_vol(tmp_path / "in/a.VOL", bscans, raster.axial_mm, raster.lateral_mm, raster.between_mm)
-    cube = on_localizer(as_tomogram(small_cube))
+    cube = on_localizer(build_tomogram(small_cube))
     photo = with_localizer(without_patient_geometry(cube), aspect=2)
     save(cube, tmp_path / "in/b")
     save(photo, tmp_path / "in/c")
@@ -88,7 +88,7 @@ def test_analyze_reads_a_vol_file_and_a_localizer_and_writes_the_chosen_objects(
 
 
 def test_segment_takes_a_line_scan_without_eye_or_geometry(phantom, tmp_path):
-    line = without_patient_geometry(with_frames(as_tomogram(phantom.volume), [12]))
+    line = without_patient_geometry(with_frames(build_tomogram(phantom.volume), [12]))
     del line.ImageLaterality
     line.Manufacturer = "Carl Zeiss Meditec"
     done = octopacs("segment", save(line, tmp_path / "line.dcm"), "--out", "out")
@@ -159,7 +159,7 @@ def test_help_audit_and_the_service_roles_never_import_torch():
 
 def test_a_logged_traceback_holds_no_patient_data():
     script = """
-import logging, pydicom, worker.logs
+import logging, pydicom, worker.core.logs
 worker.core.logs.set_up_logging()
 name = "Doe" + "^Jane"
 pydicom.Dataset().StudyDate = name
@@ -175,9 +175,9 @@ except ValueError:
 
 def test_uncaught_errors_and_warnings_print_no_patient_data():
     script = """
-import threading, warnings, worker.logs
+import threading, warnings, worker.core.logs
 worker.core.logs.set_up_logging()
-worker.core.logs.hide_stray_values()
+worker.core.logs.redact_uncaught_errors()
 name = "Doe" + "^Jane"
 warnings.warn(name)
 (thread := threading.Thread(target=int, args=[name])).start()

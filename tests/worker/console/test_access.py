@@ -15,7 +15,7 @@ from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.console import console
 from tests.support.queries import audit
-from worker.console import actions, api, monitoring, pages, pictures, signing_in
+from worker.console import actions, api, login, monitoring, pages, pictures
 from worker.console.app import API
 from worker.db.tables import Delivery, Login, Token
 
@@ -71,7 +71,7 @@ def proxy(tmp_path):
 @only_sqlite
 def test_every_patient_route_refuses_a_visitor_who_is_not_logged_in(web, command):
     described = web.anonymous().get(f"{API}/openapi.json").json()["paths"]
-    public = routes(monitoring.router, signing_in.router)
+    public = routes(monitoring.router, login.router)
     listed = {
         (m.upper(), re.sub(r"{\w+}", "1", path)) for path in described for m in described[path]
     }

@@ -108,7 +108,7 @@ def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
     for key in ("Tab", "Tab"):
         page.keyboard.press(key)
     press(page, "Enter", "/scans/1")
-    expect(page.get_by_text("Queued again: 4.")).to_be_visible()
+    expect(page.get_by_text("Items queued again: 4.")).to_be_visible()
     with peers.storescp(tmp_path / "pacs", site.settings.destinations[0].port):
         site.deliver()
     held = {each.name.split(".", 1)[1] for each in (tmp_path / "pacs").iterdir()}

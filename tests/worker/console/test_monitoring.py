@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.console import console
-from worker.core.enums import ESSENTIAL
+from worker.core.enums import CORE_ROLES
 from worker.db.engine import connect
 from worker.db.tables import Delivery, Heartbeat
 
@@ -40,7 +40,7 @@ def test_metrics_and_health_need_no_login_and_hold_no_patient_data(small_site, e
         text, unready = (web.anonymous().get(path) for path in ("/metrics", "/readyz"))
         with site.database.begin() as session:
             seen = {"host": "h", "pid": 1, "seen_at": datetime.now(UTC)}
-            session.add_all(Heartbeat(role=role, **seen) for role in ESSENTIAL)
+            session.add_all(Heartbeat(role=role, **seen) for role in CORE_ROLES)
         assert (unready.status_code, web.anonymous().get("/readyz").status_code) == (503, 200)
     found = samples(text.text)
     assert found.items() >= {

@@ -13,9 +13,9 @@ from tests.support.console import console
 from tests.support.findings import measured
 from worker.audit.queries import AUDIT_QUERIES
 from worker.console.app import API
-from worker.console.charts import charts
+from worker.console.charts import build_charts
 from worker.db.tables import Delivery, Result, Scan
-from worker.pipeline.history import History, Measured
+from worker.pipeline.history import History, MeasuredScan
 from worker.storage.retention import Retention
 from worker.storage.spool import Spool
 
@@ -115,7 +115,7 @@ def test_pages_and_api_routes_respond_correctly_in_every_scan_state(
 def test_a_chart_line_joins_only_comparable_results():
     def visit(year, gcipl, eye="R", serial="1", **found):
         scan = tiny_scan(StudyDate=f"{year}0601", DeviceSerialNumber=serial, ImageLaterality=eye)
-        return Measured(
+        return MeasuredScan(
             read_acquisition(scan, noise_volume().raster), measured(eye, gcipl, **found)
         )
 
@@ -124,7 +124,7 @@ def test_a_chart_line_joins_only_comparable_results():
         visit(2023, 70), visit(2024, 66), visit(2025, 65), visit(2026, 60, serial="2"),
         visit(2027, 61, segmenter="new"),
     ]  # fmt: skip
-    gcipl, center, _ = charts(History(scans, [("R", date(2023, 5, 1))]))
+    gcipl, center, _ = build_charts(History(scans, [("R", date(2023, 5, 1))]))
     lines = [[point.value for point in each.points] for each in gcipl.series]
     assert lines == [[80, 79], [70], [66, 65], [90], [60], [61]]
     assert [len(each.points) for each in center.series] == [6, 1, 1, 1]

@@ -27,7 +27,7 @@ from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
 from worker.db.tables import Result, Scan, Table
 from worker.delivery.sending import DeliverySender
-from worker.queue.claims import claim
+from worker.queue.claims import claim_scan
 from worker.storage.spool import Spool
 from worker.trail.verifying import verify
 
@@ -137,7 +137,7 @@ def test_pending_work_and_file_records_survive_the_upgrade(service_settings, rev
             {"sr": "results/1.1.dcm"},
             {"comparison": "results/1.2.dcm"},
         ]
-        assert claim(session, 2, "new", timedelta(minutes=1)).analyze
+        assert claim_scan(session, 2, "new", timedelta(minutes=1)).analyze
     (pacs,) = service_settings.destinations
     with peers.storescp(tmp_path / "pacs", pacs.port):
         assert DeliverySender(pacs, service_settings, database).send_next()

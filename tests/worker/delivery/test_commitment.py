@@ -6,9 +6,9 @@ import pytest
 from sqlalchemy import select, update
 
 from dicom_io.network.association import Peer
-from dicom_io.network.commitment import Item, Report, Request, ask, tell
+from dicom_io.network.commitment import Item, Report, Request, report_commitment, request_commitment
 from dicom_io.network.errors import SendError
-from dicom_io.network.sender import store
+from dicom_io.network.storage_scu import store
 from tests.support import peers
 from tests.support.builders import receive, save, tiny_scan
 from tests.support.certificates import as_settings, for_orthanc
@@ -16,8 +16,8 @@ from tests.support.queries import audit
 from tests.support.reception import reception
 from worker.db.engine import now
 from worker.db.tables import Commitment, Delivery, DeliveryResponse
-from worker.delivery.committing import Committer
-from worker.delivery.confirming import Confirmer
+from worker.delivery.commitment_scp import CommitmentReporter
+from worker.delivery.commitment_scu import CommitmentRequester
 from worker.delivery.sending import DeliverySender
 
 DEVICE = {"ae_title": "DEVICE", "host": "127.0.0.1"}
@@ -52,7 +52,8 @@ def test_an_object_is_delivered_only_once_the_pacs_commits(
     )
     assert list(settings.ports()) == [port]
     sender, confirmer = (
-        e(settings.destinations[0], settings, database) for e in (DeliverySender, Confirmer)
+        e(settings.destinations[0], settings, database)
+        for e in (DeliverySender, CommitmentRequester)
     )
     for _ in range(2):
         receive(settings.model_copy(update={"senders": []}), database, tiny_scan())
@@ -65,10 +66,10 @@ def test_an_object_is_delivered_only_once_the_pacs_commits(
             "/tools/find", {"Level": "Instance", "Query": {"SOPInstanceUID": second}}
         )
         orthanc.get("/tools/bulk-delete", json.dumps({"Resources": [found]}).encode())
-        assert confirmer.ask_next()
+        assert confirmer.request_next()
         peers.wait_for(lambda: states(database) == ["delivered", "pending"], "the report", 30)
         make_retries_due(database)
-        assert (sender.send_next(), confirmer.ask_next()) == (True, True)
+        assert (sender.send_next(), confirmer.request_next()) == (True, True)
         peers.wait_for(lambda: states(database) == ["delivered"] * 2, "the second report", 30)
         assert len(orthanc.uids()) == 2
     (lost,) = audit(database, "scans")[1]["delivery"]["objects"]
@@ -93,7 +94,9 @@ def test_we_commit_to_a_scan_only_once_a_pacs_holds_it(configure, database, orth
     with reception(settings, database):
         asked = orthanc.ask("/modalities/octopacs/storage-commitment", {"DicomInstances": wanted})
     moved = settings.senders[0].model_copy(update={"host": "localhost"})  # as after a restart
-    committer = Committer(moved, settings.model_copy(update={"senders": [moved]}), database)
+    committer = CommitmentReporter(
+        moved, settings.model_copy(update={"senders": [moved]}), database
+    )
     assert committer.report_next()
     assert orthanc.ask(asked["Path"])["Status"] == "Pending"
     with peers.storescp(tmp_path / "pacs", settings.destinations[0].port):
@@ -124,24 +127,26 @@ def test_commitment_messages_are_accepted_only_from_the_right_peer(
     item = Item(scan.SOPClassUID, scan.SOPInstanceUID)
     receive(settings, database, scan)
     assert DeliverySender(settings.destinations[0], settings, database).send_next()
-    assert Confirmer(settings.destinations[0], settings, database).ask_next()  # and gets no report
+    assert CommitmentRequester(
+        settings.destinations[0], settings, database
+    ).request_next()  # and gets no report
     with database.begin() as session:
         transaction = session.scalar(
             select(DeliveryResponse.transaction_uid).order_by(-DeliveryResponse.id)
         )
     with reception(settings, database):
         with pytest.raises(SendError, match="0x0110"):
-            tell(us, "DEVICE", Report(transaction, {item: 0}))
+            report_commitment(us, "DEVICE", Report(transaction, {item: 0}))
         with pytest.raises(SendError, match="0x0110"):
-            ask(us, "DEVICE", Request("1.2", [item]), print)
+            request_commitment(us, "DEVICE", Request("1.2", [item]), print)
         with pytest.raises(SendError, match="0x0115"):
-            ask(us, "DEVICE", Request("1.2", []), print)
+            request_commitment(us, "DEVICE", Request("1.2", []), print)
         with pytest.raises(SendError, match="0x0124"):
             store(us, "PACS", save(tiny_scan(), tmp_path / "other.dcm"))
-        tell(us, "PACS", Report("1.2.3", {item: 0}))
+        report_commitment(us, "PACS", Report("1.2.3", {item: 0}))
         assert states(database) == ["unconfirmed"]
         with database.begin() as session:
             session.execute(update(Delivery).values(state="failed"))
-        tell(us, "PACS", Report(transaction, {item: 0}))  # a late report still counts
+        report_commitment(us, "PACS", Report(transaction, {item: 0}))  # a late report still counts
     assert states(database) == ["delivered"]
     assert "has no port" in audit(database, "refusals")[1]["reason"]

@@ -19,7 +19,7 @@ from worker.cli.options import settings_from
 from worker.core.enums import Role
 from worker.db.tables import Delivery, Heartbeat, Result, Scan
 from worker.health import alarms, doctor, heartbeats
-from worker.receiving.refusals import Refusals
+from worker.receiving.refusals import RefusalRecorder
 
 EARLIER = datetime.now(UTC) - timedelta(hours=1)
 
@@ -64,7 +64,7 @@ def test_status_raises_each_alarm_and_is_silent_without_one(small_site, command)
     site.change(Scan, Scan.id == 2, state="failed", reason="It is bad.")
     site.change(Delivery, queued_at=EARLIER)
     site.change(Delivery, Delivery.scan_id == 2, destination="gone")
-    (refusals := Refusals(site.database)).note(Caller("X", "192.0.2.1"), "Unknown.", None)
+    (refusals := RefusalRecorder(site.database)).note(Caller("X", "192.0.2.1"), "Unknown.", None)
     refusals.record()
     output = command("status", exits=1)
     assert re.findall(r"ALARM (\w+)", output) == [
@@ -83,7 +83,7 @@ def test_status_raises_each_alarm_and_is_silent_without_one(small_site, command)
 def test_the_manual_says_what_to_do_about_each_alarm():
     raised = set(re.findall(r'Alarm\(\s*"(\w+)"', Path(alarms.__file__).read_text()))
     manual = (Path(__file__).parents[3] / "docs/operations.md").read_text()
-    assert raised == set(alarms.NAMES)
+    assert raised == set(alarms.ALARM_NAMES)
     assert (
         set(re.findall(r"^\| `(\w+)` \|", manual.split("## Alarms")[1].split("\n## ")[0], re.M))
         == raised

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import event
 
-from dicom_io.writing.tomogram import completed
+from dicom_io.writing.tomogram import make_conformant
 from tests.support.builders import photograph, tiny_scan
 from worker.admin.inventory import take_inventory
 from worker.admin.withdrawing import withdraw
@@ -18,7 +18,7 @@ from worker.db.engine import connect
 from worker.db.migrate import upgrade
 from worker.db.tables import Delivery, Result, Scan
 from worker.jobs import runner
-from worker.pipeline.processing import Processed
+from worker.pipeline.processing import ProcessedScan
 from worker.queue import claims
 from worker.storage.reconciliation import sweep_files
 from worker.storage.retention import Retention
@@ -81,8 +81,8 @@ def site(small_site, monkeypatch):
     monkeypatch.setattr(
         runner,
         "process",
-        lambda *_, **__: Processed(
-            findings, {kind: completed(tiny_scan()) for kind in ("seg", "sr")}
+        lambda *_, **__: ProcessedScan(
+            findings, {kind: make_conformant(tiny_scan()) for kind in ("seg", "sr")}
         ),
     )
     monkeypatch.setattr(runner, "connect", lambda _: small_site.database)

@@ -17,7 +17,7 @@ from worker.db.tables import Attempt, Delivery, Result, Scan
 from worker.delivery.outbox import OutgoingFile
 from worker.jobs import runner
 from worker.jobs.dispatcher import dispatch
-from worker.jobs.sweeper import Sweeper
+from worker.jobs.sweeper import LeaseSweeper
 from worker.jobs.watchdog import Watchdog
 from worker.queue import claims
 from worker.results.recording import record_result
@@ -50,32 +50,32 @@ def count(session, table):
 
 def test_only_one_of_many_concurrent_workers_claims_a_scan(do):
     with ThreadPoolExecutor(8) as pool:
-        won = list(pool.map(lambda k: do(claims.claim, 1, str(k), LEASE), range(8)))
+        won = list(pool.map(lambda k: do(claims.claim_scan, 1, str(k), LEASE), range(8)))
     assert sum(each is not None for each in won) == do(count, Attempt) == 1
 
 
 def test_a_worker_that_lost_its_lease_can_write_nothing(do):
-    stale = do(claims.claim, 1, "a", EXPIRED)
+    stale = do(claims.claim_scan, 1, "a", EXPIRED)
     assert do(claims.expire_leases) == [1]
-    fresh = do(claims.claim, 1, "b", LEASE)
+    fresh = do(claims.claim_scan, 1, "b", LEASE)
     assert not do(record_result, stale, DONE, [OutgoingFile("sr", "1.1", "a")], [PACS])
-    do(claims.give_up, stale, "Late.", timedelta())
+    do(claims.fail_attempt, stale, "Late.", timedelta())
     assert do(record_result, fresh, DONE, [OutgoingFile("sr", "1.2", "b")], [PACS])
     assert (do(scan).state, do(count, Result), do(count, Delivery)) == ("analyzed", 1, 2)
 
 
 def test_a_renewed_lease_does_not_expire(do):
-    do(claims.renew, do(claims.claim, 1, "a", EXPIRED), LEASE)
+    do(claims.renew_lease, do(claims.claim_scan, 1, "a", EXPIRED), LEASE)
     assert do(claims.expire_leases) == []
 
 
 def test_a_scan_that_kills_its_workers_ends_failed_until_it_is_retried(do):
-    while do(claims.claim, 1, "a", EXPIRED):
+    while do(claims.claim_scan, 1, "a", EXPIRED):
         do(claims.expire_leases)
     assert (do(scan).state, do(scan).attempt) == ("failed", 3)
     assert "3 attempts failed. The worker was stopped" in do(scan).reason
     assert do(claims.retry_failed) == 1
-    assert do(claims.claim, 1, "a", LEASE).attempt == 4
+    assert do(claims.claim_scan, 1, "a", LEASE).attempt == 4
 
 
 def test_any_order_of_events_gives_at_most_one_result(do, service_settings, database):
@@ -86,12 +86,12 @@ def test_any_order_of_events_gives_at_most_one_result(do, service_settings, data
         step = rng.randrange(5)
         if step < 2:
             claimed += filter(
-                None, [do(claims.claim, rng.randint(1, 6), "w", rng.choice([LEASE, EXPIRED]))]
+                None, [do(claims.claim_scan, rng.randint(1, 6), "w", rng.choice([LEASE, EXPIRED]))]
             )
         elif step == 2:
             do(rng.choice([claims.expire_leases, claims.retry_failed]))
         elif claimed and step == 3:
-            do(claims.give_up, rng.choice(claimed), "Oops.", timedelta())
+            do(claims.fail_attempt, rng.choice(claimed), "Oops.", timedelta())
         elif claimed:
             do(record_result, rng.choice(claimed), DONE, [], [])
     with database.begin() as session:
@@ -110,7 +110,7 @@ def test_a_lost_message_is_published_again_but_not_at_once(do, database):
 
 
 def test_a_backlog_does_not_flood_the_broker(do, database, service_settings, monkeypatch):
-    monkeypatch.setattr("worker.jobs.dispatcher._MOST_HINTED", 2)
+    monkeypatch.setattr("worker.jobs.dispatcher._MAX_PUBLISHED", 2)
     for _ in range(3):
         receive(service_settings, database, tiny_scan())
     published = []
@@ -171,8 +171,8 @@ def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, 
 
 
 def test_leases_get_a_grace_period_after_a_database_outage(do, database, monkeypatch):
-    do(claims.claim, 1, "a", EXPIRED)
-    sweeper, clock = Sweeper(database, LEASE), [0.0]
+    do(claims.claim_scan, 1, "a", EXPIRED)
+    sweeper, clock = LeaseSweeper(database, LEASE), [0.0]
     monkeypatch.setattr("worker.jobs.sweeper.time", SimpleNamespace(monotonic=lambda: clock[0]))
     with monkeypatch.context() as patch:
         patch.setattr("worker.jobs.sweeper.expire_leases", lambda s: s.execute(text("down")))
@@ -186,7 +186,7 @@ def test_leases_get_a_grace_period_after_a_database_outage(do, database, monkeyp
 
 
 def test_the_watchdog_restarts_a_stalled_worker_but_not_a_busy_one(do, database, monkeypatch):
-    monkeypatch.setattr("worker.jobs.watchdog.PATIENCE_S", -1)
+    monkeypatch.setattr("worker.jobs.watchdog.MAX_IDLE_S", -1)
     restarts = []
     watchdog = Watchdog(database, lambda: restarts.append(1))
     watchdog.look()

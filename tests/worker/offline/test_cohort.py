@@ -15,19 +15,19 @@ from ai.datasets.phantom import make_phantom
 from ai.fshape import cohort, fitting, registration
 from ai.fshape.groups import check_groups
 from ai.models.cards import SHIPPED_SEGMENTER, ClassifierCard
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import eyes
 from tests.support.builders import photograph, save
 from tests.support.data_sets import write_vol
 from worker.cli.main import app
-from worker.offline.cohort import Entry, Measurer, in_common_region, read_table
+from worker.offline.cohort import CohortEntry, CohortMeasurer, in_common_region, read_cohort
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text):
         (tmp_path / "cohort.csv").write_text(text, newline="")
-        return read_table(tmp_path / "cohort.csv")
+        return read_cohort(tmp_path / "cohort.csv")
 
     return read
 
@@ -44,8 +44,8 @@ def read(tmp_path):
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text, tmp_path):
     assert read(text) == [
-        Entry(tmp_path / "eyes/a.dcm", "p1", has_ms=True),
-        Entry(tmp_path / "b.dcm", "p2", has_ms=False),
+        CohortEntry(tmp_path / "eyes/a.dcm", "p1", has_ms=True),
+        CohortEntry(tmp_path / "b.dcm", "p2", has_ms=False),
     ]
 
 
@@ -72,16 +72,19 @@ def test_too_few_people_or_one_in_both_groups_is_refused():
 
 
 def test_strips_are_measured_and_each_exclusion_has_its_reason(tmp_path, monkeypatch):
-    monkeypatch.setattr("ai.fshape.groups.LEAST_PEOPLE", 1)
+    monkeypatch.setattr("ai.fshape.groups.MIN_PEOPLE", 1)
     volume = make_phantom((49, 256, 256)).volume
     bscans, raster = volume.bscans[21:28], volume.raster
-    strip = save(as_tomogram(replace(volume, bscans=bscans)), tmp_path / "strip.dcm")
+    strip = save(build_tomogram(replace(volume, bscans=bscans)), tmp_path / "strip.dcm")
     write_vol(tmp_path / "strip.VOL", bscans, raster.axial_mm, raster.lateral_mm)
-    entries = [Entry(strip, "a", has_ms=True), Entry(tmp_path / "strip.VOL", "b", has_ms=False)]
-    entries += [Entry(save(photograph(), tmp_path / "photo.dcm"), "c", has_ms=True)]
-    entries += [Entry(tmp_path / "gone.dcm", "d", has_ms=True)]
-    entries += [Entry(shutil.copy(strip, tmp_path / "copy.dcm"), "e", has_ms=True)]
-    excluded, measurer = {}, Measurer(SHIPPED_SEGMENTER, Checkpoints(tmp_path / "work"))
+    entries = [
+        CohortEntry(strip, "a", has_ms=True),
+        CohortEntry(tmp_path / "strip.VOL", "b", has_ms=False),
+    ]
+    entries += [CohortEntry(save(photograph(), tmp_path / "photo.dcm"), "c", has_ms=True)]
+    entries += [CohortEntry(tmp_path / "gone.dcm", "d", has_ms=True)]
+    entries += [CohortEntry(shutil.copy(strip, tmp_path / "copy.dcm"), "e", has_ms=True)]
+    excluded, measurer = {}, CohortMeasurer(SHIPPED_SEGMENTER, Checkpoints(tmp_path / "work"))
     measured = measurer.measure(entries, excluded.__setitem__)
     kept, region = in_common_region(measured, excluded.__setitem__, symmetric=True)
     assert [(eye.person, eye.make) for eye in kept] == [("a", "heidelberg"), ("b", "heidelberg")]
@@ -96,7 +99,7 @@ def test_strips_are_measured_and_each_exclusion_has_its_reason(tmp_path, monkeyp
     with pytest.raises(UserError, match="with the other label"):
         measurer.measure([entries[0], replace(entries[-1], has_ms=False)], excluded.__setitem__)
     with pytest.raises(NotADirectoryError):
-        Measurer(SHIPPED_SEGMENTER, Checkpoints(strip / "work")).measure(
+        CohortMeasurer(SHIPPED_SEGMENTER, Checkpoints(strip / "work")).measure(
             entries, excluded.__setitem__
         )
 
@@ -126,7 +129,7 @@ def test_fit_resumes_and_writes_a_model_that_scores_and_evaluate_draws(
     def run(*arguments):
         return CliRunner().invoke(app, ["ms", *arguments, "cohort.csv"])
 
-    monkeypatch.setattr(Measurer, "_segment", segment)
+    monkeypatch.setattr(CohortMeasurer, "_segment", segment)
     monkeypatch.setattr(cohort, "estimate_atlas", atlas)
     monkeypatch.setattr(fitting, "GRID", fitting.GRID[:1])
     monkeypatch.setattr(registration, "COARSE_ITERATIONS", 1)

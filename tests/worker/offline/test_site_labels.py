@@ -12,7 +12,7 @@ from ai.core.errors import UserError
 from ai.datasets.phantom import make_phantom
 from ai.segmentation.result import layer_labels
 from dicom_io.seg.building import build_seg
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import save, with_frames
 from tests.support.command import octopacs
 from worker.offline import site_labels
@@ -24,7 +24,7 @@ ORDER = [1, 2, 0]
 def write_person(folder, patient):
     """Write a scan with shuffled frames, and a SEG that leaves the last frame unlabelled."""
     folder.mkdir(parents=True)
-    scan = with_frames(as_tomogram(EYE.volume), ORDER)
+    scan = with_frames(build_tomogram(EYE.volume), ORDER)
     scan.PatientID = patient
     labels = np.stack([layer_labels(EYE.surfaces[k], 256) for k in ORDER])
     labels[2] = 0

@@ -11,7 +11,7 @@ from scipy.ndimage import zoom
 
 from ai.core.anatomy import Eye
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.tomogram import as_tomogram, completed
+from dicom_io.writing.tomogram import build_tomogram, make_conformant
 from tests.support.builders import (
     measures,
     on_localizer,
@@ -27,7 +27,7 @@ from worker.pipeline.processing import process
 
 def cube(volume, bscans=None, **changes):
     volume = replace(volume, bscans=volume.bscans if bscans is None else bscans, **changes)
-    return on_localizer(completed(as_tomogram(volume)))
+    return on_localizer(make_conformant(build_tomogram(volume)))
 
 
 def backwards(scan):

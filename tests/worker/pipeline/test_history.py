@@ -17,20 +17,20 @@ from dicom_io.reading.acquisition import read_acquisition
 from dicom_io.reading.files import read_header
 from dicom_io.reading.geometry import read_raster
 from dicom_io.reading.header import read_eye
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers, reports
 from tests.support.builders import noise_volume, receive
 from tests.support.findings import measured
 from tests.support.queries import audit
 from worker.audit.formats import Format, render
-from worker.audit.results import Pair
+from worker.audit.results import ComparisonRow
 from worker.cli.main import app
 from worker.db.tables import Scan
 from worker.jobs import runner
-from worker.offline.batch import comparisons, oldest_first
+from worker.offline.batch import compare_visits, oldest_first
 from worker.pipeline.comparability import have_same_setup
-from worker.pipeline.history import History, Measured
-from worker.pipeline.processing import Processed
+from worker.pipeline.history import History, MeasuredScan
+from worker.pipeline.processing import ProcessedScan
 from worker.results import recording
 
 VISIT = {
@@ -42,7 +42,7 @@ VISIT = {
 
 
 def scan(eye, shape=(12, 24, 64), **attributes):
-    made = as_tomogram(noise_volume(Eye(eye), shape))
+    made = build_tomogram(noise_volume(Eye(eye), shape))
     made.update(VISIT | attributes)
     return made
 
@@ -52,7 +52,7 @@ def acquisition_of(header, sender=""):
 
 
 def seen(eye, segmenter="s", gcipl=80.0, **attributes):
-    return Measured(
+    return MeasuredScan(
         acquisition_of(scan(eye, **attributes)), measured(eye, gcipl, segmenter=segmenter)
     )
 
@@ -66,11 +66,11 @@ class Clinic:
         header = read_header(path)
         findings = self.findings[header.SOPInstanceUID]
         if not findings.quality.passed:
-            return Processed(findings)
+            return ProcessedScan(findings)
         acquisition = acquisition_of(header, sender)
-        change = history().change_in(Measured(acquisition, findings))
+        change = history().change_in(MeasuredScan(acquisition, findings))
         findings = findings.model_copy(update={"change": change})
-        return Processed(findings, {}, Measured(acquisition, findings), header)
+        return ProcessedScan(findings, {}, MeasuredScan(acquisition, findings), header)
 
     def receive(self, eye, findings, calling="DEVICE", **attributes):
         made = scan(eye, **attributes)
@@ -223,7 +223,9 @@ def test_the_second_eye_queues_one_inter_eye_comparison(clinic, order):
     report = dcmread(path)
     assert len(report.PertinentOtherEvidenceSequence) == 1  # the first eye, in a study of its own
     assert "thinner in the left eye" in reports.texts(report)
-    assert "above_threshold" in "".join(render(Pair, [Pair(**found)], Format.TABLE))
+    assert "above_threshold" in "".join(
+        render(ComparisonRow, [ComparisonRow(**found)], Format.TABLE)
+    )
 
 
 def test_each_eyes_latest_passing_scan_is_the_one_compared(clinic):
@@ -316,10 +318,10 @@ def test_files_are_taken_oldest_first_and_each_visit_is_compared_once(tmp_path):
         ("d", "R", "2025"),
     ):
         scan(eye, StudyDate=f"{day}0105").save_as(tmp_path / name, enforce_file_format=True)
-        scans[tmp_path / name] = Measured(
+        scans[tmp_path / name] = MeasuredScan(
             acquisition_of(read_header(tmp_path / name)), measured(eye)
         )
     ordered = oldest_first([*scans, tmp_path / "gone"])
     assert [path.name for path in ordered] == ["gone", "d", "a", "b", "c"]
     assert scans[ordered[1]].acquisition.day == date(2025, 1, 5)
-    assert [[path.name for path in both] for both, _, _ in comparisons(scans)] == [["a", "c"]]
+    assert [[path.name for path in both] for both, _, _ in compare_visits(scans)] == [["a", "c"]]

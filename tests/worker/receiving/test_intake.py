@@ -9,12 +9,12 @@ from sqlalchemy import event, text
 from sqlalchemy.exc import DBAPIError
 
 from ai.core.errors import UserError
-from dicom_io.network.callers import Caller, CannotKeepError
+from dicom_io.network.callers import Caller, OutOfResourcesError
 from tests.support.builders import receive, save, tiny_scan
 from tests.support.peers import program
 from tests.support.queries import audit
 from worker.receiving.admission import Admission
-from worker.receiving.refusals import Refusals
+from worker.receiving.refusals import RefusalRecorder
 from worker.settings.model import ListenerSettings, Settings
 from worker.settings.peers import Sender
 from worker.storage.spool import Spool
@@ -73,11 +73,11 @@ def test_malformed_attributes_affect_neither_the_file_name_nor_the_database(
 
 def test_a_scan_is_refused_on_a_full_disk_or_a_broken_database(service_settings, database):
     full = service_settings.model_copy(update={"listener": ListenerSettings(min_free_mb=1 << 40)})
-    with pytest.raises(CannotKeepError, match="disk"):
+    with pytest.raises(OutOfResourcesError, match="disk"):
         receive(full, database, tiny_scan())
     with database.begin() as session:
         session.execute(text("ALTER TABLE deliveries RENAME TO gone"))
-    with pytest.raises(CannotKeepError, match="database"):
+    with pytest.raises(OutOfResourcesError, match="database"):
         receive(service_settings, database, tiny_scan())
     assert list((service_settings.data_dir / "scans").iterdir()) == []
 
@@ -129,7 +129,7 @@ def test_the_same_uid_with_one_changed_pixel_is_a_conflict(service_settings, dat
 
 
 def test_refusals_are_recorded_once_the_database_is_back_and_a_flood_stays_small(database):
-    refusals = Refusals(database)
+    refusals = RefusalRecorder(database)
     for k in range(500):
         refusals.note(Caller("DEVICE", "192.0.2.1"), "The disk is nearly full.", 0xA700)
         refusals.note(Caller(f"STRANGER{k}", "192.0.2.2"), "Unknown.", None)

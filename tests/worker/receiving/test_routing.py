@@ -76,5 +76,5 @@ def test_an_urgent_scan_overtakes_those_that_are_in_the_broker_already(configure
         dispatch(database, broker.append, timedelta(hours=1))
     assert order == [4, 2, 3, 1]
     with database.begin() as session:
-        due = attempts.due(session, settings.destinations[0], DeliveryState.PENDING, 9)
+        due = attempts.select_due(session, settings.destinations[0], DeliveryState.PENDING, 9)
         assert [each.scan_id for each in session.scalars(due)] == order

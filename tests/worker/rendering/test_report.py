@@ -13,20 +13,20 @@ from highdicom.color import CIELabColor
 from matplotlib import colormaps
 from pydicom import dcmread
 
-from ai.comparison.follow_up import follow
+from ai.comparison.follow_up import compute_change
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.anatomy import Eye, Fluid
 from dicom_io.reading.scan import read_scan
-from dicom_io.writing.capture import build_capture
 from dicom_io.writing.codes import SEGMENT_STYLES
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.secondary_capture import build_capture
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import save, tiny_scan, with_frames
 from tests.support.peers import program
 from worker.rendering.fonts import families_for
-from worker.rendering.frames import overlaid_frames
-from worker.rendering.maps import SCALES
-from worker.rendering.page import Shown, render_page
+from worker.rendering.maps import COLORMAPS
 from worker.rendering.pictures import Pictures
+from worker.rendering.report import ReportEye, render_page
+from worker.rendering.secondary_capture import render_frames
 
 STORED = Path(__file__).parents[2] / "stored/pictures-format-1.npz"
 # Viénot, Brettel and Mollon (1999), on linear RGB.
@@ -37,7 +37,7 @@ DEUTAN = [[0.29275, 0.70725, 0], [0.29275, 0.70725, 0], [-0.02234, 0.02234, 1]]
 @pytest.fixture
 def scan(phantom, tmp_path):
     """A left eye, superior first."""
-    made = as_tomogram(replace(phantom.volume, eye=Eye.LEFT))
+    made = build_tomogram(replace(phantom.volume, eye=Eye.LEFT))
     return read_scan(save(with_frames(made, range(24, -1, -1)), tmp_path / "scan.dcm"))
 
 
@@ -49,7 +49,7 @@ def shown(scan, analysis):
 
     def shown(eye, **changes):
         findings = analysis.findings.model_copy(update={"eye": eye} | changes)
-        return Shown(eye, findings, Pictures.unpacked(pictures.packed()))
+        return ReportEye(eye, findings, Pictures.load_npz(pictures.to_npz()))
 
     return shown
 
@@ -84,7 +84,9 @@ def test_the_page_shows_measurements_and_the_ms_score_only_if_enabled(scan, show
 
 
 def test_the_longest_report_fits_one_page_and_orients_each_eye_as_seen(scan, shown, analysis):
-    change = follow({date(year, 1, 5): analysis.findings for year in (2022, 2024, 2026)}, [])
+    change = compute_change(
+        {date(year, 1, 5): analysis.findings for year in (2022, 2024, 2026)}, []
+    )
     eyes = [
         shown(eye, change=change, cautions=[f"The {eye} caution is long, " * 4 + k for k in "abc"])
         for eye in Eye
@@ -103,7 +105,7 @@ def test_the_longest_report_fits_one_page_and_orients_each_eye_as_seen(scan, sho
 def test_an_eye_with_format_1_pictures_or_none_is_still_shown(scan, shown):
     eyes = [
         replace(shown(Eye.RIGHT), pictures=None),
-        replace(shown(Eye.LEFT), pictures=Pictures.unpacked(STORED)),
+        replace(shown(Eye.LEFT), pictures=Pictures.load_npz(STORED)),
     ]
     text = read(render_page(scan.header, eyes, report_ms=True))
     assert text.count("Total thickness, µm") == text.count("in its own report") == 1
@@ -145,7 +147,7 @@ def as_seen(rgb, vision):
 @pytest.mark.parametrize("vision", [np.eye(3), PROTAN, DEUTAN])
 def test_fluid_and_scale_colors_are_distinct_under_red_green_color_blindness(vision):
     fluids = [np.divide(SEGMENT_STYLES[fluid].rgb, 255) for fluid in Fluid]
-    scales = [colormaps[name]([0.1, 0.5, 0.9])[:, :3] for name in SCALES]
+    scales = [colormaps[name]([0.1, 0.5, 0.9])[:, :3] for name in COLORMAPS]
     for colors in (fluids, *scales):
         for one, other in itertools.combinations(colors, 2):
             assert np.linalg.norm(as_seen(one, vision) - as_seen(other, vision)) > 30
@@ -156,7 +158,7 @@ def test_the_capture_shows_each_source_frame_in_its_own_order_and_direction(
 ):
     labels = scan.placement.to_source(analysis.retina.labels()).copy()
     labels[3, 100:140, 20:60] = 8  # IRF, on the left of the fourth frame
-    made = build_capture(scan.header, overlaid_frames(scan, labels, []), Eye.LEFT)
+    made = build_capture(scan.header, render_frames(scan, labels, []), Eye.LEFT)
     red, green, _ = np.moveaxis(
         dcmread(save(made, tmp_path / "sc.dcm")).pixel_array.astype(int), -1, 0
     )

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from ai.core.anatomy import Eye
-from dicom_io.writing.tomogram import as_tomogram
+from dicom_io.writing.tomogram import build_tomogram
 from tests.support import reports
 from tests.support.builders import (
     measures,
@@ -36,7 +36,7 @@ def site(service_settings, database, analysis, stub_pages):
 
 @pytest.fixture
 def cube(phantom):
-    return without_patient_geometry(on_localizer(as_tomogram(phantom.volume)))
+    return without_patient_geometry(on_localizer(build_tomogram(phantom.volume)))
 
 
 @pytest.mark.parametrize("late", [False, True])
@@ -80,11 +80,11 @@ def test_a_late_localizer_supersedes_the_result_and_the_new_sr_says_so(site, cub
 
 
 def test_the_rest_of_a_split_cube_invalidates_the_first_parts_result_and_comparison(site, phantom):
-    whole = as_tomogram(
+    whole = build_tomogram(
         replace(phantom.volume, bscans=phantom.volume.bscans[[*range(25), 0, 0, 0]])
     )
     first, rest = split(whole, range(25), range(25, 28))
-    site.send(as_tomogram(replace(phantom.volume, eye=Eye.LEFT)), first)
+    site.send(build_tomogram(replace(phantom.volume, eye=Eye.LEFT)), first)
     assert len(site.pending("comparison")) == 1
     site.send(rest)
     for part in (first, rest):
@@ -99,7 +99,7 @@ def test_an_invalidated_result_is_withdrawn_and_removed_from_the_fellow_eyes_pag
     site, cube, phantom
 ):
     photo = with_localizer(cube, ImageLaterality="L")
-    site.send(cube, as_tomogram(replace(phantom.volume, eye=Eye.LEFT)))
+    site.send(cube, build_tomogram(replace(phantom.volume, eye=Eye.LEFT)))
     assert site.pages() == [b"R", b"R L"]
     with site.database.begin() as session:
         sent = update(Delivery).filter_by(scan_id=1)
@@ -123,14 +123,14 @@ def test_a_broken_header_fails_no_other_instance_of_its_series(site, cube):
 
 
 def test_the_second_eyes_page_shows_both(site, phantom):
-    site.send(*(as_tomogram(replace(phantom.volume, eye=eye)) for eye in (Eye.LEFT, Eye.RIGHT)))
+    site.send(*(build_tomogram(replace(phantom.volume, eye=eye)) for eye in (Eye.LEFT, Eye.RIGHT)))
     assert site.pages() == [b"L", b"R L"]
     both = site.pending("pdf")[1]
     assert (both.ImageLaterality, len(both.SourceInstanceSequence)) == ("B", 2)
 
 
 def test_two_eyes_that_finish_together_still_get_a_page_of_both(site, phantom, monkeypatch):
-    right, left = (as_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye)
+    right, left = (build_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye)
     process, others = runner.process, [left]
 
     def racing(*arguments, **options):
@@ -155,7 +155,7 @@ def test_no_object_is_rendered_while_a_transaction_is_open(site, phantom, monkey
         monkeypatch.setattr(module, name, checked)
 
     watch(visit_reports, "build_comparison"), watch(rejecting, "build_rejection")
-    site.send(*(as_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye))
+    site.send(*(build_tomogram(replace(phantom.volume, eye=eye)) for eye in Eye))
     site.mark_delivered()
     withdraw(site.database, Spool(site.settings.data_dir), 1, "The wrong patient.")
     assert set(rendered) == {("build_comparison", 0), ("build_rejection", 0)}

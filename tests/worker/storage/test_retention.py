@@ -60,7 +60,7 @@ def test_the_disk_limit_deletes_oldest_first_and_no_more_than_needed(
     small_site.mark_delivered()
     age(small_site, Scan.id < 5, hours=2)
     monkeypatch.setattr(Spool, "used_percent", lambda _: 20 * len(small_site.files()))
-    with Spool(small_site.settings.data_dir).without_retention():
+    with Spool(small_site.settings.data_dir).block_deletion():
         assert purge(max_disk_percent=60) == [1, 2, 3, 4, 5]
     assert purge(max_disk_percent=60) == [3, 4, 5]
     assert purge(max_disk_percent=1) == [5]

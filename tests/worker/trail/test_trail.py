@@ -18,7 +18,7 @@ from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.queries import audit
 from worker.db.tables import Delivery, Event, Scan, Table
-from worker.receiving.refusals import Refusals
+from worker.receiving.refusals import RefusalRecorder
 from worker.storage.reconciliation import sweep_files
 from worker.storage.retention import Retention
 from worker.storage.spool import Spool
@@ -203,7 +203,7 @@ def test_scan_id_ranges_cover_exactly_their_scans(spans):
 
 
 def test_a_flood_of_refusals_is_counted_in_few_events(database):
-    refusals = Refusals(database)
+    refusals = RefusalRecorder(database)
     for _ in range(20):
         for caller in range(50):
             refusals.note(Caller(str(caller), "192.0.2.1"), "Unknown.", None)

@@ -1,7 +1,7 @@
 """The tables. A change here needs a revision in migrations/versions; a test compares the two."""
 
 from worker.db.tables.access import Login, SiteKey, Token
-from worker.db.tables.base import MOST_NUMBER, Table, UtcDateTime
+from worker.db.tables.base import MAX_ID, Table, UtcDateTime
 from worker.db.tables.operations import Backfill, BackfillStep, Commitment, Heartbeat, Refusal
 from worker.db.tables.scans import (
     Attempt,
@@ -16,7 +16,7 @@ from worker.db.tables.scans import (
 from worker.db.tables.trail import Event, Subject
 
 __all__ = [
-    "MOST_NUMBER",
+    "MAX_ID",
     "Attempt",
     "Backfill",
     "BackfillStep",

@@ -33,7 +33,7 @@ from worker.core.enums import (
     StepState,
 )
 
-MOST_NUMBER = (1 << 63) - 1  # the largest row ID that a BIGINT holds
+MAX_ID = (1 << 63) - 1  # the largest row ID that a BIGINT holds
 
 
 class UtcDateTime(TypeDecorator[datetime]):

@@ -269,7 +269,7 @@ class Delivery(Table):
         return select(cls.id).where(is_source, cls.state.in_(states)).exists()
 
     @classmethod
-    def may_be_held(cls) -> ColumnElement[bool]:
+    def may_have_arrived(cls) -> ColumnElement[bool]:
         """SQL condition: the destination may hold the file. An unanswered try may have arrived."""
         return cls.tries > cls.turned_away
 

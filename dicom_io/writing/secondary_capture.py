@@ -9,7 +9,7 @@ from pydicom.encaps import encapsulate
 from pydicom.tag import Tag
 
 from ai.core.anatomy import Eye
-from dicom_io.writing.filing import citing, clean_source, item, new_object, new_series
+from dicom_io.writing.attributes import clean_source, item, new_object, new_series, sop_reference
 
 _SERIES_NUMBER = 9005
 
@@ -27,7 +27,7 @@ def build_capture(header: Dataset, frames: Iterable[Image], eye: Eye) -> Dataset
     capture.update(item(
         ImageType=["DERIVED", "SECONDARY"], ConversionType="WSD", Laterality=eye.value,
         BodyPartExamined="EYE", PatientOrientation="", BurnedInAnnotation="NO",
-        SourceImageSequence=[citing(source)],
+        SourceImageSequence=[sop_reference(source)],
         DerivationDescription="The B-scans, cropped and stretched, under their segmentation.",
         NumberOfFrames=len(streams), Rows=frame.height, Columns=frame.width, SamplesPerPixel=3,
         PhotometricInterpretation="YBR_FULL_422", PlanarConfiguration=0, PixelRepresentation=0,

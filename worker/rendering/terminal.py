@@ -3,9 +3,9 @@
 from rich.console import Console
 from rich.table import Column, Table
 
-from ai.comparison.inter_eye import InterEye
+from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.anatomy import Layer
-from ai.core.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, in_words, number
+from ai.core.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, number, zone_text
 
 
 def print_findings(title: str, findings: Findings) -> None:
@@ -18,7 +18,7 @@ def print_findings(title: str, findings: Findings) -> None:
     table = Table("Thickness, um", *columns, box=None, pad_edge=False)
     for zone in [*layers[TOTAL], "annulus"]:
         cells = (number(zones[zone]) if zone in zones else "" for zones in layers.values())
-        table.add_row(in_words(zone), *cells)
+        table.add_row(zone_text(zone), *cells)
     Console(width=100).print(table)
     if None in (*layers[TOTAL].values(), layers[Layer.GCIPL]["annulus"]):
         print(f"n/a: the zone is {WITHHELD_BECAUSE}.")
@@ -44,9 +44,9 @@ def print_findings(title: str, findings: Findings) -> None:
     print(*findings.cautions, findings.notice, sep="\n")
 
 
-def print_comparison(title: str, pair: InterEye) -> None:
+def print_comparison(title: str, pair: InterEyeDiff) -> None:
     print(f"\n{title}, both eyes: {pair.text}", *pair.cautions, pair.notice, sep="\n")
 
 
 def _by_circle(values: dict[str, float | None], digits: int) -> str:
-    return ", ".join(f"{number(v, digits)} {in_words(zone)}" for zone, v in values.items())
+    return ", ".join(f"{number(v, digits)} {zone_text(zone)}" for zone, v in values.items())

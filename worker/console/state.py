@@ -13,7 +13,7 @@ from fastapi import Depends, Request
 
 from worker.db.engine import Database
 from worker.db.keys import site_key
-from worker.health.overview import Overviews
+from worker.health.overview import OverviewBuilder
 from worker.settings.model import Settings
 
 _MAX_KEYS = 50_000
@@ -44,20 +44,20 @@ class ConsoleState:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings, self.database = settings, database
         self.proxy_secret = settings.console.proxy.secret() if settings.console.proxy else None
-        self.overviews = Overviews(settings, database)
+        self.overviews = OverviewBuilder(settings, database)
         self.views = ExpiringSet(600)
         self.proxy_logins = ExpiringSet(settings.console.idle.total_seconds())
         self.failures = ExpiringSet(10)
 
     @cached_property
-    def seal(self) -> Fernet:
+    def search_cipher(self) -> Fernet:
         """The cipher for search text in URLs, which browsers and proxies would otherwise log."""
         return Fernet(urlsafe_b64encode(site_key(self.database, "searches")))
 
 
-def site_of(request: Request) -> ConsoleState:
+def get_state(request: Request) -> ConsoleState:
     site: ConsoleState = request.app.state.site
     return site
 
 
-Here = Annotated[ConsoleState, Depends(site_of)]
+StateDep = Annotated[ConsoleState, Depends(get_state)]

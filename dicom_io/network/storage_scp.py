@@ -10,26 +10,26 @@ from pynetdicom import evt
 from pynetdicom.events import Event
 
 from dicom_io.core.errors import UnreadableError
-from dicom_io.network.association import SILENCE_S
+from dicom_io.network.association import TIMEOUT_S
 from dicom_io.network.callers import (
     CANNOT_UNDERSTAND,
     OUT_OF_RESOURCES,
     SUCCESS,
     Caller,
+    OnRefusal,
     RefusalError,
-    Refused,
-    answer,
+    build_status,
     caller_of,
     log_refusal,
 )
-from dicom_io.network.guards import arrival_of, bound_connection, receive_in_files
-from dicom_io.reading.files import MOST_BYTES, read_header
+from dicom_io.network.limits import limit_connection, receive_in_files, take_incoming_file
+from dicom_io.reading.files import MAX_BYTES, read_header
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Storing:
+class StorageSCP:
     """Receives each object into `incoming`, checks that it is complete, and passes it to `keep`.
 
     `keep` must move the file away and make it durable before it returns, as Success is then sent.
@@ -37,25 +37,25 @@ class Storing:
 
     incoming: Path  # on the same file system as the place where `keep` puts files
     keep: Callable[[Path, Dataset, Caller], None]
-    refused: Refused = log_refusal
-    most_bytes: int = MOST_BYTES
-    timeout_s: float = SILENCE_S
+    refused: OnRefusal = log_refusal
+    most_bytes: int = MAX_BYTES
+    timeout_s: float = TIMEOUT_S
 
     def handlers(self) -> list[evt.EventHandlerType]:
         receive_in_files()
         limits = [self.incoming, self.most_bytes, self.timeout_s, self._on_too_large]
-        return [(evt.EVT_CONN_OPEN, bound_connection, limits), (evt.EVT_C_STORE, self._on_store)]
+        return [(evt.EVT_CONN_OPEN, limit_connection, limits), (evt.EVT_C_STORE, self._on_store)]
 
     def _on_too_large(self, event: Event) -> None:
         self.refused(caller_of(event), "The peer sent more than the limit, and was cut off.", None)
 
     def _on_store(self, event: Event) -> Dataset:
-        file, caller = arrival_of(event), caller_of(event)
+        file, caller = take_incoming_file(event), caller_of(event)
         try:
             if file.error:
                 raise file.error
             self.keep(file.path, read_header(file.path), caller)
-            return answer(SUCCESS)
+            return build_status(SUCCESS)
         except RefusalError as error:
             status, reason = error.status, str(error)
         except UnreadableError as error:
@@ -68,4 +68,4 @@ class Storing:
         finally:
             file.discard()
         self.refused(caller, reason, status)
-        return answer(status, reason)
+        return build_status(status, reason)

@@ -8,9 +8,9 @@ from pynetdicom import _config, build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from dicom_io.core.errors import UnreadableError
-from dicom_io.network.association import Peer, associate, status_of
+from dicom_io.network.association import Peer, associate, check_status
 from dicom_io.network.errors import SendError
-from dicom_io.reading.decoder import decompressed
+from dicom_io.reading.decoder import decompress
 from dicom_io.reading.files import read_header
 
 _UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
@@ -19,7 +19,7 @@ _UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 def echo(peer: Peer, calling: str) -> None:
     """Send a C-ECHO. Raise SendError if it fails."""
     with associate(peer, calling, [build_context(Verification)]) as association:
-        status_of(peer, association.send_c_echo(), "C-ECHO")
+        check_status(peer, association.send_c_echo(), "C-ECHO")
 
 
 def store(peer: Peer, calling: str, path: Path) -> int:
@@ -39,11 +39,11 @@ def store(peer: Peer, calling: str, path: Path) -> int:
         else:
             try:
                 dataset = (
-                    decompressed(path, read_header(path)) if own.is_compressed else dcmread(path)
+                    decompress(path, read_header(path)) if own.is_compressed else dcmread(path)
                 )
                 response = association.send_c_store(dataset)
             except (UnreadableError, ValueError, RuntimeError) as error:
                 raise SendError(
                     f"{peer} does not accept {own.name}, and the object cannot be converted."
                 ) from error
-    return status_of(peer, response, "the object")
+    return check_status(peer, response, "the object")

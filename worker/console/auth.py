@@ -13,20 +13,20 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from dicom_io.network.callers import plain_address
 from worker.access import logins, tokens
-from worker.access.rights import is_a_name, rights_by_proxy
-from worker.console.site import ConsoleState, Here, site_of
+from worker.access.rights import is_valid_name, rights_by_proxy
+from worker.console.state import ConsoleState, StateDep, get_state
 from worker.core.enums import Rights
 from worker.db.engine import Database
 from worker.trail.actions import Action, Actor, Via
 from worker.trail.writing import acting_as, record_event
 
-COOKIE = "octopacs_session"
+SESSION_COOKIE = "octopacs_session"
 _SECRET_HEADER, _LIVE_HEADER = "Octopacs-Proxy-Secret", "Octopacs-Live"
 _BEARER = HTTPBearer(auto_error=False, description="A token from `octopacs token issue`.")
 
 
 @dataclass(frozen=True)
-class Visitor:
+class User:
     """The authenticated person or program behind one request."""
 
     site: ConsoleState
@@ -44,7 +44,7 @@ class Visitor:
     def is_administrator(self) -> bool:
         return self.rights == Rights.ADMINISTRATOR
 
-    def sees(self, what: str, scans: Iterable[int], *, in_parts: bool = False) -> None:
+    def record_view(self, what: str, scans: Iterable[int], *, in_parts: bool = False) -> None:
         """Record in the audit trail that the user views these scans. Call it before showing them.
 
         An automatic refresh, or a view that loads `in_parts`, is recorded only for scans that the
@@ -64,17 +64,17 @@ def is_through_proxy(request: Request) -> bool:
 
     Checking the IP address is not enough: any user on the proxy's machine could pose as the proxy.
     """
-    secret, given = site_of(request).proxy_secret, request.headers.get(_SECRET_HEADER, "")
+    secret, given = get_state(request).proxy_secret, request.headers.get(_SECRET_HEADER, "")
     return bool(secret and hmac.compare_digest(given.encode("latin-1"), secret.encode()))
 
 
-def check_way_in(request: Request, site: Here) -> None:
+def enforce_proxy(request: Request, site: StateDep) -> None:
     """Refuse a direct request with 403 if the console may only be reached through its proxy."""
     if site.settings.console.only_through_proxy and not is_through_proxy(request):
         raise HTTPException(403, "Direct access is refused. Open the console through its proxy.")
 
 
-def place_of(request: Request) -> str:
+def client_ip(request: Request) -> str:
     """Return the client's IP address. X-Forwarded-For is trusted only from the proxy."""
     if is_through_proxy(request):
         with suppress(ValueError):
@@ -83,27 +83,27 @@ def place_of(request: Request) -> str:
     return plain_address(request.client.host) if request.client else ""
 
 
-def note_failure(
+def record_failure(
     request: Request, via: Via, name: str = "", action: Action = Action.LOGIN_FAILED
 ) -> None:
     """Record a failed login or a denied request in the audit trail.
 
     Each name and action is recorded at most once in ten seconds, to prevent flooding.
     """
-    site = site_of(request)
+    site = get_state(request)
     if (name, action) not in site.failures:
         site.failures.add([(name, action)])
         with site.database.begin() as session:
-            record_event(session, action, by=Actor(name, via, place_of(request)))
+            record_event(session, action, by=Actor(name, via, client_ip(request)))
 
 
 def authenticate(
     request: Request,
-    site: Here,
+    site: StateDep,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
-) -> Visitor:
+) -> User:
     """Return the request's user, or answer 401. The proxy's header wins over a token."""
-    check_way_in(request, site)
+    enforce_proxy(request, site)
     token = bearer.credentials if bearer else None
     user = _by_proxy(request, site) or _by_token(request, site, token)
     if user is None:
@@ -112,44 +112,44 @@ def authenticate(
     return user
 
 
-Reader = Annotated[Visitor, Depends(authenticate)]
+Reader = Annotated[User, Depends(authenticate)]
 
 
-def as_administrator(request: Request, user: Reader) -> Visitor:
+def require_admin(request: Request, user: Reader) -> User:
     """Return the user if an administrator; otherwise record the denial and answer 403."""
     if not user.is_administrator:
-        note_failure(request, user.actor.via, user.actor.name, Action.DENIAL)
+        record_failure(request, user.actor.via, user.actor.name, Action.DENIAL)
         raise HTTPException(403, "This request needs the administrator role.")
     return user
 
 
-Administrator = Annotated[Visitor, Depends(as_administrator)]
+Administrator = Annotated[User, Depends(require_admin)]
 
 
-def _by_proxy(request: Request, site: ConsoleState) -> Visitor | None:
+def _by_proxy(request: Request, site: ConsoleState) -> User | None:
     proxy = site.settings.console.proxy
     if not (proxy and site.proxy_secret and is_through_proxy(request)):
         return None
     if not (name := _single_header(request, proxy.user_header)):
         return None
-    if not is_a_name(name):
+    if not is_valid_name(name):
         raise HTTPException(403, "The proxy sent an invalid user name. Check its user header.")
     groups = _single_header(request, proxy.groups_header).split(",")
     if (rights := rights_by_proxy(proxy, name, groups)) is None:
-        note_failure(request, Via.PROXY, name)
+        record_failure(request, Via.PROXY, name)
         raise HTTPException(403, f"{name} has no role here. Ask an administrator for access.")
-    actor = Actor(name, Via.PROXY, place_of(request))
+    actor = Actor(name, Via.PROXY, client_ip(request))
     if actor not in site.proxy_logins:  # the proxy owns the session, so a first request is a login
         with site.database.begin() as session:
             record_event(session, Action.LOGIN, by=actor, role=rights)
     site.proxy_logins.add([actor])
     csrf = _csrf_token(site.proxy_secret, name)
-    return Visitor(site, actor, rights, csrf, _LIVE_HEADER in request.headers)
+    return User(site, actor, rights, csrf, _LIVE_HEADER in request.headers)
 
 
-def _by_token(request: Request, site: ConsoleState, bearer: str | None) -> Visitor | None:
+def _by_token(request: Request, site: ConsoleState, bearer: str | None) -> User | None:
     """Authenticate by bearer token, or else by the cookie of a session started with a token."""
-    cookie, is_live = request.cookies.get(COOKIE), _LIVE_HEADER in request.headers
+    cookie, is_live = request.cookies.get(SESSION_COOKIE), _LIVE_HEADER in request.headers
     if not (bearer or cookie):
         return None
     with site.database.begin() as session:
@@ -162,10 +162,10 @@ def _by_token(request: Request, site: ConsoleState, bearer: str | None) -> Visit
             csrf = _csrf_token(cookie or "", "")
     if token is None:
         if bearer:
-            note_failure(request, Via.TOKEN)
+            record_failure(request, Via.TOKEN)
         return None
-    actor = Actor(token.holder, Via.TOKEN, place_of(request))
-    return Visitor(site, actor, Rights(token.role), csrf, is_live)
+    actor = Actor(token.holder, Via.TOKEN, client_ip(request))
+    return User(site, actor, Rights(token.role), csrf, is_live)
 
 
 def _single_header(request: Request, name: str) -> str:

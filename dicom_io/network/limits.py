@@ -55,7 +55,7 @@ class IncomingFile:
         self.path.unlink(missing_ok=True)
 
 
-MOST_PDU_BYTES = 1 << 17
+MAX_PDU_BYTES = 1 << 17
 _MAX_MESSAGE_BYTES = 1 << 23  # for what is held in memory: all but C-STORE data sets
 _MAX_UID_LENGTH = 256
 # Some senders exceed the negotiated PDU length, and it does not apply to an association request.
@@ -64,7 +64,7 @@ _PDU_SLACK = 8
 _new_file: ContextVar[Callable[[], IncomingFile]] = ContextVar("new_file")
 
 
-def configure() -> None:
+def configure_pynetdicom() -> None:
     """Turn off pynetdicom's standard log handlers, and allow over-long UIDs, as SCU and SCP.
 
     By default such a UID aborts the association, which blocks the sender's queue.
@@ -79,7 +79,7 @@ def receive_in_files() -> None:
     vars(dimse_messages)["NamedTemporaryFile"] = _temporary_file
 
 
-def arrival_of(event: Event) -> IncomingFile:
+def take_incoming_file(event: Event) -> IncomingFile:
     """Take over the file of a C-STORE request. The calling code must discard it afterwards."""
     file: Any = event.request._dataset_file
     file.is_taken = True
@@ -87,7 +87,7 @@ def arrival_of(event: Event) -> IncomingFile:
     return file
 
 
-def bound_connection(
+def limit_connection(
     event: Event,
     folder: Path,
     max_bytes: int,
@@ -129,7 +129,7 @@ def bound_connection(
 
 def _recv(connection: Any, count: int) -> bytearray:
     """Replace pynetdicom's `recv`, which accepts any length and reads only 4 kB at a time."""
-    if count > _PDU_SLACK * MOST_PDU_BYTES:
+    if count > _PDU_SLACK * MAX_PDU_BYTES:
         raise OSError("PDU too long")
     data = bytearray()
     while len(data) < count and (more := connection.socket.recv(count - len(data))):

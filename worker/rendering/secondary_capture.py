@@ -12,7 +12,7 @@ from ai.core.anatomy import SEGMENTS, Layer
 from ai.core.findings import NOTICE
 from dicom_io.reading.scan import SourceScan
 from dicom_io.writing.codes import SEGMENT_STYLES
-from worker.rendering.overlay import STRETCH, end_names, grey_levels, retina_rows
+from worker.rendering.overlay import STRETCH, retina_rows, side_labels, to_grayscale
 
 _WIDTH, _MAX_HEIGHT, _LINE, _MARGIN = 1024, 1024, 22, 10
 RGBA = np.array(
@@ -22,7 +22,7 @@ RGBA = np.array(
 )
 
 
-def overlaid_frames(
+def render_frames(
     scan: SourceScan, labels: NDArray[np.uint8], cautions: Sequence[str]
 ) -> Iterator[Image.Image]:
     """Yield each B-scan as an RGB image with square pixels, a legend, cautions and the notice.
@@ -31,10 +31,10 @@ def overlaid_frames(
     """
     volume, raster = scan.volume, scan.volume.raster
     rows = retina_rows(labels, raster.axial_mm)
-    grays = grey_levels(scan.placement.to_source(volume.bscans[:, rows]))
-    size = shown_size(grays.shape, raster.axial_mm / raster.lateral_mm)
+    grays = to_grayscale(scan.placement.to_source(volume.bscans[:, rows]))
+    size = display_size(grays.shape, raster.axial_mm / raster.lateral_mm)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
-    sides = end_names(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
+    sides = side_labels(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
     lines = [line for text in (*cautions, NOTICE) for line in textwrap.wrap(text, 120)]
     background = _draw_background(size[1], sides, lines, font)
     for number, (gray, label) in enumerate(zip(grays, labels[:, rows], strict=True), 1):
@@ -47,7 +47,7 @@ def overlaid_frames(
         yield frame
 
 
-def shown_size(shape: tuple[int, ...], pixel_aspect: float) -> tuple[int, int]:
+def display_size(shape: tuple[int, ...], pixel_aspect: float) -> tuple[int, int]:
     """Return the display width and height for frames of `shape` (frames, rows, columns)."""
     height = STRETCH * _WIDTH * pixel_aspect * shape[1] / shape[2]
     return _WIDTH, max(1, min(round(height), _MAX_HEIGHT))

@@ -16,11 +16,11 @@ from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.header import pixel_spacing
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_tomogram_header
-from worker.rendering.frames import RGBA, shown_size
 from worker.rendering.layout import A4_INCHES, Box
 from worker.rendering.maps import SCALE, draw_maps, draw_thinning
-from worker.rendering.overlay import grey_levels, read_labels
+from worker.rendering.overlay import read_labels, to_grayscale
 from worker.rendering.pictures import Pictures
+from worker.rendering.secondary_capture import RGBA, display_size
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,16 @@ class Bscans:
     def read(cls, source: Path, seg: Path | None) -> "Bscans":
         """Decode a source object and its SEG. `labels` is None if the SEG is absent or damaged."""
         header = read_tomogram_header(source)
-        greys, aspect = grey_levels(read_frames(source, header)), None
+        greys, aspect = to_grayscale(read_frames(source, header)), None
         with suppress(NotAnalyzableError, UnreadableError):
             axial_mm, lateral_mm = pixel_spacing(header)[0]
             aspect = axial_mm / lateral_mm
         labels = None
         with suppress(Exception):  # pydicom raises many error types on a damaged SEG
             labels = read_labels(seg, header.SOPInstanceUID, len(greys)) if seg else None
-        return cls(greys, labels, shown_size(greys.shape, aspect or 0.5))
+        return cls(greys, labels, display_size(greys.shape, aspect or 0.5))
 
-    def grey(self, frame: int) -> bytes:
+    def frame_png(self, frame: int) -> bytes:
         """Return a B-scan as a PNG at display size. `frame` counts from 0."""
         return _png(Image.fromarray(self.greys[frame]).resize(self.size, Image.Resampling.BICUBIC))
 
@@ -56,14 +56,14 @@ class Bscans:
         return _png(picture)
 
 
-def maps_picture(findings: Findings, pictures: Pictures, eye: Eye) -> bytes:
+def render_maps(findings: Findings, pictures: Pictures, eye: Eye) -> bytes:
     """Return the total and GCIPL thickness maps as one PNG."""
     page = Figure(A4_INCHES)
     draw_maps(Box(page, 0.5, 0.5, 5.2, 2.95), findings, pictures, eye)
     return _cropped_png(page)
 
 
-def thinning_picture(pictures: Pictures, eye: Eye) -> bytes:
+def render_thinning(pictures: Pictures, eye: Eye) -> bytes:
     """Return the thinning map as a PNG."""
     assert pictures.thinning is not None
     page = Figure(A4_INCHES)

@@ -42,7 +42,7 @@ _NOT_RASTERS = {
 }
 
 
-def is_ours(header: Dataset) -> bool:
+def is_own_result(header: Dataset) -> bool:
     """Whether octopacs made this object as a result."""
     return text(header, "Manufacturer") == PRODUCT
 
@@ -53,7 +53,7 @@ def check_tomogram(path: Path, header: Dataset) -> None:
     The SOP class decides, because Zeiss also gives its raw data and PDFs the modality OPT.
     """
     sop_class = uid.UID(text(header, "SOPClassUID"))
-    if is_ours(header):
+    if is_own_result(header):
         raise NotAnalyzableError(
             ReasonCode.OWN_RESULT,
             f"The object is a result of {PRODUCT}, routed back. It is not forwarded.",
@@ -77,7 +77,7 @@ def check_tomogram(path: Path, header: Dataset) -> None:
         )
 
 
-def check_pattern(header: Dataset) -> None:
+def check_scan_pattern(header: Dataset) -> None:
     """Raise NotAnalyzableError if the header describes a disc, anterior, radial or circle scan.
 
     A disc cube has a macular one's size, so only its pixels can reveal one that is not labelled.

@@ -50,7 +50,7 @@ def build_document(
     return document
 
 
-def group(
+def build_group(
     eye: Eye | None,
     title: str,
     measurements: Sequence[sr.Measurement] = (),

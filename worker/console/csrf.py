@@ -4,7 +4,7 @@ import hmac
 
 from fastapi import HTTPException, Request
 
-from worker.console.visitors import Reader
+from worker.console.auth import Reader
 
 _REFUSED = "The request did not come from a current console page. Reload the page and try again."
 

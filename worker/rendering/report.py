@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydicom import Dataset
 
-from ai.comparison.inter_eye import InterEye
+from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.anatomy import Eye
 from ai.core.findings import NOTICE, Findings
 from dicom_io.core.product import PRODUCT, VERSION
@@ -23,7 +23,7 @@ _EYE_TITLES = {Eye.RIGHT: "Right eye (OD)", Eye.LEFT: "Left eye (OS)"}
 
 
 @dataclass(frozen=True)
-class Shown:
+class ReportEye:
     """What the report shows of one eye, whose scan must have passed the quality check."""
 
     eye: Eye
@@ -32,7 +32,7 @@ class Shown:
 
 
 def render_page(
-    header: Dataset, eyes: Sequence[Shown], pair: InterEye | None = None, *, report_ms: bool
+    header: Dataset, eyes: Sequence[ReportEye], pair: InterEyeDiff | None = None, *, report_ms: bool
 ) -> bytes:
     """Return the report as a PDF. With two eyes, pass the right eye first."""
     page, findings = Figure(A4_INCHES), [each.findings for each in eyes]
@@ -40,7 +40,7 @@ def render_page(
     verdict = Paragraphs([f"Inter-eye: {pair.text}"] if pair else [], sheet.width, 9, "bold")
     cautions = Paragraphs(notes.cautions(findings), sheet.width, 7.5, "bold")
     footnotes = Paragraphs(
-        notes.notes(findings, pair, report_ms=report_ms), sheet.width, 6.8, color=FAINT
+        notes.footnotes(findings, pair, report_ms=report_ms), sheet.width, 6.8, color=FAINT
     )
     above = [heading.HEIGHT + 0.06, verdict.height]
     below = [cautions.height, footnotes.height, _FOOTER]
@@ -60,7 +60,7 @@ def render_page(
     return buffer.getvalue()
 
 
-def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
+def _draw_eyes(box: Box, eyes: Sequence[ReportEye], *, report_ms: bool) -> None:
     both = len(eyes) > 1
     tables = (_EYE_TITLE + numbers.KEY_HEIGHT if both else 0.08) + numbers.FLUID_HEIGHT
     heights = [tables, *_picture_heights(box, box.height - tables, eyes, report_ms=report_ms)]
@@ -76,7 +76,7 @@ def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
         if each.findings.change and each.findings.change.visits:
             draw_trend(trend, each.findings.change)
         if report_ms:
-            thinning.write(notes.pattern(each.findings), 8, ha="center", weight="bold")
+            thinning.write(notes.thinning_title(each.findings), 8, ha="center", weight="bold")
         if each.pictures is None:
             thickness.write("This eye's pictures are in its own report.", 8, down=0.3, color=FAINT)
             continue
@@ -86,16 +86,16 @@ def _draw_eyes(box: Box, eyes: Sequence[Shown], *, report_ms: bool) -> None:
         )
         if report_ms and each.pictures.thinning:
             maps.draw_thinning(thinning.inset(top=maps.TITLE), each.pictures.thinning, each.eye)
-    bscans.draw_key(box.rows(heights)[-2])
+    bscans.draw_legend(box.rows(heights)[-2])
 
 
-def _max_aspect(eyes: Sequence[Shown]) -> float:
+def _max_aspect(eyes: Sequence[ReportEye]) -> float:
     """Return the largest height-to-width ratio among the page's B-scans."""
-    return max((bscans.proportions(each.pictures) for each in eyes if each.pictures), default=0)
+    return max((bscans.aspect_ratio(each.pictures) for each in eyes if each.pictures), default=0)
 
 
 def _picture_heights(
-    box: Box, room: float, eyes: Sequence[Shown], *, report_ms: bool
+    box: Box, room: float, eyes: Sequence[ReportEye], *, report_ms: bool
 ) -> list[float]:
     """Return the row heights of the maps, thinning map, two B-scans, legend and trend.
 
@@ -112,8 +112,8 @@ def _picture_heights(
         [
             (maps.TITLE + maps.SCALE, 1.6, min(0.48 * width, 3.2)),
             (maps.TITLE * report_ms + maps.SCALE * bool(regions), 0.6 * thinning, thinning),
-            *[(bscans.FRAME, 0.3 * bscan, bscan)] * 2,
-            (bscans.KEY_HEIGHT, 0, 0),
+            *[(bscans.PADDING, 0.3 * bscan, bscan)] * 2,
+            (bscans.LEGEND_HEIGHT, 0, 0),
             np.multiply((0.42, 0.4, 0.8), trend),
         ]
     )

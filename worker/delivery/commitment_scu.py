@@ -13,7 +13,7 @@ from pydicom.filereader import read_file_meta_info
 from sqlalchemy import select, update
 
 from dicom_io.network.callers import SUCCESS
-from dicom_io.network.commitment import Item, Report, Request, ask
+from dicom_io.network.commitment import Item, Report, Request, request_commitment
 from dicom_io.network.errors import SendError
 from worker.core.enums import DeliveryState
 from worker.core.logs import DeduplicatingLogger
@@ -32,20 +32,20 @@ _BATCH_SIZE, _MAX_WAIT = 100, timedelta(hours=1)
 _UNANSWERED = "The PACS has sent no storage commitment report: check that it can call us back."
 
 
-class Confirmer:
+class CommitmentRequester:
     """Sends one destination commitment requests (N-ACTION) for its unconfirmed deliveries."""
 
     def __init__(self, to: Destination, settings: Settings, database: Database) -> None:
         self._to, self._settings, self._database = to, settings, database
         self._warnings = DeduplicatingLogger(logger)
 
-    def ask_next(self) -> bool:
+    def request_next(self) -> bool:
         """Request commitment for the next batch of due deliveries. Return whether any was due."""
         to, transaction_uid = self._to, uid.generate_uid(prefix=None)
         lease = self._settings.worker.lease
         with self._database.begin() as session:
             moment = now(session)
-            due = attempts.due(session, to, DeliveryState.UNCONFIRMED, _BATCH_SIZE)
+            due = attempts.select_due(session, to, DeliveryState.UNCONFIRMED, _BATCH_SIZE)
             rows = session.scalars(due).all()
             for row in rows:
                 if not to.commits:  # commitment has been turned off since the object was sent
@@ -68,12 +68,14 @@ class Confirmer:
 
     def _ask(self, to: DicomDestination, transaction_uid: str, rows: Collection[Delivery]) -> None:
         request = Request(transaction_uid, [item for row in rows if (item := self._item(row))])
-        callback = partial(take_report, self._database, [to])
+        callback = partial(record_report, self._database, [to])
         try:
-            ask(dicom_peer(self._settings, to), self._settings.listener.ae_title, request, callback)
+            request_commitment(
+                dicom_peer(self._settings, to), self._settings.listener.ae_title, request, callback
+            )
             self._warnings.clear()
         except SendError as error:
-            self._warnings.say(str(error))
+            self._warnings.warn_once(str(error))
             with self._database.begin() as session:
                 responses = update(DeliveryResponse).filter_by(
                     transaction_uid=transaction_uid, answered_at=None
@@ -91,7 +93,7 @@ class Confirmer:
             return None
 
 
-def take_report(database: Database, sent_by: Collection[Destination], report: Report) -> None:
+def record_report(database: Database, sent_by: Collection[Destination], report: Report) -> None:
     """Record a PACS's commitment report (N-EVENT-REPORT), on the latest request or an earlier one.
     Committed objects become delivered, and the rest are sent again within `retry_days`.
     """
@@ -121,9 +123,7 @@ def take_report(database: Database, sent_by: Collection[Destination], report: Re
                 status=status,
             )
             awaiting = [DeliveryState.UNCONFIRMED, *([] if status else [DeliveryState.FAILED])]
-            state = attempts.unless_too_late(
-                DeliveryState.PENDING, moment, by_name[row.destination]
-            )
+            state = attempts.unless_expired(DeliveryState.PENDING, moment, by_name[row.destination])
             session.execute(
                 update(Delivery)
                 .where(Delivery.id == row.id, Delivery.state.in_(awaiting))

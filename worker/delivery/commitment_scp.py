@@ -18,14 +18,14 @@ from dicom_io.network.commitment import (
     Item,
     Report,
     Request,
-    tell,
+    report_commitment,
 )
 from dicom_io.network.errors import SendError
-from worker.core.enums import UNDER_WAY, DeliveryState, StepState
+from worker.core.enums import IN_FLIGHT, DeliveryState, StepState
 from worker.core.logs import DeduplicatingLogger
 from worker.db.engine import Database, now
 from worker.db.tables import Commitment, Delivery, Scan
-from worker.delivery.attempts import LONGEST_WAIT
+from worker.delivery.attempts import MAX_BACKOFF
 from worker.settings.connections import dicom_peer
 from worker.settings.model import Settings
 from worker.settings.peers import Sender
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 _MIN_WAIT, _GIVE_UP_AFTER = timedelta(seconds=1), timedelta(days=14)
 
 
-def take_request(session: Session, sender: Sender, request: Request) -> None:
+def record_request(session: Session, sender: Sender, request: Request) -> None:
     """Save a sender's commitment request (N-ACTION), for a `CommitmentReporter` to answer."""
     moment = now(session)
     session.add(
@@ -52,7 +52,7 @@ def take_request(session: Session, sender: Sender, request: Request) -> None:
     )
 
 
-class Committer:
+class CommitmentReporter:
     """Sends one sender its commitment reports (N-EVENT-REPORT), and retries those that fail."""
 
     def __init__(self, sender: Sender, settings: Settings, database: Database) -> None:
@@ -72,9 +72,11 @@ class Committer:
             return True
         report = Report(request.transaction_uid, dict(zip(items, verdicts, strict=True)))
         try:
-            tell(dicom_peer(self._settings, self._sender), self._settings.listener.ae_title, report)
+            report_commitment(
+                dicom_peer(self._settings, self._sender), self._settings.listener.ae_title, report
+            )
         except SendError as error:
-            self._warnings.say(str(error))
+            self._warnings.warn_once(str(error))
             with self._database.begin() as session:
                 row = session.get_one(Commitment, request.id)
                 row.error = str(error)
@@ -110,7 +112,7 @@ class Committer:
         )
         if request:
             waited = moment - request.requested_at
-            request.next_try_at = moment + min(max(waited / 4, _MIN_WAIT), LONGEST_WAIT)
+            request.next_try_at = moment + min(max(waited / 4, _MIN_WAIT), MAX_BACKOFF)
         return request
 
 
@@ -122,7 +124,7 @@ def _statuses(session: Session, items: Sequence[Item], sender: Sender) -> list[i
     in_pacs = delivered if sender.is_archive else delivered | Scan.from_archive
     rows = session.execute(
         select(Scan.sop_instance_uid, Scan.sop_class_uid, Scan.conflicts_with)
-        .add_columns(in_pacs, Delivery.of_source(Scan.id, *UNDER_WAY))
+        .add_columns(in_pacs, Delivery.of_source(Scan.id, *IN_FLIGHT))
         .where(Scan.sop_instance_uid.in_(each.instance_uid for each in items))
         .order_by(Scan.id)
     )

@@ -7,13 +7,13 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ai.core.findings import MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, in_words, number
+from ai.core.findings import MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, number, zone_text
 from dicom_io.core.product import VERSION
 from dicom_io.reading.header import as_date
-from dicom_io.reading.names import spelled
+from dicom_io.reading.names import format_name
 from worker.audit.formats import printable
-from worker.audit.records import written
-from worker.console.timeline import KINDS
+from worker.audit.records import format_time
+from worker.console.timeline import KIND_LABELS
 
 
 def _duration(seconds: float | None) -> str:
@@ -41,7 +41,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals |= {
-    "KIND_LABELS": KINDS,
+    "KIND_LABELS": KIND_LABELS,
     "MS_CAVEAT": MS_CAVEAT,
     "NOTICE": NOTICE,
     "VERSION": VERSION,
@@ -52,16 +52,16 @@ _TEMPLATES.filters |= {
     "day": as_date,
     "duration": _duration,
     "in_utc": _in_utc,
-    "name": lambda name: "=".join(spelled(name)) or "No name given",
+    "name": lambda name: "=".join(format_name(name)) or "No name given",
     "number": number,
     "printable": printable,
     "units": _with_micro_sign,
-    "words": in_words,
-    "written": written,
+    "words": zone_text,
+    "written": format_time,
 }
 
 
-def page(request: Request, name: str, status: int = 200, **values: object) -> Response:
+def render(request: Request, name: str, status: int = 200, **values: object) -> Response:
     """Render the template `name` as an HTML response, with the signed-in user if there is one."""
     user = getattr(request.state, "user", None)
     template = _TEMPLATES.get_template(f"{name}.html")

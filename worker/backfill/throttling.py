@@ -11,7 +11,7 @@ from worker.storage.spool import Spool
 _MAX_QUEUED, _MAX_UNSENT = 4, 200
 
 
-def why_wait(session: Session, settings: Settings, spool: Spool) -> str | None:
+def reason_to_wait(session: Session, settings: Settings, spool: Spool) -> str | None:
     """Return why back-fills must pause now, as words to follow "It waits while", or None."""
     queued = select(Scan.priority).filter_by(state=ScanState.QUEUED).order_by(Scan.priority)
     head = session.scalars(queued.limit(_MAX_QUEUED)).all()

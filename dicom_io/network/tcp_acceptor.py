@@ -15,21 +15,23 @@ from pynetdicom import AE, evt
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from ai.core.errors import UserError
-from dicom_io.network.callers import Caller, Refused, plain_address
+from dicom_io.network.callers import Caller, OnRefusal, plain_address
 from dicom_io.network.tls import cause
 
 HANDSHAKE_S = 10
-MOST_STRANGERS = 4  # served at once, so that their AE titles are recorded with the refusal
+MAX_UNKNOWN_CALLERS = 4  # served at once, so that their AE titles are recorded with the refusal
 
 
 @dataclass(frozen=True)
-class Gate:
+class TcpAcceptor:
     """Accepts the connections on one port. `knows` says whether an address is in the settings."""
 
     knows: Callable[[str], bool]
-    refused: Refused
+    refused: OnRefusal
     tls: ssl.SSLContext | None
-    strangers: BoundedSemaphore = field(default_factory=partial(BoundedSemaphore, MOST_STRANGERS))
+    strangers: BoundedSemaphore = field(
+        default_factory=partial(BoundedSemaphore, MAX_UNKNOWN_CALLERS)
+    )
 
     def open(self, ae: AE, host: str, port: int, handlers: list[evt.EventHandlerType]) -> None:
         """Serve in the background until the AE is shut down."""
@@ -56,7 +58,7 @@ class _Connection(RequestHandler):
     pynetdicom does the handshake in the accepting thread, where a stalled one blocks all others.
     """
 
-    def __init__(self, gate: Gate, *arguments: object) -> None:
+    def __init__(self, gate: TcpAcceptor, *arguments: object) -> None:
         self._gate = gate
         super().__init__(*arguments)  # type: ignore[arg-type]
 

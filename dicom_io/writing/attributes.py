@@ -58,7 +58,7 @@ def item(**attributes: Any) -> Dataset:
     return dataset
 
 
-def citing(source: Dataset) -> Dataset:
+def sop_reference(source: Dataset) -> Dataset:
     """Build a sequence item with an object's Referenced SOP Class and Instance UIDs."""
     return item(
         ReferencedSOPClassUID=source.SOPClassUID, ReferencedSOPInstanceUID=source.SOPInstanceUID

@@ -7,28 +7,28 @@ from fastapi import APIRouter, Depends, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from worker.access import logins, tokens
-from worker.console.forgery import check_csrf, check_origin
-from worker.console.rendering import page
-from worker.console.site import Here
-from worker.console.visitors import (
-    COOKIE,
+from worker.console.auth import (
+    SESSION_COOKIE,
     Reader,
-    check_way_in,
+    client_ip,
+    enforce_proxy,
     is_through_proxy,
-    note_failure,
-    place_of,
+    record_failure,
 )
+from worker.console.csrf import check_csrf, check_origin
+from worker.console.state import StateDep
+from worker.console.templating import render
 from worker.trail.actions import Action, Actor, Via
 from worker.trail.writing import record_event
 
-router = APIRouter(include_in_schema=False, dependencies=[Depends(check_way_in)])
+router = APIRouter(include_in_schema=False, dependencies=[Depends(enforce_proxy)])
 
 _REDIRECT_TARGETS = re.compile(r"/operations|/scans/[0-9]+(/patient)?|/\?[\w=&%-]+", re.ASCII)
 
 
 def login_page(request: Request, then: str, *, status: int = 401, failed: bool = False) -> Response:
     """Render the login form. `then` is the path to go to after a successful login."""
-    response = page(request, "login", status, then=_safe_redirect(then), failed=failed)
+    response = render(request, "login", status, then=_safe_redirect(then), failed=failed)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
@@ -41,7 +41,7 @@ def login_form(request: Request) -> Response:
 @router.post("/login", dependencies=[Depends(check_origin)])
 def sign_in(
     request: Request,
-    site: Here,
+    site: StateDep,
     token: Annotated[str, Form()] = "",
     then: Annotated[str, Form()] = "",
 ) -> Response:
@@ -49,24 +49,24 @@ def sign_in(
     with site.database.begin() as session:
         if valid := tokens.find(session, token):
             cookie = logins.start(session, valid, site.settings.console)
-            actor = Actor(valid.holder, Via.TOKEN, place_of(request))
+            actor = Actor(valid.holder, Via.TOKEN, client_ip(request))
             record_event(session, Action.LOGIN, by=actor, token=valid.id, role=valid.role)
     if not valid:
-        note_failure(request, Via.TOKEN)
+        record_failure(request, Via.TOKEN)
         return login_page(request, then, failed=True)
     response = RedirectResponse(_safe_redirect(then), 303)
     is_encrypted = bool(site.settings.console.certificate) or is_through_proxy(request)
-    response.set_cookie(COOKIE, cookie, httponly=True, samesite="lax", secure=is_encrypted)
+    response.set_cookie(SESSION_COOKIE, cookie, httponly=True, samesite="lax", secure=is_encrypted)
     return response
 
 
 @router.post("/logout", dependencies=[Depends(check_csrf)])
 def sign_out(request: Request, user: Reader) -> Response:
     with user.database.begin() as session:
-        logins.end(session, request.cookies.get(COOKIE, ""))
+        logins.end(session, request.cookies.get(SESSION_COOKIE, ""))
         record_event(session, Action.LOGOUT)
     response = RedirectResponse("/login", 303)
-    response.delete_cookie(COOKIE)
+    response.delete_cookie(SESSION_COOKIE)
     return response
 
 
