@@ -17,6 +17,7 @@ LEAST_CONFIDENCE = 0.6
 _CONFIDENCE_OVER_MM = 0.25  # wider than a vessel's shadow, which the surfaces cross unharmed
 _SURE, _CLEAR_LEAD = 0.8, 0.2
 _LEAST_EXTENT_CONFIDENCE = 0.9
+_MOST_DOUBT_UM = 20  # above this, Bruch's membrane is typically 50 µm off
 _LEAST_RETINA_UM = 60
 _LEAST_RPE_UM = 15  # all that is left of the retina in a macular hole
 _LEAST_READABLE = 0.3  # of all A-scans, below which there is no retina to speak of
@@ -53,7 +54,8 @@ def check_bscans(
 
 def readable_ascans(found: Segmentation, axial_mm: float, lateral_mm: float) -> Readable:
     """Raise PoorScanError if too few can be read, or if their signal is too weak."""
-    layers, extent = _sure_ascans(found, found.intact, axial_mm, lateral_mm)
+    among = found.intact & _has_sure_borders(found, lateral_mm)
+    layers, extent = _sure_ascans(found, among, axial_mm, lateral_mm)
     if extent.mean() < _LEAST_READABLE:
         raise PoorScanError(
             QualityProblem(
@@ -86,6 +88,15 @@ def fluid_readable(found: Segmentation, axial_mm: float, lateral_mm: float) -> N
     if not found.has_layers:
         return everywhere
     return _sure_ascans(found, everywhere, axial_mm, lateral_mm)[1]
+
+
+def _has_sure_borders(found: Segmentation, lateral_mm: float) -> NDArray[np.bool_]:
+    """The A-scans whose doubt about the ILM and Bruch's membrane is within the limit."""
+    if not found.doubt:
+        return found.intact
+    doubt_um = found.doubt.surfaces_um[:, [ILM, BM]].max(1)
+    window = max(1, round(_CONFIDENCE_OVER_MM / lateral_mm))
+    return np.asarray(ndimage.uniform_filter1d(doubt_um, window, axis=1) <= _MOST_DOUBT_UM)
 
 
 def _sure_ascans(

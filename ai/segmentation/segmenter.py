@@ -22,7 +22,7 @@ from ai.segmentation.result import Doubt, Segmentation
 from ai.segmentation.signal import signal_db
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import dropped_by
+from ai.segmentation.surfaces import dropped_near_doubt
 
 _BAND_CLEARANCE = 10  # rows between the retina and the band's edge, or it is widened
 _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust a column
@@ -124,7 +124,8 @@ class Segmenter:
         if self._network.design.fold[1] == 1:
             # A median along the B-scan removes single stray columns and keeps the order.
             rows = ndimage.median_filter(rows, (1, 7), mode="nearest")
-        surfaces, dropped = band.to_frame(smooth(rows, found.doubt)), dropped_by(rows[BM])
+        dropped = dropped_near_doubt(rows[BM], found.doubt[BM] * self._reports_doubt)
+        surfaces = band.to_frame(smooth(rows, found.doubt))
         return _Pass(band, surfaces, found.confidence, found.doubt, dropped, found.fluid_p)
 
 

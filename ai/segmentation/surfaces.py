@@ -6,6 +6,7 @@ A surface is a row for each column, and row r is the centre of pixel r.
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 
 _WINDOW = 4  # rows on each side of a boundary that refine it
@@ -13,6 +14,7 @@ _DOUBT_WINDOW = 16
 _LEAST_LOG_P = -12.0  # so that no single pixel can veto a path
 _NEGLIGIBLE_LOG_P = -30.0  # smaller ones make denormals, which are slow
 _MOST_STEP = 6  # rows from one column to the next
+_UNSURE_ROWS = 1.5  # of doubt
 
 
 def decode(log_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -65,6 +67,25 @@ def dropped_by(membrane: NDArray[np.float32]) -> NDArray[np.float32]:
     offset = (steps * (np.abs(steps) > _MOST_STEP)).cumsum()
     offset -= np.median(offset)
     return np.asarray(offset * (np.abs(offset) > _MOST_STEP))
+
+
+def dropped_near_doubt(
+    membrane: NDArray[np.float32], doubt: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """As `dropped_by`, but a step in a stretch of high doubt breaks only that stretch.
+
+    Under a lesion the membrane can fall abruptly and come back gently, or the reverse. The columns
+    beyond, of which the network is sure, are then still right.
+    """
+    stretches, _ = ndimage.label(ndimage.maximum_filter1d(doubt > _UNSURE_ROWS, 9))
+    is_step = np.abs(np.diff(membrane, prepend=membrane[0])) > _MOST_STEP
+    is_broken = np.isin(stretches, stretches[is_step]) & (stretches > 0)
+    if is_broken.all():
+        return dropped_by(membrane)
+    sure = np.flatnonzero(~is_broken)
+    bridged = np.interp(np.arange(len(membrane)), sure, membrane[sure]).astype(np.float32)
+    offset = membrane - bridged
+    return np.asarray(dropped_by(bridged) + offset * (np.abs(offset) > _MOST_STEP))
 
 
 def _best_starts(log_p: Tensor) -> Tensor:

@@ -97,7 +97,7 @@ def test_a_blink_fails_anywhere_in_the_macula_but_one_lost_bscan_need_not(found,
     found.confidence[40] = 0
     assert problems(found) == []
     found.confidence[41] = 0
-    assert problems(found) == ["A band 0.3 mm wide could not be read, as after a blink."]
+    assert problems(found) == ["blink: A band 0.3 mm wide could not be read, as after a blink."]
 
 
 def test_a_gap_in_fluid_fails_rather_than_give_too_small_a_volume(found, problems):

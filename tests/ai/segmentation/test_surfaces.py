@@ -12,7 +12,7 @@ from ai.segmentation.prepare import prepare, resample_surfaces
 from ai.segmentation.result import layer_labels
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import _best_starts, decode, dropped_by
+from ai.segmentation.surfaces import _best_starts, decode, dropped_by, dropped_near_doubt
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -110,3 +110,12 @@ def test_gain_offset_and_white_padding_do_not_change_what_the_network_sees(phant
         seen = prepare(other, *spacing)
         assert seen.band == plain.band
         assert seen.image[seen.band] == pytest.approx(plain.image[plain.band], abs=1e-3)
+
+
+def test_a_step_in_a_doubtful_stretch_breaks_that_stretch_and_not_the_columns_beyond():
+    membrane, doubt = np.full(300, 100, np.float32), np.full(300, 0.4, np.float32)
+    membrane[100:140] = np.linspace(140, 100, 40)  # it falls at once, and comes back gently
+    assert (dropped_near_doubt(membrane, doubt)[:100] != 0).all()
+    doubt[100:140] = 3
+    broken = np.flatnonzero(dropped_near_doubt(membrane, doubt))
+    assert (broken.min(), broken.max()) == (100, 133)
