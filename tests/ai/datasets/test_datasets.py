@@ -83,7 +83,7 @@ def test_a_left_cube_and_its_grid_centre_are_mirrored_so_that_column_0_is_tempor
     cube = cubes.read_cube(tmp_path, "amd2")
     assert cubes.split(tmp_path) == ([], ["amd2"])
     assert (cube.volume.bscans == PIXELS[..., ::-1]).all()
-    assert (cube.grid.bscan, cube.grid.column) == pytest.approx((0.5, 29))
+    assert cube.grid_center == pytest.approx((0.5, 29))
 
 
 def test_retouch_is_split_as_in_the_paper(tmp_path):

@@ -192,7 +192,9 @@ def test_an_implausible_layer_fails(found, problems):
 
 @pytest.fixture
 def doubted(found):
-    doubt = Doubt(found.confidence.copy(), None, np.zeros((SHAPE[0], 3, SHAPE[2]), np.float32))
+    doubt = Doubt(
+        found.confidence.copy(), 0 * found.surfaces, np.zeros((SHAPE[0], 3, SHAPE[2]), np.float32)
+    )
     return replace(found, doubt=doubt)
 
 
@@ -253,3 +255,12 @@ def test_an_optic_disc_scan_is_detected_and_skipped(found, problems, drawn, anal
     assert "centred on the optic disc" in problems(found)[0]
     monkeypatch.setattr(analyzer._segmenter, "segment", lambda *_, **__: found)
     assert analyzer.analyze(drawn.volume).findings.outcome == "skipped"
+
+
+def test_thickness_is_withheld_where_the_model_doubts_bruchs_membrane(doubted, drawn):
+    doubted.doubt.surfaces_um[3, BM, 100:160] = 25
+    readable = readable_ascans(
+        doubted, drawn.volume.raster.axial_mm, drawn.volume.raster.lateral_mm
+    )
+    assert not readable.total[3, 110:150].any()
+    assert readable.total[3, :95].all() and readable.fluid.all()  # noqa: PT018

@@ -108,7 +108,7 @@ def test_gain_offset_and_white_padding_do_not_change_what_the_network_sees(phant
     padded[:12] = 255
     for other in (bscan.astype(np.uint16) * 10 + 500, padded):
         seen = prepare(other, *spacing)
-        assert seen.band == plain.band
+        assert seen.bright_rows == plain.bright_rows
         assert seen.image[seen.band] == pytest.approx(plain.image[plain.band], abs=1e-3)
 
 

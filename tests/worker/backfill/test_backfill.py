@@ -12,7 +12,7 @@ from dicom_io.network.errors import RejectedError
 from dicom_io.network.storage_scu import echo
 from tests.support import peers
 from tests.support.builders import photograph, receive, tiny_scan
-from tests.support.receiver import reception
+from tests.support.reception import reception
 from worker.backfill.fetching import BackfillFetcher
 from worker.backfill.planning import read_patients
 from worker.db.engine import now
