@@ -1,4 +1,4 @@
-"""Fill a database with the rows of a synthetic site. It has no files, and its trail no chain."""
+"""Fill a database with a synthetic site's rows. No files exist, and the trail is not chained."""
 
 import json
 
@@ -18,25 +18,27 @@ _HEADLINES = [
     ("thickness", "GCIPL", "annulus", "um"),
     *(("volume", fluid, "scan", "nL") for fluid in ("IRF", "SRF", "PED")),
 ]
-_APART_S = 150  # so a million scans take five years
+_APART_S = 150  # between scans, so a million scans take five years
 
 
 def patient_of(scan: int, count: int) -> str:
-    """Each has both eyes scanned at two visits, half the archive apart."""
+    """A scan's patient ID. Each patient has both eyes scanned twice, half the archive apart."""
     return f"P{(scan - 1) // 2 % (count // 4)}"
 
 
 def accession_of(scan: int) -> str:
+    """A scan's accession number, which the two eyes of a visit share."""
     return f"A{(scan - 1) // 2}"
 
 
 def fill(url: URL, count: int) -> None:
+    """Migrate an empty database, and insert `count` analysed and delivered scans."""
     upgrade(url)
     engine, is_sqlite = make_engine(url, foreign_keys=False), url.get_backend_name() == "sqlite"
     numbers = f"WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count})"
     with engine.begin() as connection:
-        if not is_sqlite:
-            connection.exec_driver_sql("SET LOCAL session_replication_role = replica")  # as above
+        if not is_sqlite:  # skip the foreign key checks in PostgreSQL too
+            connection.exec_driver_sql("SET LOCAL session_replication_role = replica")
         for table, source, columns in _tables(count, is_sqlite):
             names, values = ", ".join(f'"{name}"' for name in columns), ", ".join(columns.values())
             statement = f"INSERT INTO {table} ({names}) {numbers} SELECT {values} FROM s {source}"
@@ -51,7 +53,7 @@ def fill(url: URL, count: int) -> None:
 
 
 def _findings() -> Findings:
-    """With every value of a real one."""
+    """Build findings with as many values as a real scan's, so that rows have a real size."""
     groups: dict[str, dict] = {}
     for k, path in enumerate(measured_paths()):
         group, structure, *zone = path.split(".")
@@ -69,13 +71,15 @@ def _findings() -> Findings:
     )
 
 
-def _among(rows: list[tuple[object, ...]]) -> str:
-    """Each scan with each of those rows, which are numbered as column1."""
+def _cross_join(rows: list[tuple[object, ...]]) -> str:
+    """SQL that joins each scan with each of `rows`, which are numbered from 1 in column1."""
     listed = ", ".join(repr((k, *row)) for k, row in enumerate(rows, 1))
     return f"CROSS JOIN (VALUES {listed}) AS each"
 
 
 def _tables(count: int, is_sqlite: bool) -> list[tuple[str, str, dict[str, str]]]:
+    """Each table's name, the SQL that follows FROM, and its columns' expressions for scan `n`."""
+
     def at(later_s: int = 0) -> str:
         seconds = f"((n - {count + 1}) * {_APART_S} + {later_s})"
         if is_sqlite:
@@ -85,9 +89,9 @@ def _tables(count: int, is_sqlite: bool) -> list[tuple[str, str, dict[str, str]]
     def quoted(value: object) -> str:
         return "'" + json.dumps(value).replace("'", "''") + "'"
 
-    visit, found = "((n - 1) / 2)", _findings()
+    visit, findings = "((n - 1) / 2)", _findings()
     patient, uid = f"({visit} % {count // 4})", "'1.2.826.0.1.3680043.8.498.1234567890123456789.'"
-    pair = compare_eyes(found, found).model_dump(mode="json")
+    pair = compare_eyes(findings, findings).model_dump(mode="json")
     return [
         ("scans", "", {
             "id": "n", "received_at": at(), "sender_ae_title": "'DEVICE' || (n % 5)",
@@ -110,9 +114,9 @@ def _tables(count: int, is_sqlite: bool) -> list[tuple[str, str, dict[str, str]]
             "outcome": "'analyzed'", "eye": "substr('LR', n % 2 + 1, 1)", "quality_passed": "true",
             "ms_outcome": "'not_assessable'", "segmenter_sha256": f"'{'a' * 64}'",
             "classifier_sha256": f"'{'b' * 64}'", "software_version": "'0.1.0'",
-            "findings": quoted(found.model_dump(mode="json")),
+            "findings": quoted(findings.model_dump(mode="json")),
         }),
-        ("measurements", _among(_HEADLINES), {
+        ("measurements", _cross_join(_HEADLINES), {
             "id": f"(n - 1) * {len(_HEADLINES)} + column1", "result_id": "n", "quantity": "column2",
             "structure": "column3", "zone": "column4", "unit": "column5", "value": "n % 3",
         }),
@@ -121,23 +125,23 @@ def _tables(count: int, is_sqlite: bool) -> list[tuple[str, str, dict[str, str]]
             "superseded": "false", "verdict": "'below_threshold'", "difference_um": "0",
             "findings": quoted(pair), "report": quoted({"instance_uid": "1.2"}),
         }),
-        ("deliveries", _among([(each,) for each in _KINDS]), {
+        ("deliveries", _cross_join([(each,) for each in _KINDS]), {
             "id": f"(n - 1) * {len(_KINDS)} + column1", "scan_id": "n", "destination": "'pacs'",
             "result_id": "CASE WHEN column1 > 1 THEN n END", "kind": "column2",
             "sop_instance_uid": f"{uid} || n", "path": "n || column2", "state": "'delivered'",
             "queued_at": at(60), "tries": "1", "next_try_at": at(62), "delivered_at": at(62),
             "status": "0",
         }),
-        ("answers", _among([(each,) for each in _KINDS]), {
+        ("answers", _cross_join([(each,) for each in _KINDS]), {
             **dict.fromkeys(("id", "delivery_id"), f"(n - 1) * {len(_KINDS)} + column1"),
             "asked_at": at(61), "answered_at": at(62), "status": "0",
         }),
-        ("events", _among([(each,) for each in _ACTIONS]), {
+        ("events", _cross_join([(each,) for each in _ACTIONS]), {
             "id": f"(n - 1) * {len(_ACTIONS)} + column1", "at": at(), "actor": "'octopacs'",
             "via": "'service'", "place": "'host'", "action": "column2", "detail": "'{}'",
             "hash": f"'{'d' * 64}'",
         }),
-        ("subjects", _among([(each,) for each in _ACTIONS]), {
+        ("subjects", _cross_join([(each,) for each in _ACTIONS]), {
             **dict.fromkeys(("id", "event_id"), f"(n - 1) * {len(_ACTIONS)} + column1"),
             "first_scan": "n", "last_scan": "n",
         }),

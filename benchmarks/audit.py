@@ -1,4 +1,4 @@
-"""Whether look-ups and exports cost the same in a large archive as in one a tenth of its size.
+"""Time audit look-ups and exports in a large archive, and in one a tenth of its size.
 
 python -m benchmarks.audit sqlite        100,000 scans
 python -m benchmarks.audit postgresql    a million, in a server of its own; it needs 15 GB of disk
@@ -33,6 +33,8 @@ _ROUNDS = 101
 
 
 class Archive:
+    """A database of `count` synthetic scans, with a console running on it."""
+
     def __init__(self, stack: ExitStack, count: int, url: str | None) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.count, self.config, port = count, folder / "octopacs.toml", free_port()
@@ -52,22 +54,20 @@ class Archive:
             timeout=600,
         )
 
-    def ask(self, name: str, **filters: str) -> None:
-        """Without its entry in the trail, whose fixed cost would flatter the ratio."""
-        (question,) = (each for each in AUDIT_QUERIES if each.name == name)
-        assert list(question.ask(self.database, question.options(**filters)))
+    def query(self, name: str, **filters: str) -> None:
+        """Run an audit query without its trail event, whose fixed cost would flatter the ratio."""
+        (query,) = (each for each in AUDIT_QUERIES if each.name == name)
+        assert list(query.ask(self.database, query.options(**filters)))
 
     def get(self, path: str, expected: str, **query: str) -> None:
+        """Fetch a console page, and check that it contains `expected`."""
         assert expected in self.browser.get(path, params=query).raise_for_status().text
 
     def export(self, *arguments: str) -> tuple[float, float]:
-        """Seconds, and the most resident memory in MB."""
-        started, command = (
-            time.perf_counter(),
-            [OCTOPACS, "audit", *arguments, "--config", self.config],
-        )
-        lines, peak_kb = 0, 0
-        # Not from wait4, whose figure starts at the parent's own.
+        """Run an `octopacs audit` command. Return its seconds and its peak memory in MB."""
+        command = [OCTOPACS, "audit", *arguments, "--config", self.config]
+        started, lines, peak_kb = time.perf_counter(), 0, 0
+        # Read the peak from /proc, since the figure from wait4 starts at the parent's own.
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             while chunk := process.stdout.read(1 << 16):
                 lines += chunk.count(b"\n")
@@ -78,18 +78,18 @@ class Archive:
 
 
 def _by_patient(name: str) -> Callable[[Archive, int], None]:
-    return lambda it, scan: it.ask(name, patient=patient_of(scan, it.count))
+    return lambda it, scan: it.query(name, patient=patient_of(scan, it.count))
 
 
 _LOOK_UPS: dict[str, Callable[[Archive, int], None]] = {
-    "scans --accession": lambda it, scan: it.ask("scans", accession=accession_of(scan)),
-    "results --accession": lambda it, scan: it.ask("results", accession=accession_of(scan)),
+    "scans --accession": lambda it, scan: it.query("scans", accession=accession_of(scan)),
+    "results --accession": lambda it, scan: it.query("results", accession=accession_of(scan)),
     **{
         f"{name} --patient": _by_patient(name)
         for name in ("scans", "results", "history", "comparisons", "provenance", "held", "trail")
     },
     "Worklist, first page": lambda it, _: it.get("/", f"#{it.count}<"),
-    "Worklist, needs attention": lambda it, _: it.get("/", "Nothing", show="needs_attention"),
+    "Worklist, needs attention": lambda it, _: it.get("/", "No scans", show="needs_attention"),
     "Search by name": lambda it, scan: it.get(
         "/api/v1/worklist", f'"scan":{scan},', search=f"family{patient_of(scan, it.count)[1:]}, g"
     ),
@@ -98,7 +98,7 @@ _LOOK_UPS: dict[str, Callable[[Archive, int], None]] = {
 
 
 def time_look_ups(small: Archive, large: Archive) -> list[list[object]]:
-    """Turn about, so that whatever else the machine does slows both."""
+    """Time each look-up in both archives alternately, so that other load slows both alike."""
     rows, rng = [], random.Random(0)
     for name, look_up in _LOOK_UPS.items():
         took: dict[Archive, list[float]] = {small: [], large: []}
@@ -117,8 +117,8 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("database", choices=_SCANS)
-    parser.add_argument("--scans", type=int, help="a multiple of 40")
-    parser.add_argument("--exports", nargs="*", default=["results:csv"], metavar="QUESTION:FORMAT")
+    parser.add_argument("--scans", type=int, help="the large archive's size; a multiple of 40")
+    parser.add_argument("--exports", nargs="*", default=["results:csv"], metavar="QUERY:FORMAT")
     options = parser.parse_args()
     count = options.scans or _SCANS[options.database]
     with ExitStack() as stack:
@@ -126,9 +126,9 @@ def main() -> None:
         both = [Archive(stack, n, server and server.new_database()) for n in (count // 10, count)]
         heading = ["", *(f"{each.count:,} scans" for each in both), "Ratio"]
         print(tabulate(time_look_ups(*both), heading, "github", floatfmt=".2f"), flush=True)
-        for question, form in (each.split(":") for each in options.exports):
-            figures = zip(*(e.export(question, "--format", form) for e in both), strict=True)
-            names = (f"{question} --format {form}, {unit}" for unit in ("s", "peak MB"))
+        for query, form in (each.split(":") for each in options.exports):
+            figures = zip(*(e.export(query, "--format", form) for e in both), strict=True)
+            names = (f"{query} --format {form}, {unit}" for unit in ("s", "peak MB"))
             rows = [[name, a, b, b / a] for name, (a, b) in zip(names, figures, strict=True)]
             print(tabulate(rows, heading, "github", floatfmt=".2f"), flush=True)
 

@@ -12,27 +12,28 @@ from ai.segmentation.prepare import resample
 from dicom_io.writing.tomogram import build_tomogram, make_conformant
 
 SMALLEST, MIDDLE, LARGEST = SHAPES = (49, 496, 512), (61, 496, 768), (128, 1024, 512)
-_DEPTH_ROWS = 512  # of the phantom's, in the 2 mm that a Cirrus spreads over 1024
+_DEPTH_ROWS = 512  # the phantom's rows in 2 mm, the depth that a Cirrus spreads over 1024
 
 
 def phantom_of(shape: tuple[int, int, int]) -> Volume:
-    """It is dry, and passes for a Spectralis, so that its job has every stage."""
+    """Make a phantom cube. It is dry and passes for a Spectralis, so its job has every stage."""
     count, rows, columns = shape
-    drawn = make_phantom((count, min(rows, _DEPTH_ROWS), columns)).volume
-    bscans = np.stack([resample(each, (rows, columns)) for each in drawn.bscans])
-    axial_mm = drawn.raster.axial_mm * drawn.bscans.shape[1] / rows
-    raster = replace(drawn.raster, axial_mm=axial_mm)
-    return replace(drawn, bscans=bscans.round().astype(np.uint8), raster=raster)
+    phantom = make_phantom((count, min(rows, _DEPTH_ROWS), columns)).volume
+    bscans = np.stack([resample(each, (rows, columns)) for each in phantom.bscans])
+    axial_mm = phantom.raster.axial_mm * phantom.bscans.shape[1] / rows
+    raster = replace(phantom.raster, axial_mm=axial_mm)
+    return replace(phantom, bscans=bscans.round().astype(np.uint8), raster=raster)
 
 
 def write_phantom(shape: tuple[int, int, int], folder: Path) -> Path:
+    """Save a phantom cube of this shape in `folder`, as DICOM, and return its path."""
     path = folder / f"phantom-{'x'.join(map(str, shape))}.dcm"
     make_conformant(build_tomogram(phantom_of(shape))).save_as(path, enforce_file_format=True)
     return path
 
 
 def as_new_patient(source: Path, copy: Path) -> Path:
-    """Or the service would know it, and do nothing."""
+    """Copy a scan with new UIDs and patient ID, so the service does not skip it as a resend."""
     scan = dcmread(source)
     for level in ("Study", "Series", "SOP"):
         setattr(scan, f"{level}InstanceUID", uid.generate_uid())

@@ -1,4 +1,4 @@
-"""What each runtime of this machine costs in accuracy, against float32 on the processor.
+"""Measure how far each of this machine's runtimes moves the results from those of CPU float32.
 
 Usage: python -m benchmarks.fidelity SCAN.dcm...    (cubes, or a cohort's strips)
 """
@@ -30,17 +30,19 @@ HEADINGS += ["Fluid, nL", "Score's change", "MS outcome"]
 
 
 @dataclass(frozen=True)
-class Numbers:
+class Measured:
+    """One scan's zone thicknesses, fluid volumes and MS finding, from one runtime."""
+
     um: dict[str, float]
     nl: dict[str, float | None]
     ms: MsFinding
 
 
-def numbers(volume: Volume, segmenter: Segmenter) -> Numbers:
+def measure(volume: Volume, segmenter: Segmenter) -> Measured:
     try:
         retina = find_retina(volume, segmenter)
-    except PoorScanError as reason:  # which shows as zones that are withheld
-        return Numbers({}, {}, MsFinding(reason=str(reason)))
+    except PoorScanError as reason:  # the table shows this as withheld zones
+        return Measured({}, {}, MsFinding(reason=str(reason)))
     zones = (
         (f"{layer} {z}", v) for layer, e in zone_thickness(retina).items() for z, v in e.items()
     )
@@ -48,10 +50,11 @@ def numbers(volume: Volume, segmenter: Segmenter) -> Numbers:
         ms, _ = score_eye(retina, volume.manufacturer, *load_classifier(SHIPPED_CLASSIFIER))
     except NotAssessableError as reason:
         ms = MsFinding(reason=str(reason))
-    return Numbers({name: um for name, um in zones if um is not None}, fluid_volumes(retina), ms)
+    return Measured({name: um for name, um in zones if um is not None}, fluid_volumes(retina), ms)
 
 
-def compared(exact: Numbers, fast: Numbers) -> list[object]:
+def compare(exact: Measured, fast: Measured) -> list[object]:
+    """The differences between two runtimes' results, as the table's cells from "Zones" on."""
     both = exact.um.keys() & fast.um.keys()
     changes = [(abs(fast.um[name] - exact.um[name]), name) for name in both]
     scores = [each.ms.score for each in (exact, fast)]
@@ -71,9 +74,9 @@ def main(paths: list[Path]) -> None:
     segmenters = {r: load_segmenter(SHIPPED_SEGMENTER, r)[0] for r in available_runtimes()}
     reference, rows = segmenters.pop(Runtime.CPU_FLOAT32), []
     for path in paths:
-        exact = numbers(volume := read_scan(path).volume, reference)
+        exact = measure(volume := read_scan(path).volume, reference)
         for runtime, segmenter in segmenters.items():
-            rows.append([path.stem, runtime, *compared(exact, numbers(volume, segmenter))])
+            rows.append([path.stem, runtime, *compare(exact, measure(volume, segmenter))])
     print(tabulate(rows, HEADINGS, "github", floatfmt=".2f"))
 
 

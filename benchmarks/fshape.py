@@ -1,4 +1,4 @@
-"""The F-shape method at the paper's size: recovery, speed, memory, and the dense reference.
+"""Measure the F-shape method at the paper's size: its error, speed and memory.
 
 Usage: python -m benchmarks.fshape CUBE.dcm
 """
@@ -21,10 +21,8 @@ from ai.network.hardware import best_device
 from benchmarks.simulation import Variation, diffuse, focal, real_eye
 from tests.support import dense
 
-REGION, RECIPE = (
-    Region(width_mm=MAX_SIDE_MM, height_mm=MAX_SIDE_MM, symmetric=False),
-    FShapeRecipe(),
-)
+REGION = Region(width_mm=MAX_SIDE_MM, height_mm=MAX_SIDE_MM, symmetric=False)
+RECIPE = FShapeRecipe()
 EYES = 72
 
 
@@ -33,6 +31,7 @@ def rms(values: NDArray[np.float64]) -> float:
 
 
 def recovery(real: EyeMaps) -> None:
+    """Print how well registration recovers a known thinning, beside plain subtraction."""
     template, rng = REGION.fshape(real), np.random.default_rng(0)
     for name, thinning in {"20% everywhere": diffuse(0.2), "20% focal": focal(0.2)}.items():
         true, errors = template.signal.numpy() * thinning(*REGION.mesh()[0].T), []
@@ -45,6 +44,7 @@ def recovery(real: EyeMaps) -> None:
 
 
 def speed(real: EyeMaps) -> None:
+    """Time an atlas and one registration, and compare that with the dense reference method."""
     rng = np.random.default_rng(0)
     *eyes, new = (
         REGION.fshape(Variation(0.3).eye(real, diffuse(0.15 * (k % 2 == 0)), rng))

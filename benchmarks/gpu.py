@@ -26,21 +26,21 @@ from ai.training.run import train
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 RecipeOption = Annotated[str, typer.Option(help="A TOML file, or a shipped recipe's name.")]
-# Those of the code that runs on the GPU. They need no other program.
+# The tests of the code that runs on the GPU. They need no other program.
 _TESTS = [f"tests/ai/{name}" for name in ("inference", "analyses", "training", "fshape")]
-_MARGIN_ROWS = 24  # beyond the band
+_MARGIN_ROWS = 24  # kept above and below the retina's band
 
 
 class OutOfTimeError(Exception):
-    pass
+    """Stops the training at the first checkpoint after the deadline."""
 
 
 @app.command()
 def pack(data: Path, file: Path, recipe: RecipeOption = "polish", most_mb: float = 55) -> None:
-    """Pack the recipe's training and validation B-scans."""
+    """Pack the recipe's training and validation B-scans into one small file."""
     sets: dict[str, list[Example]] = {}
     for each in (load_set(spec, data) for spec in read_recipe(recipe).sets):
-        sets.setdefault(each.spec.kind, []).extend(map(_about_retina, each.train + each.validation))
+        sets.setdefault(each.spec.kind, []).extend(map(_crop_retina, each.train + each.validation))
     quality = write_pack(sets, file, int(most_mb * 1e6))
     count = sum(map(len, sets.values()))
     print(f"{file}: {count} B-scans in {file.stat().st_size / 1e6:.1f} MB, JPEG quality {quality}.")
@@ -51,7 +51,7 @@ def run(
     file: Path,
     out: Path,
     recipe: RecipeOption = "polish",
-    minutes: Annotated[float, typer.Option(help="Stop at the first checkpoint after.")] = 25,
+    minutes: Annotated[float, typer.Option(help="Time limit, kept at checkpoints.")] = 25,
     processor: Annotated[bool, typer.Option(help="Rehearse without a GPU.")] = False,
 ) -> None:
     """Run the tests and the benchmark, then fine-tune the shipped model. Run it again to resume."""
@@ -60,8 +60,8 @@ def run(
     deadline, plan = time.monotonic() + 60 * minutes, read_recipe(recipe)
     out.mkdir(parents=True, exist_ok=True)
     passed = [
-        _step(out / "tests.txt", "pytest", "--quiet", *_TESTS),
-        _step(out / "speed.txt", "benchmarks.speed", "--rounds", "2"),
+        _run_module(out / "tests.txt", "pytest", "--quiet", *_TESTS),
+        _run_module(out / "speed.txt", "benchmarks.speed", "--rounds", "2"),
     ]
 
     def on_step(step: int, loss: float) -> None:
@@ -78,15 +78,18 @@ def run(
     raise typer.Exit(0 if all(passed) else 1)
 
 
-def _about_retina(example: Example) -> Example:
+def _crop_retina(example: Example) -> Example:
     rows = prepare(example.image, example.axial_mm, example.lateral_mm).bright_rows
     scale = AXIAL_MM / example.axial_mm
     top, bottom = (rows.start - _MARGIN_ROWS) * scale, (rows.stop + _MARGIN_ROWS) * scale
     return cropped(example, slice(max(0, int(top)), int(bottom)))
 
 
-def _step(log: Path, *module: str) -> bool:
-    """Run a module unless it has passed before. A failure is kept, and the next step still runs."""
+def _run_module(log: Path, *module: str) -> bool:
+    """Run `python -m` into a log, unless it has passed before. Return whether it passed.
+
+    A failure's log is kept under another name, so that the module runs again next time.
+    """
     if log.exists():
         return True
     failed = log.with_suffix(".failed.txt")

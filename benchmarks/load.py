@@ -1,4 +1,4 @@
-"""The service under load. Usage: python -m benchmarks.load receiving|bscans|backlog|workers"""
+"""Load-test the service. Usage: python -m benchmarks.load receiving|bscans|backlog|workers"""
 
 import os
 import time
@@ -23,7 +23,7 @@ from worker.db.tables import Heartbeat, Result
 from worker.storage.spool import fsync_path
 
 app = typer.Typer(help=__doc__)
-_OTHERS = [role for role in CORE_ROLES if role != Role.WORKER]
+_NON_WORKERS = [role for role in CORE_ROLES if role != Role.WORKER]
 
 
 def _storescu_s(port: int, file: Path) -> float:
@@ -35,16 +35,19 @@ def _storescu_s(port: int, file: Path) -> float:
 
 @app.command()
 def receiving() -> None:
-    """64 MB from DCMTK's storescu, in turns into its storescp and into our listener."""
-    os.environ["TCP_NODELAY"] = "1"  # DCMTK at its best
+    """Time DCMTK's storescu sending 64 MB to its storescp and to our listener, in turns.
+
+    Then print the listener's peak memory, with one sender and with ten at once.
+    """
+    os.environ["TCP_NODELAY"] = "1"  # DCMTK is fastest with this
     with installed() as service, service.started(Role.LISTENER), ExitStack() as stack:
-        folder, ours, theirs = service.folder, service.peer.port, peers.free_port()
-        stack.enter_context(peers.storescp(folder / "dcmtk", theirs, "--max-pdu", "131072"))
+        folder, ours, dcmtk = service.folder, service.peer.port, peers.free_port()
+        stack.enter_context(peers.storescp(folder / "dcmtk", dcmtk, "--max-pdu", "131072"))
         cube, rounds = write_phantom(LARGEST, folder), []
         service.wait_for_listener()
         for _ in range(9):
             fsync_path(copy := as_new_patient(cube, folder / "sent.dcm"))
-            plain, started = _storescu_s(theirs, copy), time.perf_counter()
+            plain, started = _storescu_s(dcmtk, copy), time.perf_counter()
             fsync_path(*(folder / "dcmtk").iterdir()), fsync_path(folder / "dcmtk")
             rounds.append((plain, plain + time.perf_counter() - started, _storescu_s(ours, copy)))
             next((folder / "dcmtk").iterdir()).unlink()
@@ -62,7 +65,7 @@ def receiving() -> None:
 
 @app.command()
 def bscans() -> None:
-    """The whole job for 25 B-scans, and for 250."""
+    """Time the whole job for 25 B-scans, and for 250."""
     with installed() as service, service.started():
         few, many = (write_phantom((n, *SMALLEST[1:]), service.folder) for n in (25, 250))
         _, short, long = map(service.job_s, (few, few, many))
@@ -71,10 +74,13 @@ def bscans() -> None:
 
 @app.command()
 def backlog() -> None:
-    """20 small scans at once, and then 200. The largest cube comes before and after them."""
+    """Time backlogs of 20 and 200 small scans, and print the worker's memory along the way.
+
+    The largest cube is sent before and after them.
+    """
     with installed() as service, service.started():
         largest, seconds = write_phantom(LARGEST, service.folder), []
-        small = [_small(k, service.folder) for k in range(20)]
+        small = [_write_small(k, service.folder) for k in range(20)]
 
         def memory(when: str) -> None:
             now, peak = (memory_mb(service.worker_pid(), key) for key in ("VmRSS", "VmHWM"))
@@ -93,8 +99,11 @@ def backlog() -> None:
     print(f"Ten times the backlog takes {seconds[1] / seconds[0]:.1f} times as long")
 
 
-def _small(k: int, folder: Path) -> Path:
-    """Of a width of its own, since oneDNN keeps kernels for each size. Every second one is wet."""
+def _write_small(k: int, folder: Path) -> Path:
+    """Save small cube number `k`. Every second one has a cyst.
+
+    Each has a width of its own, since oneDNN caches kernels for each size, which takes memory.
+    """
     whole = make_phantom((25, 256, 256), cyst=k % 2 == 1).volume
     part = replace(whole, bscans=whole.bscans[6:19, :, 60 - 3 * k : 196 + 3 * k])
     build_tomogram(part).save_as(path := folder / f"small-{k}.dcm", enforce_file_format=True)
@@ -111,16 +120,19 @@ def _wait_for_results(service: Service, count: int) -> None:
 
 @app.command()
 def workers(scans: int = 4) -> None:
-    """One worker on one core, and two on a core each. The other roles share those two cores."""
+    """Compare the throughput of one worker on one core with that of two on a core each.
+
+    The other roles share those two cores.
+    """
     cores, rates = sorted(os.sched_getaffinity(0))[:2], []
-    with _on(*cores):
+    with _pinned_to(*cores):
         for count in (1, 2):
-            with installed() as service, service.started(*_OTHERS), ExitStack() as stack:
+            with installed() as service, service.started(*_NON_WORKERS), ExitStack() as stack:
                 for core in cores[:count]:
-                    with _on(core):
+                    with _pinned_to(core):
                         stack.enter_context(service.started(Role.WORKER))
                 cube = write_phantom(SMALLEST, service.folder)
-                for each in (1, scans):  # the first round warms them
+                for each in (1, scans):  # the first round warms the workers up
                     started = min(service.send(cube) for _ in range(each * count))
                     seconds = service.finished() - started
             rates.append(3600 * scans * count / seconds)
@@ -128,8 +140,8 @@ def workers(scans: int = 4) -> None:
 
 
 @contextmanager
-def _on(*cores: int) -> Iterator[None]:
-    """For what is started meanwhile."""
+def _pinned_to(*cores: int) -> Iterator[None]:
+    """Pin this process, and those that it starts meanwhile, to the given cores."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores)
     try:

@@ -1,4 +1,4 @@
-"""Which eyes fail the quality checks, and how much simulated eye movement they catch.
+"""List the eyes that fail the quality checks, and count the simulated motion that is caught.
 
 Usage: python -m benchmarks.quality eyes DATA
        python -m benchmarks.quality motion CUBE.dcm...
@@ -32,45 +32,43 @@ SETS = {"duke": "duke_dme", "tian": "tian_healthy", "kermany": "kermany_fluid"}
 MOVES_MM = {"0.3 mm sideways": (0, 0.3), "0.5 mm sideways": (0, 0.5), "0.5 mm up": (0.5, 0)}
 
 
-def bscan_problems(found: Segmentation, axial_mm: float, lateral_mm: float) -> list[str]:
-    """The checks that one B-scan can sit: signal, tilt and layers."""
+def bscan_problems(seg: Segmentation, axial_mm: float, lateral_mm: float) -> list[str]:
+    """Run the quality checks that apply to a single B-scan: signal, tilt and layer thickness."""
     try:
-        readable = readable_ascans(found, axial_mm, lateral_mm)
+        readable = readable_ascans(seg, axial_mm, lateral_mm)
     except PoorScanError as error:
         return [each.text for each in error.problems]
     columns = readable.total.shape[1]
     central = readable.without(abs(np.arange(columns) - columns / 2) * lateral_mm > 1.5)
-    tilt = tilt_deg(found.surfaces, central.total, axial_mm, lateral_mm)
+    tilt = tilt_deg(seg.surfaces, central.total, axial_mm, lateral_mm)
     tilted = [f"Tilted by {tilt:.1f} degrees."] if tilt > MOST_TILT_DEG else []
-    return [*tilted, *(each.text for each in implausible(found.surfaces, central, axial_mm))]
+    return [*tilted, *(each.text for each in implausible(seg.surfaces, central, axial_mm))]
 
 
 def eyes(data: Path, segmenter: Segmenter) -> None:
+    """Print the quality problems of every B-scan in the Duke, Tian, Kermany and NR206 sets."""
     for (kind, folder), part in product(SETS.items(), (0, 1)):
         reader, count = READERS[kind], 0
         people = reader.split(data / folder)[part]
         for person, examples in groupby(reader.examples(data / folder, people), lambda e: e.person):
             for each in examples:
                 spacing, count = (each.axial_mm, each.lateral_mm), count + 1
-                for problem in bscan_problems(
-                    segmenter.segment(each.image[None], *spacing), *spacing
-                ):
+                seg = segmenter.segment(each.image[None], *spacing)
+                for problem in bscan_problems(seg, *spacing):
                     print(f"  {kind} {person}: {problem}")
-        print(
-            f"{kind}, {('training', 'test')[part]}: {len(people)} people, {count} B-scans",
-            flush=True,
-        )
+        split = ("training", "test")[part]
+        print(f"{kind}, {split}: {len(people)} people, {count} B-scans", flush=True)
     for path in sorted(data.glob("nr206_cirrus/images/*.png")):
-        found = segmenter.segment(np.asarray(Image.open(path).convert("L"))[None], 0.004, 0.008)
-        print(f"NR206 {path.stem}:", *bscan_problems(found, 0.004, 0.008) or ["passed"])
+        seg = segmenter.segment(np.asarray(Image.open(path).convert("L"))[None], 0.004, 0.008)
+        print(f"NR206 {path.stem}:", *bscan_problems(seg, 0.004, 0.008) or ["passed"])
 
 
 def motion(cube: Path, segmenter: Segmenter) -> None:
-    """The segmentation is moved, from one B-scan on, at seven places within 2 mm of the fovea."""
+    """Print how many simulated eye movements fail quality, and the GCIPL error from the rest."""
     retina = find_retina(read_scan(cube).volume, segmenter)
     true = zone_thickness(retina)["GCIPL"]["annulus"]
     for name, mm in MOVES_MM.items():
-        missed = [zone_thickness(each)["GCIPL"]["annulus"] for each in _passing(retina, *mm)]
+        missed = [zone_thickness(each)["GCIPL"]["annulus"] for each in _undetected(retina, *mm)]
         errors = [abs(um - true) for um in missed if um and true]
         print(
             f"{cube.name}, {name}: {7 - len(missed)} of 7 caught; "
@@ -78,13 +76,17 @@ def motion(cube: Path, segmenter: Segmenter) -> None:
         )
 
 
-def _passing(retina: Retina, up_mm: float, sideways_mm: float) -> Iterator[Retina]:
-    found, raster = retina.segmentation, retina.frame.raster
+def _undetected(retina: Retina, up_mm: float, sideways_mm: float) -> Iterator[Retina]:
+    """Simulate a move at seven places within 2 mm of the fovea. Yield each that passes quality.
+
+    A move shifts the segmentation from one B-scan onward.
+    """
+    seg, raster = retina.segmentation, retina.frame.raster
     up, sideways = round(up_mm / raster.between_mm), round(sideways_mm / raster.lateral_mm)
-    shifted = ndimage.shift(found.surfaces, (up, 0, sideways), order=0, mode="nearest")
+    shifted = ndimage.shift(seg.surfaces, (up, 0, sideways), order=0, mode="nearest")
     for mm in np.linspace(-1.8, 1.8, 7):
         first = round(retina.frame.bscan + mm / raster.between_mm)
-        moved = replace(found, surfaces=np.concatenate([found.surfaces[:first], shifted[first:]]))
+        moved = replace(seg, surfaces=np.concatenate([seg.surfaces[:first], shifted[first:]]))
         try:
             yield place_retina(moved, retina.readable, raster)
         except PoorScanError:

@@ -1,4 +1,4 @@
-"""What must not move a result: the form that a scan comes in, and faults in it.
+"""Measure how far a scan's size, its form, and faults in it move the results.
 
 Usage: python -m benchmarks.robustness sizes COHORT.csv
        python -m benchmarks.robustness forms|faults CUBE.dcm...
@@ -34,7 +34,7 @@ Bscans = NDArray[np.uint8]
 
 
 def sizes(table: Path) -> None:
-    """Each strip as it is, padded to one size, and cropped close to its retina."""
+    """Print each cohort strip's MS score as it is, padded to one size, and cropped closely."""
     segmenter, model = load_segmenter(SHIPPED_SEGMENTER)[0], load_classifier(SHIPPED_CLASSIFIER)
     scores = []
     for entry in read_cohort(table):
@@ -52,24 +52,23 @@ def sizes(table: Path) -> None:
             continue
         print(entry.path.name, *row, flush=True)
         scores.append(row)
-    plain, *changed = np.array(scores, float).T
-    print(f"The SD of {len(plain)} scores is {plain.std(ddof=1):.2f}.")
-    for name, moves in zip(("Padded", "Cropped"), np.subtract(changed, plain), strict=True):
-        print(f"{name}: mean {moves.mean():+.3f}, SD {moves.std():.3f}, most {max(abs(moves)):.2f}")
+    original, *changed = np.array(scores, float).T
+    print(f"The SD of {len(original)} scores is {original.std(ddof=1):.2f}.")
+    for name, diff in zip(("Padded", "Cropped"), np.subtract(changed, original), strict=True):
+        print(f"{name}: mean {diff.mean():+.3f}, SD {diff.std():.3f}, most {max(abs(diff)):.2f}")
 
 
 def _resized(volume: Volume, retina: Retina) -> Iterator[Bscans]:
     _, rows, columns = volume.bscans.shape
     extra = max(0, 496 - rows), max(0, 1024 - columns)
     yield np.pad(volume.bscans, [(0, 0), *((n // 2, n - n // 2) for n in extra)])
-    top, bottom = (
-        retina.segmentation.surfaces[:, ILM].min(),
-        retina.segmentation.surfaces[:, BM].max(),
-    )
+    surfaces = retina.segmentation.surfaces
+    top, bottom = surfaces[:, ILM].min(), surfaces[:, BM].max()
     yield volume.bscans[:, max(0, int(top) - 20) : int(bottom) + 30, 16:-16]
 
 
 def forms(cube: Path, analyzer: Analyzer) -> None:
+    """Print a cube's GCIPL and MS score as it is, mirrored, reversed, and with half its B-scans."""
     volume = read_scan(cube).volume
     coarse = replace(volume.raster, between_mm=2 * volume.raster.between_mm)
     for name, form in {
@@ -95,15 +94,16 @@ def _through_dicom(volume: Volume) -> Volume:
 
 
 def faults(cube: Path, analyzer: Analyzer) -> None:
+    """Add blinks, clipping and motion to a cube. Print why each copy fails, or else its errors."""
     volume = read_scan(cube).volume
-    whole = analyzer.analyze(volume)
-    assert whole.retina is not None
-    for name, bscans in _spoiled(volume, whole.retina):
+    original = analyzer.analyze(volume)
+    assert original.retina is not None
+    for name, bscans in _with_faults(volume, original.retina):
         found = analyzer.analyze(replace(volume, bscans=bscans)).findings
-        print(f"{name}: {found.reason or _errors(found, whole.findings)}", flush=True)
+        print(f"{name}: {found.reason or _errors(found, original.findings)}", flush=True)
 
 
-def _spoiled(volume: Volume, retina: Retina) -> Iterator[tuple[str, Bscans]]:
+def _with_faults(volume: Volume, retina: Retina) -> Iterator[tuple[str, Bscans]]:
     bscans, raster, fovea = volume.bscans, volume.raster, round(retina.frame.bscan)
 
     def changed(first: int, last: int | None, change: Callable[[Bscans], Bscans]) -> Bscans:
@@ -115,9 +115,8 @@ def _spoiled(volume: Volume, retina: Retina) -> Iterator[tuple[str, Bscans]]:
         first = fovea + round(mm / raster.between_mm)
         yield f"{count} blank, {mm} mm up", changed(first, first + count, np.zeros_like)
     yield "The last 2 blank", changed(-2, None, np.zeros_like)
-    ilm = retina.segmentation.surfaces[:, ILM][
-        retina.frame.distance(retina.readable.total.shape) <= 3
-    ]
+    in_macula = retina.frame.distance(retina.readable.total.shape) <= 3
+    ilm = retina.segmentation.surfaces[:, ILM][in_macula]
     for percent in (1, 5, 30, 90):
         yield f"ILM cut off in {percent}%", bscans[:, round(np.percentile(ilm, percent)) :]
     shift = (0, 0, round(0.4 / raster.lateral_mm))
@@ -128,7 +127,7 @@ def _spoiled(volume: Volume, retina: Retina) -> Iterator[tuple[str, Bscans]]:
 
 
 def _errors(found: Findings, true: Findings) -> str:
-    """The largest in each kind of number that was given."""
+    """Describe how many numbers are withheld, and the largest error in each kind that is not."""
     truth = {(m.quantity, m.structure, m.zone): m.value for m in true.measurements()}
     worst: dict[str, float] = {}
     for m in found.measurements():

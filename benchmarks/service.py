@@ -1,4 +1,4 @@
-"""The real service on loopback, with a PACS, for the benchmarks to send scans through."""
+"""Run the real service on loopback, with a PACS, for the benchmarks to send scans through."""
 
 import multiprocessing
 import os
@@ -28,6 +28,8 @@ DEVICE = "DEVICE"
 
 @dataclass(frozen=True)
 class Service:
+    """A temporary installation of the service, with ways to send it scans and wait for them."""
+
     folder: Path
     settings: Settings
     database: Database
@@ -37,10 +39,11 @@ class Service:
         return Peer(self.settings.listener.ae_title, LOOPBACK, self.settings.listener.port)
 
     def started(self, *roles: Role) -> Supervisor:
+        """A context manager that runs these roles, or by default the core ones."""
         return Supervisor(self.settings, roles or CORE_ROLES, self.folder / "log")
 
     def send(self, scan: Path) -> float:
-        """As a new patient. Return the time at which the C-STORE ended."""
+        """Send a copy of the scan as a new patient. Return the time at which the C-STORE ended."""
         copy = as_new_patient(scan, self.folder / "sent.dcm")
         self.wait_for_listener()
         store(self.peer, DEVICE, copy)
@@ -57,18 +60,19 @@ class Service:
     def finished(self) -> float:
         """Wait until the PACS has everything. Return the time at which it took the last object."""
         scans = select(Scan.id).where(Scan.state.in_([ScanState.QUEUED, ScanState.RUNNING]))
-        owed = select(Delivery.id).where(Delivery.state != DeliveryState.DELIVERED)
+        unsent = select(Delivery.id).where(Delivery.state != DeliveryState.DELIVERED)
         while True:
             with self.database.begin() as session:
                 if error := session.scalar(select(func.max(Attempt.error))):
                     raise SystemExit(f"{error}\n{(self.folder / 'log').read_text()}")
-                if not (session.scalar(scans) or session.scalar(owed)):
+                if not (session.scalar(scans) or session.scalar(unsent)):
                     if session.scalar(select(Result.id).filter_by(quality_passed=False)):
-                        raise SystemExit("A scan was not measured, so its job was not whole.")
+                        raise SystemExit("A scan was not measured, so its timing is not valid.")
                     return session.scalar(select(func.max(Delivery.delivered_at))).timestamp()
             time.sleep(0.5)
 
     def job_s(self, scan: Path) -> float:
+        """Send a scan, and return the seconds from its C-STORE to the PACS taking its results."""
         sent = self.send(scan)
         return self.finished() - sent
 
@@ -79,13 +83,16 @@ class Service:
 
 @contextmanager
 def installed(*, orthanc: bool = False) -> Iterator[Service]:
-    """With default settings, and the MS score in the reports. No role is started yet."""
+    """Set up the service and a PACS in a temporary folder, without starting any role.
+
+    The settings are the defaults, except that reports include the MS score.
+    """
     for name in [name for name in os.environ if name.upper().startswith(PREFIX)]:
-        if name != f"{PREFIX}MODELS__RUNTIME":  # never a real installation's database or PACS
+        if name != f"{PREFIX}MODELS__RUNTIME":  # so no real database or PACS is used
             del os.environ[name]
     with TemporaryDirectory() as name, ExitStack() as stack:
         folder = Path(name)
-        port = stack.enter_context((_orthanc if orthanc else _own_pacs)(folder / "pacs"))
+        port = stack.enter_context((_orthanc if orthanc else _demo_pacs)(folder / "pacs"))
         settings = Settings(
             data_dir=folder / "data",
             listener={"port": free_port()},
@@ -105,7 +112,7 @@ def _orthanc(folder: Path) -> Iterator[int]:
 
 
 @contextmanager
-def _own_pacs(folder: Path) -> Iterator[int]:
+def _demo_pacs(folder: Path) -> Iterator[int]:
     spawn = multiprocessing.get_context("spawn")
     ports = spawn.Queue()
     (process := spawn.Process(target=_serve_pacs, args=(folder, ports))).start()
@@ -121,6 +128,6 @@ def _serve_pacs(folder: Path, ports: "multiprocessing.Queue[int]") -> None:
 
 
 def memory_mb(pid: int, key: str = "VmHWM") -> float:
-    """Resident, at its peak; or with VmRSS, now. NaN where the kernel does not say."""
+    """A process's peak resident memory, or with "VmRSS" its current one. NaN if not reported."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next((int(e.split()[1]) / 1024 for e in lines if e.startswith(key)), float("nan"))

@@ -1,4 +1,4 @@
-"""Where F-shape beats its baselines, on simulated cohorts of whole cubes.
+"""Compare the AUC of F-shape with that of its baselines, on simulated cohorts of whole cubes.
 
 Usage: python -m benchmarks.simulated_cohort CUBE.dcm
 """
@@ -27,6 +27,7 @@ SCENARIOS = {
 
 
 def run(real: EyeMaps, thinning: Thinning, variation: Variation) -> dict[str, object]:
+    """Simulate a cohort in which every second eye is thinned. Return the AUCs and their gains."""
     rng, eyes = np.random.default_rng(0), []
     for k in range(TRAINING + TEST):
         maps = variation.eye(real, thinning if k % 2 else diffuse(0), rng)
@@ -34,10 +35,10 @@ def run(real: EyeMaps, thinning: Thinning, variation: Variation) -> dict[str, ob
     cohort = Cohort(eyes, common_region([eye.maps for eye in eyes], symmetric=False))
     is_test = np.arange(len(eyes)) >= TRAINING
     split = Split(cohort, is_test, cohort.register(is_test).residuals)
-    own, tested = split.scores(split.fit(cohort.groups)), cohort.groups[is_test]
-    scores = {Method.FSHAPE: own} | Baselines(cohort).scores(is_test, cohort.groups)
-    return {method: compute_metrics(each, tested).auc for method, each in scores.items()} | {
-        f"Gain over {method}": auc_gain(own, scores[method], tested)
+    fshape, test_groups = split.scores(split.fit(cohort.groups)), cohort.groups[is_test]
+    scores = {Method.FSHAPE: fshape} | Baselines(cohort).scores(is_test, cohort.groups)
+    return {method: compute_metrics(each, test_groups).auc for method, each in scores.items()} | {
+        f"Gain over {method}": auc_gain(fshape, scores[method], test_groups)
         for method in (Method.UNREGISTERED, Method.ETDRS)
     }
 

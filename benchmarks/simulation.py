@@ -1,4 +1,4 @@
-"""Simulated eyes: a real eye's maps, warped, scaled and thinned in a known way."""
+"""Simulate eyes by warping, scaling and thinning a real eye's thickness maps in a known way."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _GCIPL = list(Layer).index(Layer.GCIPL)
 
 
 def real_eye(path: Path) -> EyeMaps:
-    """On a 6 mm grid, with its edge continued where the scan ends."""
+    """Segment a cube, and resample its maps to a 6 mm grid. Gaps take the nearest value."""
     eye = EyeMaps.of(find_retina(read_scan(path).volume, load_segmenter(SHIPPED_SEGMENTER)[0]))
     layers = np.stack(
         [eye.frame.sample(smooth(each, eye.frame.raster, 0.08), _X, _Y) for each in eye.layers_um]
@@ -35,24 +35,25 @@ def real_eye(path: Path) -> EyeMaps:
 
 
 def diffuse(share: float) -> Thinning:
+    """A thinning pattern that removes the same share of GCIPL everywhere."""
     return lambda x, y: np.full_like(x, share)
 
 
 def focal(share: float, at: tuple[float, float] = (-1.06, 1.06), width_mm: float = 0.4) -> Thinning:
-    """By default, where four ETDRS sectors meet."""
+    """A Gaussian patch of thinning. By default it lies where four ETDRS sectors meet."""
     return lambda x, y: share * np.exp(-((x - at[0]) ** 2 + (y - at[1]) ** 2) / width_mm**2)
 
 
 @dataclass(frozen=True)
 class Variation:
-    """How people differ."""
+    """How much simulated eyes differ from one another, in shape, scale and noise."""
 
     warp_mm: float  # the largest move within the central 4.8 mm. The fovea stays.
     spread: float = 0.07  # the SD of each layer's scale, as of GCIPL in healthy people
     noise_um: float = 1.5  # smooth over 0.15 mm
 
     def eye(self, real: EyeMaps, thinning: Thinning, rng: np.random.Generator) -> EyeMaps:
-        """The thinning belongs to the tissue, so it moves with the warp."""
+        """Draw a simulated eye. It is thinned first, since thinning moves with the tissue."""
         layers = real.layers_um * rng.normal(1, self.spread, (len(Layer), 1, 1))
         layers[_GCIPL] *= 1 - thinning(_X, _Y)
         source = np.indices(_X.shape) + self._warp(rng) / _STEP_MM
@@ -66,7 +67,7 @@ class Variation:
     def _warp(self, rng: np.random.Generator) -> NDArray[np.float64]:
         x, y = rng.uniform(-2.5, 2.5, (2, 12, 1, 1))
         bumps = np.exp(-((_X - x) ** 2 + (_Y - y) ** 2) / 1.5**2)
-        moves = np.tensordot(rng.normal(size=(2, 12)), bumps, 1)
-        moves -= moves[:, _SIDE // 2, _SIDE // 2, None, None]
+        shifts = np.tensordot(rng.normal(size=(2, 12)), bumps, 1)
+        shifts -= shifts[:, _SIDE // 2, _SIDE // 2, None, None]
         inside = np.maximum(abs(_X), abs(_Y)) <= 2.4
-        return np.asarray(moves * self.warp_mm / np.hypot(*moves)[inside].max())
+        return np.asarray(shifts * self.warp_mm / np.hypot(*shifts)[inside].max())

@@ -1,4 +1,4 @@
-"""The baseline, our segmentation, each stage of a job, and C-STORE to PACS, side by side.
+"""Time the paper's network, our segmentation, each stage of a job, and C-STORE to PACS.
 
 Usage: python -m benchmarks.speed [--orthanc] [--rounds N] [CUBE.dcm...]
 """
@@ -23,7 +23,7 @@ from tabulate import tabulate
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from ai.analyses import analyzer as analyzing
+from ai.analyses import analyzer as analysis
 from ai.core.volume import Volume
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.network.design import Design
@@ -42,15 +42,15 @@ _STAGES = {
     "Read": [(processing, "read_scan")],
     "Check that it is upright": [(scan_checks, "check_bscans")],
     "Place and check": [(scan_checks, "place_retina")],
-    "F-shape": [(analyzing, "score_eye")],
-    "Measure": [(analyzing, n) for n in ("zone_thickness", "zone_volumes", "fluid_in_circles")],
-    "Labels and pictures": [(analyzing.Retina, "labels"), (processing.Pictures, "to_npz")],
+    "F-shape": [(analysis, "score_eye")],
+    "Measure": [(analysis, n) for n in ("zone_thickness", "zone_volumes", "fluid_in_circles")],
+    "Labels and pictures": [(analysis.Retina, "labels"), (processing.Pictures, "to_npz")],
     "SEG": [(processing, "build_seg")],
     "SR": [(processing, "build_sr")],
     "PDF": [(processing, "build_report")],
     "Encode, write and sync": [(StagedFiles, "write_object")],
 }
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -61,9 +61,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 @torch.inference_mode()
 def baseline_s(volume: Volume, device: str, frames: int) -> float:
-    """The paper's MDAN-UNet-16 in eager float32, on whole frames, one at a time.
+    """Time the paper's MDAN-UNet-16 in eager float32, on whole B-scans, one at a time.
 
-    Its time depends on neither its weights nor the pixels, so a few frames stand for all.
+    Its time depends on neither its weights nor the pixels, so that of the first `frames` B-scans is
+    scaled up to the volume.
     """
     network = MdanUnet(16, Design()).to(device).eval()
 
@@ -77,14 +78,15 @@ def baseline_s(volume: Volume, device: str, frames: int) -> float:
     return seconds(partial(run, timed)) * len(volume.bscans) / len(timed)
 
 
-def stages_s(path: Path, analyzer: analyzing.Analyzer, folder: Path) -> Figures:
+def stages_s(path: Path, analyzer: analysis.Analyzer, folder: Path) -> Metrics:
+    """Process one scan in this process, and return the seconds spent in each of `_STAGES`."""
     spent = Counter[str]()
 
     def timed(stage: str, step: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
-            started, made = time.perf_counter(), step(*args, **kwargs)
+            started, result = time.perf_counter(), step(*args, **kwargs)
             spent[stage] += time.perf_counter() - started
-            return made
+            return result
 
         return run
 
@@ -92,30 +94,33 @@ def stages_s(path: Path, analyzer: analyzing.Analyzer, folder: Path) -> Figures:
         for stage, steps in _STAGES.items():
             for owner, name in steps:
                 stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
-        drafts = StagedFiles(Spool(folder), 1)
+        staged = StagedFiles(Spool(folder), 1)
         for each in processing.process(path, analyzer, report_ms=True).objects.values():
-            drafts.write_object(each)
+            staged.write_object(each)
     return {f"- {stage}, s": spent[stage] for stage in _STAGES}
 
 
-class _Operations(TorchDispatchMode):
-    """Two for each multiplication in a convolution or a product of matrices."""
+class _FlopCounter(TorchDispatchMode):
+    """Counts two operations for each multiplication in a convolution or a matrix product."""
 
     count = 0
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        made = op(*args, **(kwargs or {}))
+        result = op(*args, **(kwargs or {}))
         if formula := flop_registry.get(op.overloadpacket):
-            self.count += formula(*args, **(kwargs or {}), out_val=made)
-        return made
+            self.count += formula(*args, **(kwargs or {}), out_val=result)
+        return result
 
 
-def network_rate(segmenter: Segmenter, volume: Volume) -> Figures:
-    """On what the segmenter gives its engine, from one thread."""
+def network_rate(segmenter: Segmenter, volume: Volume) -> Metrics:
+    """Measure the network's FLOP rate on one thread, and its ratio to a plain matrix product's.
+
+    The inputs are the batches that the segmenter really gives its engine.
+    """
     engine, batches, raster = segmenter.bands.engine, [], volume.raster
-    some = range(0, len(volume.bscans), 8 if segmenter.runtime.device == "cpu" else 1)
+    sampled = range(0, len(volume.bscans), 8 if segmenter.runtime.device == "cpu" else 1)
     with patch.object(segmenter.bands, "engine", lambda x: batches.append(x) or engine(x)):
-        segmenter.segment(volume.bscans, raster.axial_mm, raster.lateral_mm, some)
+        segmenter.segment(volume.bscans, raster.axial_mm, raster.lateral_mm, sampled)
 
     def run() -> None:
         for batch in batches:
@@ -124,50 +129,52 @@ def network_rate(segmenter: Segmenter, volume: Volume) -> Figures:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with torch.no_grad():
-        with _Operations() as operations:
+        with _FlopCounter() as flops:
             run()
-        rate = operations.count / min(seconds(run) for _ in range(2))
-    best = _product_rate(segmenter.runtime.device, getattr(torch, segmenter.runtime.precision))
-    plain = _product_rate(segmenter.runtime.device, torch.float32)
+        rate = flops.count / min(seconds(run) for _ in range(2))
+    native = _matmul_rate(segmenter.runtime.device, getattr(torch, segmenter.runtime.precision))
+    float32 = _matmul_rate(segmenter.runtime.device, torch.float32)
     torch.set_num_threads(threads)
     return {
         "Network, G operations a second": rate / 1e9,
-        "- over a matrix product's in its precision": rate / best,
-        "- over a matrix product's in float32": rate / plain,
+        "- over a matrix product's in its precision": rate / native,
+        "- over a matrix product's in float32": rate / float32,
     }
 
 
-def _product_rate(device: str, precision: torch.dtype) -> float:
+def _matmul_rate(device: str, precision: torch.dtype) -> float:
     side = 1024 if device == "cpu" else 8192
     a = torch.randint(0, 9, (side, side), device=device).to(precision)
     product = partial(torch.mm, a, a)
     return 2 * side**3 / min(seconds(lambda: product()[0, 0].item()) for _ in range(8))
 
 
-def measure(path: Path, service: Service, rounds: int, frames: int) -> Figures:
+def measure(path: Path, service: Service, rounds: int, frames: int) -> Metrics:
+    """Take every measurement of one cube. The times are medians over `rounds`."""
     runtime = service.settings.models.runtime
-    analyzer = analyzing.Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, runtime)
+    analyzer = analysis.Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, runtime)
     segmenter, volume = analyzer._segmenter, read_scan(path).volume
     device, raster = segmenter.runtime.device, volume.raster
     segment = partial(segmenter.segment, volume.bscans, raster.axial_mm, raster.lateral_mm)
     stages = partial(stages_s, path, analyzer, service.folder / "stages")
-    stages(), service.job_s(path), gc.freeze()  # to warm both
-    found = [  # in turns, so that a machine whose speed drifts treats them alike
+    stages(), service.job_s(path), gc.freeze()  # warm up this process and the worker
+    runs = [  # interleaved, so that drift in the machine's speed affects all alike
         {BASELINE: baseline_s(volume, device, frames), OURS: seconds(segment)}
         | {JOB: service.job_s(path)}
         | stages()
         for _ in range(rounds)
     ]
-    for each in found:
+    for each in runs:
         each["Times the baseline's speed"] = each[BASELINE] / each[OURS]
         each["Job, as a share of the baseline"] = each[JOB] / each[BASELINE]
-    medians = {name: median(each[name] for each in found) for name in found[0]}
+    medians = {name: median(each[name] for each in runs) for name in runs[0]}
     peak = {"Worker's peak memory, MB": memory_mb(service.worker_pid())}
     print(f"{path.name}: {segmenter.runtime}", flush=True)
     return medians | peak | network_rate(segmenter, volume)
 
 
 def machine() -> str:
+    """Describe the CPU, any GPU, and the torch version."""
     names = [e for e in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in e]
     processor = names[0].partition(": ")[2] if names else platform.machine()
     gpu = f"; {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
@@ -178,10 +185,10 @@ def machine() -> str:
 
 
 def main(
-    cubes: Annotated[list[Path] | None, typer.Argument(help="By default, synthetic ones.")] = None,
-    orthanc: Annotated[bool, typer.Option(help="As the PACS, in place of the demo's.")] = False,
+    cubes: Annotated[list[Path] | None, typer.Argument(help="Default: synthetic cubes.")] = None,
+    orthanc: Annotated[bool, typer.Option(help="Use Orthanc instead of the demo PACS.")] = False,
     rounds: int = 3,
-    frames: Annotated[int, typer.Option(help="That the baseline is timed on; 0 for all.")] = 8,
+    frames: Annotated[int, typer.Option(help="B-scans to time the baseline on; 0 for all.")] = 8,
 ) -> None:
     print(machine(), flush=True)
     with TemporaryDirectory() as folder, installed(orthanc=orthanc) as service, service.started():

@@ -1,1 +1,1 @@
-"""Measuring a segmentation model against experts."""
+"""Score a segmentation model against experts, devices and altered copies of a scan."""

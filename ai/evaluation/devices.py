@@ -1,4 +1,4 @@
-"""Our thickness beside a device's own: ETDRS means of cubes, and the RNFL of ring scans."""
+"""Compare our thickness with a device's own: ETDRS means of cubes, and the RNFL of ring scans."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -19,21 +19,25 @@ from ai.segmentation.segmenter import Segmenter
 
 
 def on_device_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialResult:
-    """About the device's own grid centre. Under drusen its lower line may follow the RPE."""
+    """Compare each cube's total thickness with the device's, about the device's grid centre.
+
+    Under drusen the device's lower line may follow the RPE, so each cube is also compared without
+    its RPE elevation.
+    """
     names = unseen_test_people(READERS["cubes"], folder, seen)
     differences, fluids = dict[str, Row](), dict[str, Row]()
     for name in names:
         cube = cubes.read_cube(folder, name)
         try:
             retina = find_retina(cube.volume, segmenter)
-        except PoorScanError as problem:
-            raise UserError(f"With this model the cube {name} fails quality. {problem}") from None
-        found, raster = retina.segmentation, cube.volume.raster
+        except PoorScanError as error:
+            raise UserError(f"The cube {name} fails quality with this model. {error}") from None
+        seg, raster = retina.segmentation, cube.volume.raster
         total = retina.thickness(ILM, BM)
-        elevation = found.fluid_rows[list(Fluid).index(Fluid.PED)] * raster.axial_mm * 1000
-        differences[name] = _less_the_device(total, cube)
-        differences[f"{name}, without RPE elevation"] = _less_the_device(total - elevation, cube)
-        fluids[name] = volumes_nl(found.fluid * retina.readable.fluid[:, None], raster)
+        elevation = seg.fluid_rows[list(Fluid).index(Fluid.PED)] * raster.axial_mm * 1000
+        differences[name] = _minus_device(total, cube)
+        differences[f"{name}, without RPE elevation"] = _minus_device(total - elevation, cube)
+        fluids[name] = volumes_nl(seg.fluid * retina.readable.fluid[:, None], raster)
     tables = [
         FigureTable("Spectralis cubes: total thickness, ours minus the device's, µm", differences),
         FigureTable("Spectralis cubes: fluid, nL", fluids),
@@ -41,13 +45,13 @@ def on_device_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -
     return TrialResult(f"Heidelberg Spectralis; {len(names)} cubes, healthy or with drusen", tables)
 
 
-def _less_the_device(um: Map, cube: cubes.DeviceCube) -> Row:
+def _minus_device(um: Map, cube: cubes.DeviceCube) -> Row:
     means = zone_means(um, FovealFrame(cube.volume.raster, *cube.grid_center), with_annulus=False)
     return {zone: ours - cube.etdrs_um[zone] for zone, ours in means.items() if ours is not None}
 
 
 def on_rings(segmenter: Segmenter, folder: Path) -> TrialResult:
-    """Each circle's mean, over the A-scans that its reference lines cover."""
+    """Compare each ring scan's mean RNFL with its reference lines, over the A-scans they cover."""
     rows, cases = {}, []
     for path in sorted(folder.glob("[!.]*.npz")):
         with reading(path), np.load(path) as file:
@@ -55,10 +59,11 @@ def on_rings(segmenter: Segmenter, folder: Path) -> TrialResult:
             lateral_mm = np.pi * float(file["diameter_mm"]) / image.shape[1]
         (ours,) = segmenter.segment(image[None], axial_mm, lateral_mm).surfaces
         both = np.stack([ours[RNFL_GCL] - ours[ILM], lines[1] - lines[0]]) * axial_mm * 1000
-        mine, theirs = both[:, np.isfinite(both).all(0)].mean(1).tolist()
-        rows[path.stem] = {"ours": mine, "reference": theirs, "difference": mine - theirs}
-        caption, true = f"{path.stem}: {mine - theirs:+.1f} µm", Labels(lines.astype(np.float32))
-        cases.append(Case(caption, abs(mine - theirs), image, Labels(ours), true))
+        ours_um, true_um = both[:, np.isfinite(both).all(0)].mean(1).tolist()
+        rows[path.stem] = {"ours": ours_um, "reference": true_um, "difference": ours_um - true_um}
+        caption = f"{path.stem}: {ours_um - true_um:+.1f} µm"
+        true = Labels(lines.astype(np.float32))
+        cases.append(Case(caption, abs(ours_um - true_um), image, Labels(ours), true))
     if not rows:
         raise UserError(f"{folder} holds no .npz file.")
     table = FigureTable("Ring scans: mean RNFL, µm", rows)

@@ -1,4 +1,4 @@
-"""Whether the model's doubt predicts its errors, on B-scans with traced layers."""
+"""Test whether the model's doubt, or uncertainty, predicts its errors on traced surfaces."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -13,11 +13,12 @@ from ai.datasets.example import Example
 from ai.evaluation.trial_result import FigureTable, TrialResult
 from ai.segmentation.segmenter import Segmenter
 
-_GROSS_UM = 20
+_GROSS_UM = 20  # a larger error is a gross one
 _PERCENTILES = (0, 50, 80, 95, 99, 100)
 
 
 def on_doubt(segmenter: Segmenter, folder: Path) -> TrialResult:
+    """Relate doubt to surface error on the Duke test eyes."""
     examples = duke.examples(folder, list(duke.TEST_SUBJECTS))
     tables = doubt_tables(segmenter, examples, "Duke 6 to 10")
     return TrialResult(
@@ -28,16 +29,17 @@ def on_doubt(segmenter: Segmenter, folder: Path) -> TrialResult:
 def doubt_tables(
     segmenter: Segmenter, examples: Iterable[Example], title: str
 ) -> list[FigureTable]:
-    """Each traced point of each surface counts once."""
+    """Tabulate the error by percentile of doubt, and doubt's AUC as a test for a gross error.
+
+    Each traced point of each surface counts once.
+    """
     parts = []
     for each in examples:
-        found = segmenter.segment(each.image[None], each.axial_mm, each.lateral_mm)
-        if not found.doubt:
-            raise UserError("A model whose card has format 1 reports no doubt.")
-        error_um = np.abs(found.surfaces[0] - each.highest) * each.axial_mm * 1000
-        parts.append(
-            np.stack([found.doubt.surfaces_um[0], error_um])[:, each.highest == each.lowest]
-        )
+        seg = segmenter.segment(each.image[None], each.axial_mm, each.lateral_mm)
+        if not seg.doubt:
+            raise UserError("Cannot test doubt: a model whose card has format 1 reports none.")
+        error_um = np.abs(seg.surfaces[0] - each.highest) * each.axial_mm * 1000
+        parts.append(np.stack([seg.doubt.surfaces_um[0], error_um])[:, each.highest == each.lowest])
     doubt, error = np.concatenate(parts, 1)
     order, rows = doubt.argsort(), {}
     for low, high in pairwise(_PERCENTILES):

@@ -1,4 +1,4 @@
-"""Eyes without fluid: healthy ones of two makes, one with drusen, and people with MS."""
+"""Score surfaces and false fluid in dry eyes: healthy ones of two makes, drusen, and MS."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -22,7 +22,7 @@ from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import layer_labels
 from ai.segmentation.segmenter import Segmenter
 
-# These sets hold only a few B-scans of each eye. For a volume, they share a whole cube's height.
+# These sets have only a few B-scans of each eye. For a fluid volume, they stand for a whole cube.
 _CUBE_MM = 6
 _JHU = Raster(_CUBE_MM, 0.00387, 0.0058)
 _TIAN = Raster(_CUBE_MM, tian.AXIAL_MM, tian.LATERAL_MM)
@@ -31,7 +31,10 @@ _NR206_COLORS = {Layer.RNFL: (255, 0, 0), Layer.GCIPL: (128, 128, 0)}
 
 
 def on_tian(segmenter: Segmenter, folder: Path) -> TrialResult:
-    """ISE/OS is left out, since this set traces another line."""
+    """Score surfaces and false fluid in Tian's healthy eyes.
+
+    ISE/OS is left out, since this set traces another line.
+    """
     cases, fluids = [], []
     for subject in tian.TEST_SUBJECTS:
         images, traced = tian.read_subject(folder, subject)
@@ -46,6 +49,7 @@ def on_tian(segmenter: Segmenter, folder: Path) -> TrialResult:
 
 
 def on_bonn(segmenter: Segmenter, folder: Path) -> TrialResult:
+    """Score Bruch's membrane, and report the fluid volumes, in the Bonn cube with drusen."""
     volume, traced = bonn.read_cube(folder)
     surfaces, fluid = _segment(segmenter, volume.bscans, volume.raster)
     ours, theirs = surfaces[:, BM, None], traced[:, None]
@@ -54,13 +58,15 @@ def on_bonn(segmenter: Segmenter, folder: Path) -> TrialResult:
     row = {"Bruch's membrane, mean error, µm": error_um} | {f"{k}, nL": v for k, v in nl.items()}
     cases = _surface_cases("Bruch's membrane", volume.bscans, ours, theirs, volume.raster)
     eyes = f"1 eye with drusen, {len(surfaces)} B-scans"
-    return TrialResult(
-        f"Heidelberg Spectralis; {eyes}", [FigureTable("Bonn", {"This model": row})], cases
-    )
+    table = FigureTable("Bonn", {"This model": row})
+    return TrialResult(f"Heidelberg Spectralis; {eyes}", [table], cases)
 
 
 def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialResult:
-    """Each strip's seven B-scans, against the authors' mean over the ten central ones."""
+    """Compare mean GCIPL with the JHU authors' manual mean, and count false fluid in controls.
+
+    Our mean is over each strip's seven B-scans, and theirs over the ten central ones.
+    """
     pairs, healthy = [], []
     for where, row in read_rows(folder / "manual_means.csv", ("subject", "gcipl_central_um")):
         subject = row["subject"].lower()
@@ -87,7 +93,10 @@ def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialRe
 
 
 def on_nr206(segmenter: Segmenter, folder: Path) -> TrialResult:
-    """Its outer layers are divided differently, so only the two inner ones are scored."""
+    """Score the Dice of RNFL and GCIPL, and false fluid, in NR206's healthy Cirrus B-scans.
+
+    The other layers are not scored, since this set divides them differently.
+    """
     scores, cases, fluids = [], [], []
     for path in sorted((folder / "images").resolve(strict=True).glob("*.png")):
         with reading(path):
@@ -121,8 +130,8 @@ def _agreement(pairs: list[tuple[float, float]]) -> Row:
 def _segment(
     segmenter: Segmenter, images: NDArray[np.uint8], raster: Raster
 ) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-    found = segmenter.segment(images, raster.axial_mm, raster.lateral_mm)
-    return found.surfaces, reported_fluid(found, raster.axial_mm, raster.lateral_mm)
+    seg = segmenter.segment(images, raster.axial_mm, raster.lateral_mm)
+    return seg.surfaces, reported_fluid(seg, raster.axial_mm, raster.lateral_mm)
 
 
 def _surface_cases(
@@ -142,7 +151,7 @@ def _surface_cases(
 
 
 def _false_fluid(eyes: list[NDArray[np.uint8]], raster: Raster) -> Row:
-    """A B-scan counts as one with fluid if it has a pixel of any class, RPE elevation too."""
+    """Count the fluid found in dry eyes. "With fluid" means a pixel of any class, PED included."""
     volumes = [volumes_nl(eye, replace(raster, between_mm=_CUBE_MM / len(eye))) for eye in eyes]
     return {
         "B-scans": sum(map(len, eyes)),

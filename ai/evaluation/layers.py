@@ -1,4 +1,4 @@
-"""The paper's three measures of layer segmentation, on the Duke test eyes."""
+"""Score layers on the Duke test eyes by the paper's three metrics, and their fluid by overlap."""
 
 from pathlib import Path
 
@@ -21,7 +21,10 @@ DICE, THICKNESS, CONTOUR = "Dice", "thickness error, px", "contour error, px"
 def compare(
     found: list[NDArray[np.float32]], true: list[NDArray[np.float32]], rows: int
 ) -> dict[str, Row]:
-    """Means over B-scans, given the surfaces of each. Untraced columns are left out."""
+    """Compute Dice, thickness error and contour error between two lists of B-scans' surfaces.
+
+    Each is a mean over the B-scans. Untraced columns are left out.
+    """
     dice, thickness, contour = [], [], []
     layers = np.arange(1, len(Layer) + 1)[:, None, None]
     for pair in zip(found, true, strict=True):
@@ -40,6 +43,7 @@ def compare(
 
 
 def on_duke(segmenter: Segmenter, folder: Path) -> TrialResult:
+    """Score the layers against each of Duke's two experts, beside the paper's results."""
     found, cases, people, by_bscan = [], [], [], []
     experts: dict[int, list[NDArray[np.float32]]] = {1: [], 2: []}
     for subject in duke.TEST_SUBJECTS:
@@ -75,7 +79,10 @@ def on_duke(segmenter: Segmenter, folder: Path) -> TrialResult:
 
 
 def on_duke_fluid(segmenter: Segmenter, folder: Path) -> TrialResult:
-    """Duke's outlines are generous: they take in swollen tissue, where ours are of cysts."""
+    """Report the recall and precision of IRF and SRF against Duke's outlines, for each eye.
+
+    Those outlines are generous: they include swollen tissue, whereas the model outlines cysts.
+    """
     rows, spacing = {}, (duke.AXIAL_MM, duke.LATERAL_MM)
     for subject in duke.TEST_SUBJECTS:
         counts = np.zeros(3)

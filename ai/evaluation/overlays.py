@@ -1,4 +1,4 @@
-"""Pages of B-scans with the model's labels over them."""
+"""Draw pages of B-scans with the model's labels and the reference labels over them."""
 
 from pathlib import Path
 
@@ -10,13 +10,13 @@ from matplotlib.lines import Line2D
 from ai.core.anatomy import Fluid
 from ai.evaluation.trial_result import Case, Labels, best_and_worst
 
-_OURS, _THEIRS = "#ffd400", "#00d0ff"
+_MODEL_COLOR, _TRUE_COLOR = "#ffd400", "#00d0ff"
 _FLUID_COLORS = dict(zip(Fluid, ("#ff5a36", "#38e07b", "#e879f9"), strict=True))
 _MARGIN = 25  # rows
 
 
 def save_overlays(cases: dict[str, list[Case]], path: Path) -> None:
-    """A row for each test, with its two best and its two worst."""
+    """Save a page with a row for each test, which shows its two best and two worst B-scans."""
     rows = [
         [(f"{test}, {'best' if n < 2 else 'worst'}", c) for n, c in enumerate(best_and_worst(each))]
         for test, each in cases.items()
@@ -25,7 +25,7 @@ def save_overlays(cases: dict[str, list[Case]], path: Path) -> None:
 
 
 def save_worst(cases: dict[str, list[Case]], path: Path) -> None:
-    """The twenty worst B-scans, taken from each set in turn."""
+    """Save a page of the twenty worst B-scans, taken from each data set in turn."""
     ranked = [
         (rank, name, case)
         for name, each in cases.items()
@@ -37,15 +37,15 @@ def save_worst(cases: dict[str, list[Case]], path: Path) -> None:
 
 def _save_page(rows: list[list[tuple[str, Case]]], path: Path) -> None:
     figure = Figure((20, 0.8 + 3.3 * len(rows)), layout="constrained")
-    for places, row in zip(figure.subplots(len(rows), 4, squeeze=False), rows, strict=True):
-        for axes, (title, case) in zip(places, row, strict=False):
+    for panels, row in zip(figure.subplots(len(rows), 4, squeeze=False), rows, strict=True):
+        for axes, (title, case) in zip(panels, row, strict=False):
             _draw(axes, case)
             axes.set_title(f"{title}\n{case.caption}", fontsize=10, parse_math=False)
-        for axes in places:
+        for axes in panels:
             axes.set_axis_off()
     handles = [
-        Line2D([], [], color=_OURS, label="Model's surfaces"),
-        Line2D([], [], color=_THEIRS, linestyle=":", label="Traced surfaces"),
+        Line2D([], [], color=_MODEL_COLOR, label="Model's surfaces"),
+        Line2D([], [], color=_TRUE_COLOR, linestyle=":", label="Traced surfaces"),
         *(
             Line2D([], [], color=c, label=f"{k} (outlined: dotted)")
             for k, c in _FLUID_COLORS.items()
@@ -57,8 +57,8 @@ def _save_page(rows: list[list[tuple[str, Case]]], path: Path) -> None:
 
 def _draw(axes: Axes, case: Case) -> None:
     axes.imshow(case.image, cmap="gray", aspect="auto")
-    _draw_labels(axes, case.found, _OURS, "solid")
-    _draw_labels(axes, case.true, _THEIRS, "dotted")
+    _draw_labels(axes, case.found, _MODEL_COLOR, "solid")
+    _draw_labels(axes, case.true, _TRUE_COLOR, "dotted")
     if case.found.surfaces is not None and np.isfinite(case.found.surfaces).any():
         margin = _MARGIN if len(case.found.surfaces) > 1 else 4 * _MARGIN
         top, bottom = np.nanpercentile(case.found.surfaces, [0.1, 99.9])

@@ -1,4 +1,4 @@
-"""Figures from Liu et al., Algorithms 13(3):60, 2020, tables 2 to 4, 6 and 7."""
+"""Published results: Liu et al., Algorithms 13(3):60, 2020, tables 2 to 4, 6 and 7."""
 
 # By measure and expert: each layer or surface from the top, then the mean.
 DUKE: dict[tuple[str, int], dict[str, tuple[float, ...]]] = {

@@ -1,4 +1,4 @@
-"""Fluid, by the paper's RETOUCH protocol."""
+"""Score fluid segmentation on the RETOUCH data set, by the paper's protocol."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -17,7 +17,7 @@ _MEASURES = ("Dice", "volume error, mm³")
 
 
 def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -> TrialResult:
-    """Each figure is a mean over the volumes that hold that fluid."""
+    """Score each fluid's Dice and volume error by vendor, as means over the eyes that have it."""
     names, cases = unseen_test_people(READERS["retouch"], folder, seen), []
     scores: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for name in names:
@@ -27,27 +27,29 @@ def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -
         found = reported_fluid(segmenter.segment(volume.bscans, *spacing), *spacing)
         voxel_mm3 = raster.between_mm * raster.axial_mm * raster.lateral_mm
         for label, fluid in enumerate(Fluid, 1):
-            ours, theirs = found == label, volume.fluid == label
-            if theirs.any():
-                dice = 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum())
-                pair = dice, abs(ours.sum() - theirs.sum()) * voxel_mm3
+            predicted, true = found == label, volume.fluid == label
+            if true.any():
+                dice = 2 * (predicted & true).sum() / (predicted.sum() + true.sum())
+                pair = dice, abs(predicted.sum() - true.sum()) * voxel_mm3
                 for key in (fluid.value, "all"):
                     scores.setdefault(vendor, {}).setdefault(key, []).append(pair)
         wettest = int(np.count_nonzero(volume.fluid, (1, 2)).argmax())
-        image, ours, theirs = (v[wettest].copy() for v in (volume.bscans, found, volume.fluid))
-        wrong = (ours != theirs).sum() / max(1, np.count_nonzero(ours | theirs))
+        image, predicted, true = (v[wettest].copy() for v in (volume.bscans, found, volume.fluid))
+        wrong = (predicted != true).sum() / max(1, np.count_nonzero(predicted | true))
         caption = f"{name}, B-scan {wettest + 1}: {wrong:.0%} of the fluid pixels differ"
-        cases.append(Case(caption, wrong, image, Labels(fluid=ours), Labels(fluid=theirs)))
+        cases.append(Case(caption, wrong, image, Labels(fluid=predicted), Labels(fluid=true)))
     tables = [
         FigureTable(
-            f"RETOUCH, {vendor}: {measure}", {"This model": _row(each, k)}, _paper(measure, vendor)
+            f"RETOUCH, {vendor}: {measure}",
+            {"This model": _row(each, k)},
+            _paper_rows(measure, vendor),
         )
         for vendor, each in scores.items()
         for k, measure in enumerate(_MEASURES)
     ]
-    what = f"{', '.join(scores)}; {len(names)} eyes with neovascular AMD or vein occlusion"
-    what += "; means over the eyes that have each fluid"
-    return TrialResult(what, tables, cases)
+    tested_on = f"{', '.join(scores)}; {len(names)} eyes with neovascular AMD or vein occlusion"
+    tested_on += "; means over the eyes that have each fluid"
+    return TrialResult(tested_on, tables, cases)
 
 
 def _row(scores: dict[str, list[tuple[float, float]]], measure: int) -> Row:
@@ -55,6 +57,6 @@ def _row(scores: dict[str, list[tuple[float, float]]], measure: int) -> Row:
     return {key: float(np.mean(scores[key], 0)[measure]) for key in keys}
 
 
-def _paper(measure: str, vendor: str) -> dict[str, Row]:
+def _paper_rows(measure: str, vendor: str) -> dict[str, Row]:
     methods = published.RETOUCH[measure, vendor]
     return {name: dict(zip([*Fluid, "all"], row, strict=True)) for name, row in methods.items()}

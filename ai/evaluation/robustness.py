@@ -1,4 +1,4 @@
-"""How far a change to the image alone moves the measurements. These need no labels."""
+"""Test how far posterising or resampling a scan moves its measurements. No labels are needed."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -32,22 +32,24 @@ _PIXELS_MM = {"Cirrus": (0.001955, 0.011742), "Topcon": (0.0026, 0.01172)}  # ax
 
 
 def posterize(images: NDArray[np.uint8], levels: int, black: float) -> NDArray[np.uint8]:
+    """Reduce images to `levels` grey levels, of which the darkest share, `black`, become 0."""
     steps = np.round(images / 255 * (levels - 1))
     return np.asarray((steps * (steps >= black * levels) * 255 / (levels - 1)).round(), np.uint8)
 
 
 def gcipl_shifts(segmenter: Segmenter, images: NDArray[np.uint8]) -> Row:
-    """Of the mean over one eye's B-scans, in µm."""
+    """The change in one eye's mean GCIPL, in µm, under each kind of posterising."""
 
     def gcipl_um(bscans: NDArray[np.uint8]) -> float:
         surfaces = segmenter.segment(bscans, tian.AXIAL_MM, tian.LATERAL_MM).surfaces
         return float((surfaces[:, IPL_INL] - surfaces[:, RNFL_GCL]).mean()) * tian.AXIAL_MM * 1000
 
-    plain = gcipl_um(images)
-    return {name: gcipl_um(posterize(images, *how)) - plain for name, how in POSTERIZED.items()}
+    original = gcipl_um(images)
+    return {name: gcipl_um(posterize(images, *how)) - original for name, how in POSTERIZED.items()}
 
 
 def on_posterized(segmenter: Segmenter, folder: Path) -> TrialResult:
+    """Measure how posterising changes mean GCIPL in Tian's test eyes."""
     rows = {
         f"Tian {subject}": gcipl_shifts(segmenter, tian.read_subject(folder, subject)[0])
         for subject in tian.TEST_SUBJECTS
@@ -57,7 +59,10 @@ def on_posterized(segmenter: Segmenter, folder: Path) -> TrialResult:
 
 
 def resampled(volume: Volume, axial_mm: float, lateral_mm: float) -> Volume:
-    """Bicubic, so that it is not simply undone by the segmenter's own linear resampling."""
+    """Resample a volume to another pixel size.
+
+    It is bicubic, so that the segmenter's own linear resampling does not simply undo it.
+    """
     raster, (_, rows, columns) = volume.raster, volume.bscans.shape
     height_mm, width_mm = rows * raster.axial_mm, columns * raster.lateral_mm
     size = round(width_mm / lateral_mm), round(height_mm / axial_mm)
@@ -68,11 +73,13 @@ def resampled(volume: Volume, axial_mm: float, lateral_mm: float) -> Volume:
 
 def zone_shifts(segmenter: Segmenter, volume: Volume) -> dict[str, Row]:
     """For each maker's pixel size, the largest change in any ETDRS zone that the cube covers."""
-    plain, rows = zone_thickness(find_retina(volume, segmenter)), {}
+    original, rows = zone_thickness(find_retina(volume, segmenter)), {}
     for maker, mm in _PIXELS_MM.items():
         other = zone_thickness(find_retina(resampled(volume, *mm), segmenter))
         pairs = {
-            str(layer): np.array([(plain[layer][z], other[layer][z]) for z in zones.ETDRS], float)
+            str(layer): np.array(
+                [(original[layer][z], other[layer][z]) for z in zones.ETDRS], float
+            )
             for layer in (TOTAL, Layer.GCIPL)
         }
         rows[maker] = {k: float(np.nanmax(np.abs(np.diff(pair)))) for k, pair in pairs.items()}
@@ -81,16 +88,17 @@ def zone_shifts(segmenter: Segmenter, volume: Volume) -> dict[str, Row]:
 
 
 def on_resampled(segmenter: Segmenter, folder: Path) -> TrialResult:
+    """Measure how other makers' pixel sizes change the Bonn cube's ETDRS thickness."""
     try:
         rows = zone_shifts(segmenter, bonn.read_cube(folder)[0])
-    except PoorScanError as problem:
-        raise UserError(f"With this model the cube fails quality. {problem}") from problem
+    except PoorScanError as error:
+        raise UserError(f"The Bonn cube fails quality with this model. {error}") from error
     table = FigureTable("Other makers' pixel sizes: largest change in an ETDRS zone, µm", rows)
     return TrialResult("Simulated on 1 Spectralis eye with drusen", [table])
 
 
 def on_resampled_fluid(segmenter: Segmenter, folder: Path) -> TrialResult:
-    """Duke 6, the one whole test cube with oedema."""
+    """Measure fluid at each maker's pixel size in Duke 6, the one whole test cube with oedema."""
     volume = duke.read_cube(folder, "6")
     cubes = {"Spectralis": volume} | {k: resampled(volume, *mm) for k, mm in _PIXELS_MM.items()}
     rows = {}

@@ -1,4 +1,4 @@
-"""Sets of single B-scans, by disease: how much of each can be read, and how well fluid is found."""
+"""Score sets of single B-scans by disease: how much is readable, and how well fluid is found."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -15,13 +15,17 @@ from ai.segmentation.segmenter import Segmenter
 def on_test_people(
     segmenter: Segmenter, folder: Path, seen: Collection[str], reader: Reader, title: str, what: str
 ) -> TrialResult:
+    """Tabulate surface error, fluid Dice and readability for a data set's test people.
+
+    `title` begins each table's title, and `what` describes the device and the diseases. Raise
+    UserError if any test person is in `seen`, the people that the model was trained on.
+    """
     people = unseen_test_people(reader, folder, seen)
     tallies, cases = score(segmenter, reader.examples(folder, people))
     groups, tables = _by_disease(tallies), []
     if segmenter.has_layers and surface_error(tallies):
-        tables.append(
-            FigureTable(f"{title}: surfaces", _rows({"This model": tallies}, surface_error))
-        )
+        rows = _rows({"This model": tallies}, surface_error)
+        tables.append(FigureTable(f"{title}: surfaces", rows))
     if dice(tallies, where_known=True):
         errors, outlined = areas_px(tallies)
         known = partial(dice, where_known=True)
@@ -34,15 +38,13 @@ def on_test_people(
                 FigureTable(f"{title}: Dice without pixels left open, by disease", by_disease)
             )
     if segmenter.has_layers:
-        tables.append(
-            FigureTable(
-                f"{title}: shares of the B-scans", _rows({"All": tallies} | groups, coverage)
-            )
-        )
+        rows = _rows({"All": tallies} | groups, coverage)
+        tables.append(FigureTable(f"{title}: shares of the B-scans", rows))
     return TrialResult(f"{what}; {len(people)} people, {len(tallies)} B-scans", tables, cases)
 
 
 def _by_disease(tallies: list[Tally]) -> dict[str, list[Tally]]:
+    """Group the tallies by disease, under labels that give each group's size."""
     groups = {
         disease: [each for each in tallies if each.disease == disease]
         for disease in sorted({each.disease for each in tallies} - {""})
@@ -55,8 +57,9 @@ def _by_disease(tallies: list[Tally]) -> dict[str, list[Tally]]:
     }
 
 
-def _rows(groups: dict[str, list[Tally]], figures: Callable[[list[Tally]], Row]) -> dict[str, Row]:
+def _rows(groups: dict[str, list[Tally]], metrics: Callable[[list[Tally]], Row]) -> dict[str, Row]:
+    """Compute each group's metrics with their interval, and leave out the empty rows."""
     rows: dict[str, Row] = {}
     for label, tallies in groups.items():
-        rows |= with_interval(label, tallies, [each.person for each in tallies], figures)
+        rows |= with_interval(label, tallies, [each.person for each in tallies], metrics)
     return {label: row for label, row in rows.items() if row}

@@ -1,4 +1,4 @@
-"""What a test gives: tables of figures, and B-scans to look at."""
+"""The result of one evaluation: tables of metrics, and B-scans to draw as overlays."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +12,11 @@ Row = dict[str, float]
 
 @dataclass(frozen=True)
 class FigureTable:
+    """A titled table of metrics, with any published results to compare them with."""
+
     title: str
     rows: dict[str, Row]
-    published: dict[str, Row] = field(default_factory=dict)  # shown beside ours, never recorded
+    published: dict[str, Row] = field(default_factory=dict)  # printed, but not put in the card
 
     def text(self) -> str:
         rows = self.rows | {f"{method} (paper)": row for method, row in self.published.items()}
@@ -25,14 +27,18 @@ class FigureTable:
 
 @dataclass(frozen=True)
 class Labels:
+    """One B-scan's surfaces and fluid, from the model or from the reference."""
+
     surfaces: NDArray[np.float32] | None = None  # (any, columns)
     fluid: NDArray[np.uint8] | None = None  # 0, or 1 + the index in Fluid
 
 
 @dataclass(frozen=True)
 class Case:
+    """One B-scan to draw, with the model's labels (`found`) and the reference's (`true`)."""
+
     caption: str
-    badness: float  # orders the cases of one test
+    badness: float  # higher is worse; comparable only within one test
     image: NDArray[Any]
     found: Labels
     true: Labels
@@ -40,11 +46,14 @@ class Case:
 
 @dataclass(frozen=True)
 class TrialResult:
+    """What one evaluation was run on, its metrics, and its B-scans to draw."""
+
     tested_on: str  # the maker, the disease and how many eyes
     tables: list[FigureTable]
     cases: list[Case] = field(default_factory=list)
 
 
 def best_and_worst(cases: list[Case], each: int = 2) -> list[Case]:
+    """The `each` best cases and then the `each` worst, with none repeated."""
     ordered = sorted(cases, key=lambda case: case.badness)
     return ordered[:each] + ordered[each:][-each:]

@@ -1,1 +1,1 @@
-"""From surfaces to the numbers of a report."""
+"""Measure thickness and fluid in a segmentation, by zone about the fovea."""

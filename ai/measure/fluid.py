@@ -1,4 +1,4 @@
-"""Fluid volumes."""
+"""Measure fluid volumes, and how much of the macula the measurements leave out."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,63 +11,69 @@ from ai.measure.retina import Retina
 from ai.segmentation.signal import DARK_DB
 
 _MACULA_MM = 2.5  # a radius that keeps clear of the disc, and of a scan's padded sides
-_NEXT_TO_NOTHING_NL = 1.0
-_MOST_PUZZLING = 0.02  # of the macula
+_NEGLIGIBLE_NL = 1.0
+_MAX_SUSPECT = 0.02  # the share of the macula that may be visible tissue with unreadable layers
 
 
 def fluid_volumes(retina: Retina) -> dict[str, float | None]:
-    """In nL, over every readable A-scan: the same voxels that the SEG shows.
+    """Each fluid's volume in nL, over every readable A-scan: the voxels that the SEG shows.
 
-    None for a fluid of which next to nothing was found, unless the model can rule it out.
+    A negligible volume is withheld, as None, if the model cannot rule that fluid out.
     """
-    found, doubt = _volumes(retina, retina.readable.fluid), retina.segmentation.doubt
+    volumes, doubt = _volumes(retina, retina.readable.fluid), retina.segmentation.doubt
     if not doubt:
-        return dict(found)
+        return dict(volumes)
     macula, raster = _macula(retina), retina.frame.raster
     possible_um = (doubt.possible_fluid_um * macula[:, None]).sum((0, 2))
     possible_nl = possible_um * raster.between_mm * raster.lateral_mm
     # Tissue that the model sees but cannot read is a lesion, unlike a blink or a shadow.
-    is_puzzling = (retina.segmentation.signal_db >= DARK_DB) & ~retina.readable.layers
-    is_puzzling &= retina.segmentation.intact & retina.readable.total.any(1, keepdims=True)
-    is_unsure = is_puzzling[macula].mean() > _MOST_PUZZLING
+    is_suspect = (retina.segmentation.signal_db >= DARK_DB) & ~retina.readable.layers
+    is_suspect &= retina.segmentation.intact & retina.readable.total.any(1, keepdims=True)
+    is_unsure = is_suspect[macula].mean() > _MAX_SUSPECT
     return {
-        name: None if nl < _NEXT_TO_NOTHING_NL and (is_unsure or most >= WET_NL) else nl
-        for (name, nl), most in zip(found.items(), possible_nl, strict=True)
+        name: None if nl < _NEGLIGIBLE_NL and (is_unsure or max_nl >= WET_NL) else nl
+        for (name, nl), max_nl in zip(volumes.items(), possible_nl, strict=True)
     }
 
 
 def fluid_in_circles(retina: Retina) -> dict[str, dict[str, float | None]]:
-    """In nL. None for a circle that is not wholly scanned and readable, or a withheld fluid."""
+    """Each fluid's volume in nL in the 1, 3 and 6 mm circles about the fovea.
+
+    None for a withheld fluid, and for a circle that is not wholly scanned and readable.
+    """
     frame, readable = retina.frame, retina.readable.fluid
-    read = frame.sample(np.where(readable, 0, np.nan), zones.X, zones.Y)
-    found: dict[str, dict[str, float | None]] = {}
-    wholes = fluid_volumes(retina)
+    coverage = frame.sample(np.where(readable, 0, np.nan), zones.X, zones.Y)
+    volumes: dict[str, dict[str, float | None]] = {}
+    totals = fluid_volumes(retina)
     for fluid, rows in zip(Fluid, retina.segmentation.fluid_rows * readable, strict=True):
-        whole = wholes[fluid]
+        total = totals[fluid]
         um = np.nan_to_num(frame.sample(rows * frame.raster.axial_mm * 1000, zones.X, zones.Y))
-        found[fluid.value] = {
+        volumes[fluid.value] = {
             # Interpolation must not lift a part above the whole.
-            name: min(round(float(um[circle].mean()) * zones.area_mm2(circle), 1), whole)
-            if whole is not None and zones.is_covered(read, circle)
+            name: min(round(float(um[circle].mean()) * zones.area_mm2(circle), 1), total)
+            if total is not None and zones.is_covered(coverage, circle)
             else None
             for name, circle in zones.CIRCLES.items()
         }
-    return found
+    return volumes
 
 
 def is_wet_where_unread(retina: Retina) -> bool:
-    """By the fluid that the network sees in the macula's unreadable A-scans, or cannot rule out."""
+    """Whether the eye may have fluid that its volumes leave out.
+
+    That is so if the network sees enough in the macula's unreadable A-scans, or cannot rule it out.
+    """
     unread = _volumes(retina, _macula(retina) & ~retina.readable.fluid)
     return is_wet(unread) or is_wetness_unknown(fluid_volumes(retina))
 
 
 def share_unread(retina: Retina) -> float:
-    """Of the macula, which the volumes leave out."""
+    """The share of the macula where fluid is unreadable, which the volumes leave out."""
     return float(1 - retina.readable.fluid[_macula(retina)].mean())
 
 
 def share_without_layers(retina: Retina) -> float:
-    """Of the macula, where the total thickness is measured and the layers are not."""
+    """The share of the macula where the total thickness is measured but the layers are not."""
     return float((retina.readable.total & ~retina.readable.layers)[_macula(retina)].mean())
 
 
@@ -81,6 +87,7 @@ def _volumes(retina: Retina, ascans: NDArray[np.bool_]) -> dict[str, float]:
 
 
 def volumes_nl(labels: NDArray[np.uint8], raster: Raster) -> dict[str, float]:
+    """Each fluid's volume in an array of fluid labels, with no check of readability."""
     return {
         fluid.value: _nl(int(np.count_nonzero(labels == label)), raster)
         for label, fluid in enumerate(Fluid, 1)

@@ -13,14 +13,17 @@ Map = NDArray[np.float64]  # (B-scans, columns); NaN where the scan could not be
 
 @dataclass(frozen=True)
 class FovealFrame:
-    """Coordinates about the fovea, in mm: x is nasal, y is superior."""
+    """A scan's coordinates in mm about the fovea, which is at `bscan` and `column`.
+
+    x is nasal and y is superior.
+    """
 
     raster: Raster
     bscan: float
     column: float
 
     def sample(self, values: Map, x: NDArray[np.float64], y: NDArray[np.float64]) -> Map:
-        """Interpolate a map. NaN outside the scan, where each A-scan stands for its own cell."""
+        """Interpolate a map at (x, y). NaN beyond half a step from the outermost A-scans."""
         angle = np.radians(self.raster.angle_deg)
         bscan = self.bscan + (y * np.cos(angle) - x * np.sin(angle)) / self.raster.between_mm
         column = self.column + (x * np.cos(angle) + y * np.sin(angle)) / self.raster.lateral_mm
@@ -28,8 +31,8 @@ class FovealFrame:
         inside = (np.abs(bscan - (count - 1) / 2) <= count / 2) & (
             np.abs(column - (columns - 1) / 2) <= columns / 2
         )
-        found = ndimage.map_coordinates(values, [bscan, column], order=1, mode="nearest")
-        return np.where(inside, found, np.nan)
+        sampled = ndimage.map_coordinates(values, [bscan, column], order=1, mode="nearest")
+        return np.where(inside, sampled, np.nan)
 
     def positions(self, shape: tuple[int, ...]) -> tuple[Map, Map]:
         """The x and the y of each A-scan."""
@@ -41,17 +44,20 @@ class FovealFrame:
         return along * cos - across * sin, along * sin + across * cos
 
     def distance(self, shape: tuple[int, ...]) -> Map:
-        """Of each A-scan from the fovea."""
+        """Each A-scan's distance from the fovea, in mm."""
         return np.hypot(*self.positions(shape))
 
 
 def from_middle(raster: Raster, shape: tuple[int, ...]) -> Map:
-    """Each A-scan's distance from the middle of the scan."""
+    """Each A-scan's distance from the middle of the scan, in mm."""
     return FovealFrame(raster, (shape[0] - 1) / 2, (shape[1] - 1) / 2).distance(shape)
 
 
 def smooth(values: Map, raster: Raster, sigma_mm: float, across_mm: float | None = None) -> Map:
-    """A Gaussian mean of the values that are known. It also fills the gaps that it reaches."""
+    """Smooth a map with a Gaussian that ignores NaNs, and so also fills the gaps within reach.
+
+    `across_mm` sets another sigma across the B-scans.
+    """
     sigma = ((across_mm or sigma_mm) / raster.between_mm, sigma_mm / raster.lateral_mm)
     weight = ndimage.gaussian_filter(np.isfinite(values).astype(float), sigma, mode="constant")
     total = ndimage.gaussian_filter(np.nan_to_num(values), sigma, mode="constant")
@@ -60,6 +66,8 @@ def smooth(values: Map, raster: Raster, sigma_mm: float, across_mm: float | None
 
 @dataclass(frozen=True)
 class Thinning:
+    """How much thinner an eye is than the MS classifier's template, on a triangle mesh."""
+
     points: NDArray[np.float64]  # (n, 2): mm nasal of the fovea, and superior
     triangles: NDArray[np.intp]
     um: NDArray[np.float64]  # (n,): positive where the eye is thinner

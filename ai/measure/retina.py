@@ -1,4 +1,4 @@
-"""A segmented scan that passed quality."""
+"""A segmented scan with its fovea located, which every measurement is taken from."""
 
 from dataclasses import dataclass
 
@@ -12,12 +12,14 @@ from ai.segmentation.signal import NO_NOISE_DB
 
 @dataclass(frozen=True)
 class Retina:
+    """A segmentation, with the masks of its readable A-scans and the position of its fovea."""
+
     segmentation: Segmentation
     readable: Readable
     frame: FovealFrame
 
     def signal_db(self) -> float | None:
-        """Of the median A-scan. None if the image shows no background noise to judge it by."""
+        """The median A-scan's signal-to-noise ratio. None if the image shows no noise."""
         median = float(np.median(self.segmentation.signal_db))
         return round(median, 1) if median < NO_NOISE_DB - 1 else None
 
@@ -25,8 +27,8 @@ class Retina:
         return self.segmentation.labels(self.readable)
 
     def thickness(self, top: int, bottom: int) -> Map:
-        """Between two surfaces, along the beam, in µm. NaN where either is not readable."""
+        """The thickness map between two surfaces, along the beam, in µm. NaN where unreadable."""
         surfaces = self.segmentation.surfaces
         rows = (surfaces[:, bottom] - surfaces[:, top]).astype(np.float64)
-        known = self.readable.between(top, bottom)
-        return np.where(known, rows * self.frame.raster.axial_mm * 1000, np.nan)
+        readable = self.readable.between(top, bottom)
+        return np.where(readable, rows * self.frame.raster.axial_mm * 1000, np.nan)

@@ -1,11 +1,11 @@
-"""The ETDRS grid and the GCIPL annulus, as sets of points about the fovea."""
+"""The ETDRS grid and the GCIPL annulus, as masks on one grid of points about the fovea."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 _STEP_MM = 0.02
-# Offset by half a step and a hair, so that no point lies on a line between two zones.
-X, Y = np.meshgrid(*((np.arange(-150, 150) + 0.5 + hair) * _STEP_MM for hair in (0, 1e-6)))
+# Offset by half a step and an epsilon, so that no point lies on a line between two zones.
+X, Y = np.meshgrid(*((np.arange(-150, 150) + 0.5 + eps) * _STEP_MM for eps in (0, 1e-6)))
 _RADIUS = np.hypot(X, Y)
 _DEGREES = np.degrees(np.arctan2(Y, X))
 
@@ -38,6 +38,7 @@ LEAST_COVERAGE = 0.98
 
 
 def is_covered(sampled: NDArray[np.float64], zone: NDArray[np.bool_]) -> bool:
+    """Whether a map, sampled at (X, Y), has a value at nearly every point of the zone."""
     return bool(np.isfinite(sampled[zone]).mean() >= LEAST_COVERAGE)
 
 

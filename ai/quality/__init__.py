@@ -1,1 +1,1 @@
-"""Automated checks modelled on OSCAR-IB. A scan that fails one gets its reason, and no number."""
+"""Scan quality checks, modelled on OSCAR-IB. A scan that fails one is not measured."""

@@ -1,4 +1,4 @@
-"""Which A-scans can be trusted, and whether a scan has enough of them to go on."""
+"""Decide which A-scans are readable, and fail a scan that is upside down, empty or too weak."""
 
 from typing import Any
 
@@ -13,59 +13,62 @@ from ai.segmentation.result import Readable, Segmentation
 from ai.segmentation.segmenter import Segmenter
 from ai.segmentation.signal import DARK_DB
 
-LEAST_CONFIDENCE = 0.6
-_CONFIDENCE_OVER_MM = 0.25  # wider than a vessel's shadow, which the surfaces cross unharmed
-_SURE, _CLEAR_LEAD = 0.8, 0.2
-_LEAST_EXTENT_CONFIDENCE = 0.9
-_MOST_DOUBT_UM = 20  # above this, Bruch's membrane is typically 50 µm off
-_LEAST_RETINA_UM = 60
-_LEAST_RPE_UM = 15  # all that is left of the retina in a macular hole
-_LEAST_READABLE = 0.3  # of all A-scans, below which there is no retina to speak of
-LEAST_SIGNAL_DB = 5  # of a scan's median A-scan
+_MIN_CONFIDENCE = 0.6
+_WINDOW_MM = 0.25  # confidence is averaged over more than a vessel's shadow, which does no harm
+_SURE, _MIN_LEAD = 0.8, 0.2  # an upright retina's confidence, and its lead over a flipped copy's
+_MIN_EXTENT_CONFIDENCE = 0.9
+_MAX_DOUBT_UM = 20  # above this, Bruch's membrane is typically 50 µm off
+_MIN_RETINA_UM = 60
+_MIN_RPE_UM = 15  # all that is left of the retina in a macular hole
+_MIN_READABLE = 0.3  # the share of all A-scans under which a scan fails for showing no retina
+LEAST_SIGNAL_DB = 5  # for a scan's median A-scan
 
 
 def check_bscans(
     bscans: NDArray[Any],
-    found: Segmentation,
+    seg: Segmentation,
     segmenter: Segmenter,
     axial_mm: float,
     lateral_mm: float,
 ) -> Readable:
-    """Return the A-scans that are readable, given that the retina is upright."""
-    some = np.unique(np.linspace(0, len(bscans) - 1, 5)[1:-1].round().astype(int))
-    sure, columns = found.confidence[some], bscans.shape[2]
+    """Check that the retina is upright, then return the readable A-scans.
 
-    def turned(part: slice) -> float:
-        other = segmenter.segment(bscans[:, ::-1, part], axial_mm, lateral_mm, some)
+    Raise PoorScanError if the model is more confident of a few B-scans once they are flipped, or if
+    `readable_ascans` does.
+    """
+    sampled = np.unique(np.linspace(0, len(bscans) - 1, 5)[1:-1].round().astype(int))
+    upright, columns = seg.confidence[sampled], bscans.shape[2]
+
+    def flipped(part: slice) -> float:
+        other = segmenter.segment(bscans[:, ::-1, part], axial_mm, lateral_mm, sampled)
         return float(other.confidence.mean())
 
-    # The middle quarter settles most scans, at a quarter of the cost.
+    # Flipping only the middle quarter shows most scans to be upright, at a quarter of the cost.
     middle = slice(3 * columns // 8, 5 * columns // 8 + 1)
-    is_clear = sure.mean() > _SURE and sure[:, middle].mean() > turned(middle) + _CLEAR_LEAD
-    if not is_clear and turned(slice(None)) > max(sure.mean(), LEAST_CONFIDENCE):
+    is_clear = upright.mean() > _SURE and upright[:, middle].mean() > flipped(middle) + _MIN_LEAD
+    if not is_clear and flipped(slice(None)) > max(upright.mean(), _MIN_CONFIDENCE):
         raise PoorScanError(
             QualityProblem(
                 QualityCode.UPSIDE_DOWN,
                 "The retina is upside down: the vitreous must be at the top.",
             )
         )
-    return readable_ascans(found, axial_mm, lateral_mm)
+    return readable_ascans(seg, axial_mm, lateral_mm)
 
 
-def readable_ascans(found: Segmentation, axial_mm: float, lateral_mm: float) -> Readable:
-    """Raise PoorScanError if too few can be read, or if their signal is too weak."""
-    among = found.intact & _has_sure_borders(found, lateral_mm)
-    layers, extent = _sure_ascans(found, among, axial_mm, lateral_mm)
-    if extent.mean() < _LEAST_READABLE:
+def readable_ascans(seg: Segmentation, axial_mm: float, lateral_mm: float) -> Readable:
+    """Find the readable A-scans. Raise PoorScanError if there are too few, or they are too weak."""
+    among = seg.intact & _has_sure_borders(seg, lateral_mm)
+    layers, extent = _sure_ascans(seg, among, axial_mm, lateral_mm)
+    if extent.mean() < _MIN_READABLE:
         raise PoorScanError(
             QualityProblem(
                 QualityCode.NO_RETINA,
-                "No retina could be read in most of the scan. The eye may have been "
-                "closed, the signal "
-                "weak, or the retina out of the frame.",
+                "No retina could be read in most of the scan. The eye may have been closed, the "
+                "signal weak, or the retina out of the frame.",
             )
         )
-    if (signal := np.median(found.signal_db[extent])) < LEAST_SIGNAL_DB:
+    if (signal := np.median(seg.signal_db[extent])) < LEAST_SIGNAL_DB:
         raise PoorScanError(
             QualityProblem(
                 QualityCode.WEAK_SIGNAL,
@@ -73,47 +76,50 @@ def readable_ascans(found: Segmentation, axial_mm: float, lateral_mm: float) -> 
                 f"device's, and {LEAST_SIGNAL_DB} dB is needed.",
             )
         )
-    is_lit = found.signal_db >= DARK_DB
-    return Readable(extent & is_lit, layers & is_lit, fluid_readable(found, axial_mm, lateral_mm))
+    is_lit = seg.signal_db >= DARK_DB
+    return Readable(extent & is_lit, layers & is_lit, _fluid_readable(seg, axial_mm, lateral_mm))
 
 
-def reported_fluid(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.uint8]:
-    """The fluid that a SEG would show."""
-    return found.fluid * fluid_readable(found, axial_mm, lateral_mm)[:, None]
+def reported_fluid(seg: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.uint8]:
+    """The fluid labels that a SEG would show: those in the A-scans where fluid is readable."""
+    return seg.fluid * _fluid_readable(seg, axial_mm, lateral_mm)[:, None]
 
 
-def fluid_readable(found: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.bool_]:
-    """A large cyst hides Bruch's membrane or lifts the ILM out of the frame, and still counts."""
-    everywhere = np.ones(found.confidence.shape, bool)
-    if not found.has_layers:
+def _fluid_readable(seg: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.bool_]:
+    """Mask the A-scans whose fluid is trusted, even if their surfaces are not intact.
+
+    A large cyst can hide Bruch's membrane or lift the ILM out of the frame, and must still count.
+    """
+    everywhere = np.ones(seg.confidence.shape, bool)
+    if not seg.has_layers:
         return everywhere
-    return _sure_ascans(found, everywhere, axial_mm, lateral_mm)[1]
+    return _sure_ascans(seg, everywhere, axial_mm, lateral_mm)[1]
 
 
-def _has_sure_borders(found: Segmentation, lateral_mm: float) -> NDArray[np.bool_]:
-    """The A-scans whose doubt about the ILM and Bruch's membrane is within the limit."""
-    if not found.doubt:
-        return found.intact
-    doubt_um = found.doubt.surfaces_um[:, [ILM, BM]].max(1)
-    window = max(1, round(_CONFIDENCE_OVER_MM / lateral_mm))
-    return np.asarray(ndimage.uniform_filter1d(doubt_um, window, axis=1) <= _MOST_DOUBT_UM)
+def _has_sure_borders(seg: Segmentation, lateral_mm: float) -> NDArray[np.bool_]:
+    """Mask the A-scans whose doubt about the ILM and Bruch's membrane is within the limit."""
+    if not seg.doubt:
+        return seg.intact
+    doubt_um = seg.doubt.surfaces_um[:, [ILM, BM]].max(1)
+    window = max(1, round(_WINDOW_MM / lateral_mm))
+    return np.asarray(ndimage.uniform_filter1d(doubt_um, window, axis=1) <= _MAX_DOUBT_UM)
 
 
 def _sure_ascans(
-    found: Segmentation, among: NDArray[np.bool_], axial_mm: float, lateral_mm: float
+    seg: Segmentation, among: NDArray[np.bool_], axial_mm: float, lateral_mm: float
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Where the model is sure of every layer, and where it is sure of the retina's extent."""
-    window = max(1, round(_CONFIDENCE_OVER_MM / lateral_mm))
-    total_um = (found.surfaces[:, BM] - found.surfaces[:, ILM]) * axial_mm * 1000
+    """Mask where the model is sure of every layer, and where it is sure of the retina's extent."""
+    window = max(1, round(_WINDOW_MM / lateral_mm))
+    total_um = (seg.surfaces[:, BM] - seg.surfaces[:, ILM]) * axial_mm * 1000
 
-    def is_sure(confidence: NDArray[np.float32], least: float) -> NDArray[np.bool_]:
+    def is_sure(confidence: NDArray[np.float32], minimum: float) -> NDArray[np.bool_]:
         mean = ndimage.uniform_filter1d(confidence * among, window, axis=1)
-        return np.asarray((mean >= least) & (confidence > 0) & among)
+        return np.asarray((mean >= minimum) & (confidence > 0) & among)
 
-    layers = is_sure(found.confidence, LEAST_CONFIDENCE)
-    if not found.doubt:
-        layers &= total_um >= _LEAST_RETINA_UM
+    layers = is_sure(seg.confidence, _MIN_CONFIDENCE)
+    if not seg.doubt:
+        layers &= total_um >= _MIN_RETINA_UM
         return layers, layers
-    layers &= total_um >= _LEAST_RPE_UM
-    extent = is_sure(found.doubt.extent_confidence, _LEAST_EXTENT_CONFIDENCE)
-    return layers, layers | (extent & (total_um >= _LEAST_RETINA_UM))
+    layers &= total_um >= _MIN_RPE_UM
+    extent = is_sure(seg.doubt.extent_confidence, _MIN_EXTENT_CONFIDENCE)
+    return layers, layers | (extent & (total_um >= _MIN_RETINA_UM))

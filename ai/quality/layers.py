@@ -1,4 +1,4 @@
-"""Refuse layers that no eye has, however sure of them the network was."""
+"""Fail a scan whose layers have an implausible thickness, however confident the network is."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ _PLAUSIBLE = {
 
 
 def layer_problems(retina: Retina) -> Iterator[QualityProblem]:
-    """Of the inner ETDRS ring."""
+    """Check the mean thickness of the RNFL, the GCIPL and the retina in the inner ETDRS ring."""
     distance = retina.frame.distance(retina.readable.total.shape)
     ring, axial_mm = (distance > 0.5) & (distance <= 1.5), retina.frame.raster.axial_mm
     return implausible(retina.segmentation.surfaces, retina.readable.without(~ring), axial_mm)
@@ -28,10 +28,11 @@ def layer_problems(retina: Retina) -> Iterator[QualityProblem]:
 def implausible(
     surfaces: NDArray[np.float32], readable: Readable, axial_mm: float
 ) -> Iterator[QualityProblem]:
-    for name, (top, bottom, least, most) in _PLAUSIBLE.items():
+    """Yield a problem for each span whose mean over the readable A-scans is out of range."""
+    for name, (top, bottom, min_um, max_um) in _PLAUSIBLE.items():
         rows = (surfaces[:, bottom] - surfaces[:, top])[readable.between(top, bottom)]
-        if len(rows) and not least <= (mean_um := rows.mean() * axial_mm * 1000) <= most:
-            how = "thin" if mean_um < least else "thick"
+        if len(rows) and not min_um <= (mean_um := rows.mean() * axial_mm * 1000) <= max_um:
+            how = "thin" if mean_um < min_um else "thick"
             yield QualityProblem(
                 QualityCode.IMPLAUSIBLE_LAYERS,
                 f"The {name} came out implausibly {how}: the segmentation has failed.",

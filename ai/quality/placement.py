@@ -1,4 +1,4 @@
-"""Where the scan and its beam were placed: centration, tilt, and the optic disc."""
+"""Check how the scan and its beam were placed: centration, tilt, and scans of the optic disc."""
 
 from collections.abc import Iterator
 
@@ -12,43 +12,45 @@ from ai.core.volume import MIN_CUBE_MM, Raster
 from ai.measure.maps import FovealFrame, Map, from_middle
 from ai.measure.retina import Retina
 
-MOST_TILT_DEG = 10  # there a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
-_LEAST_MARGIN_MM, _MOST_OFFSET_MM = 1.0, 1.5
-# A scan this wide is centred between the fovea and the disc, about so far nasal of the fovea.
+MOST_TILT_DEG = 10  # at this tilt, a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
+_MIN_MARGIN_MM, _MAX_OFFSET_MM = 1.0, 1.5
+# A wide scan is centred between the fovea and the disc, up to the offset nasal of the fovea.
 _WIDE_MM, _WIDE_OFFSET_MM = 10, 2.0
 _DISC_RNFL_UM = 55
 
 
 def placement_problems(retina: Retina) -> Iterator[QualityProblem]:
+    """Yield a problem if the scan is off centre, and one if the retina is tilted too far."""
     frame, raster, shape = retina.frame, retina.frame.raster, retina.readable.total.shape
     if problem := _off_center(frame, shape):
         yield problem
     central = retina.readable.total & (frame.distance(shape) <= 1.5)
     tilt = tilt_deg(retina.segmentation.surfaces, central, raster.axial_mm, raster.lateral_mm)
     if tilt > MOST_TILT_DEG:
-        yield (
-            QualityProblem(
-                QualityCode.TILT,
-                f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MOST_TILT_DEG}. "
-                "Centre the beam in the pupil.",
-            )
+        yield QualityProblem(
+            QualityCode.TILT,
+            f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MOST_TILT_DEG}. "
+            "Centre the beam in the pupil.",
         )
 
 
 def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> QualityProblem | None:
-    """Far from where the operator aimed, a hollow is as likely to be a patch of atrophy."""
+    """Check that the fovea is clear of the scan's edge, and near where the operator aimed.
+
+    A hollow far from there is as likely to be a patch of atrophy.
+    """
     steps = np.array([frame.raster.between_mm, frame.raster.lateral_mm])
-    sides, place = np.multiply(shape, steps), (np.array([frame.bscan, frame.column]) + 0.5) * steps
-    # A cohort's strip is narrow by design.
-    margin = np.minimum(place, sides - place)[sides >= MIN_CUBE_MM].min(initial=np.inf)
-    if margin < _LEAST_MARGIN_MM:
+    sides, fovea = np.multiply(shape, steps), (np.array([frame.bscan, frame.column]) + 0.5) * steps
+    # A side shorter than a cube's is not checked, since a cohort's strips are narrow by design.
+    margin = np.minimum(fovea, sides - fovea)[sides >= MIN_CUBE_MM].min(initial=np.inf)
+    if margin < _MIN_MARGIN_MM:
         return QualityProblem(
             QualityCode.OFF_CENTER,
             f"The scan is off centre: the fovea lies {margin:.1f} mm from its edge.",
         )
     x, y = frame.positions(shape)
     aimed = np.clip(x.mean(), 0, _WIDE_OFFSET_MM if np.ptp(x) >= _WIDE_MM else 0)
-    if np.hypot(x.mean() - aimed, y.mean()) > _MOST_OFFSET_MM:
+    if np.hypot(x.mean() - aimed, y.mean()) > _MAX_OFFSET_MM:
         return QualityProblem(
             QualityCode.OFF_CENTER,
             "The scan is off centre, or its fovea was not found: the likeliest hollow lies "
@@ -60,7 +62,10 @@ def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> QualityProblem | 
 def tilt_deg(
     surfaces: NDArray[np.float32], ascans: NDArray[np.bool_], axial_mm: float, lateral_mm: float
 ) -> float:
-    """Of Bruch's membrane, along the B-scans. Across them, a tilt cannot be told from motion."""
+    """The median tilt of Bruch's membrane along the B-scans, fitted to the given A-scans.
+
+    Tilt across the B-scans is not measured, since it cannot be told from eye motion.
+    """
     slopes = [
         np.polyfit(np.flatnonzero(used) * lateral_mm, rows[used] * axial_mm, 1)[0]
         for rows, used in zip(surfaces[:, BM], ascans, strict=True)
@@ -70,6 +75,7 @@ def tilt_deg(
 
 
 def why_no_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> PoorScanError:
+    """The error for a scan with no fovea: DiscScanError if a thick RNFL suggests the disc."""
     middle = from_middle(raster, rnfl.shape) <= 2
     middle &= np.isfinite(rnfl)
     if middle.any() and np.median(rnfl[middle]) > max(_DISC_RNFL_UM, np.median(gcipl[middle])):

@@ -1,4 +1,4 @@
-"""Segment a raster, check it and place it about its fovea. The service and `ms fit` share this."""
+"""Segment a cube, locate its fovea and run every quality check, for the service and `ms fit`."""
 
 from dataclasses import replace
 
@@ -25,25 +25,29 @@ _DISC_FROM_MM, _DISC_HALF_HEIGHT_MM = 3.1, 2.0
 
 
 def find_retina(volume: Volume, segmenter: Segmenter) -> Retina:
-    """Raise PoorScanError where no measurement could be trusted."""
+    """Segment a volume and locate its fovea. Raise PoorScanError if it fails a quality check."""
     spacing = volume.raster.axial_mm, volume.raster.lateral_mm
-    found = segmenter.segment(volume.bscans, *spacing)
-    readable = check_bscans(volume.bscans, found, segmenter, *spacing)
-    return place_retina(found, readable, volume.raster)
+    seg = segmenter.segment(volume.bscans, *spacing)
+    readable = check_bscans(volume.bscans, seg, segmenter, *spacing)
+    return place_retina(seg, readable, volume.raster)
 
 
-def place_retina(found: Segmentation, readable: Readable, raster: Raster) -> Retina:
+def place_retina(seg: Segmentation, readable: Readable, raster: Raster) -> Retina:
+    """Locate the fovea in a segmentation, and run the quality checks that need its position.
+
+    Raise PoorScanError if there is no fovea, or with every check that fails.
+    """
     # Layers that are too unsure to measure still show where the fovea is.
-    unplaced = Retina(found, replace(readable, layers=readable.total), FovealFrame(raster, 0, 0))
+    unplaced = Retina(seg, replace(readable, layers=readable.total), FovealFrame(raster, 0, 0))
     rnfl, gcipl = unplaced.thickness(ILM, RNFL_GCL), unplaced.thickness(RNFL_GCL, IPL_INL)
     frame = find_fovea(rnfl, gcipl, raster)
     if frame is None:
         raise why_no_fovea(rnfl, gcipl, raster)
     x, y = frame.positions(readable.total.shape)
     near_disc = (x > _DISC_FROM_MM) & (abs(y) < _DISC_HALF_HEIGHT_MM)
-    retina = Retina(found, readable.without(near_disc), frame)
+    retina = Retina(seg, readable.without(near_disc), frame)
     if any(layer_problems(retina)) and is_wet(fluid_volumes(retina)):
-        # Oedema explains inner layers that no eye has, and leaves the total to be measured.
+        # Oedema explains implausible inner layers: withhold them, and still measure the total.
         no_layers = replace(retina.readable, layers=np.zeros_like(near_disc))
         retina = replace(retina, readable=no_layers)
     if problems := [

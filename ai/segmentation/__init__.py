@@ -1,1 +1,1 @@
-"""From B-scans to ordered surfaces and fluid."""
+"""Segment B-scans into ordered layer surfaces and fluid labels."""

@@ -1,4 +1,4 @@
-"""What a network is shown of one B-scan in a stack of adjacent ones."""
+"""Build the network's input for one B-scan in a stack of adjacent ones."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,14 @@ from ai.network.mdan_unet import QUANTILES, MdanUnet
 from ai.segmentation.band import Band, flattened_band
 from ai.segmentation.prepare import Prepared, prepare
 
-_SHARES = np.linspace(0, 1, QUANTILES)
+_QUANTILE_LEVELS = np.linspace(0, 1, QUANTILES)
 
 
 @dataclass(frozen=True)
 class NetworkInput:
-    middle: Prepared
+    """A prepared B-scan, with its neighbours if the network takes several slices."""
+
+    middle: Prepared  # the B-scan to segment
     slices: NDArray[np.float32]  # (slices, rows, columns)
     band: Band  # the part that the network is run on first
 
@@ -24,7 +26,10 @@ class NetworkInput:
 def prepare_input(
     network: MdanUnet, stack: NDArray[Any], index: int, axial_mm: float, lateral_mm: float
 ) -> NetworkInput:
-    """At either end of the stack, the last B-scan stands in for the missing neighbour."""
+    """Preprocess B-scan `index` as the network's design asks, and find its band.
+
+    At either end of the stack, the end B-scan stands in for the missing neighbour.
+    """
 
     def around(middle: int, count: int) -> NDArray[np.intp]:
         return (middle + np.arange(count) - count // 2).clip(0, len(stack) - 1)
@@ -37,7 +42,7 @@ def prepare_input(
     slices = np.stack([each.image for each in prepared])
     if design.match_histogram:
         ranks = rankdata(slices).reshape(slices.shape) / slices.size
-        slices = np.interp(ranks, _SHARES, network.histogram.tolist()).astype(np.float32)
+        slices = np.interp(ranks, _QUANTILE_LEVELS, network.histogram.tolist()).astype(np.float32)
     middle = prepared[len(prepared) // 2]
     rows = middle.bright_rows
     band = flattened_band(middle.image, design) if design.flatten else Band(rows.start, rows.stop)
@@ -45,4 +50,5 @@ def prepare_input(
 
 
 def histogram_of(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> NDArray[np.float64]:
-    return np.asarray(np.quantile(prepare(bscan, axial_mm, lateral_mm).image, _SHARES))
+    """A prepared B-scan's brightness quantiles, as the reference for histogram matching."""
+    return np.asarray(np.quantile(prepare(bscan, axial_mm, lateral_mm).image, _QUANTILE_LEVELS))

@@ -1,4 +1,4 @@
-"""Bring any device's B-scan to the one pixel size and brightness that the network knows."""
+"""Normalize any device's B-scan to the network's pixel size and brightness scale."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from scipy import ndimage
 
 AXIAL_MM = 0.00387
 LATERAL_MM = 0.01133
-BRIGHTNESS = (-0.5, 2.0)  # the darkest and the brightest that the network is shown
+BRIGHTNESS = (-0.5, 2.0)  # the range that the network's input is clipped to
 
 # Rows kept above and below the bright tissue. A dim inner retina may lie above it.
 _ABOVE, _BELOW = 56, 24
@@ -18,7 +18,7 @@ _ABOVE, _BELOW = 56, 24
 
 @dataclass(frozen=True)
 class Prepared:
-    """A B-scan in network pixels: 0 is the noise floor, 1 the brightest band of a usual column."""
+    """A B-scan in network pixels. 0 is the noise floor, and 1 the median column's peak."""
 
     image: NDArray[np.float32]
     smooth: NDArray[np.float32]  # the mean of 5 x 15 pixels, without the speckle
@@ -27,6 +27,7 @@ class Prepared:
 
 
 def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared:
+    """Resample a B-scan to network pixels, scale its brightness and mask the device's padding."""
     rows, columns = bscan.shape
     shape = (
         max(1, round(rows * axial_mm / AXIAL_MM)),
@@ -38,7 +39,7 @@ def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared
     smooth = ndimage.uniform_filter(image, (5, 15))
     peak = float(np.median(smooth.max(0)))
     band = _bright_rows(smooth, (_floor(smooth, imaged) + peak) / 2)
-    # Taken near the retina, so that a taller or a cropped frame has the same floor.
+    # The floor is measured near the retina, so that a taller or a cropped frame has the same floor.
     floor = _floor(smooth[band], imaged[band])
     image, smooth = (
         (each - floor) / (peak - floor if peak > floor else 1) for each in (image, smooth)
@@ -48,7 +49,7 @@ def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared
 
 
 def resample(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
-    """Linear, and averaging where it shrinks. The outer edges of the pixel grid stay in place."""
+    """Resize an image bilinearly, averaging where it shrinks. Its outer edges stay in place."""
     source = Image.fromarray(np.ascontiguousarray(image, np.float32))
     return np.asarray(source.resize(shape[::-1], Image.Resampling.BILINEAR))
 
@@ -56,25 +57,26 @@ def resample(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]
 def resample_surfaces(
     surfaces: NDArray[np.float32], source: tuple[int, ...], target: tuple[int, ...]
 ) -> NDArray[np.float32]:
-    """Carry surface rows from an image of one shape to its `resample`d copy."""
+    """Convert surface rows from an image of shape `source` to its copy resampled to `target`."""
     along = resample(surfaces, (len(surfaces), target[1]))
     return (along + np.float32(0.5)) * np.float32(target[0] / source[0]) - np.float32(0.5)
 
 
 def _white_padding(bscan: NDArray[Any]) -> NDArray[np.bool_]:
-    """Spectralis fills with white what its registration moved out of the frame."""
+    """Mask the white that a Spectralis fills in where its registration shifted the image."""
     padding = _white_from_top(bscan) | _white_from_top(bscan[::-1])[::-1]
     return ndimage.maximum_filter(padding, 5) if padding.any() else padding
 
 
 def _blank_sides(bscan: NDArray[Any]) -> NDArray[np.bool_]:
-    """The columns of one grey level at either side: a measured A-scan always varies."""
+    """Mask the columns of constant grey at either side. A measured A-scan always varies."""
     is_blank = np.asarray(bscan.max(0) == bscan.min(0))
     sides = np.logical_and.accumulate(is_blank) | np.logical_and.accumulate(is_blank[::-1])[::-1]
     return np.asarray(ndimage.maximum_filter1d(sides, 5))
 
 
 def _white_from_top(bscan: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mask each column's unbroken run of white pixels from the top of the frame."""
     white = bscan > np.float32(0.95) * bscan.max()
     # A converter may have added black rows around the device's frame.
     first = (bscan.max(1) > bscan.min()).argmax()
@@ -86,7 +88,7 @@ def _white_from_top(bscan: NDArray[Any]) -> NDArray[np.bool_]:
 def _fill_blank_columns(
     image: NDArray[np.float32], imaged: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """Repeat the nearest column into the padding at the sides, where black would pass for fluid."""
+    """Repeat the nearest column into the side padding, since black would be taken for fluid."""
     blank = imaged.mean(0) < 0.2
     if blank.all() or not blank.any():
         return image
@@ -95,7 +97,7 @@ def _fill_blank_columns(
 
 
 def _floor(smooth: NDArray[np.float32], imaged: NDArray[np.bool_]) -> float:
-    """The 15th percentile. One partition is quicker than numpy's own."""
+    """The noise floor: the 15th percentile, by a partition, which is faster than np.percentile."""
     values = smooth[imaged]
     rank = round(0.15 * (len(values) - 1))
     return float(np.partition(values, rank)[rank]) if len(values) else 0.0

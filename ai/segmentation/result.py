@@ -1,4 +1,4 @@
-"""What the segmenter finds in a stack of B-scans."""
+"""The types that hold a segmentation, its uncertainty, and which of its A-scans are readable."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,33 +11,34 @@ from ai.core.anatomy import BM, ILM, Fluid, Layer
 
 @dataclass(frozen=True)
 class Doubt:
-    """What lets a part of a sick retina be measured, and another part be withheld."""
+    """The model's uncertainty, which decides what is measured and withheld in a diseased eye."""
 
-    # (B-scans, columns): 0 to 1, in where the retina is, whichever layers it holds
+    # (B-scans, columns): 0 to 1, the confidence in the retina's extent, whatever its layers
     extent_confidence: NDArray[np.float32]
-    surfaces_um: NDArray[np.float32]  # (B-scans, 8, columns): the spread of each one's place
+    surfaces_um: NDArray[np.float32]  # (B-scans, 8, columns): each surface's uncertainty
     possible_fluid_um: NDArray[np.float32]  # (B-scans, fluids, columns): the depth not ruled out
 
 
 @dataclass(frozen=True)
 class Readable:
-    """The A-scans (B-scans, columns) in which each kind of measurement can be trusted."""
+    """Masks of the A-scans (B-scans, columns) in which each kind of measurement is trusted."""
 
-    total: NDArray[np.bool_]  # the ILM and Bruch's membrane
-    layers: NDArray[np.bool_]  # those, and every surface between them
-    fluid: NDArray[np.bool_]  # some others too, whose surfaces are not intact
+    total: NDArray[np.bool_]  # for total thickness: the ILM and Bruch's membrane
+    layers: NDArray[np.bool_]  # for layer thickness: every surface
+    fluid: NDArray[np.bool_]  # for fluid volume, which does not need intact surfaces
 
     def between(self, top: int, bottom: int) -> NDArray[np.bool_]:
-        """For the thickness between two surfaces."""
+        """The mask that applies to the thickness between two surfaces."""
         return self.total if (top, bottom) == (ILM, BM) else self.layers
 
     def without(self, ascans: NDArray[np.bool_]) -> "Readable":
+        """Return a copy in which these A-scans are unreadable for every measurement."""
         return Readable(self.total & ~ascans, self.layers & ~ascans, self.fluid & ~ascans)
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    """Everything lies on the pixels of the B-scans that were given."""
+    """The surfaces and fluid of a stack of B-scans, on the pixel grid of that stack."""
 
     surfaces: NDArray[np.float32]  # (B-scans, 8, columns): ordered rows
     fluid: NDArray[np.uint8]  # (B-scans, rows, columns): 0, or 1 + the index in Fluid
@@ -51,14 +52,9 @@ class Segmentation:
     def rows(self) -> int:
         return int(self.fluid.shape[1])
 
-    @property
-    def trust(self) -> NDArray[np.float32]:
-        """The confidence in the surfaces."""
-        return self.confidence * self.intact
-
     @cached_property
     def fluid_rows(self) -> NDArray[np.int_]:
-        """(fluids, B-scans, columns): how many pixels of each A-scan are that fluid."""
+        """The number of pixels of each fluid in each A-scan, as (fluids, B-scans, columns)."""
         count, _, columns = self.fluid.shape
         rows = np.zeros((len(Fluid), count, columns), int)
         for n, bscan in enumerate(self.fluid):
@@ -67,7 +63,7 @@ class Segmentation:
         return rows
 
     def labels(self, readable: Readable) -> NDArray[np.uint8]:
-        """The label volume, in the order of SEGMENTS, blank in the A-scans that are not readable.
+        """Build the label volume, numbered as SEGMENTS, with 0 in the unreadable A-scans.
 
         Fluid replaces the layer that it lies in.
         """
@@ -81,10 +77,10 @@ class Segmentation:
 
 
 def layer_labels(surfaces: NDArray[np.float32], rows: int) -> NDArray[np.uint8]:
-    """1 to 7 in one B-scan's layers. A pixel that a surface crosses goes to the layer below."""
+    """Label one B-scan's layers 1 to 7. A pixel that a surface crosses goes to the layer below."""
     labels = np.zeros((rows, surfaces.shape[1]), np.uint8)
     bottoms = np.arange(rows, dtype=np.float32) + 0.5
-    retina = ~((bottoms <= surfaces.min()) | (bottoms > surfaces.max()))  # all, if any is NaN
-    passed = bottoms[retina, None] > surfaces[:, None]
-    labels[retina] = passed.sum(0, dtype=np.uint8) * ~passed[BM]
+    retina = ~((bottoms <= surfaces.min()) | (bottoms > surfaces.max()))  # a NaN keeps all rows
+    is_below = bottoms[retina, None] > surfaces[:, None]
+    labels[retina] = is_below.sum(0, dtype=np.uint8) * ~is_below[BM]
     return labels

@@ -1,4 +1,4 @@
-"""Carry each surface across the stretches where the network is unsure of it."""
+"""Smooth each surface along the B-scan, most strongly where the network is unsure of it."""
 
 from typing import Any
 
@@ -10,20 +10,21 @@ from ai.core.anatomy import ILM, ISM_ISE
 
 # Chosen on validation eyes. A surface is smoothed over about 5.6 columns for each row of doubt.
 _STIFFNESS = 1000.0
-_LEAST_DOUBT = 0.3
-# The ILM and the outer surfaces must keep their peaks: traction, drusen, the foveal bulge.
-_MOST_DOUBT = np.array([0.6, 4, 4, 4, 4, 0.5, 0.5, 0.8])[:, None]
+_MIN_DOUBT = 0.3
+# Low for the ILM and outer surfaces, to keep their peaks: traction, drusen, the foveal bulge.
+_MAX_DOUBT = np.array([0.6, 4, 4, 4, 4, 0.5, 0.5, 0.8])[:, None]
 
 
 def smooth(surfaces: NDArray[np.float32], doubt: NDArray[np.float32]) -> NDArray[np.float32]:
-    weights = doubt.clip(_LEAST_DOUBT, _MOST_DOUBT) ** -4
+    """Fit a spline to each surface, weighted by its certainty, and keep the surfaces in order."""
+    weights = doubt.clip(_MIN_DOUBT, _MAX_DOUBT) ** -4
     smoothed = np.stack([spline(*each, _STIFFNESS) for each in zip(surfaces, weights, strict=True)])
     smoothed[ILM + 1 : ISM_ISE] = smoothed[ILM + 1 : ISM_ISE].clip(None, smoothed[ISM_ISE])
     return np.maximum.accumulate(smoothed)
 
 
 def spline(rows: NDArray[Any], weight: NDArray[Any], stiffness: float) -> NDArray[np.float32]:
-    """A weighted smoothing spline. It resists bending, so a tilt costs nothing."""
+    """Fit a weighted smoothing spline to `rows`. It penalizes curvature, so a tilt is kept."""
     bends = np.full(max(0, len(rows) - 2), stiffness, float)
     if not len(bends):
         return rows

@@ -1,4 +1,4 @@
-"""Drop specks of fluid that no neighbouring B-scan bears out."""
+"""Remove small pockets of fluid that no neighbouring B-scan confirms."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +14,23 @@ _NEAR_MM = 0.05
 def drop_specks(
     fluid: NDArray[np.uint8], axial_mm: float, lateral_mm: float, *, adjacent: bool
 ) -> None:
-    """In place. Only a pocket's place along the B-scan counts, since the eye moves in depth."""
+    """Erase from `fluid` each speck with none of its kind nearby in a neighbouring B-scan.
+
+    Only the lateral position is compared, since the eye moves in depth. If the B-scans are not
+    `adjacent`, every speck is erased.
+    """
     near = 2 * round(_NEAR_MM / lateral_mm) + 1
     wet = [n for n, bscan in enumerate(fluid) if bscan.max()]
     for label, kind in enumerate(Fluid, 1):
-        seen = np.zeros_like(fluid[:, 0], bool)
+        present = np.zeros_like(fluid[:, 0], bool)
         for n in wet:
-            seen[n] = (fluid[n] == label).any(0)
-        padded = np.pad(ndimage.maximum_filter1d(seen, near), ((1, 1), (0, 0)))
-        borne_out = (padded[:-2] | padded[2:]) & adjacent
-        for n in np.flatnonzero(seen.any(1)).tolist():
+            present[n] = (fluid[n] == label).any(0)
+        padded = np.pad(ndimage.maximum_filter1d(present, near), ((1, 1), (0, 0)))
+        confirmed = (padded[:-2] | padded[2:]) & adjacent
+        for n in np.flatnonzero(present.any(1)).tolist():
             rows = np.flatnonzero((fluid[n] == label).any(1))
             part = fluid[n, rows[0] : rows[-1] + 1]
             pockets, _ = ndimage.label(part == label, np.ones((3, 3)))
             kept = np.bincount(pockets.ravel()) * axial_mm * lateral_mm * 1e6 >= _SPECK_UM2[kind]
-            kept[0] = kept[pockets[:, borne_out[n]]] = True
+            kept[0] = kept[pockets[:, confirmed[n]]] = True
             part[~kept[pockets]] = 0

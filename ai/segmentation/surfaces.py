@@ -1,6 +1,6 @@
-"""Ordered, sub-pixel surfaces from class probabilities.
+"""Decode ordered, sub-pixel surfaces from the network's class probabilities.
 
-A surface is a row for each column, and row r is the centre of pixel r.
+A surface is a row coordinate for each column, and row r is the centre of pixel r.
 """
 
 import numpy as np
@@ -11,23 +11,25 @@ from torch import Tensor
 
 _WINDOW = 4  # rows on each side of a boundary that refine it
 _DOUBT_WINDOW = 16
-_LEAST_LOG_P = -12.0  # so that no single pixel can veto a path
-_NEGLIGIBLE_LOG_P = -30.0  # smaller ones make denormals, which are slow
-_MOST_STEP = 6  # rows from one column to the next
-_UNSURE_ROWS = 1.5  # of doubt
+_MIN_LOG_P = -12.0  # so that no single pixel can veto a path
+_NEGLIGIBLE_LOG_P = -30.0  # smaller values make denormals, which are slow
+_MAX_STEP = 6  # rows from one column to the next; a larger step is a break
+_UNSURE_ROWS = 1.5  # a surface with more doubt than this is unsure
 
 
 def decode(log_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Take log-probabilities (regions, rows, columns), with the regions in order from the top.
+    """Decode log-probabilities (regions, rows, columns), whose regions are in order from the top.
 
-    Return the surfaces (regions - 1, columns); each column's two confidences; and each surface's
-    doubt, the rows over which the probabilities change sides there. A confidence is a mean
-    probability over the rows where a retina is either labelled or likely: first of the labels
-    given, then of only their division into retina and outside.
+    Return the surfaces (regions - 1, columns), each column's two confidences, and each surface's
+    doubt. Doubt is its uncertainty: the number of rows over which the probability passes from above
+    the surface to below it.
+
+    A confidence is a mean probability over the rows where retina is either labelled or likely. The
+    first is that of the decoded labels, and the second only that of retina against background.
     """
     # Far from the retina, dark sclera and vitreous look alike: either is just "outside".
-    bounded = log_p.clamp(min=_LEAST_LOG_P)
-    bounded[0] = bounded[-1] = torch.logaddexp(log_p[0], log_p[-1]).clamp(min=_LEAST_LOG_P)
+    bounded = log_p.clamp(min=_MIN_LOG_P)
+    bounded[0] = bounded[-1] = torch.logaddexp(log_p[0], log_p[-1]).clamp(min=_MIN_LOG_P)
     starts = _best_starts(bounded)
     p = log_p.clamp(min=_NEGLIGIBLE_LOG_P).exp_()
     above = p[:-1].clone()
@@ -42,10 +44,10 @@ def decode(log_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _around(values: Tensor, middles: Tensor, reach: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows about each surface, the values there, and which of the rows are in the image."""
+    """Return the rows about each surface, the values there, and which rows are in the image."""
     rows = middles[:, None] + torch.arange(-reach, reach, device=middles.device)[:, None]
-    held = rows.clamp(0, values.shape[1] - 1)
-    return rows, values.gather(1, held), rows == held
+    clamped = rows.clamp(0, values.shape[1] - 1)
+    return rows, values.gather(1, clamped), rows == clamped
 
 
 def _confidence(p: Tensor, starts: Tensor) -> Tensor:
@@ -60,32 +62,32 @@ def _confidence(p: Tensor, starts: Tensor) -> Tensor:
 def dropped_by(membrane: NDArray[np.float32]) -> NDArray[np.float32]:
     """The rows by which Bruch's membrane has stepped below the line that most of it follows.
 
-    The real one has no steps, so where this is not 0 the surface may lie on something else, such
-    as the sclera.
+    The real membrane has no steps, so where this is not 0 the surface may lie on something else,
+    such as the sclera.
     """
     steps = np.diff(membrane, prepend=membrane[0])
-    offset = (steps * (np.abs(steps) > _MOST_STEP)).cumsum()
+    offset = (steps * (np.abs(steps) > _MAX_STEP)).cumsum()
     offset -= np.median(offset)
-    return np.asarray(offset * (np.abs(offset) > _MOST_STEP))
+    return np.asarray(offset * (np.abs(offset) > _MAX_STEP))
 
 
 def dropped_near_doubt(
     membrane: NDArray[np.float32], doubt: NDArray[np.float32]
 ) -> NDArray[np.float32]:
-    """As `dropped_by`, but a step in a stretch of high doubt breaks only that stretch.
+    """Like `step_offsets`, but a step in a stretch of high doubt affects only that stretch.
 
     Under a lesion the membrane can fall abruptly and come back gently, or the reverse. The columns
     beyond, of which the network is sure, are then still right.
     """
     stretches, _ = ndimage.label(ndimage.maximum_filter1d(doubt > _UNSURE_ROWS, 9))
-    is_step = np.abs(np.diff(membrane, prepend=membrane[0])) > _MOST_STEP
+    is_step = np.abs(np.diff(membrane, prepend=membrane[0])) > _MAX_STEP
     is_broken = np.isin(stretches, stretches[is_step]) & (stretches > 0)
     if is_broken.all():
         return dropped_by(membrane)
     sure = np.flatnonzero(~is_broken)
     bridged = np.interp(np.arange(len(membrane)), sure, membrane[sure]).astype(np.float32)
     offset = membrane - bridged
-    return np.asarray(dropped_by(bridged) + offset * (np.abs(offset) > _MOST_STEP))
+    return np.asarray(dropped_by(bridged) + offset * (np.abs(offset) > _MAX_STEP))
 
 
 def _best_starts(log_p: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""Training the segmentation network."""
+"""Train the segmentation network from a recipe."""

@@ -1,4 +1,4 @@
-"""Make a crop look as if another device, or a worse day, had produced it."""
+"""Augment a crop's appearance, to imitate other devices and poorer scans."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,10 @@ from ai.training.textures import Pixels, log_uniform, mottle, ramp
 def vary(
     one_slice: Pixels, crop: Crop, thin_choroids: float, washed_out: float, rng: np.random.Generator
 ) -> Pixels:
+    """Apply random artefacts, lighting, noise and padding to one slice of a crop.
+
+    `thin_choroids` and `washed_out` are the probabilities of those two augmentations.
+    """
     image, (rows, columns) = one_slice.copy(), one_slice.shape
     down = np.arange(rows, dtype=np.float32)[:, None]
     # Rows below the membrane and above the ILM; far less than 0 where the surface is not known.
@@ -50,7 +54,10 @@ def blur(image: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def requantize(slices: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-    """As few as four grey levels, evenly spaced or not, and scaled again as any input is."""
+    """Reduce a crop to as few as four grey levels, and normalize its brightness again.
+
+    The levels are evenly spaced or not, at random.
+    """
     step = np.exp(rng.uniform(np.log(0.08), np.log(0.36)))
     unevenness = rng.choice([0, 0.4])
     levels = rng.uniform(-step, 0) - 0.2 + (step * np.exp(rng.normal(0, unevenness, 24))).cumsum()
@@ -58,20 +65,21 @@ def requantize(slices: NDArray[np.float32], rng: np.random.Generator) -> NDArray
     if rng.random() < 0.5:  # a palette that spends no entries on the dark
         levels[levels < rng.uniform(0.2, 0.65)] = rng.uniform(0.1, 0.3)
         levels[: 1 + np.searchsorted(edges, rng.uniform(0.05, 0.25))] = 0
-    elif rng.random() < 0.3:  # or none on the bright
+    elif rng.random() < 0.3:  # a palette that spends none on the bright
         levels = np.minimum(levels, levels[np.searchsorted(edges, rng.uniform(0.65, 1))])
-    few = levels[np.searchsorted(edges, slices)]
-    if rng.random() < 0.5:  # from a finer raster
-        few = ndimage.gaussian_filter1d(few, rng.uniform(0.3, 0.7), axis=-1)
+    coarse = levels[np.searchsorted(edges, slices)]
+    if rng.random() < 0.5:  # as if resampled from a finer raster
+        coarse = ndimage.gaussian_filter1d(coarse, rng.uniform(0.3, 0.7), axis=-1)
     (floor, peak), (new_floor, new_peak) = (
-        np.percentile(ndimage.uniform_filter(each, (1, 5, 15)), [10, 98]) for each in (slices, few)
+        np.percentile(ndimage.uniform_filter(each, (1, 5, 15)), [10, 98])
+        for each in (slices, coarse)
     )
     gain = np.clip((peak - floor) / (new_peak - new_floor + 1e-3), 0.6, 1.6)
-    return np.asarray(((few - new_floor) * gain + floor).clip(-0.5, 2), np.float32)
+    return np.asarray(((coarse - new_floor) * gain + floor).clip(*BRIGHTNESS), np.float32)
 
 
 def _thin_choroid(image: Pixels, depth: Pixels, rng: np.random.Generator) -> Pixels:
-    """Dark vessels over bright sclera, which can pass for fluid over the RPE."""
+    """Paint dark choroidal vessels over a bright sclera, which can look like fluid over the RPE."""
     shape = image.shape
     into_sclera = depth - rng.uniform(10, 45) - rng.uniform(0, 4) * mottle(shape, 30, 30, rng)
     sclera = ramp(into_sclera, 8) * (depth > 4)
@@ -83,7 +91,7 @@ def _thin_choroid(image: Pixels, depth: Pixels, rng: np.random.Generator) -> Pix
 
 
 def _vitreous_opacities(height: Pixels, rng: np.random.Generator) -> Pixels:
-    """A detached hyaloid or a haze, in rows above the ILM."""
+    """Draw a haze or a detached hyaloid. `height` is each pixel's rows above the ILM."""
     if rng.random() < 0.5:
         haze = (mottle(height.shape, rng.uniform(8, 60), rng.uniform(8, 60), rng) + 0.5).clip(0)
         return np.asarray(haze * ramp(height - 1, 3) * rng.uniform(0.03, 0.2))
@@ -93,7 +101,7 @@ def _vitreous_opacities(height: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def _vessels(image: Pixels, crop: Crop, rng: np.random.Generator) -> Pixels:
-    """Each is bright in the inner retina and casts a shadow. The layers run on through both."""
+    """Add vessels, each bright in the inner retina and with a shadow. The labels do not change."""
     down, across = (np.arange(size, dtype=np.float32) for size in image.shape)
     for column in rng.integers(len(across), size=rng.integers(1, 5)):
         top, bottom = crop.lowest[[ILM, IPL_INL], column]
@@ -110,7 +118,7 @@ def _vessels(image: Pixels, crop: Crop, rng: np.random.Generator) -> Pixels:
 
 
 def _wash_out(image: Pixels, depth: Pixels, rng: np.random.Generator) -> Pixels:
-    """Highlights pressed together, so that the inner choroid is as bright as the RPE."""
+    """Compress the highlights, so that the inner choroid is as bright as the RPE."""
     fading = (depth > 0) * np.exp(-depth.clip(0) / rng.uniform(6, 20))
     image = blur(image, rng) * (1 + rng.uniform(0, 0.5) * fading)
     middle, width = rng.uniform(0.28, 0.5), rng.uniform(0.08, 0.17)
@@ -119,19 +127,19 @@ def _wash_out(image: Pixels, depth: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def _posterize(image: Pixels, rng: np.random.Generator) -> Pixels:
-    """Few grey levels, with the dark ones crushed to black, as in some exports."""
+    """Reduce to few grey levels, with the dark ones crushed to black, as some exports do."""
     if rng.random() < 0.7:
         image = ndimage.gaussian_filter(image, rng.uniform(0.4, 0.9))
     black, levels = rng.uniform(0, 0.33), rng.uniform(5, 14)
     lifted = ((image - black) / (1 - black)).clip(0, None)
     steps = np.round(lifted * levels)
-    if rng.random() < 0.6:  # the darker levels fall together
+    if rng.random() < 0.6:  # the darker levels merge
         steps = np.where(steps <= rng.integers(1, 4), np.minimum(steps, 1), steps)
     return ndimage.gaussian_filter1d(steps / levels, rng.uniform(0.2, 0.6), axis=1)
 
 
 def _padding(height: Pixels, depth: Pixels, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Blank wedges at the top and the bottom, which keep clear of the retina."""
+    """Draw a mask of blank wedges at the top and the bottom, clear of the retina."""
     rows, columns = (np.arange(size, dtype=np.float32) for size in height.shape)
     top, bottom = (
         rng.uniform(-0.2, 0.5) * len(rows) + rng.normal(0, 0.1) * columns for _ in range(2)

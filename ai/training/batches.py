@@ -19,12 +19,12 @@ from ai.training.crops import Crop, CropSource
 from ai.training.data import LoadedSet
 from ai.training.recipe import Recipe
 
-_KEPT_SOURCES = 2000  # B-scans in network pixels, of 1 to 4 MB each
+_CACHED_SOURCES = 2000  # B-scans in network pixels, of 1 to 4 MB each
 _TALL_ROWS, _SWOLLEN_MM = 256, 0.55
 
 
 class Batch(NamedTuple):
-    """Crops, stacked. The tensors are the fields of Crop."""
+    """A stack of crops. Its tensors are the fields of `Crop`, each with a batch axis."""
 
     image: Tensor
     highest: Tensor
@@ -38,21 +38,24 @@ class Batch(NamedTuple):
 
 
 class Batches:
+    """Samples batches of augmented crops from a recipe's data sets, in their shares."""
+
     def __init__(self, recipe: Recipe, sets: list[LoadedSet], network: MdanUnet) -> None:
-        @lru_cache(_KEPT_SOURCES)
+        @lru_cache(_CACHED_SOURCES)
         def source(k: int, n: int) -> CropSource:
             each = sets[k].train[n]
-            view = prepare_input(network, each.stack, each.index, each.axial_mm, each.lateral_mm)
-            return CropSource(each, view)
+            inputs = prepare_input(network, each.stack, each.index, each.axial_mm, each.lateral_mm)
+            return CropSource(each, inputs)
 
         self._recipe, self._design, self._source = recipe, network.design, source
-        self._chances = [
-            [_chances(each.train, is_tall) for each in sets] for is_tall in (False, True)
+        self._weights = [
+            [_weights(each.train, is_tall) for each in sets] for is_tall in (False, True)
         ]
         shares = np.array([each.spec.share for each in sets])
         self._edges = np.cumsum(shares / shares.sum())[:-1]
 
     def draw(self, step: int, shard: int) -> Batch:
+        """Draw the batch for one shard of one step. The same arguments give the same batch."""
         recipe = self._recipe
         # A step's shards have one shape, so that they take equally long.
         count, *shape = np.random.default_rng([recipe.seed, step]).choice(recipe.batches)
@@ -62,9 +65,9 @@ class Batches:
         count -= has_twins
         # Every batch holds the sets in proportion, which steadies the normalisation layers.
         sets = np.searchsorted(self._edges, (np.arange(count) + rng.random()) / count)
-        chances = self._chances[rows >= _TALL_ROWS]
+        weights = self._weights[rows >= _TALL_ROWS]
         crops = [
-            self._source(k, rng.choice(len(chances[k]), p=chances[k])).crop(
+            self._source(k, rng.choice(len(weights[k]), p=weights[k])).crop(
                 rows, columns, recipe, rng
             )
             for k in sets
@@ -73,39 +76,36 @@ class Batches:
         if has_twins:
             plain, degrade = crops.pop(rng.integers(count)), (requantize, blur)[rng.random() < 0.4]
             twins = [plain, replace(plain, image=degrade(plain.image, rng))]
-        crops = [self._vary(crop, rng) for crop in crops] + twins
+        crops = [self._augment(crop, rng) for crop in crops] + twins
         fields = zip(*((c.image, c.highest, c.lowest, c.fluid) for c in crops), strict=True)
         image, highest, lowest, fluid = (torch.from_numpy(np.stack(each)) for each in fields)
         return Batch(image, highest, lowest, fluid, has_twins)
 
-    def _vary(self, crop: Crop, rng: np.random.Generator) -> Crop:
+    def _augment(self, crop: Crop, rng: np.random.Generator) -> Crop:
         recipe = self._recipe
         if recipe.plain and rng.random() < recipe.plain:
             return crop
-        alike = [*(copy.deepcopy(rng) for _ in crop.image[1:]), rng]  # the same for every slice
+        rngs = [*(copy.deepcopy(rng) for _ in crop.image[1:]), rng]  # so every slice changes alike
         slices = [
-            vary(image, crop, recipe.thin_choroids, recipe.washed_out, draws)
-            for image, draws in zip(crop.image, alike, strict=True)
+            vary(image, crop, recipe.thin_choroids, recipe.washed_out, slice_rng)
+            for image, slice_rng in zip(crop.image, rngs, strict=True)
         ]
         return replace(crop, image=np.stack(slices))
 
 
-def _chances(examples: list[Example], is_tall: bool) -> NDArray[np.float64]:
-    """Draw the rarer lesions more often, and for a tall crop, the retinas that need one."""
-    weights = np.array(
-        [
-            (
-                1
-                + 2 * (e.fluid == AllowedClasses.IRF).any()
-                + 3 * (e.fluid == AllowedClasses.SRF).any()
-                + _hardness(e)
-            )
-            * (1 + 2 * (is_tall and _is_swollen(e)))
-            for e in examples
-        ]
-    )
-    chances: NDArray[np.float64] = weights / weights.sum()
-    return chances
+def _weights(examples: list[Example], is_tall: bool) -> NDArray[np.float64]:
+    """Each example's sampling probability.
+
+    It is higher with IRF or SRF, with a teacher's mistakes, and, for a tall crop, in a swollen
+    retina.
+    """
+
+    def weight(e: Example) -> float:
+        irf, srf = ((e.fluid == fluid).any() for fluid in (AllowedClasses.IRF, AllowedClasses.SRF))
+        return float(1 + 2 * irf + 3 * srf + _hardness(e)) * (1 + 2 * (is_tall and _is_swollen(e)))
+
+    weights = np.array([weight(each) for each in examples])
+    return np.asarray(weights / weights.sum())
 
 
 def _is_swollen(example: Example) -> bool:
@@ -113,4 +113,5 @@ def _is_swollen(example: Example) -> bool:
 
 
 def _hardness(example: Example) -> float:
+    """The extra sampling weight, up to 2, for the pixels whose fluid the teacher got wrong."""
     return 0 if example.mistakes is None else min(int(example.mistakes.sum()) / 800, 2)

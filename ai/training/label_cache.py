@@ -1,4 +1,4 @@
-"""Keep a teacher's labels in a run's folder, to be looked at and so that a run resumes at once."""
+"""Cache a teacher model's labels in a run's folder, for inspection and for a quick resume."""
 
 from collections import Counter
 from dataclasses import replace
@@ -16,11 +16,14 @@ _FIELDS = ("highest", "lowest", "fluid", "mistakes")
 
 
 def label_set(loaded: LoadedSet, teacher: Segmenter, views: int, folder: Path) -> LoadedSet:
-    """The set, with model labels on those of its training B-scans that the recipe asks for."""
-    spec, seen, paths = loaded.spec, Counter[str](), []
+    """Add the teacher's labels to a set's training examples, reusing those cached in `folder`.
+
+    An example with traced layers gets them only if its set is `model_labelled`.
+    """
+    spec, counts, paths = loaded.spec, Counter[str](), []
     for example in loaded.train:
-        seen[example.person] += 1
-        paths.append(folder / f"{example.person}-{seen[example.person]}.npz")
+        counts[example.person] += 1
+        paths.append(folder / f"{example.person}-{counts[example.person]}.npz")
 
     def labelled(example: Example, path: Path) -> Example:
         if example.has_layers and not spec.model_labelled:

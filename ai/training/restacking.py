@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from ai.core.anatomy import BM, ISE_OS
 from ai.datasets.example import FAR
 
-_BEYOND = 4 * FAR  # rows, past any bound
+_BEYOND = 4 * FAR  # rows; the map extends this far, past any surface's bound
 
 
 class Slab(IntEnum):
-    """The layers from the top, with the two places where a gap can open."""
+    """The layers from the top, with the two gaps that a lesion can open between them."""
 
     RNFL = 0
     GCIPL = 1
@@ -31,7 +31,10 @@ class Slab(IntEnum):
 
 
 class Restacking:
-    """`thickness` (slabs, columns) starts as the source's, and is changed in place."""
+    """A vertical warp of a traced retina, set by changing `thickness` in place.
+
+    `thickness` (slabs, columns) starts as the source's, which makes the warp the identity.
+    """
 
     def __init__(self, surfaces: NDArray[np.float64]) -> None:
         # Each gap opens just above a surface, so that it lies in the layer that holds such fluid.
@@ -41,7 +44,7 @@ class Restacking:
         self.thickness = np.diff(self.source, axis=0)
 
     def vary_layers(self, rng: np.random.Generator) -> None:
-        """Thin or thicken each layer on its own, so that none is guessed from its neighbours."""
+        """Scale each layer at random, so that the network cannot guess one from its neighbours."""
         factor = np.exp(rng.normal(0, 0.12, Slab.ISE + 1))
         factor[:2] = np.exp(rng.uniform(-0.7, 0.3, 2))  # RNFL and GCIPL waste in MS and glaucoma
         if rng.random() < 0.15:  # towards the disc, the nerve fibres thicken and the rest thins
@@ -59,17 +62,19 @@ class Restacking:
         return np.asarray(self.source[0] - self.edges()[0])
 
     def source_rows(self, target: NDArray[np.float32]) -> NDArray[np.float32]:
-        return _mapped(target, self.edges(), self.source).astype(np.float32)
+        """Convert rows of the warped retina to the source's rows."""
+        return _interp_columns(target, self.edges(), self.source).astype(np.float32)
 
     def target_rows(self, source: NDArray[np.float64]) -> NDArray[np.float64]:
-        return _mapped(source, self.source, self.edges())
+        """Convert the source's rows to rows of the warped retina."""
+        return _interp_columns(source, self.source, self.edges())
 
 
-def _mapped(
+def _interp_columns(
     rows: NDArray[np.floating], knots: NDArray[np.float64], values: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Interpolate every column in one call, by laying the columns end to end."""
+    """Apply np.interp to every column in one call, by laying the columns end to end."""
     knots, values = (np.vstack([k[0] - _BEYOND, k, k[-1] + _BEYOND]) for k in (knots, values))
     offsets = 3 * _BEYOND * np.arange(rows.shape[1])[:, None]
-    found = np.interp(rows.T + offsets, (knots.T + offsets).ravel(), values.T.ravel())
-    return np.ascontiguousarray(found.T)
+    mapped = np.interp(rows.T + offsets, (knots.T + offsets).ravel(), values.T.ravel())
+    return np.ascontiguousarray(mapped.T)

@@ -1,4 +1,4 @@
-"""Carry out a recipe, from the data folder to a model folder."""
+"""Run a training recipe, from the data folder to a finished model folder."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -38,19 +38,20 @@ def train(
     teacher: Path | None = None,
     runtime: Runtime | None = None,
 ) -> TrainingRun:
-    """Train, from the model in `start` if one is given. A run left in `out` is resumed.
+    """Train a model into the folder `out`, or resume the run there, and return the run's record.
 
-    The model in `teacher`, or else the starting one, makes the recipe's model labels.
+    Training starts from the model in `start`, if one is given. The model in `teacher`, or else the
+    starting one, makes the model labels that the recipe asks for.
     """
     recipe, network, card = _starting_model(recipe, start)
     teacher_card = _teacher_card(recipe, teacher := teacher or start)
     sets = [load_set(spec, data_dir, readers) for spec in recipe.sets]
-    has_layers, has_fluid = _taught(recipe, sets, card)
+    has_layers, has_fluid = _learned_outputs(recipe, sets, card)
     if recipe.sketches:
         sets = _add_sketches(sets, recipe.sketches)
     people, held_out = (people_of(sets, held_out=flag) for flag in (False, True))
     teacher_sha256 = teacher_card.sha256 if teacher_card else None
-    _claim(
+    _claim_folder(
         out,
         recipe,
         {"from": card.sha256 if card else None, "people": people, "teacher": teacher_sha256},
@@ -100,18 +101,20 @@ def train(
 def _starting_model(
     recipe: Recipe, start: Path | None
 ) -> tuple[Recipe, MdanUnet, SegmenterCard | None]:
+    """Load or initialize the network. The recipe returned has a loaded one's width and design."""
     torch.manual_seed(recipe.seed)
     if not start:
         return recipe, MdanUnet(recipe.width, recipe.design), None
     network, card = load_network(start)
     if "width" in recipe.model_fields_set and card.width != recipe.width:
-        raise UserError(f"The recipe has width {recipe.width}, the model {card.width}.")
+        raise UserError(f"The recipe's width must be the starting model's, {card.width}, or unset.")
     if "design" in recipe.model_fields_set and card.design != recipe.design:
-        raise UserError(f"The recipe's [design] is not the model's: {card.design}.")
+        raise UserError(f"The recipe's [design] must be unset, or the model's: {card.design}.")
     return recipe.model_copy(update={"width": card.width, "design": card.design}), network, card
 
 
 def _teacher_card(recipe: Recipe, teacher: Path | None) -> SegmenterCard | None:
+    """The teacher's model card, or None if the recipe asks for no model labels."""
     if not (recipe.model_labelled_layers or any(each.model_labelled for each in recipe.sets)):
         return None
     if not (teacher and (card := SegmenterCard.read(teacher)).has_layers):
@@ -121,8 +124,10 @@ def _teacher_card(recipe: Recipe, teacher: Path | None) -> SegmenterCard | None:
     return card
 
 
-def _taught(recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None) -> tuple[bool, bool]:
-    """Whether the finished model will know layers, and whether it will know fluid."""
+def _learned_outputs(
+    recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None
+) -> tuple[bool, bool]:
+    """Whether the finished model will segment layers, and whether it will segment fluid."""
     examples = [example for each in sets for example in each.train]
     has_layers = recipe.model_labelled_layers or any(example.has_layers for example in examples)
     if card and card.has_layers and not has_layers:
@@ -130,15 +135,15 @@ def _taught(recipe: Recipe, sets: list[LoadedSet], card: SegmenterCard | None) -
             "No set in the recipe has traced layers, so the model would forget them. Add one, or "
             "set model_labelled_layers = true."
         )
-    shown = recipe.synthetic_lesions > 0 or any(
+    sees_fluid = recipe.synthetic_lesions > 0 or any(
         (e.fluid & AllowedClasses.DRY == 0).any() for e in examples
     )
-    return has_layers, recipe.fluid_weight > 0 and (shown or bool(card and card.has_fluid))
+    return has_layers, recipe.fluid_weight > 0 and (sees_fluid or bool(card and card.has_fluid))
 
 
 def _add_sketches(sets: list[LoadedSet], name: str) -> list[LoadedSet]:
     if not (table := Path(name) if Path(name).exists() else SHIPPED_RECIPES / name).is_file():
-        raise UserError(f"The recipe's sketches, {name}, are not a file.")
+        raise UserError(f"The recipe's sketches must be a file or a shipped name, not {name}.")
     lines = read_sketches(table)
 
     def sketched(examples: list[Example]) -> list[Example]:
@@ -147,8 +152,12 @@ def _add_sketches(sets: list[LoadedSet], name: str) -> list[LoadedSet]:
     return [replace(each, train=sketched(each.train)) for each in sets]
 
 
-def _claim(out: Path, recipe: Recipe, inputs: dict[str, object]) -> None:
-    """Never resume another run's checkpoint, nor overwrite a model that it did not make."""
+def _claim_folder(out: Path, recipe: Recipe, inputs: dict[str, object]) -> None:
+    """Record the run's recipe and inputs in `out`. Raise UserError if it holds another run's.
+
+    This keeps a run from resuming another's checkpoint, or overwriting a model that it did not
+    make.
+    """
     marker, plan = out / "run.json", {"recipe": recipe.model_dump(mode="json")} | inputs
     if json.loads(marker.read_bytes()) != plan if marker.exists() else (out / CARD).exists():
         raise UserError(

@@ -1,6 +1,6 @@
-"""Rough lines on B-scans whose lesions are too large for a teacher model to label.
+"""Label B-scans from rough lines, where their lesions are too large for a teacher model.
 
-A table has a row for each line: the picture's `name`; the `line`, which is ILM, BM, or the roof
+The table has a row for each line: the picture's `name`; the `line`, which is ILM, BM, or the roof
 of an SRF or a PED that lies on BM; and its `points`, as in "0:210 300:242 629:205" (column:row).
 """
 
@@ -18,11 +18,12 @@ from ai.datasets.example import AllowedClasses, Example
 
 Sketch = list[tuple[str, Akima1DInterpolator]]
 
-_SLACK_UM = 18  # by which a line may be off
+_SLACK_UM = 18  # how far off a line may be
 _RPE_UM = 30
 
 
 def read_sketches(table: Path) -> dict[str, Sketch]:
+    """Read a table of lines, and return each picture's sketch by the picture's name."""
     sketches: dict[str, Sketch] = {}
     for where, row in read_rows(table, ("name", "line", "points")):
         if (line := row["line"].upper()) not in ("ILM", "BM", "SRF", "PED"):
@@ -37,14 +38,17 @@ def read_sketches(table: Path) -> dict[str, Sketch]:
 
 
 def with_sketch(example: Example, sketch: Sketch) -> Example:
-    """Bound the surfaces by the lines, and fill each roof with its fluid where the set allows."""
+    """Bound an example's surfaces by the lines, and label the fluid under each SRF or PED roof.
+
+    The data set's own labels win where they disagree.
+    """
     slack, rpe = np.divide((_SLACK_UM, _RPE_UM), example.axial_mm * 1000)
     rows, columns = (np.arange(size) for size in example.fluid.shape)
     highest, lowest, fluid = example.highest.copy(), example.lowest.copy(), example.fluid.copy()
 
-    def bound(surface: int, least: NDArray[np.float64], most: NDArray[np.float64]) -> None:
-        """A NaN, beyond a line's ends, bounds nothing. The set's own bounds win."""
-        pair = np.fmax(highest[surface], least), np.fmin(lowest[surface], most)
+    def bound(surface: int, top: NDArray[np.float64], bottom: NDArray[np.float64]) -> None:
+        """Tighten a surface's bounds. A NaN, as beyond a line's ends, leaves them as they are."""
+        pair = np.fmax(highest[surface], top), np.fmin(lowest[surface], bottom)
         highest[surface], lowest[surface] = np.clip(pair, highest[surface], lowest[surface])
 
     membrane = np.full(len(columns), np.nan)

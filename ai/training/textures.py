@@ -1,4 +1,4 @@
-"""Random fields for synthetic lesions and for other devices' noise."""
+"""Noise textures and soft edges, for synthetic lesions and appearance augmentation."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ Pixels = NDArray[np.float32]
 
 
 def mottle(shape: tuple[int, ...], rows: float, columns: float, rng: np.random.Generator) -> Pixels:
-    """Smooth noise with an SD of about 1, whose blobs are so many rows and columns across."""
+    """Draw smooth noise with an SD of about 1, whose blobs are `rows` tall and `columns` wide."""
     coarse = rng.standard_normal(
         (int(shape[0] / rows) + 2, int(shape[1] / columns) + 2), np.float32
     )
@@ -17,9 +17,9 @@ def mottle(shape: tuple[int, ...], rows: float, columns: float, rng: np.random.G
 
 
 def ramp(distance: NDArray[np.floating], width: float = 1) -> Pixels:
-    """0 well before an edge and 1 well past it, rising over `width`."""
+    """A soft edge: 0 at a negative signed distance and 1 at a positive one, rising over `width`."""
     return np.asarray(distance * (1 / width) + 0.5, np.float32).clip(0, 1)
 
 
-def log_uniform(least: float, most: float, rng: np.random.Generator) -> float:
-    return float(np.exp(rng.uniform(np.log(least), np.log(most))))
+def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))

@@ -1,4 +1,4 @@
-"""The optimisers' state, one step of them, and their checkpoint."""
+"""Take optimizer steps, keep a moving average of the weights, and save and resume checkpoints."""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -18,12 +18,16 @@ from ai.training.loss import joint_loss, twin_loss
 from ai.training.muon import Muon
 from ai.training.recipe import Recipe
 
-_AVERAGE_OVER = 300  # steps
-_MUON_MOST_CHANNELS = 128  # above this, orthogonalising costs more than the convolution itself
+_AVERAGE_STEPS = 300  # the time constant of the weights' moving average
+_MUON_MAX_CHANNELS = 128  # above this, orthogonalising costs more than the convolution itself
 
 
 class Trainer:
-    """A step learns from the recipe's `shards` batches, each from start to end on one core."""
+    """Trains a network step by step. `average` is the moving average that becomes the model.
+
+    Each step averages the gradients of the recipe's `shards` batches. On a CPU, each batch has a
+    thread.
+    """
 
     def __init__(self, recipe: Recipe, network: MdanUnet, device: torch.device) -> None:
         self.step = 0
@@ -32,7 +36,7 @@ class Trainer:
         self.average: MdanUnet = copy.deepcopy(self._network).eval()
         self._parameters = list(network.parameters())
         is_threaded = recipe.shards > 1 and device.type == "cpu"
-        self._spread: Callable[..., Iterable[Any]] = thread_pool().map if is_threaded else map
+        self._map: Callable[..., Iterable[Any]] = thread_pool().map if is_threaded else map
         # The replicas share the parameters. Only the first one's normalisation statistics count.
         self._replicas = [
             copy.deepcopy(network, {id(p): p for p in self._parameters}) if shard else network
@@ -43,11 +47,11 @@ class Trainer:
         precision = torch.bfloat16 if has_bfloat16(device) else torch.float32
         self._optimizers = [
             torch.optim.AdamW(others, weight_decay=recipe.weight_decay, fused=True),
-            *([Muon(kernels, recipe.weight_decay, self._spread, precision)] if kernels else []),
+            *([Muon(kernels, recipe.weight_decay, self._map, precision)] if kernels else []),
         ]
 
     def learn(self, draw: Callable[[int], Batch]) -> float:
-        """Take one step, on the batch that `draw` gives for each shard."""
+        """Take one step, on the batch that `draw` gives for each shard, and return the loss."""
         recipe = self._recipe
         torch.manual_seed(recipe.seed << 32 | self.step)
         is_frozen = self.step >= recipe.steps - recipe.frozen_steps
@@ -58,7 +62,7 @@ class Trainer:
             elif isinstance(layer, nn.Dropout2d):  # threads would draw its masks in any order
                 layer.training = recipe.shards == 1
 
-        # A GPU takes the shards in turn, and the cores draw them.
+        # A GPU runs the shards in turn, after the CPU's threads have drawn their batches.
         is_gpu = self._device.type == "cuda"
         drawn = list(thread_pool().map(draw, range(recipe.shards))) if is_gpu else None
 
@@ -66,7 +70,7 @@ class Trainer:
             batch = drawn[number] if drawn else draw(number)
             return self._gradients(replicas[number], batch.to(self._device))
 
-        losses, gradients = zip(*self._spread(shard, range(recipe.shards)), strict=True)
+        losses, gradients = zip(*self._map(shard, range(recipe.shards)), strict=True)
         for parameter, first, *rest in zip(self._parameters, *gradients, strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(sum(rest, first))
         torch.nn.utils.clip_grad_norm_(self._parameters, 3.0, foreach=True)
@@ -88,7 +92,7 @@ class Trainer:
 
     @torch.no_grad()
     def _update_average(self) -> None:
-        weight = max(1 / _AVERAGE_OVER, 10 / (self.step + 9))
+        weight = max(1 / _AVERAGE_STEPS, 10 / (self.step + 9))
         pairs = (
             zip(self.average.parameters(), self._parameters, strict=True),
             zip(self.average.buffers(), self._network.buffers(), strict=True),
@@ -98,6 +102,7 @@ class Trainer:
                 mean.lerp_(new, weight)
 
     def save(self, path: Path) -> None:
+        """Write a checkpoint atomically: the step, both sets of weights and the optimizer state."""
         tensors = {"step": torch.tensor(self.step)}
         tensors |= self._network.state_dict(prefix="network/")
         tensors |= self.average.state_dict(prefix="average/")
@@ -108,6 +113,7 @@ class Trainer:
         partial.replace(path)
 
     def resume(self, path: Path) -> None:
+        """Restore the state that `save` wrote."""
         tensors = load_file(path, str(self._device))
         self.step = int(tensors.pop("step"))
         groups: dict[str, dict[str, torch.Tensor]] = {}
@@ -122,10 +128,11 @@ class Trainer:
                 state[key] = torch.empty_like(parameter).copy_(value) if value.dim() else value
 
     def _states(self) -> list[tuple[str, nn.Parameter, dict[str, torch.Tensor]]]:
-        held = [(p, each) for each in self._optimizers for p in each.param_groups[0]["params"]]
-        return [(f"optimizer{n}", p, each.state[p]) for n, (p, each) in enumerate(held)]
+        """Each parameter's name in a checkpoint, the parameter, and its optimizer state."""
+        pairs = [(p, each) for each in self._optimizers for p in each.param_groups[0]["params"]]
+        return [(f"optimizer{n}", p, each.state[p]) for n, (p, each) in enumerate(pairs)]
 
 
 def _suits_muon(parameter: nn.Parameter) -> bool:
     is_hidden_kernel = parameter.shape[2:] == (3, 3) and parameter.shape[1] > 3
-    return is_hidden_kernel and len(parameter) <= _MUON_MOST_CHANNELS
+    return is_hidden_kernel and len(parameter) <= _MUON_MAX_CHANNELS

@@ -1,4 +1,4 @@
-"""Watch a run on the people that it holds out, through the path that the service runs."""
+"""Validate a training run on its held-out people, with the service's own inference and checks."""
 
 import json
 from pathlib import Path
@@ -15,27 +15,29 @@ from ai.training.data import LoadedSet
 def validate(
     segmenter: Segmenter, sets: list[LoadedSet], overlays: Path | None = None
 ) -> dict[str, float]:
-    """For each kind of set, the mean surface error in pixels, each fluid's Dice, and two shares of
-    its B-scans. The worst B-scans are drawn in `overlays`.
+    """Score the validation examples of each kind of set, and draw the worst in `overlays`.
+
+    The metrics, where they apply, are the mean surface error in pixels, each fluid's Dice, the
+    share of B-scans that lack layers, and the share of dry ones that show fluid.
     """
-    figures, cases = dict[str, float](), {}
+    metrics, cases = dict[str, float](), {}
     for kind in dict.fromkeys(each.spec.kind for each in sets if each.validation):
         held_out = (e for each in sets if each.spec.kind == kind for e in each.validation)
         tallies, cases[kind] = score(segmenter, held_out)
-        found = dict(zip(["surface error"], surface_error(tallies).values(), strict=False))
-        found |= {f"{fluid} Dice": d for fluid, d in dice(tallies, where_known=True).items()}
+        row = dict(zip(["surface error"], surface_error(tallies).values(), strict=False))
+        row |= {f"{fluid} Dice": d for fluid, d in dice(tallies, where_known=True).items()}
         if segmenter.has_layers and not any(each.traced_points for each in tallies):
-            found["lack layers"] = coverage(tallies)["lack layers on over a tenth"]
+            row["lack layers"] = coverage(tallies)["lack layers on over a tenth"]
         if dry := [each for each in tallies if each.disease in (HEALTHY, CONTROL)]:
-            found["false fluid"] = coverage(dry)["show IRF or SRF"]
-        figures |= {f"{kind} {name}": round(value, 3) for name, value in found.items()}
+            row["false fluid"] = coverage(dry)["show IRF or SRF"]
+        metrics |= {f"{kind} {name}": round(value, 3) for name, value in row.items()}
     if overlays and cases:
         save_worst({str(kind): each for kind, each in cases.items()}, overlays)
-    return figures
+    return metrics
 
 
 def log_checkpoint(out: Path, step: int, loss: float, validation: dict[str, float]) -> None:
-    """Add a line to log.jsonl, and draw loss.png again."""
+    """Append a checkpoint's loss and metrics to log.jsonl, and redraw loss.png."""
     path = out / "log.jsonl"
     with path.open("a") as log:
         print(json.dumps({"step": step, "loss": round(loss, 4)} | validation), file=log)
