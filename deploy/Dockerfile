@@ -1,7 +1,7 @@
-# From the repository's root:
+# Build from the repository's root, for the CPU or for CUDA:
 #   docker build -f deploy/Dockerfile -t octopacs .
 #   docker build -f deploy/Dockerfile -t octopacs:cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
-# PyPI's torch brings its own CUDA libraries. The host needs the driver and the NVIDIA Container Toolkit.
+# PyPI's torch includes the CUDA libraries. A GPU host needs the driver and the NVIDIA Container Toolkit.
 
 FROM python:3.11-slim-bookworm AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu

@@ -1,4 +1,4 @@
-# Run ./prepare first. docs/operations.md is the guide.
+# Run ./prepare first. docs/operations.md has the steps.
 name: octopacs
 
 x-locked: &locked
@@ -98,7 +98,7 @@ services:
       POSTGRES_USER: octopacs
       POSTGRES_PASSWORD_FILE: /run/secrets/database_password
       POSTGRES_INITDB_ARGS: --data-checksums
-    # The details of an error quote the values of its row.
+    # Keep patient data out of the log: an error's details would quote the row's values.
     command: [postgres, -c, log_error_verbosity=terse]
     healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, octopacs], interval: 10s, start_period: 60s}
 

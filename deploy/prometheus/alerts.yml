@@ -1,4 +1,4 @@
-# Scrape the console's /metrics as the job "octopacs". docs/operations.md says what to do.
+# Scrape the console's /metrics as the job "octopacs". docs/operations.md explains each alarm.
 groups:
   - name: octopacs
     rules:

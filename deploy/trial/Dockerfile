@@ -1,4 +1,4 @@
-# A PACS and a viewer to try octopacs with: the versions that its tests use.
+# A PACS and a viewer for trying octopacs, in the versions that its tests use.
 
 FROM debian:bookworm-slim AS pacs
 RUN apt-get update \

@@ -1,4 +1,4 @@
--- Stand in for a device: pass on each scan or photograph that is uploaded.
+-- Act as a device: forward each uploaded scan or photograph to octopacs.
 function OnStoredInstance(instance, tags, metadata, origin)
   if tags["Modality"] == "OPT" or tags["Modality"] == "OP" then
     SendToModality(instance, "octopacs")
