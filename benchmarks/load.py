@@ -15,7 +15,7 @@ from sqlalchemy import func, select
 
 from ai.datasets.phantom import make_phantom
 from benchmarks.cubes import LARGEST, SMALLEST, as_new_patient, write_phantom
-from benchmarks.service import DEVICE, Service, installed, memory_mb
+from benchmarks.service import DEVICE, Service, memory_mb, temp_service
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers
 from worker.core.enums import CORE_ROLES, Role
@@ -40,7 +40,7 @@ def receiving() -> None:
     Then print the listener's peak memory, with one sender and with ten at once.
     """
     os.environ["TCP_NODELAY"] = "1"  # DCMTK is fastest with this
-    with installed() as service, service.started(Role.LISTENER), ExitStack() as stack:
+    with temp_service() as service, service.started(Role.LISTENER), ExitStack() as stack:
         folder, ours, dcmtk = service.folder, service.peer.port, peers.free_port()
         stack.enter_context(peers.storescp(folder / "dcmtk", dcmtk, "--max-pdu", "131072"))
         cube, rounds = write_phantom(LARGEST, folder), []
@@ -66,7 +66,7 @@ def receiving() -> None:
 @app.command()
 def bscans() -> None:
     """Time the whole job for 25 B-scans, and for 250."""
-    with installed() as service, service.started():
+    with temp_service() as service, service.started():
         few, many = (write_phantom((n, *SMALLEST[1:]), service.folder) for n in (25, 250))
         _, short, long = map(service.job_s, (few, few, many))
     print(f"{short:.1f} s and {long:.1f} s: {long / short:.1f} times")
@@ -78,7 +78,7 @@ def backlog() -> None:
 
     The largest cube is sent before and after them.
     """
-    with installed() as service, service.started():
+    with temp_service() as service, service.started():
         largest, seconds = write_phantom(LARGEST, service.folder), []
         small = [_write_small(k, service.folder) for k in range(20)]
 
@@ -127,7 +127,7 @@ def workers(scans: int = 4) -> None:
     cores, rates = sorted(os.sched_getaffinity(0))[:2], []
     with _pinned_to(*cores):
         for count in (1, 2):
-            with installed() as service, service.started(*_NON_WORKERS), ExitStack() as stack:
+            with temp_service() as service, service.started(*_NON_WORKERS), ExitStack() as stack:
                 for core in cores[:count]:
                     with _pinned_to(core):
                         stack.enter_context(service.started(Role.WORKER))

@@ -21,8 +21,8 @@ from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import readable_ascans
-from ai.quality.layers import implausible
-from ai.quality.placement import MOST_TILT_DEG, tilt_deg
+from ai.quality.layers import range_problems
+from ai.quality.placement import MAX_TILT_DEG, tilt_deg
 from ai.quality.scan_checks import find_retina, place_retina
 from ai.segmentation.result import Segmentation
 from ai.segmentation.segmenter import Segmenter
@@ -41,8 +41,8 @@ def bscan_problems(seg: Segmentation, axial_mm: float, lateral_mm: float) -> lis
     columns = readable.total.shape[1]
     central = readable.without(abs(np.arange(columns) - columns / 2) * lateral_mm > 1.5)
     tilt = tilt_deg(seg.surfaces, central.total, axial_mm, lateral_mm)
-    tilted = [f"Tilted by {tilt:.1f} degrees."] if tilt > MOST_TILT_DEG else []
-    return [*tilted, *(each.text for each in implausible(seg.surfaces, central, axial_mm))]
+    tilted = [f"Tilted by {tilt:.1f} degrees."] if tilt > MAX_TILT_DEG else []
+    return [*tilted, *(each.text for each in range_problems(seg.surfaces, central, axial_mm))]
 
 
 def eyes(data: Path, segmenter: Segmenter) -> None:

@@ -82,7 +82,7 @@ class Service:
 
 
 @contextmanager
-def installed(*, orthanc: bool = False) -> Iterator[Service]:
+def temp_service(*, orthanc: bool = False) -> Iterator[Service]:
     """Set up the service and a PACS in a temporary folder, without starting any role.
 
     The settings are the defaults, except that reports include the MS score.

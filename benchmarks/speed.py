@@ -29,10 +29,10 @@ from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.network.design import Design
 from ai.network.mdan_unet import MdanUnet
 from ai.quality import scan_checks
-from ai.segmentation.band_runner import padded
+from ai.segmentation.band_runner import pad_band
 from ai.segmentation.segmenter import Segmenter
 from benchmarks.cubes import SHAPES, write_phantom
-from benchmarks.service import Service, installed, memory_mb
+from benchmarks.service import Service, memory_mb, temp_service
 from dicom_io.reading.scan import read_scan
 from worker.pipeline import processing
 from worker.storage.spool import Spool, StagedFiles
@@ -70,7 +70,7 @@ def baseline_s(volume: Volume, device: str, frames: int) -> float:
 
     def run(bscans: np.ndarray) -> None:
         for bscan in bscans:
-            image = torch.from_numpy(padded(bscan[None].astype(np.float32) / 255, Design()))[None]
+            image = torch.from_numpy(pad_band(bscan[None].astype(np.float32) / 255, Design()))[None]
             network(image.to(device))[0].regions.argmax(1).cpu()
 
     run(volume.bscans[:1])
@@ -191,7 +191,11 @@ def main(
     frames: Annotated[int, typer.Option(help="B-scans to time the baseline on; 0 for all.")] = 8,
 ) -> None:
     print(machine(), flush=True)
-    with TemporaryDirectory() as folder, installed(orthanc=orthanc) as service, service.started():
+    with (
+        TemporaryDirectory() as folder,
+        temp_service(orthanc=orthanc) as service,
+        service.started(),
+    ):
         paths = cubes or [write_phantom(shape, Path(folder)) for shape in SHAPES]
         columns = [measure(path, service, rounds, frames) for path in paths]
     rows = [[name, *(each[name] for each in columns)] for name in columns[0]]

@@ -20,15 +20,15 @@ from ai.measure.fluid import (
     share_unread,
     share_without_layers,
 )
-from ai.measure.maps import Thinning
+from ai.measure.maps import ThinningMap
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness, zone_volumes
-from ai.measure.zones import LEAST_COVERAGE
+from ai.measure.zones import MIN_COVERAGE
 from ai.models.cards import SEGMENTER_DIR
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
-from ai.quality.ascans import LEAST_SIGNAL_DB
-from ai.quality.placement import MOST_TILT_DEG
+from ai.quality.ascans import MIN_SIGNAL_DB
+from ai.quality.placement import MAX_TILT_DEG
 from ai.quality.scan_checks import find_retina
 
 _MIN_CAUTION_SHARE = 0.01  # of the central 5 mm; a smaller unmeasured area gets no caution
@@ -43,7 +43,7 @@ class Analysis:
 
     findings: Findings
     retina: Retina | None = None
-    thinning: Thinning | None = None
+    thinning: ThinningMap | None = None
     thresholds: dict[str, float | None] = field(default_factory=dict)
 
 
@@ -68,9 +68,9 @@ class Analyzer:
         )
         # The thresholds that reports mention. The software version identifies the rest.
         self._thresholds = {
-            "least_signal_db": LEAST_SIGNAL_DB,
-            "most_tilt_deg": MOST_TILT_DEG,
-            "least_coverage": LEAST_COVERAGE,
+            "least_signal_db": MIN_SIGNAL_DB,
+            "most_tilt_deg": MAX_TILT_DEG,
+            "least_coverage": MIN_COVERAGE,
             "wet_nl": WET_NL,
             "inter_eye_um": THRESHOLD_UM,
             "retest_um": RETEST_UM,
@@ -116,7 +116,7 @@ class Analyzer:
         ).with_cautions(_cautions(volume, retina, self._validated_makes))
         return Analysis(findings, retina, thinning, self._thresholds)
 
-    def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, Thinning | None]:
+    def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, ThinningMap | None]:
         """Score the eye for MS, or return a finding that says why it is not assessable."""
         try:
             # Use the classifier's own segmenter: two can differ by more than MS thins the layer.

@@ -5,14 +5,14 @@ from ai.core.makes import make_of
 from ai.fshape.classifier import Classifier
 from ai.fshape.eye_maps import EyeMaps, NotAssessableError
 from ai.fshape.metrics import CrossValidation
-from ai.measure.maps import Thinning
+from ai.measure.maps import ThinningMap
 from ai.measure.retina import Retina
 from ai.models.cards import ClassifierCard
 
 
 def score_eye(
     retina: Retina, manufacturer: str, classifier: Classifier, card: ClassifierCard
-) -> tuple[MsFinding, Thinning]:
+) -> tuple[MsFinding, ThinningMap]:
     """Return an eye's MS finding and its thinning map.
 
     Raise NotAssessableError if the eye may be wet, or is outside what the model was fitted on.
@@ -37,7 +37,7 @@ def score_eye(
         layer=classifier.layer,
         region=str(region),
     )
-    return finding, Thinning(*region.mesh(), residual)
+    return finding, ThinningMap(*region.mesh(), residual)
 
 
 def classify_score(score: float, accuracy: CrossValidation) -> tuple[MsOutcome, str | None]:

@@ -10,7 +10,7 @@ from ai.core.errors import PoorScanError, UserError
 from ai.datasets import cubes
 from ai.datasets.example import reading
 from ai.datasets.readers import READERS, unseen_test_people
-from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
+from ai.evaluation.results import Case, EvalResult, Labels, MetricTable, Row
 from ai.measure.fluid import volumes_nl
 from ai.measure.maps import FovealFrame, Map
 from ai.measure.thickness import zone_means
@@ -18,7 +18,7 @@ from ai.quality.scan_checks import find_retina
 from ai.segmentation.segmenter import Segmenter
 
 
-def on_device_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialResult:
+def eval_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> EvalResult:
     """Compare each cube's total thickness with the device's, about the device's grid centre.
 
     Under drusen the device's lower line may follow the RPE, so each cube is also compared without
@@ -39,10 +39,10 @@ def on_device_cubes(segmenter: Segmenter, folder: Path, seen: Collection[str]) -
         differences[f"{name}, without RPE elevation"] = _minus_device(total - elevation, cube)
         fluids[name] = volumes_nl(seg.fluid * retina.readable.fluid[:, None], raster)
     tables = [
-        FigureTable("Spectralis cubes: total thickness, ours minus the device's, µm", differences),
-        FigureTable("Spectralis cubes: fluid, nL", fluids),
+        MetricTable("Spectralis cubes: total thickness, ours minus the device's, µm", differences),
+        MetricTable("Spectralis cubes: fluid, nL", fluids),
     ]
-    return TrialResult(f"Heidelberg Spectralis; {len(names)} cubes, healthy or with drusen", tables)
+    return EvalResult(f"Heidelberg Spectralis; {len(names)} cubes, healthy or with drusen", tables)
 
 
 def _minus_device(um: Map, cube: cubes.DeviceCube) -> Row:
@@ -50,7 +50,7 @@ def _minus_device(um: Map, cube: cubes.DeviceCube) -> Row:
     return {zone: ours - cube.etdrs_um[zone] for zone, ours in means.items() if ours is not None}
 
 
-def on_rings(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_rings(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Compare each ring scan's mean RNFL with its reference lines, over the A-scans they cover."""
     rows, cases = {}, []
     for path in sorted(folder.glob("[!.]*.npz")):
@@ -66,5 +66,5 @@ def on_rings(segmenter: Segmenter, folder: Path) -> TrialResult:
         cases.append(Case(caption, abs(ours_um - true_um), image, Labels(ours), true))
     if not rows:
         raise UserError(f"{folder} holds no .npz file.")
-    table = FigureTable("Ring scans: mean RNFL, µm", rows)
-    return TrialResult(f"Heidelberg Spectralis; {len(rows)} circles about the disc", [table], cases)
+    table = MetricTable("Ring scans: mean RNFL, µm", rows)
+    return EvalResult(f"Heidelberg Spectralis; {len(rows)} circles about the disc", [table], cases)

@@ -10,25 +10,25 @@ from sklearn.metrics import roc_auc_score
 from ai.core.errors import UserError
 from ai.datasets import duke
 from ai.datasets.example import Example
-from ai.evaluation.trial_result import FigureTable, TrialResult
+from ai.evaluation.results import EvalResult, MetricTable
 from ai.segmentation.segmenter import Segmenter
 
 _GROSS_UM = 20  # a larger error is a gross one
 _PERCENTILES = (0, 50, 80, 95, 99, 100)
 
 
-def on_doubt(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_doubt(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Relate doubt to surface error on the Duke test eyes."""
     examples = duke.examples(folder, list(duke.TEST_SUBJECTS))
     tables = doubt_tables(segmenter, examples, "Duke 6 to 10")
-    return TrialResult(
+    return EvalResult(
         "Heidelberg Spectralis; 5 eyes with diabetic oedema, both experts' mean", tables
     )
 
 
 def doubt_tables(
     segmenter: Segmenter, examples: Iterable[Example], title: str
-) -> list[FigureTable]:
+) -> list[MetricTable]:
     """Tabulate the error by percentile of doubt, and doubt's AUC as a test for a gross error.
 
     Each traced point of each surface counts once.
@@ -49,10 +49,10 @@ def doubt_tables(
             "mean error, µm": float(error[chosen].mean()),
             f"share over {_GROSS_UM} µm": float((error[chosen] > _GROSS_UM).mean()),
         }
-    tables = [FigureTable(f"{title}: surface points, by the model's doubt", rows)]
+    tables = [MetricTable(f"{title}: surface points, by the model's doubt", rows)]
     if 0 < (is_gross := error > _GROSS_UM).mean() < 1:
         auc = {"This model": {"AUC": float(roc_auc_score(is_gross, doubt))}}
         tables.append(
-            FigureTable(f"{title}: doubt as a test for an error over {_GROSS_UM} µm", auc)
+            MetricTable(f"{title}: doubt as a test for an error over {_GROSS_UM} µm", auc)
         )
     return tables

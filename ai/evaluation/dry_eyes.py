@@ -16,7 +16,7 @@ from ai.core.volume import Raster
 from ai.datasets import bonn, tian
 from ai.datasets.example import reading
 from ai.evaluation.intervals import with_interval
-from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
+from ai.evaluation.results import Case, EvalResult, Labels, MetricTable, Row
 from ai.measure.fluid import volumes_nl
 from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import layer_labels
@@ -30,7 +30,7 @@ _NR206 = Raster(_CUBE_MM, 0.004, 0.008)
 _NR206_COLORS = {Layer.RNFL: (255, 0, 0), Layer.GCIPL: (128, 128, 0)}
 
 
-def on_tian(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_tian(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Score surfaces and false fluid in Tian's healthy eyes.
 
     ISE/OS is left out, since this set traces another line.
@@ -43,12 +43,12 @@ def on_tian(segmenter: Segmenter, folder: Path) -> TrialResult:
         cases += _surface_cases(f"Eye {subject}", images, surfaces, traced, _TIAN)
         fluids.append(fluid)
     row = {"mean surface error, µm": float(np.mean([case.badness for case in cases]))}
-    table = FigureTable("Tian 6 and 7", {"This model": row | _false_fluid(fluids, _TIAN)})
+    table = MetricTable("Tian 6 and 7", {"This model": row | _false_fluid(fluids, _TIAN)})
     eyes = f"{len(fluids)} healthy eyes, {len(cases)} B-scans"
-    return TrialResult(f"Heidelberg Spectralis; {eyes}", [table], cases)
+    return EvalResult(f"Heidelberg Spectralis; {eyes}", [table], cases)
 
 
-def on_bonn(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_bonn(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Score Bruch's membrane, and report the fluid volumes, in the Bonn cube with drusen."""
     volume, traced = bonn.read_cube(folder)
     surfaces, fluid = _segment(segmenter, volume.bscans, volume.raster)
@@ -58,11 +58,11 @@ def on_bonn(segmenter: Segmenter, folder: Path) -> TrialResult:
     row = {"Bruch's membrane, mean error, µm": error_um} | {f"{k}, nL": v for k, v in nl.items()}
     cases = _surface_cases("Bruch's membrane", volume.bscans, ours, theirs, volume.raster)
     eyes = f"1 eye with drusen, {len(surfaces)} B-scans"
-    table = FigureTable("Bonn", {"This model": row})
-    return TrialResult(f"Heidelberg Spectralis; {eyes}", [table], cases)
+    table = MetricTable("Bonn", {"This model": row})
+    return EvalResult(f"Heidelberg Spectralis; {eyes}", [table], cases)
 
 
-def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialResult:
+def eval_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> EvalResult:
     """Compare mean GCIPL with the JHU authors' manual mean, and count false fluid in controls.
 
     Our mean is over each strip's seven B-scans, and theirs over the ten central ones.
@@ -85,14 +85,14 @@ def on_jhu(segmenter: Segmenter, folder: Path, seen: Collection[str]) -> TrialRe
     if len(pairs) < 3:
         raise UserError(f"{folder} needs the strips of three people who were not trained on.")
     rows = with_interval("This model", pairs, [*map(str, range(len(pairs)))], _agreement)
-    tables = [FigureTable("JHU strips: mean GCIPL", rows)]
+    tables = [MetricTable("JHU strips: mean GCIPL", rows)]
     if healthy:
-        tables.append(FigureTable("JHU controls", {"This model": _false_fluid(healthy, _JHU)}))
+        tables.append(MetricTable("JHU controls", {"This model": _false_fluid(healthy, _JHU)}))
     eyes = f"{len(healthy)} healthy eyes and {len(pairs) - len(healthy)} with MS"
-    return TrialResult(f"Heidelberg Spectralis, posterised; {eyes}", tables)
+    return EvalResult(f"Heidelberg Spectralis, posterised; {eyes}", tables)
 
 
-def on_nr206(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_nr206(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Score the Dice of RNFL and GCIPL, and false fluid, in NR206's healthy Cirrus B-scans.
 
     The other layers are not scored, since this set divides them differently.
@@ -115,8 +115,8 @@ def on_nr206(segmenter: Segmenter, folder: Path) -> TrialResult:
     if not cases:
         raise UserError(f"{folder / 'images'} holds no PNG file.")
     row = {f"{k} Dice": float(v) for k, v in zip(_NR206_COLORS, np.mean(scores, 0), strict=True)}
-    table = FigureTable("NR206", {"This model": row | _false_fluid(fluids, _NR206)})
-    return TrialResult(f"Zeiss Cirrus; {len(cases)} healthy B-scans", [table], cases)
+    table = MetricTable("NR206", {"This model": row | _false_fluid(fluids, _NR206)})
+    return EvalResult(f"Zeiss Cirrus; {len(cases)} healthy B-scans", [table], cases)
 
 
 def _agreement(pairs: list[tuple[float, float]]) -> Row:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ai.evaluation.trial_result import Row
+from ai.evaluation.results import Row
 
 T = TypeVar("T")
 _RESAMPLES = 1000

@@ -11,7 +11,7 @@ from scipy import ndimage
 from ai.core.anatomy import Fluid
 from ai.core.errors import PoorScanError
 from ai.datasets.example import LARGEST_DRUSE_UM, AllowedClasses, Example
-from ai.evaluation.trial_result import Case, Labels, Row, best_and_worst
+from ai.evaluation.results import Case, Labels, Row, best_and_worst
 from ai.quality.ascans import check_bscans, reported_fluid
 from ai.segmentation.result import Readable
 from ai.segmentation.segmenter import Segmenter
@@ -37,7 +37,9 @@ class Tally:
     without_total: float  # likewise, for the total thickness
 
 
-def score(segmenter: Segmenter, examples: Iterable[Example]) -> tuple[list[Tally], list[Case]]:
+def score_examples(
+    segmenter: Segmenter, examples: Iterable[Example]
+) -> tuple[list[Tally], list[Case]]:
     """Segment the examples. Return each one's tally, and the best and worst cases to draw."""
     tallies, cases = [], list[Case]()
     for n, (example, predicted, readable) in enumerate(_segment_all(segmenter, examples), 1):

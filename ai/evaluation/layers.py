@@ -9,7 +9,7 @@ from ai.core.anatomy import SURFACES, Layer
 from ai.datasets import duke
 from ai.evaluation import published
 from ai.evaluation.intervals import with_interval
-from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
+from ai.evaluation.results import Case, EvalResult, Labels, MetricTable, Row
 from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import layer_labels
 from ai.segmentation.segmenter import Segmenter
@@ -18,7 +18,7 @@ PAPER_COLUMNS = slice(119, 650)  # 120 to 650, counted from 1
 DICE, THICKNESS, CONTOUR = "Dice", "thickness error, px", "contour error, px"
 
 
-def compare(
+def compare_layers(
     found: list[NDArray[np.float32]], true: list[NDArray[np.float32]], rows: int
 ) -> dict[str, Row]:
     """Compute Dice, thickness error and contour error between two lists of B-scans' surfaces.
@@ -42,7 +42,7 @@ def compare(
     }
 
 
-def on_duke(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_duke(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Score the layers against each of Duke's two experts, beside the paper's results."""
     found, cases, people, by_bscan = [], [], [], []
     experts: dict[int, list[NDArray[np.float32]]] = {1: [], 2: []}
@@ -54,14 +54,14 @@ def on_duke(segmenter: Segmenter, folder: Path) -> TrialResult:
             experts[1].append(theirs[0])
             experts[2].append(theirs[1])
             rows, image = len(bscan.image), bscan.image[:, PAPER_COLUMNS]
-            dice, other = (compare([ours], [each], rows)[DICE]["mean"] for each in theirs)
+            dice, other = (compare_layers([ours], [each], rows)[DICE]["mean"] for each in theirs)
             people.append(subject)
             by_bscan.append((dice, other))
             caption = f"Eye {subject}, labelled B-scan {n}: Dice {dice:.3f} against expert 1"
             cases.append(Case(caption, -dice, image, Labels(ours), Labels(theirs[0])))
-    agreement = compare(experts[2], experts[1], rows)
+    agreement = compare_layers(experts[2], experts[1], rows)
     tables = [
-        FigureTable(
+        MetricTable(
             f"Duke 6 to 10 against expert {expert}: {measure}",
             {"This model": row, "The other expert": agreement[measure]},
             {
@@ -70,15 +70,15 @@ def on_duke(segmenter: Segmenter, folder: Path) -> TrialResult:
             },
         )
         for expert, traced in experts.items()
-        for measure, row in compare(found, traced, rows).items()
+        for measure, row in compare_layers(found, traced, rows).items()
     ]
     means = with_interval("This model", by_bscan, people, _mean_by_expert)
-    tables.append(FigureTable("Duke 6 to 10: mean Dice", means))
+    tables.append(MetricTable("Duke 6 to 10: mean Dice", means))
     eyes = f"{len(duke.TEST_SUBJECTS)} eyes with diabetic oedema, {len(found)} B-scans"
-    return TrialResult(f"Heidelberg Spectralis; {eyes}", tables, cases)
+    return EvalResult(f"Heidelberg Spectralis; {eyes}", tables, cases)
 
 
-def on_duke_fluid(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_duke_fluid(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Report the recall and precision of IRF and SRF against Duke's outlines, for each eye.
 
     Those outlines are generous: they include swollen tissue, whereas the model outlines cysts.
@@ -94,8 +94,8 @@ def on_duke_fluid(segmenter: Segmenter, folder: Path) -> TrialResult:
         shares = {"of the outlined, found": both / max(1, outlined)}
         shares["of the found, outlined"] = both / max(1, found)
         rows[f"Eye {subject}"] = {"found, px": found, "outlined, px": outlined} | shares
-    table = FigureTable("Duke 6 to 10: IRF and SRF against the outlines", rows)
-    return TrialResult(f"Heidelberg Spectralis; {len(rows)} eyes with diabetic oedema", [table])
+    table = MetricTable("Duke 6 to 10: IRF and SRF against the outlines", rows)
+    return EvalResult(f"Heidelberg Spectralis; {len(rows)} eyes with diabetic oedema", [table])
 
 
 def _mean_by_expert(pairs: list[tuple[float, float]]) -> Row:

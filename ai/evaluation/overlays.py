@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ai.core.anatomy import Fluid
-from ai.evaluation.trial_result import Case, Labels, best_and_worst
+from ai.evaluation.results import Case, Labels, best_and_worst
 
 _MODEL_COLOR, _TRUE_COLOR = "#ffd400", "#00d0ff"
 _FLUID_COLORS = dict(zip(Fluid, ("#ff5a36", "#38e07b", "#e879f9"), strict=True))

@@ -9,14 +9,14 @@ from ai.core.anatomy import Fluid
 from ai.datasets import retouch
 from ai.datasets.readers import READERS, unseen_test_people
 from ai.evaluation import published
-from ai.evaluation.trial_result import Case, FigureTable, Labels, Row, TrialResult
+from ai.evaluation.results import Case, EvalResult, Labels, MetricTable, Row
 from ai.quality.ascans import reported_fluid
 from ai.segmentation.segmenter import Segmenter
 
 _MEASURES = ("Dice", "volume error, mm³")
 
 
-def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -> TrialResult:
+def eval_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -> EvalResult:
     """Score each fluid's Dice and volume error by vendor, as means over the eyes that have it."""
     names, cases = unseen_test_people(READERS["retouch"], folder, seen), []
     scores: dict[str, dict[str, list[tuple[float, float]]]] = {}
@@ -39,7 +39,7 @@ def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -
         caption = f"{name}, B-scan {wettest + 1}: {wrong:.0%} of the fluid pixels differ"
         cases.append(Case(caption, wrong, image, Labels(fluid=predicted), Labels(fluid=true)))
     tables = [
-        FigureTable(
+        MetricTable(
             f"RETOUCH, {vendor}: {measure}",
             {"This model": _row(each, k)},
             _paper_rows(measure, vendor),
@@ -49,7 +49,7 @@ def on_retouch(segmenter: Segmenter, folder: Path, seen: Collection[str] = ()) -
     ]
     tested_on = f"{', '.join(scores)}; {len(names)} eyes with neovascular AMD or vein occlusion"
     tested_on += "; means over the eyes that have each fluid"
-    return TrialResult(tested_on, tables, cases)
+    return EvalResult(tested_on, tables, cases)
 
 
 def _row(scores: dict[str, list[tuple[float, float]]], measure: int) -> Row:

@@ -12,7 +12,7 @@ from ai.core.errors import PoorScanError, UserError
 from ai.core.findings import TOTAL
 from ai.core.volume import Volume
 from ai.datasets import bonn, duke, tian
-from ai.evaluation.trial_result import FigureTable, Row, TrialResult
+from ai.evaluation.results import EvalResult, MetricTable, Row
 from ai.measure import zones
 from ai.measure.fluid import volumes_nl
 from ai.measure.thickness import zone_thickness
@@ -48,17 +48,17 @@ def gcipl_shifts(segmenter: Segmenter, images: NDArray[np.uint8]) -> Row:
     return {name: gcipl_um(posterize(images, *how)) - original for name, how in POSTERIZED.items()}
 
 
-def on_posterized(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_posterized(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Measure how posterising changes mean GCIPL in Tian's test eyes."""
     rows = {
         f"Tian {subject}": gcipl_shifts(segmenter, tian.read_subject(folder, subject)[0])
         for subject in tian.TEST_SUBJECTS
     }
-    table = FigureTable("Posterising: change in mean GCIPL, µm", rows)
-    return TrialResult(f"Simulated on {len(rows)} healthy Spectralis eyes", [table])
+    table = MetricTable("Posterising: change in mean GCIPL, µm", rows)
+    return EvalResult(f"Simulated on {len(rows)} healthy Spectralis eyes", [table])
 
 
-def resampled(volume: Volume, axial_mm: float, lateral_mm: float) -> Volume:
+def resample_cube(volume: Volume, axial_mm: float, lateral_mm: float) -> Volume:
     """Resample a volume to another pixel size.
 
     It is bicubic, so that the segmenter's own linear resampling does not simply undo it.
@@ -75,7 +75,7 @@ def zone_shifts(segmenter: Segmenter, volume: Volume) -> dict[str, Row]:
     """For each maker's pixel size, the largest change in any ETDRS zone that the cube covers."""
     original, rows = zone_thickness(find_retina(volume, segmenter)), {}
     for maker, mm in _PIXELS_MM.items():
-        other = zone_thickness(find_retina(resampled(volume, *mm), segmenter))
+        other = zone_thickness(find_retina(resample_cube(volume, *mm), segmenter))
         pairs = {
             str(layer): np.array(
                 [(original[layer][z], other[layer][z]) for z in zones.ETDRS], float
@@ -87,24 +87,24 @@ def zone_shifts(segmenter: Segmenter, volume: Volume) -> dict[str, Row]:
     return rows
 
 
-def on_resampled(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_resampled(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Measure how other makers' pixel sizes change the Bonn cube's ETDRS thickness."""
     try:
         rows = zone_shifts(segmenter, bonn.read_cube(folder)[0])
     except PoorScanError as error:
         raise UserError(f"The Bonn cube fails quality with this model. {error}") from error
-    table = FigureTable("Other makers' pixel sizes: largest change in an ETDRS zone, µm", rows)
-    return TrialResult("Simulated on 1 Spectralis eye with drusen", [table])
+    table = MetricTable("Other makers' pixel sizes: largest change in an ETDRS zone, µm", rows)
+    return EvalResult("Simulated on 1 Spectralis eye with drusen", [table])
 
 
-def on_resampled_fluid(segmenter: Segmenter, folder: Path) -> TrialResult:
+def eval_resampled_fluid(segmenter: Segmenter, folder: Path) -> EvalResult:
     """Measure fluid at each maker's pixel size in Duke 6, the one whole test cube with oedema."""
     volume = duke.read_cube(folder, "6")
-    cubes = {"Spectralis": volume} | {k: resampled(volume, *mm) for k, mm in _PIXELS_MM.items()}
+    cubes = {"Spectralis": volume} | {k: resample_cube(volume, *mm) for k, mm in _PIXELS_MM.items()}
     rows = {}
     for maker, cube in cubes.items():
         spacing = cube.raster.axial_mm, cube.raster.lateral_mm
         fluid = reported_fluid(segmenter.segment(cube.bscans, *spacing), *spacing)
         rows[maker] = volumes_nl(fluid, cube.raster)
-    table = FigureTable("Other makers' pixel sizes: fluid, nL", rows)
-    return TrialResult("Simulated on 1 Spectralis eye with diabetic oedema", [table])
+    table = MetricTable("Other makers' pixel sizes: fluid, nL", rows)
+    return EvalResult("Simulated on 1 Spectralis eye with diabetic oedema", [table])

@@ -48,7 +48,7 @@ class FovealFrame:
         return np.hypot(*self.positions(shape))
 
 
-def from_middle(raster: Raster, shape: tuple[int, ...]) -> Map:
+def middle_distance(raster: Raster, shape: tuple[int, ...]) -> Map:
     """Each A-scan's distance from the middle of the scan, in mm."""
     return FovealFrame(raster, (shape[0] - 1) / 2, (shape[1] - 1) / 2).distance(shape)
 
@@ -65,7 +65,7 @@ def smooth(values: Map, raster: Raster, sigma_mm: float, across_mm: float | None
 
 
 @dataclass(frozen=True)
-class Thinning:
+class ThinningMap:
     """How much thinner an eye is than the MS classifier's template, on a triangle mesh."""
 
     points: NDArray[np.float64]  # (n, 2): mm nasal of the fovea, and superior

@@ -34,12 +34,12 @@ ETDRS: dict[str, NDArray[np.bool_]] = {"center": _RADIUS <= 0.5} | {
 }
 
 CIRCLES: dict[str, NDArray[np.bool_]] = {f"within_{mm}mm": mm / 2 >= _RADIUS for mm in (1, 3, 6)}
-LEAST_COVERAGE = 0.98
+MIN_COVERAGE = 0.98
 
 
 def is_covered(sampled: NDArray[np.float64], zone: NDArray[np.bool_]) -> bool:
     """Whether a map, sampled at (X, Y), has a value at nearly every point of the zone."""
-    return bool(np.isfinite(sampled[zone]).mean() >= LEAST_COVERAGE)
+    return bool(np.isfinite(sampled[zone]).mean() >= MIN_COVERAGE)
 
 
 def area_mm2(zone: NDArray[np.bool_]) -> float:

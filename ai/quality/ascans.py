@@ -21,7 +21,7 @@ _MAX_DOUBT_UM = 20  # above this, Bruch's membrane is typically 50 µm off
 _MIN_RETINA_UM = 60
 _MIN_RPE_UM = 15  # all that is left of the retina in a macular hole
 _MIN_READABLE = 0.3  # the share of all A-scans under which a scan fails for showing no retina
-LEAST_SIGNAL_DB = 5  # for a scan's median A-scan
+MIN_SIGNAL_DB = 5  # for a scan's median A-scan
 
 
 def check_bscans(
@@ -68,12 +68,12 @@ def readable_ascans(seg: Segmentation, axial_mm: float, lateral_mm: float) -> Re
                 "signal weak, or the retina out of the frame.",
             )
         )
-    if (signal := np.median(seg.signal_db[extent])) < LEAST_SIGNAL_DB:
+    if (signal := np.median(seg.signal_db[extent])) < MIN_SIGNAL_DB:
         raise PoorScanError(
             QualityProblem(
                 QualityCode.WEAK_SIGNAL,
                 f"The signal is too weak: {signal:.1f} dB by our own measure, which is not the "
-                f"device's, and {LEAST_SIGNAL_DB} dB is needed.",
+                f"device's, and {MIN_SIGNAL_DB} dB is needed.",
             )
         )
     is_lit = seg.signal_db >= DARK_DB

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ai.core.anatomy import BM, ILM, Fluid
 from ai.core.codes import QualityCode, QualityProblem
-from ai.measure.maps import from_middle, smooth
+from ai.measure.maps import middle_distance, smooth
 from ai.measure.retina import Retina
 
 # Diameter about the fovea in mm, and the share of its scanned part that may be unreadable.
@@ -68,7 +68,7 @@ def _hidden_fovea(retina: Retina, near_disc: NDArray[np.bool_]) -> QualityProble
     spacing = raster.between_mm, raster.lateral_mm
     gaps = ~retina.readable.total & ~near_disc
     is_deep = ndimage.distance_transform_edt(gaps, spacing) >= _FOVEA_GAP_MM
-    distance = from_middle(raster, retina.readable.total.shape)
+    distance = middle_distance(raster, retina.readable.total.shape)
     nearer = is_deep & (distance < distance[round(frame.bscan), round(frame.column)])
     if not nearer.any():
         return None

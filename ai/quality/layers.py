@@ -22,10 +22,10 @@ def layer_problems(retina: Retina) -> Iterator[QualityProblem]:
     """Check the mean thickness of the RNFL, the GCIPL and the retina in the inner ETDRS ring."""
     distance = retina.frame.distance(retina.readable.total.shape)
     ring, axial_mm = (distance > 0.5) & (distance <= 1.5), retina.frame.raster.axial_mm
-    return implausible(retina.segmentation.surfaces, retina.readable.without(~ring), axial_mm)
+    return range_problems(retina.segmentation.surfaces, retina.readable.without(~ring), axial_mm)
 
 
-def implausible(
+def range_problems(
     surfaces: NDArray[np.float32], readable: Readable, axial_mm: float
 ) -> Iterator[QualityProblem]:
     """Yield a problem for each span whose mean over the readable A-scans is out of range."""

@@ -9,10 +9,10 @@ from ai.core.anatomy import BM
 from ai.core.codes import QualityCode, QualityProblem
 from ai.core.errors import DiscScanError, PoorScanError
 from ai.core.volume import MIN_CUBE_MM, Raster
-from ai.measure.maps import FovealFrame, Map, from_middle
+from ai.measure.maps import FovealFrame, Map, middle_distance
 from ai.measure.retina import Retina
 
-MOST_TILT_DEG = 10  # at this tilt, a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
+MAX_TILT_DEG = 10  # at this tilt, a thickness along the beam is 1.5% too great: 1.2 µm of GCIPL
 _MIN_MARGIN_MM, _MAX_OFFSET_MM = 1.0, 1.5
 # A wide scan is centred between the fovea and the disc, up to the offset nasal of the fovea.
 _WIDE_MM, _WIDE_OFFSET_MM = 10, 2.0
@@ -26,10 +26,10 @@ def placement_problems(retina: Retina) -> Iterator[QualityProblem]:
         yield problem
     central = retina.readable.total & (frame.distance(shape) <= 1.5)
     tilt = tilt_deg(retina.segmentation.surfaces, central, raster.axial_mm, raster.lateral_mm)
-    if tilt > MOST_TILT_DEG:
+    if tilt > MAX_TILT_DEG:
         yield QualityProblem(
             QualityCode.TILT,
-            f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MOST_TILT_DEG}. "
+            f"The retina is tilted by {tilt:.1f} degrees, over the limit of {MAX_TILT_DEG}. "
             "Centre the beam in the pupil.",
         )
 
@@ -74,9 +74,9 @@ def tilt_deg(
     return float(np.degrees(np.arctan(np.median(np.abs(slopes or [0])))))
 
 
-def why_no_fovea(rnfl: Map, gcipl: Map, raster: Raster) -> PoorScanError:
+def no_fovea_error(rnfl: Map, gcipl: Map, raster: Raster) -> PoorScanError:
     """The error for a scan with no fovea: DiscScanError if a thick RNFL suggests the disc."""
-    middle = from_middle(raster, rnfl.shape) <= 2
+    middle = middle_distance(raster, rnfl.shape) <= 2
     middle &= np.isfinite(rnfl)
     if middle.any() and np.median(rnfl[middle]) > max(_DISC_RNFL_UM, np.median(gcipl[middle])):
         return DiscScanError(

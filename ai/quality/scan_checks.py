@@ -16,7 +16,7 @@ from ai.quality.ascans import check_bscans
 from ai.quality.gaps import gap_problems
 from ai.quality.layers import layer_problems
 from ai.quality.motion import motion_problems
-from ai.quality.placement import placement_problems, why_no_fovea
+from ai.quality.placement import no_fovea_error, placement_problems
 from ai.segmentation.result import Readable, Segmentation
 from ai.segmentation.segmenter import Segmenter
 
@@ -42,7 +42,7 @@ def place_retina(seg: Segmentation, readable: Readable, raster: Raster) -> Retin
     rnfl, gcipl = unplaced.thickness(ILM, RNFL_GCL), unplaced.thickness(RNFL_GCL, IPL_INL)
     frame = find_fovea(rnfl, gcipl, raster)
     if frame is None:
-        raise why_no_fovea(rnfl, gcipl, raster)
+        raise no_fovea_error(rnfl, gcipl, raster)
     x, y = frame.positions(readable.total.shape)
     near_disc = (x > _DISC_FROM_MM) & (abs(y) < _DISC_HALF_HEIGHT_MM)
     retina = Retina(seg, readable.without(near_disc), frame)

@@ -23,7 +23,7 @@ _BYTES_PER_PIXEL = 200  # for the logits and their decoding
 Engine = Callable[[Tensor], Logits]  # takes (B-scans, slices, rows, columns)
 
 
-class Decoded(NamedTuple):
+class DecodedBand(NamedTuple):
     """The surfaces, confidence and fluid probabilities of one band, in the band's rows."""
 
     surfaces: NDArray[np.float32]
@@ -40,7 +40,7 @@ class BandRunner:
         rows, columns = network.design.fold
         self._pixel_bytes = _BYTES_PER_PIXEL + _BYTES_PER_CELL * network.width // (rows * columns)
 
-    def run(self, bands: Sequence[NDArray[np.float32]]) -> list[Decoded]:
+    def run(self, bands: Sequence[NDArray[np.float32]]) -> list[DecodedBand]:
         """Run the network on equally wide bands, and return the decoded output in their order.
 
         Bands are batched by height, since padding one to fit another would change the attention.
@@ -48,9 +48,9 @@ class BandRunner:
         by_height: dict[int, list[int]] = {}
         for n, band in enumerate(bands):
             by_height.setdefault(self._design.input_shape(*band.shape[1:])[0], []).append(n)
-        decoded: dict[int, Decoded] = {}
+        decoded: dict[int, DecodedBand] = {}
         for rows, pending in by_height.items():
-            limit = self._fitting(rows * bands[0].shape[2])
+            limit = self._batch_size(rows * bands[0].shape[2])
             while pending:
                 # The batch size is a power of two, since cuDNN plans anew for each size.
                 batch = pending[: 1 << min(limit, len(pending)).bit_length() - 1]
@@ -62,7 +62,7 @@ class BandRunner:
                         raise
         return [decoded[n] for n in range(len(bands))]
 
-    def _fitting(self, pixels: int) -> int:
+    def _batch_size(self, pixels: int) -> int:
         """The number of bands of this many pixels to run in one batch."""
         if self._device.type == "cpu":
             return 1  # one band stays in the CPU's cache
@@ -70,9 +70,9 @@ class BandRunner:
         return max(1, min(_MAX_BATCH, free // (2 * self._pixel_bytes * pixels)))
 
     @torch.inference_mode()
-    def _run(self, bands: list[NDArray[np.float32]]) -> list[Decoded]:
+    def _run(self, bands: list[NDArray[np.float32]]) -> list[DecodedBand]:
         heights, columns = [band.shape[1] for band in bands], bands[0].shape[2]
-        images = np.stack([padded(band, self._design) for band in bands])
+        images = np.stack([pad_band(band, self._design) for band in bands])
         logits, step = self.engine(torch.from_numpy(images)), self._design.fold[1]
         regions = logits.regions[:, :, : max(heights), : -(-columns // step)].permute(1, 2, 0, 3)
         fluids = logits.fluids[:, :, : max(heights), :columns].permute(1, 2, 0, 3)
@@ -89,7 +89,7 @@ class BandRunner:
         )
         fluid = _fluid_p(fluids)
         return [
-            Decoded(
+            DecodedBand(
                 surfaces[n].clip(None, rows - 0.5),
                 confidence[n],
                 doubt[n],
@@ -99,7 +99,7 @@ class BandRunner:
         ]
 
 
-def padded(band: NDArray[np.float32], design: Design) -> NDArray[np.float32]:
+def pad_band(band: NDArray[np.float32], design: Design) -> NDArray[np.float32]:
     """Pad a band's bottom and right, by repeating its edge, to a shape that the network takes."""
     rows, columns = np.subtract(design.input_shape(*band.shape[1:]), band.shape[1:])
     return np.pad(band, [(0, 0), (0, rows), (0, columns)], "edge") if rows or columns else band

@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from ai.network.mdan_unet import QUANTILES, MdanUnet
 from ai.segmentation.band import Band, flattened_band
-from ai.segmentation.prepare import Prepared, prepare
+from ai.segmentation.prepare import PreparedBscan, prepare
 
 _QUANTILE_LEVELS = np.linspace(0, 1, QUANTILES)
 
@@ -18,7 +18,7 @@ _QUANTILE_LEVELS = np.linspace(0, 1, QUANTILES)
 class NetworkInput:
     """A prepared B-scan, with its neighbours if the network takes several slices."""
 
-    middle: Prepared  # the B-scan to segment
+    middle: PreparedBscan  # the B-scan to segment
     slices: NDArray[np.float32]  # (slices, rows, columns)
     band: Band  # the part that the network is run on first
 

@@ -17,7 +17,7 @@ _ABOVE, _BELOW = 56, 24
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedBscan:
     """A B-scan in network pixels. 0 is the noise floor, and 1 the median column's peak."""
 
     image: NDArray[np.float32]
@@ -26,7 +26,7 @@ class Prepared:
     bright_rows: slice  # the rows that should hold the retina
 
 
-def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared:
+def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> PreparedBscan:
     """Resample a B-scan to network pixels, scale its brightness and mask the device's padding."""
     rows, columns = bscan.shape
     shape = (
@@ -45,7 +45,7 @@ def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> Prepared
         (each - floor) / (peak - floor if peak > floor else 1) for each in (image, smooth)
     )
     image = image.clip(*BRIGHTNESS) * imaged
-    return Prepared(_fill_blank_columns(image, imaged), smooth, imaged, band)
+    return PreparedBscan(_fill_blank_columns(image, imaged), smooth, imaged, band)
 
 
 def resample(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:

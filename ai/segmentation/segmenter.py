@@ -15,14 +15,14 @@ from ai.inference.runtime import Runtime
 from ai.network.hardware import thread_pool
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.band import Band
-from ai.segmentation.band_runner import POSSIBLE_P, BandRunner, Decoded
+from ai.segmentation.band_runner import POSSIBLE_P, BandRunner, DecodedBand
 from ai.segmentation.network_input import NetworkInput, prepare_input
-from ai.segmentation.prepare import AXIAL_MM, Prepared, resample, resample_surfaces
+from ai.segmentation.prepare import AXIAL_MM, PreparedBscan, resample, resample_surfaces
 from ai.segmentation.result import Doubt, Segmentation
 from ai.segmentation.signal import signal_db
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import dropped_near_doubt
+from ai.segmentation.surfaces import local_step_offsets
 
 _BAND_CLEARANCE = 10  # rows; a band is widened if the retina comes closer to its edge
 _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust a column
@@ -100,7 +100,7 @@ class Segmenter:
         return list(passes.values())
 
     def _finish(
-        self, prepared: Prepared, run: _Pass, fluid: NDArray[np.uint8]
+        self, prepared: PreparedBscan, run: _Pass, fluid: NDArray[np.uint8]
     ) -> tuple[NDArray[Any], ...]:
         """Convert a pass to the source's pixels, as one B-scan's part of a Segmentation.
 
@@ -123,13 +123,13 @@ class Segmenter:
         surfaces = resample_surfaces(surfaces, grid, shape)
         return surfaces, confidence, is_intact > 0.5, signal, extent, doubt_um, possible_um
 
-    def _to_pass(self, decoded: Decoded, band: Band) -> _Pass:
+    def _to_pass(self, decoded: DecodedBand, band: Band) -> _Pass:
         """Smooth a band's surfaces, move them to the frame's rows, and find any steps in BM."""
         rows = decoded.surfaces
         if self._network.design.fold[1] == 1:
             # A median along the B-scan removes single stray columns and keeps the order.
             rows = ndimage.median_filter(rows, (1, 7), mode="nearest")
-        dropped = dropped_near_doubt(rows[BM], decoded.doubt[BM] * self._reports_doubt)
+        dropped = local_step_offsets(rows[BM], decoded.doubt[BM] * self._reports_doubt)
         surfaces = band.to_frame(smooth(rows, decoded.doubt))
         return _Pass(band, surfaces, decoded.confidence, decoded.doubt, dropped, decoded.fluid_p)
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ai.core.anatomy import BM, ILM
-from ai.segmentation.prepare import Prepared
+from ai.segmentation.prepare import PreparedBscan
 
 _VITREOUS_ROWS = (40, 4)  # the noise is measured between these heights above the ILM
 _MIN_PIXELS = 100
@@ -18,7 +18,7 @@ _MIN_DB, NO_NOISE_DB = -20, 60
 DARK_DB = 2  # an A-scan with a weaker signal is too dark to measure
 
 
-def signal_db(prepared: Prepared, surfaces: NDArray[np.float32]) -> NDArray[np.float32]:
+def signal_db(prepared: PreparedBscan, surfaces: NDArray[np.float32]) -> NDArray[np.float32]:
     """Each column's SNR: the retina's brightest band above the floor, over the vitreous speckle.
 
     The brightest band is used because oedema darkens the retina's mean but not that band. A haze in

@@ -59,7 +59,7 @@ def _confidence(p: Tensor, starts: Tensor) -> Tensor:
     return (agreed * counted).sum(1) / counted.sum(0).clamp(min=1)
 
 
-def dropped_by(membrane: NDArray[np.float32]) -> NDArray[np.float32]:
+def step_offsets(membrane: NDArray[np.float32]) -> NDArray[np.float32]:
     """The rows by which Bruch's membrane has stepped below the line that most of it follows.
 
     The real membrane has no steps, so where this is not 0 the surface may lie on something else,
@@ -71,7 +71,7 @@ def dropped_by(membrane: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.asarray(offset * (np.abs(offset) > _MAX_STEP))
 
 
-def dropped_near_doubt(
+def local_step_offsets(
     membrane: NDArray[np.float32], doubt: NDArray[np.float32]
 ) -> NDArray[np.float32]:
     """Like `step_offsets`, but a step in a stretch of high doubt affects only that stretch.
@@ -83,11 +83,11 @@ def dropped_near_doubt(
     is_step = np.abs(np.diff(membrane, prepend=membrane[0])) > _MAX_STEP
     is_broken = np.isin(stretches, stretches[is_step]) & (stretches > 0)
     if is_broken.all():
-        return dropped_by(membrane)
+        return step_offsets(membrane)
     sure = np.flatnonzero(~is_broken)
     bridged = np.interp(np.arange(len(membrane)), sure, membrane[sure]).astype(np.float32)
     offset = membrane - bridged
-    return np.asarray(dropped_by(bridged) + offset * (np.abs(offset) > _MAX_STEP))
+    return np.asarray(step_offsets(bridged) + offset * (np.abs(offset) > _MAX_STEP))
 
 
 def _best_starts(log_p: Tensor) -> Tensor:

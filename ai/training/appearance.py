@@ -12,7 +12,7 @@ from ai.training.crops import Crop
 from ai.training.textures import Pixels, log_uniform, mottle, ramp
 
 
-def vary(
+def augment(
     one_slice: Pixels, crop: Crop, thin_choroids: float, washed_out: float, rng: np.random.Generator
 ) -> Pixels:
     """Apply random artefacts, lighting, noise and padding to one slice of a crop.

@@ -14,7 +14,7 @@ from ai.core.anatomy import BM, ILM
 from ai.datasets.example import AllowedClasses, Example
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.network_input import prepare_input
-from ai.training.appearance import blur, requantize, vary
+from ai.training.appearance import augment, blur, requantize
 from ai.training.crops import Crop, CropSource
 from ai.training.data import LoadedSet
 from ai.training.recipe import Recipe
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
         return Batch(image, highest, lowest, fluid, self.has_twins)
 
 
-class Batches:
+class BatchSampler:
     """Samples batches of augmented crops from a recipe's data sets, in their shares."""
 
     def __init__(self, recipe: Recipe, sets: list[LoadedSet], network: MdanUnet) -> None:
@@ -87,7 +87,7 @@ class Batches:
             return crop
         rngs = [*(copy.deepcopy(rng) for _ in crop.image[1:]), rng]  # so every slice changes alike
         slices = [
-            vary(image, crop, recipe.thin_choroids, recipe.washed_out, slice_rng)
+            augment(image, crop, recipe.thin_choroids, recipe.washed_out, slice_rng)
             for image, slice_rng in zip(crop.image, rngs, strict=True)
         ]
         return replace(crop, image=np.stack(slices))

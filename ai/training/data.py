@@ -7,20 +7,20 @@ from pathlib import Path
 from ai.core.errors import UserError
 from ai.datasets.example import Example
 from ai.datasets.readers import READERS, Reader
-from ai.training.recipe import DataSet
+from ai.training.recipe import SetSpec
 
 
 @dataclass(frozen=True)
 class LoadedSet:
     """The training and validation examples of one of a recipe's data sets."""
 
-    spec: DataSet
+    spec: SetSpec
     credit: str
     train: list[Example]
     validation: list[Example]
 
 
-def load_set(spec: DataSet, data_dir: Path, readers: Mapping[str, Reader] = READERS) -> LoadedSet:
+def load_set(spec: SetSpec, data_dir: Path, readers: Mapping[str, Reader] = READERS) -> LoadedSet:
     """Read a data set's examples. Raise UserError if the recipe names unknown or test people."""
     folder, reader = data_dir / spec.folder, readers[spec.kind]
     if not folder.is_dir():

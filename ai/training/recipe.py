@@ -17,7 +17,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, multiple_of=16)]
 
 
-class DataSet(BaseModel, extra="forbid", frozen=True):
+class SetSpec(BaseModel, extra="forbid", frozen=True):
     """One `[[sets]]` entry of a recipe: a data set, and how to split, weight and label it."""
 
     kind: Literal[
@@ -69,7 +69,7 @@ class Recipe(BaseModel, extra="forbid", frozen=True):
     # A CSV table of rough lines that bound the teacher's labels: a file, or a shipped one's name.
     sketches: str | None = None
     teacher_views: int = Field(3, ge=2, le=6)  # test-time augmentations that must agree
-    sets: list[DataSet] = Field(min_length=1)
+    sets: list[SetSpec] = Field(min_length=1)
 
     def rate_at(self, step: int) -> float:
         """The learning rate: a linear warm-up and a cosine decay, unless `decay_every` is set."""

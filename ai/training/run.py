@@ -19,7 +19,7 @@ from ai.network.hardware import best_device, has_bfloat16
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.network_input import histogram_of
 from ai.segmentation.segmenter import Segmenter
-from ai.training.batches import Batches
+from ai.training.batches import BatchSampler
 from ai.training.data import LoadedSet, load_set, people_of
 from ai.training.label_cache import label_set
 from ai.training.recipe import SHIPPED_RECIPES, Recipe
@@ -70,14 +70,14 @@ def train(
         ]
 
     device = best_device()
-    trainer, batches = Trainer(recipe, network, device), Batches(recipe, sets, network)
+    trainer, batches = Trainer(recipe, network, device), BatchSampler(recipe, sets, network)
     checkpoint = out / "checkpoint.safetensors"
     if checkpoint.exists():
         trainer.resume(checkpoint)
     segmenter = partial(Segmenter, trainer.average, runtime, has_layers=has_layers)
     losses = []
     while trainer.step < recipe.steps:
-        losses.append(trainer.learn(partial(batches.draw, trainer.step)))
+        losses.append(trainer.train_step(partial(batches.draw, trainer.step)))
         on_step(trainer.step, fmean(losses[-50:]))
         if trainer.step % recipe.checkpoint_every == 0 or trainer.step == recipe.steps:
             trainer.save(checkpoint)

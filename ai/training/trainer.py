@@ -50,7 +50,7 @@ class Trainer:
             *([Muon(kernels, recipe.weight_decay, self._map, precision)] if kernels else []),
         ]
 
-    def learn(self, draw: Callable[[int], Batch]) -> float:
+    def train_step(self, draw: Callable[[int], Batch]) -> float:
         """Take one step, on the batch that `draw` gives for each shard, and return the loss."""
         recipe = self._recipe
         torch.manual_seed(recipe.seed << 32 | self.step)

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from ai.datasets.example import CONTROL, HEALTHY
-from ai.evaluation.labelled import coverage, dice, score, surface_error
+from ai.evaluation.labelled import coverage, dice, score_examples, surface_error
 from ai.evaluation.overlays import save_worst
 from ai.segmentation.segmenter import Segmenter
 from ai.training.data import LoadedSet
@@ -23,7 +23,7 @@ def validate(
     metrics, cases = dict[str, float](), {}
     for kind in dict.fromkeys(each.spec.kind for each in sets if each.validation):
         held_out = (e for each in sets if each.spec.kind == kind for e in each.validation)
-        tallies, cases[kind] = score(segmenter, held_out)
+        tallies, cases[kind] = score_examples(segmenter, held_out)
         row = dict(zip(["surface error"], surface_error(tallies).values(), strict=False))
         row |= {f"{fluid} Dice": d for fluid, d in dice(tallies, where_known=True).items()}
         if segmenter.has_layers and not any(each.traced_points for each in tallies):

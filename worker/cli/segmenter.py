@@ -80,7 +80,7 @@ def evaluate(
     segmenter, card = load_segmenter(folder, models.runtime, to_measure=False)
     cases = {}
     failed = False
-    trials = suite.trials(card, site_labels.READER)
+    trials = suite.list_tasks(card, site_labels.READER)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     for name, path in _test_dirs(data, {k: t.folder for k, t in trials.items()}, only).items():

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ai.core.anatomy import Eye, Layer
 from ai.core.findings import TOTAL, Findings, number
 from ai.measure import zones
-from ai.measure.maps import Thinning
+from ai.measure.maps import ThinningMap
 from worker.rendering.layout import FAINT, Box
 from worker.rendering.pictures import Pictures
 
@@ -39,7 +39,7 @@ def draw_maps(box: Box, findings: Findings, pictures: Pictures, eye: Eye) -> Non
     _draw_annulus(gcipl, findings.thickness_um[Layer.GCIPL], size)
 
 
-def draw_thinning(box: Box, thinning: Thinning, eye: Eye) -> None:
+def draw_thinning(box: Box, thinning: ThinningMap, eye: Eye) -> None:
     """Draw where the layer is thinner or thicker than the F-shape atlas."""
     axes = box.inset(bottom=SCALE).axes()
     picture = axes.tripcolor(

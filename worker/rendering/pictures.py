@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, SURFACES, Fluid
 from ai.measure import zones
-from ai.measure.maps import Thinning
+from ai.measure.maps import ThinningMap
 from ai.measure.retina import Retina
 from dicom_io.reading.scan import SourceScan
 from worker.rendering.overlay import retina_rows, to_grayscale
@@ -37,7 +37,7 @@ class Pictures:
     bscans: NDArray[np.uint8]
     surfaces: NDArray[np.float32]  # NaN where unreadable
     fluid: NDArray[np.uint8]
-    thinning: Thinning | None
+    thinning: ThinningMap | None
 
     @classmethod
     def of(
@@ -45,7 +45,7 @@ class Pictures:
         scan: SourceScan,
         retina: Retina,
         labels: NDArray[np.uint8],
-        thinning: Thinning | None,
+        thinning: ThinningMap | None,
         *,
         is_wet: bool,
     ) -> "Pictures":
@@ -92,6 +92,8 @@ class Pictures:
         """Load from an .npz file, given as a path or as bytes."""
         with np.load(BytesIO(source) if isinstance(source, bytes) else source) as arrays:
             values = {each.name: arrays[each.name][()] for each in fields(cls)[:-1]}
-            names = [f"thinning_{each.name}" for each in fields(Thinning)]
-            thinning = Thinning(*(arrays[name] for name in names)) if names[0] in arrays else None
+            names = [f"thinning_{each.name}" for each in fields(ThinningMap)]
+            thinning = (
+                ThinningMap(*(arrays[name] for name in names)) if names[0] in arrays else None
+            )
         return cls(**values, thinning=thinning)

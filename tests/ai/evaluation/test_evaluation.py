@@ -7,13 +7,13 @@ from PIL import Image
 from ai.core.anatomy import Fluid, Layer
 from ai.datasets.example import AllowedClasses, Example, unbounded
 from ai.evaluation import published
-from ai.evaluation.doubt import on_doubt
-from ai.evaluation.dry_eyes import on_nr206, on_tian
+from ai.evaluation.doubt import eval_doubt
+from ai.evaluation.dry_eyes import eval_nr206, eval_tian
 from ai.evaluation.intervals import with_interval
-from ai.evaluation.labelled import areas_px, coverage, dice, score, surface_error
-from ai.evaluation.layers import CONTOUR, DICE, THICKNESS, compare, on_duke
-from ai.evaluation.retouch import on_retouch
-from ai.evaluation.robustness import gcipl_shifts, posterize, resampled
+from ai.evaluation.labelled import areas_px, coverage, dice, score_examples, surface_error
+from ai.evaluation.layers import CONTOUR, DICE, THICKNESS, compare_layers, eval_duke
+from ai.evaluation.retouch import eval_retouch
+from ai.evaluation.robustness import gcipl_shifts, posterize, resample_cube
 from ai.measure.thickness import zone_thickness
 from ai.segmentation.result import Segmentation
 from tests.support.data_sets import write_retouch
@@ -37,7 +37,7 @@ class Echo:
 def test_the_papers_metrics_are_correct_for_a_known_shift():
     true = np.tile(np.arange(10, 90, 10, dtype=np.float32)[:, None], 6)
     true[:, 0] = np.nan
-    scores = compare([true + 2], [true], rows=100)
+    scores = compare_layers([true + 2], [true], rows=100)
     assert scores[DICE]["mean"] == pytest.approx(0.8)
     assert (scores[THICKNESS]["mean"], scores[CONTOUR]["mean"]) == (0, 2)
 
@@ -49,7 +49,7 @@ def test_each_published_row_averages_to_its_published_mean():
 
 
 def test_duke_scores_the_model_beside_the_experts_and_the_paper(segmenter, duke_folder):
-    overlap, _, contour, *_ = on_duke(segmenter, duke_folder).tables
+    overlap, _, contour, *_ = eval_duke(segmenter, duke_folder).tables
     assert overlap.rows["This model"][Layer.GCIPL] > 0.9
     assert overlap.published["MDAN-UNet-32"]["mean"] == 0.883
     assert contour.rows["The other expert"]["mean"] == 1
@@ -64,7 +64,7 @@ def test_fluid_is_pooled_and_counted_only_where_a_seg_would_show_it():
         Example("", image[None], 0, 0.004, 0.01, *unbounded(60), may)
         for image in (found, 0 * found)
     ]
-    tallies, _ = score(Echo(), examples)
+    tallies, _ = score_examples(Echo(), examples)
     assert dice(tallies, where_known=False) == {"PED": 20 / 50}
     assert dice(tallies, where_known=True) == {"PED": 20 / 45}
     assert areas_px(tallies)[0] == {"PED": 15}
@@ -77,7 +77,7 @@ def test_a_partly_outlined_bscan_scores_only_its_classes_and_exempts_only_a_tall
     found[:5, :4] = found[:5, 10:14] = found[:40, 20:30] = 3  # outlined; a druse; 160 µm high
     found[:9, 40:45] = 1
     example = Example("", found[None], 0, 0.004, 0.01, *unbounded(60), may, outlined={Fluid.PED})
-    tallies, _ = score(Echo(), [example])
+    tallies, _ = score_examples(Echo(), [example])
     assert tallies[0].pixels.tolist() == [[0] * 4, [0] * 4, [20, 440, 20, 400]]
     assert coverage(tallies)["show IRF or SRF"] == 1
 
@@ -88,7 +88,7 @@ def test_coverage_counts_an_unreadable_bscan_as_without_layers_or_fluid(segmente
     examples = [
         Example("", e[None], 0, 0.00387, 0.0246, *unbounded(may.shape[1]), may) for e in images
     ]
-    assert list(coverage(score(segmenter, examples)[0]).values()) == [0.5, 0.5, 0.5, 0]
+    assert list(coverage(score_examples(segmenter, examples)[0]).values()) == [0.5, 0.5, 0.5, 0]
 
 
 def test_confidence_intervals_resample_people_and_not_bscans():
@@ -104,7 +104,7 @@ def test_confidence_intervals_resample_people_and_not_bscans():
 
 def test_the_uncertainty_table_is_sorted_by_rising_uncertainty(segmenter, duke_folder):
     doubts = [
-        row["mean doubt, µm"] for row in on_doubt(segmenter, duke_folder).tables[0].rows.values()
+        row["mean doubt, µm"] for row in eval_doubt(segmenter, duke_folder).tables[0].rows.values()
     ]
     assert 0 < doubts[0] < doubts[2] < doubts[4]
 
@@ -116,7 +116,7 @@ def test_retouch_is_scored_by_vendor_and_volume_on_its_test_part(tmp_path):
     write_retouch(tmp_path, "TRAIN016", true, true)
     write_retouch(tmp_path, "TRAIN070", found, true, "0.01 0.004 0.1")
     tables = {
-        table.title: table.rows["This model"] for table in on_retouch(Echo(), tmp_path).tables
+        table.title: table.rows["This model"] for table in eval_retouch(Echo(), tmp_path).tables
     }
     assert tables["RETOUCH, Cirrus: Dice"] == {"SRF": 1, "all": 1}
     assert tables["RETOUCH, Topcon: Dice"]["SRF"] == pytest.approx(2 / 3)
@@ -129,7 +129,7 @@ def test_a_healthy_eye_is_wet_if_a_cube_of_such_bscans_would_be(tmp_path):
     np.savez(tmp_path / "subject_06.npz", images=images, surfaces=surfaces)
     images[0, :10, :5] = 1
     np.savez(tmp_path / "subject_07.npz", images=images, surfaces=surfaces)
-    assert on_tian(Echo(), tmp_path).tables[0].rows["This model"] == {
+    assert eval_tian(Echo(), tmp_path).tables[0].rows["This model"] == {
         "mean surface error, µm": pytest.approx(3.87),
         "B-scans": 4,
         "with fluid": 1,
@@ -145,7 +145,7 @@ def test_nr206_is_scored_by_its_colors(tmp_path):
     for kind, pixels in (("images", 0 * colors), ("labels", colors)):
         (tmp_path / kind).mkdir()
         Image.fromarray(pixels).save(tmp_path / kind / "a.png")
-    row = on_nr206(Echo(), tmp_path).tables[0].rows["This model"]
+    row = eval_nr206(Echo(), tmp_path).tables[0].rows["This model"]
     assert (row["RNFL Dice"], row["GCIPL Dice"]) == pytest.approx((10 / 15, 20 / 25))
 
 
@@ -161,6 +161,8 @@ def test_posterizing_hardly_moves_the_phantoms_gcipl(segmenter, wide_phantom):
 
 
 def test_a_cube_at_cirrus_pixel_size_measures_the_same(analyzer, phantom, analysis):
-    other = zone_thickness(analyzer.analyze(resampled(phantom.volume, 0.001955, 0.011742)).retina)
+    other = zone_thickness(
+        analyzer.analyze(resample_cube(phantom.volume, 0.001955, 0.011742)).retina
+    )
     assert other["total"] == pytest.approx(analysis.findings.thickness_um["total"], abs=2)
     assert other["GCIPL"] == pytest.approx(analysis.findings.thickness_um["GCIPL"], abs=1)

@@ -64,7 +64,7 @@ def test_gpu_batching_and_float16_agree_with_the_reference_on_the_cpu(
     segmenter = Segmenter(network)
     segmenter.runtime = Runtime.CUDA_FLOAT16
     segmenter.bands = BandRunner(FloatNetwork(network, CPU, torch.float16), CPU, network)
-    monkeypatch.setattr(segmenter.bands, "_fitting", lambda _: 2)
+    monkeypatch.setattr(segmenter.bands, "_batch_size", lambda _: 2)
     monkeypatch.setattr("ai.segmentation.segmenter._GROUP_ON_GPU", 2)
     exact, fast = (each.segment(cysts, *SPACING) for each in (reference, segmenter))
     assert np.abs(fast.surfaces - exact.surfaces).mean() < 0.02
@@ -189,7 +189,7 @@ def test_a_batch_is_halved_until_it_fits_and_gives_what_single_bands_do(referenc
         for n, rows in product((0, 1), (113, 120, 128))
     ]
     runner = BandRunner(short_of_memory, CPU, load_network(SHIPPED_SEGMENTER)[0])
-    runner._fitting = lambda _: 8
+    runner._batch_size = lambda _: 8
     for together, alone in zip(runner.run(bands), plain.run(bands), strict=True):
         assert together.surfaces == pytest.approx(alone.surfaces, abs=1e-2)
         assert together.confidence == pytest.approx(alone.confidence, abs=1e-3)

@@ -12,7 +12,7 @@ from ai.segmentation.prepare import prepare, resample_surfaces
 from ai.segmentation.result import layer_labels
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
-from ai.segmentation.surfaces import _best_starts, decode, dropped_by, dropped_near_doubt
+from ai.segmentation.surfaces import _best_starts, decode, local_step_offsets, step_offsets
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -84,11 +84,11 @@ def test_a_speck_stays_only_beside_the_same_fluid_in_the_next_bscan():
 
 def test_a_drop_of_the_membrane_to_the_sclera_is_detected_but_not_a_steep_slope():
     membrane = np.arange(100, dtype=np.float32) * 1.5
-    assert not dropped_by(membrane).any()
+    assert not step_offsets(membrane).any()
     membrane[:10] += 25
     membrane[60:80] += 30
-    assert np.flatnonzero(dropped_by(membrane)).tolist() == [*range(10), *range(60, 80)]
-    assert np.flatnonzero(dropped_by(membrane) > 20).tolist() == [*range(10), *range(60, 80)]
+    assert np.flatnonzero(step_offsets(membrane)).tolist() == [*range(10), *range(60, 80)]
+    assert np.flatnonzero(step_offsets(membrane) > 20).tolist() == [*range(10), *range(60, 80)]
 
 
 def test_a_crossed_pixel_goes_to_the_layer_below():
@@ -115,7 +115,7 @@ def test_gain_offset_and_white_padding_do_not_change_what_the_network_sees(phant
 def test_a_step_in_a_doubtful_stretch_breaks_that_stretch_and_not_the_columns_beyond():
     membrane, doubt = np.full(300, 100, np.float32), np.full(300, 0.4, np.float32)
     membrane[100:140] = np.linspace(140, 100, 40)  # it falls at once, and comes back gently
-    assert (dropped_near_doubt(membrane, doubt)[:100] != 0).all()
+    assert (local_step_offsets(membrane, doubt)[:100] != 0).all()
     doubt[100:140] = 3
-    broken = np.flatnonzero(dropped_near_doubt(membrane, doubt))
+    broken = np.flatnonzero(local_step_offsets(membrane, doubt))
     assert (broken.min(), broken.max()) == (100, 133)

@@ -20,7 +20,7 @@ from ai.training.crops import CropSource
 from ai.training.data import load_set
 from ai.training.loss import joint_loss, twin_loss
 from ai.training.muon import Muon
-from ai.training.recipe import DataSet, Recipe, read_recipe
+from ai.training.recipe import Recipe, SetSpec, read_recipe
 from ai.training.run import train
 from tests.support.data_sets import write_kermany, write_retouch
 
@@ -30,7 +30,7 @@ RECIPE = Recipe(
     batches=[(2, 32, 32)],
     checkpoint_every=2,
     synthetic_lesions=0.5,
-    sets=[DataSet(kind="duke", folder=".", share=1, train=["1"], validation=["2"])],
+    sets=[SetSpec(kind="duke", folder=".", share=1, train=["1"], validation=["2"])],
 )
 
 
@@ -60,7 +60,7 @@ def test_a_resumed_run_gives_the_same_weights(duke_folder, tmp_path, extras):
 @pytest.mark.parametrize("people", [{"train": ["1", "06"]}, {"validation": ["10"]}])
 def test_a_recipe_may_not_train_or_validate_on_test_people(duke_folder, people):
     with pytest.raises(UserError, match="test people"):
-        load_set(DataSet(kind="duke", folder=".", share=1, **people), duke_folder)
+        load_set(SetSpec(kind="duke", folder=".", share=1, **people), duke_folder)
 
 
 def test_the_shipped_recipes_are_those_of_the_shipped_model():
@@ -161,7 +161,7 @@ def test_the_papers_fluid_protocol_trains_a_model_that_is_refused_as_a_segmenter
     bscans = wide_phantom.volume.bscans[..., :64]
     for name in ("TRAIN001", "TRAIN002"):
         write_retouch(tmp_path / "retouch", name, bscans, (bscans > 200).astype(np.uint8))
-    sets = [DataSet(kind="retouch", folder="retouch", share=1, validation=["train002"])]
+    sets = [SetSpec(kind="retouch", folder="retouch", share=1, validation=["train002"])]
     small = {"width": 2, "steps": 2, "batches": [(2, 32, 32)], "plain": 0.5, "sets": sets}
     run = train(read_recipe("paper-fluid").model_copy(update=small), tmp_path, tmp_path / "model")
     assert list(run.validation) == ["retouch IRF Dice"]
@@ -182,7 +182,7 @@ def test_a_model_trained_without_fluid_is_refused_as_a_segmenter(duke_folder, tm
 def test_a_finished_run_is_left_alone_and_does_not_resume_on_different_data(duke_folder, tmp_path):
     data = shutil.copytree(duke_folder, tmp_path / "data")
     shutil.copy(data / "Subject_10.mat", data / "Subject_10 (1).mat")
-    recipe = RECIPE.model_copy(update={"sets": [DataSet(kind="duke", folder=".", share=1)]})
+    recipe = RECIPE.model_copy(update={"sets": [SetSpec(kind="duke", folder=".", share=1)]})
     assert train(recipe, data, tmp_path).people == {"duke": ["1", "2", "3", "4", "5"]}
     SegmenterCard.read(tmp_path).model_copy(update={"validated_makes": ["A"]}).write(tmp_path)
     train(recipe, data, tmp_path)
@@ -195,7 +195,7 @@ def test_a_finished_run_is_left_alone_and_does_not_resume_on_different_data(duke
 def test_fine_tuning_on_fluid_alone_requires_model_labelled_layers(wide_phantom, tmp_path):
     bscan = wide_phantom.volume.bscans[0]
     write_kermany(tmp_path, bscan, 0 * bscan)
-    sets = [DataSet(kind="kermany", folder=".", share=1)]
+    sets = [SetSpec(kind="kermany", folder=".", share=1)]
     recipe = Recipe(steps=1, batches=[(2, 32, 32)], sets=sets)
     with pytest.raises(UserError, match="would forget"):
         train(recipe, tmp_path, tmp_path / "model", SHIPPED_SEGMENTER)

@@ -11,7 +11,7 @@ Row = dict[str, float]
 
 
 @dataclass(frozen=True)
-class FigureTable:
+class MetricTable:
     """A titled table of metrics, with any published results to compare them with."""
 
     title: str
@@ -45,11 +45,11 @@ class Case:
 
 
 @dataclass(frozen=True)
-class TrialResult:
+class EvalResult:
     """What one evaluation was run on, its metrics, and its B-scans to draw."""
 
     tested_on: str  # the maker, the disease and how many eyes
-    tables: list[FigureTable]
+    tables: list[MetricTable]
     cases: list[Case] = field(default_factory=list)
 
 
