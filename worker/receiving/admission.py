@@ -60,7 +60,7 @@ class Admission:
 
     def fetched_from(self, header: Dataset) -> DicomDestination | None:
         """Return the PACS that a back-fill asked for this object, or None if none did. Raise
-        NotAllowedError if the object's patient is not on that back-fill's list.
+        NotAuthorizedError if the object's patient is not on that back-fill's list.
         """
         for each in list(self.expected.values()):
             if each.instance_uid == text(header, "SOPInstanceUID"):

@@ -61,7 +61,7 @@ class Intake:
         """Store a received object, and enqueue its analysis and forwarding. Once this returns, its
         file and its row are durable. A duplicate is neither analysed nor forwarded again.
 
-        Raise NotAllowedError or CannotKeepError to refuse the object.
+        Raise NotAuthorizedError or OutOfResourcesError to refuse the object.
         """
         origin = self.admission.fetched_from(header)
         if not (origin or self.admission.may_store(caller)):
