@@ -64,6 +64,7 @@ class Evaluation:
         return path
 
     def _accuracy(self) -> str:
+        """Format a line on the cohort, then a table of each metric with its 95% interval."""
         accuracy = self.accuracy
         rows = [
             [name, *(getattr(each, key) for each in accuracy.figures.values())]

@@ -32,6 +32,7 @@ def find_scan_files(path: Path) -> list[Path]:
 
 
 def _may_be_a_scan(file: Path) -> bool:
+    """Whether a file is named or starts like a scan, or cannot be opened and must be reported."""
     named = is_vol(file) or file.suffix.casefold() == ".dcm"
     return named or not os.access(file, os.R_OK) or looks_like_dicom(file)
 

@@ -80,7 +80,10 @@ def _is_orthonormal(axes: NDArray[np.float64]) -> bool:
 
 
 def _step_mm(positions: NDArray[np.float64] | None, normal: NDArray[np.float64]) -> float | None:
-    """Return the mean distance between frames, or None unless each lies in a plane of its own."""
+    """Return the mean distance between frames, or a nominal one for a single frame.
+
+    Return None if positions are missing, or if two frames share a plane.
+    """
     if positions is None:
         return None
     steps = np.diff(np.sort(positions @ normal))

@@ -60,7 +60,7 @@ def take_inventory(database: Database, spool: Spool) -> Inventory:
 
 
 def record_orphans(database: Database, spool: Spool, *, was_routed: bool) -> int:
-    """Record each scan file that has no row, after a restore, and return how many there were.
+    """Record each readable scan file that has no row, after a restore, and return their count.
 
     They are marked failed instead of queued, so that an operator decides what to do. With
     `was_routed` they get no destination, because their route is unknown.

@@ -57,7 +57,10 @@ class RerunRow(ScanRecord, frozen=True):
 
 
 def rerun_all(settings: Settings, database: Database, filters: ResultFilters) -> Iterator[RerunRow]:
-    """Rerun each matching result that a model produced, and log the verdict in the audit trail."""
+    """Rerun each matching result that a model produced, and log the verdict in the audit trail.
+
+    A result whose file or models are gone gets the verdict `NOT_RUN`, with the reason.
+    """
     query = select_requested(filters).where(Result.segmenter_sha256.is_not(None))
     for result in iter_rows(database, query.options(contains_eager(Result.scan)), Result.id):
         stored = Findings.model_validate(result.findings)

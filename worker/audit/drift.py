@@ -14,7 +14,7 @@ from sqlalchemy import extract, func, select
 from ai.core.findings import MsOutcome
 from worker.audit.filters import Filters
 from worker.audit.records import Record
-from worker.audit.values import is_wet
+from worker.audit.values import is_wet, is_wetness_known
 from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import iter_id_ranges
@@ -23,7 +23,7 @@ from worker.db.tables import Result, Scan
 TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
 _EARLIER_MONTHS, _P_THRESHOLD = 6, 0.01
 # Each rate's numerator and denominator, as names of counts.
-_RATES = {"rejected": "scans", "wet": "measured", "ms_present": "scored"}
+_RATES = {"rejected": "scans", "wet": "wet_or_dry", "ms_present": "scored"}
 
 _Group = tuple[str, str, str]  # sender, device and month; a part that is not grouped by is empty
 
@@ -93,6 +93,7 @@ def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[st
     counts = {
         "scans": func.count(),
         "measured": func.count().filter(Result.quality_passed),
+        "wet_or_dry": func.count().filter(is_wetness_known()),
         "wet": func.count().filter(is_wet()),
         "scored": func.count().filter(Result.ms_outcome != MsOutcome.NOT_ASSESSABLE),
         "ms_present": func.count().filter(Result.ms_outcome == MsOutcome.PATTERN_PRESENT),

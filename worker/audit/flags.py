@@ -127,8 +127,9 @@ def _fluid_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
             note = "No earlier visit of this eye passed quality, or is on record."
             yield FlagRow.of(Flag.FIRST_FLUID, each, nl, None, note, *notes)
         elif not (before := Findings.model_validate(last.findings)).wet:
-            doubt = ", but part of that scan was unreadable" * before.may_be_wet
-            note = f"The eye was dry on {scanned_on(last)}{doubt}."
+            note = f"The eye was dry on {scanned_on(last)}."
+            if before.may_be_wet:
+                note = f"No fluid was measured on {scanned_on(last)}, nor could it be ruled out."
             yield FlagRow.of(Flag.NEW_FLUID, each, nl, last, note, *notes)
 
 

@@ -64,10 +64,18 @@ class Threshold:
 
 def is_wet() -> ColumnElement[bool]:
     """SQL condition: a result's IRF and SRF add up to `WET_NL` or more. NULL if not measured."""
-    nl = select(func.sum(Measurement.value)).filter_by(
-        result_id=Result.id, quantity="volume", zone="scan"
-    )
-    return nl.where(Measurement.structure.in_([Fluid.IRF, Fluid.SRF])).scalar_subquery() >= WET_NL
+    return _over_irf_and_srf(func.sum(Measurement.value)) >= WET_NL
+
+
+def is_wetness_known() -> ColumnElement[bool]:
+    """SQL condition: a result is wet, or neither its IRF nor its SRF is withheld."""
+    return is_wet() | (_over_irf_and_srf(func.count()) == 2)
+
+
+def _over_irf_and_srf(aggregate: ColumnElement[Any]) -> ColumnElement[Any]:
+    volumes = select(aggregate).where(Measurement.structure.in_([Fluid.IRF, Fluid.SRF]))
+    volumes = volumes.select_from(Measurement)
+    return volumes.filter_by(result_id=Result.id, quantity="volume", zone="scan").scalar_subquery()
 
 
 @cache

@@ -51,7 +51,9 @@ def start(
         raise UserError(f"--since and --until must be in order, {planning.FIRST_DAY} to today.")
     settings, database = open_service(config)
     if not isinstance(settings.destination(pacs), DicomDestination):
-        raise UserError(f"Cannot fetch from {pacs} by DICOMweb: add it with an AE title and port.")
+        raise UserError(
+            f"Cannot fetch from {pacs}: add it as a destination with an AE title and port."
+        )
     listed = planning.read_patients(patients) if patients else None
     backfill = Backfill(pacs=pacs, method=method, since=first, until=last)
     with database.begin() as session:

@@ -112,7 +112,8 @@ def process(
         ObjectKind.PDF: build_report(measured, fellow, scan.header, report_ms=report_ms),
     }
     if capture:
-        frames = render_frames(scan, labels, findings.cautions)
+        measured_rows = retina.segmentation.surfaces.transpose(1, 0, 2)[:, retina.readable.total]
+        frames = render_frames(scan, labels, findings.cautions, measured_rows)
         objects[ObjectKind.SC] = build_capture(scan.header, frames, eye)
     return with_metadata(findings, objects, measured, scan.header, fellow)
 

@@ -7,7 +7,7 @@ import highdicom as hd
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ai.core.anatomy import SEGMENTS
 from ai.core.findings import NOTICE
@@ -22,10 +22,15 @@ STRETCH = 2  # depth is drawn at this multiple of its true scale, as OCT devices
 _MARGIN_MM = 0.12
 
 
-def retina_rows(labels: NDArray[np.uint8], axial_mm: float) -> slice:
-    """Return the rows that hold a label in any B-scan, plus a margin; all rows if none does."""
-    rows, margin = np.flatnonzero(labels.any((0, 2))), round(_MARGIN_MM / axial_mm)
-    return slice(max(0, rows[0] - margin), rows[-1] + margin) if len(rows) else slice(0, None)
+def retina_rows(labels: NDArray[np.uint8], axial_mm: float, surfaces: ArrayLike = ()) -> slice:
+    """Return the rows that hold a label or one of `surfaces`, plus a margin; with none, all rows.
+
+    Where the layers are withheld there are no labels, and only the surfaces show the retina.
+    """
+    traced = np.ravel(surfaces)
+    rows = np.append(np.flatnonzero(labels.any((0, 2))), traced[np.isfinite(traced)]).astype(int)
+    margin = round(_MARGIN_MM / axial_mm)
+    return slice(max(0, rows.min() - margin), rows.max() + margin) if len(rows) else slice(0, None)
 
 
 def to_grayscale(bscans: NDArray[Any]) -> NDArray[np.uint8]:

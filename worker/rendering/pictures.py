@@ -60,7 +60,7 @@ class Pictures:
         readable[:, [ILM, BM]] = retina.readable.total[shown, None]
         surfaces = np.where(readable, seg.surfaces[shown], np.float32("nan"))
         fluid = seg.fluid[shown] * retina.readable.fluid[shown, None]
-        rows = retina_rows(labels[shown], raster.axial_mm)
+        rows = retina_rows(labels[shown], raster.axial_mm, surfaces)
         total_um, gcipl_um = (
             frame.sample(retina.thickness(*span), zones.X, zones.Y).astype(np.float16)
             for span in ((ILM, BM), (RNFL_GCL, IPL_INL))

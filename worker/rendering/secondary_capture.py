@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib import font_manager
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from ai.core.anatomy import SEGMENTS, Layer
@@ -23,14 +23,15 @@ RGBA = np.array(
 
 
 def render_frames(
-    scan: SourceScan, labels: NDArray[np.uint8], cautions: Sequence[str]
+    scan: SourceScan, labels: NDArray[np.uint8], cautions: Sequence[str], surfaces: ArrayLike = ()
 ) -> Iterator[Image.Image]:
     """Yield each B-scan as an RGB image with square pixels, a legend, cautions and the notice.
 
-    The images and `labels` are both in the source's frame order and direction.
+    The images and `labels` are both in the source's frame order and direction. The crop takes in
+    the rows in `surfaces` too.
     """
     volume, raster = scan.volume, scan.volume.raster
-    rows = retina_rows(labels, raster.axial_mm)
+    rows = retina_rows(labels, raster.axial_mm, surfaces)
     grays = to_grayscale(scan.placement.to_source(volume.bscans[:, rows]))
     size = display_size(grays.shape, raster.axial_mm / raster.lateral_mm)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)

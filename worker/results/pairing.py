@@ -27,7 +27,7 @@ def record_comparison(
     to: list[Destination],
 ) -> StoredResult | None:
     """Add `new` to its patient's history. If that completes a pair of eyes, record their
-    comparison, enqueue its SR and return the fellow eye.
+    comparison in place of the visit's earlier ones, enqueue its SR and return the fellow eye.
 
     The caller holds the patient lock, and runs this within `StagedFiles.transact`.
     """

@@ -50,9 +50,10 @@ def reconcile_files(
             if (scan := session.scalar(locked)) is None:
                 continue
             recorded = files_of(session, [scan_id])
-        for mark in scan_marks:
-            if ours or (scan.state, scan.attempt) != (ScanState.RUNNING, mark.attempt):
-                spool.unmark(mark, keep=mark.path in recorded)
+            # Still under the lock: a transaction that was rolled back may write the file again.
+            for mark in scan_marks:
+                if ours or (scan.state, scan.attempt) != (ScanState.RUNNING, mark.attempt):
+                    spool.unmark(mark, keep=mark.path in recorded)
 
 
 def sweep_files(database: Database, spool: Spool) -> None:

@@ -109,7 +109,9 @@ def test_gain_offset_and_white_padding_do_not_change_what_the_network_sees(phant
     for other in (bscan.astype(np.uint16) * 10 + 500, padded):
         seen = prepare(other, *spacing)
         assert seen.bright_rows == plain.bright_rows
-        assert seen.image[seen.band] == pytest.approx(plain.image[plain.band], abs=1e-3)
+        assert seen.image[seen.bright_rows] == pytest.approx(
+            plain.image[plain.bright_rows], abs=1e-3
+        )
 
 
 def test_a_step_in_a_doubtful_stretch_breaks_that_stretch_and_not_the_columns_beyond():

@@ -325,3 +325,11 @@ def test_files_are_taken_oldest_first_and_each_visit_is_compared_once(tmp_path):
     assert [path.name for path in ordered] == ["gone", "d", "a", "b", "c"]
     assert scans[ordered[1]].acquisition.day == date(2025, 1, 5)
     assert [[path.name for path in both] for both, _, _ in compare_visits(scans)] == [["a", "c"]]
+
+
+def test_an_eye_whose_fluid_was_withheld_is_never_counted_as_dry(clinic):
+    unknown = measured("R", irf=None, caution_codes=["may_be_wet"])
+    clinic.worker.run(clinic.receive("R", unknown, StudyDate="20250105"))
+    clinic.send("R", irf=50.0)
+    assert "nor could it be ruled out" in clinic.query("flags")[0]["notes"]
+    assert [each["wet_percent"] for each in clinic.query("drift")] == [None, 100]

@@ -24,6 +24,7 @@ from tests.support.builders import save, tiny_scan, with_frames
 from tests.support.peers import program
 from worker.rendering.fonts import families_for
 from worker.rendering.maps import COLORMAPS
+from worker.rendering.overlay import retina_rows
 from worker.rendering.pictures import Pictures
 from worker.rendering.report import ReportEye, render_page
 from worker.rendering.secondary_capture import render_frames
@@ -165,3 +166,10 @@ def test_the_capture_shows_each_source_frame_in_its_own_order_and_direction(
     frames, _, columns = np.nonzero((red - green > 90)[:, :-60])  # above the key
     assert (len(red), set(frames)) == (25, {3})
     assert (columns.min(), columns.max()) == pytest.approx((4 * 20, 4 * 60), abs=3)
+
+
+def test_the_crop_keeps_the_whole_retina_where_only_its_fluid_is_labelled():
+    labels = np.zeros((1, 500, 40), np.uint8)
+    labels[0, 200:220] = 8
+    rows = retina_rows(labels, 0.004, [[100, np.nan], [320, np.nan]])
+    assert (rows.start, rows.stop) == (70, 350)
