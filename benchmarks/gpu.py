@@ -36,7 +36,7 @@ class OutOfTimeError(Exception):
 
 
 @app.command()
-def pack(data: Path, file: Path, recipe: RecipeOption = "polish", most_mb: float = 55) -> None:
+def pack(data: Path, file: Path, recipe: RecipeOption = "finish", most_mb: float = 55) -> None:
     """Pack the recipe's training and validation B-scans into one small file."""
     sets: dict[str, list[Example]] = {}
     for each in (load_set(spec, data) for spec in read_recipe(recipe).sets):
@@ -50,7 +50,7 @@ def pack(data: Path, file: Path, recipe: RecipeOption = "polish", most_mb: float
 def run(
     file: Path,
     out: Path,
-    recipe: RecipeOption = "polish",
+    recipe: RecipeOption = "finish",
     minutes: Annotated[float, typer.Option(help="Time limit, kept at checkpoints.")] = 25,
     processor: Annotated[bool, typer.Option(help="Rehearse without a GPU.")] = False,
 ) -> None:

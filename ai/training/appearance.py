@@ -9,43 +9,43 @@ from ai.core.anatomy import BM, ILM, IPL_INL
 from ai.datasets.example import FAR
 from ai.segmentation.prepare import BRIGHTNESS
 from ai.training.crops import Crop
+from ai.training.recipe import Recipe
 from ai.training.textures import Pixels, log_uniform, mottle, ramp
 
 
-def augment(
-    one_slice: Pixels, crop: Crop, thin_choroids: float, washed_out: float, rng: np.random.Generator
-) -> Pixels:
-    """Apply random artefacts, lighting, noise and padding to one slice of a crop.
-
-    `thin_choroids` and `washed_out` are the probabilities of those two augmentations.
-    """
+def augment(one_slice: Pixels, crop: Crop, recipe: Recipe, rng: np.random.Generator) -> Pixels:
+    """Apply random artefacts, lighting, noise and padding to one slice of a crop."""
     image, (rows, columns) = one_slice.copy(), one_slice.shape
     down = np.arange(rows, dtype=np.float32)[:, None]
     # Rows below the membrane and above the ILM; far less than 0 where the surface is not known.
     under, over = down - crop.lowest[BM], crop.highest[ILM] - down
-    if thin_choroids and crop.lowest[BM].max() < FAR / 4 and rng.random() < thin_choroids:
+    if (
+        recipe.thin_choroids
+        and crop.lowest[BM].max() < FAR / 4
+        and rng.random() < recipe.thin_choroids
+    ):
         image = _thin_choroid(image, under, rng)
     if rng.random() < 0.2:
         image += _vitreous_opacities(over, rng)
     if rng.random() < 0.35:
         image = _vessels(image, crop, rng)
-    if washed_out and rng.random() < washed_out:
+    if recipe.washed_out and rng.random() < recipe.washed_out:
         image = _wash_out(image, under, rng)
     if rng.random() < 0.35:  # averaged B-scans, or a finer raster that was resampled
         image = blur(image, rng)
     if rng.random() < 0.6:  # uneven illumination, and signal that falls off with depth
         image *= np.exp(rng.normal(0, 0.2) * mottle((1, columns), 9, 120, rng))
         image *= np.exp(rng.normal(0, 0.25) * (2 * down / rows - 1))
+    if is_vignetted := recipe.vignetted and rng.random() < recipe.vignetted:
+        image = _vignette(image, rng)
     image = np.copysign(np.abs(image) ** np.float32(np.exp(rng.normal(0, 0.22))), image)
     if rng.random() < 0.45:  # unaveraged speckle
         grain = mottle(image.shape, rng.uniform(1, 1.8), rng.uniform(1, 1.8), rng)
         image += grain * rng.uniform(0.02, 0.15) * (1 + rng.random() * image)
-    if rng.random() < 0.15:
+    if rng.random() < (0.6 if is_vignetted else 0.15):
         image = _posterize(image, rng)
     image = image * float(np.exp(rng.normal(0, 0.13))) + rng.normal(0, 0.025)
-    if rng.random() < 0.25:
-        image[_padding(over, under, rng)] = rng.choice([0, -rng.uniform(0, 0.5)])
-    return np.asarray(image.clip(*BRIGHTNESS), np.float32)
+    return np.asarray(_pad(image, over, under, rng).clip(*BRIGHTNESS), np.float32)
 
 
 def blur(image: Pixels, rng: np.random.Generator) -> Pixels:
@@ -117,6 +117,14 @@ def _vessels(image: Pixels, crop: Crop, rng: np.random.Generator) -> Pixels:
     return image
 
 
+def _vignette(image: Pixels, rng: np.random.Generator) -> Pixels:
+    """Dim one side, as the iris does. The nuclear layers then go black, and can pass for fluid."""
+    across = np.arange(image.shape[1], dtype=np.float32)[:: rng.choice([-1, 1])]
+    shade = ramp(across - rng.uniform(0.1, 0.9) * len(across), rng.uniform(20, 160))
+    dimmed = image * (1 - shade * rng.uniform(0.1, 0.6)) - shade * rng.uniform(0, 0.25)
+    return np.asarray(np.maximum(dimmed, np.minimum(image, 0)))
+
+
 def _wash_out(image: Pixels, depth: Pixels, rng: np.random.Generator) -> Pixels:
     """Compress the highlights, so that the inner choroid is as bright as the RPE."""
     fading = (depth > 0) * np.exp(-depth.clip(0) / rng.uniform(6, 20))
@@ -136,6 +144,13 @@ def _posterize(image: Pixels, rng: np.random.Generator) -> Pixels:
     if rng.random() < 0.6:  # the darker levels merge
         steps = np.where(steps <= rng.integers(1, 4), np.minimum(steps, 1), steps)
     return ndimage.gaussian_filter1d(steps / levels, rng.uniform(0.2, 0.6), axis=1)
+
+
+def _pad(image: Pixels, height: Pixels, depth: Pixels, rng: np.random.Generator) -> Pixels:
+    """Give one crop in four a device's black padding, in place."""
+    if rng.random() < 0.25:
+        image[_padding(height, depth, rng)] = rng.choice([0, -rng.uniform(0, 0.5)])
+    return image
 
 
 def _padding(height: Pixels, depth: Pixels, rng: np.random.Generator) -> NDArray[np.bool_]:

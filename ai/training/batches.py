@@ -87,7 +87,7 @@ class BatchSampler:
             return crop
         rngs = [*(copy.deepcopy(rng) for _ in crop.image[1:]), rng]  # so every slice changes alike
         slices = [
-            augment(image, crop, recipe.thin_choroids, recipe.washed_out, slice_rng)
+            augment(image, crop, recipe, slice_rng)
             for image, slice_rng in zip(crop.image, rngs, strict=True)
         ]
         return replace(crop, image=np.stack(slices))

@@ -64,6 +64,7 @@ class Recipe(BaseModel, extra="forbid", frozen=True):
     steep_tilts: Share = 0  # a crop is tilted like a myopic eye's wall
     thin_choroids: Share = 0  # a traced crop gets a thin choroid over a bright sclera
     washed_out: Share = 0  # a crop has its highlights flattened
+    vignetted: Share = 0  # a crop fades towards one side
     # Let the teacher model fill in the missing labels of B-scans that have no traced layers.
     model_labelled_layers: bool = False
     # A CSV table of rough lines that bound the teacher's labels: a file, or a shipped one's name.

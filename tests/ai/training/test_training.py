@@ -65,7 +65,7 @@ def test_a_recipe_may_not_train_or_validate_on_test_people(duke_folder, people):
 
 def test_the_shipped_recipes_are_those_of_the_shipped_model():
     used = [Recipe(**run.recipe) for run in SegmenterCard.read(SHIPPED_SEGMENTER).training]
-    assert used == [read_recipe(name) for name in ("base", "refine", "polish")]
+    assert used == [read_recipe(name) for name in ("base", "refine", "polish", "finish")]
 
 
 @pytest.fixture(scope="module")
