@@ -104,4 +104,11 @@ def fit_svm(features: Features, has_ms: NDArray[np.bool_], settings: SvmSettings
     svc = SVC(**settings.model_dump(), class_weight="balanced")
     with config_context(skip_parameter_validation=True):  # validation is slower than the fit
         svc.fit(features, has_ms)
-    return Svm(settings, svc.support_vectors_, svc.dual_coef_[0], float(svc.intercept_[0]))
+    svm = Svm(settings, svc.support_vectors_, svc.dual_coef_[0], float(svc.intercept_[0]))
+    if not np.isclose(np.abs(svm.weights).sum(), settings.C * len(features)):
+        return svm
+    # With every eye inside the margin, a range of intercepts is optimal. By rounding, libsvm can
+    # take one end of it, which puts both groups on one side of 0. Take the middle.
+    scores = svm.decide(features)
+    middle = float(scores[has_ms].max() + scores[~has_ms].min()) / 2
+    return replace(svm, intercept=svm.intercept - middle)

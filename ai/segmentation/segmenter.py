@@ -19,7 +19,7 @@ from ai.segmentation.band_runner import POSSIBLE_P, BandRunner, DecodedBand
 from ai.segmentation.network_input import NetworkInput, prepare_input
 from ai.segmentation.prepare import AXIAL_MM, PreparedBscan, resample, resample_surfaces
 from ai.segmentation.result import Doubt, Segmentation
-from ai.segmentation.signal import signal_db
+from ai.segmentation.signal import is_lit, signal_db
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
 from ai.segmentation.surfaces import local_step_offsets
@@ -114,7 +114,8 @@ class Segmenter:
             # Where BM has dropped to the sclera, the choroid's vessels would be taken for fluid.
             limits = np.minimum(surfaces, surfaces[BM] - run.dropped.clip(0))
             limits = resample_surfaces(limits, grid, shape)
-            _label_fluid(fluid, run.fluid_p, run.band, grid, limits if self.has_layers else None)
+            fluid_p = run.fluid_p * is_lit(prepared) if self._reports_doubt else run.fluid_p
+            _label_fluid(fluid, fluid_p, run.band, grid, limits if self.has_layers else None)
         signal = signal_db(prepared, surfaces)
         lines = np.stack([*run.confidence, intact, signal, *possible_rows, *run.doubt])
         lines = resample(lines, (len(lines), shape[1]))

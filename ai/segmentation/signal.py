@@ -14,6 +14,7 @@ _SPECKLE_ROWS = 3  # pixels this far apart share a haze, but not their speckle
 _MAX_FLOOR = 0.05  # of the brightest band; a vitreous above it is an opacity, not the floor
 _MEAN_OVER_PEAK = 0.6  # a healthy retina's mean brightness, as a share of its brightest band's
 _WINDOW = 33  # columns, or 0.37 mm: wider than a vessel's shadow
+_MIN_PEAK = 0.3  # in the training data, no outlined fluid lies in an A-scan dimmer than 0.4
 _MIN_DB, NO_NOISE_DB = -20, 60
 DARK_DB = 2  # an A-scan with a weaker signal is too dark to measure
 
@@ -43,3 +44,11 @@ def signal_db(prepared: PreparedBscan, surfaces: NDArray[np.float32]) -> NDArray
     level = _MEAN_OVER_PEAK * ndimage.uniform_filter1d(peak.repeat(_STRIDE)[:columns], _WINDOW)
     ratio = (level / max(noise, 1e-6)).clip(1e-6)
     return np.asarray((20 * np.log10(ratio)).clip(_MIN_DB, NO_NOISE_DB), np.float32)
+
+
+def is_lit(prepared: PreparedBscan) -> NDArray[np.bool_]:
+    """Whether each column is bright enough, beside the B-scan's others, to show fluid.
+
+    Where the iris or an opacity shades the retina, its nuclear layers are as black as a cyst.
+    """
+    return np.asarray(ndimage.uniform_filter1d(prepared.smooth.max(0), _WINDOW) >= _MIN_PEAK)

@@ -15,6 +15,7 @@ from ai.fshape.group_tests import Contrast
 from ai.fshape.groups import Groups
 from ai.fshape.intervals import auc_gain, compute_metrics, summarize
 from ai.fshape.metrics import Method
+from ai.fshape.recipe import SvmSettings
 
 HAS_MS = np.arange(30) % 2 == 1
 GROUPS = Groups(np.arange(30), HAS_MS)
@@ -134,3 +135,12 @@ def test_a_score_where_both_groups_overlap_is_indeterminate():
         MsOutcome.INDETERMINATE,
         "The model's cross-validation supports a call only for scores above +0.00.",
     )
+
+
+def test_a_weak_svm_puts_zero_between_the_groups_whatever_their_sizes():
+    weak = SvmSettings(kernel="rbf", C=0.1, gamma=0.1)
+    for count in range(24, 34):
+        has_ms = np.arange(count) >= 12
+        features = noise(count, 2, seed=count) * 0.7 + has_ms[:, None] * 0.7
+        scores = fit_svm(features, has_ms, weak).decide(features)
+        assert scores[~has_ms].mean() < 0 < scores[has_ms].mean(), count

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from ai.segmentation.prepare import prepare, resample_surfaces
 from ai.segmentation.result import layer_labels
+from ai.segmentation.signal import is_lit
 from ai.segmentation.smoothing import smooth
 from ai.segmentation.specks import drop_specks
 from ai.segmentation.surfaces import _best_starts, decode, local_step_offsets, step_offsets
@@ -121,3 +122,10 @@ def test_a_step_in_a_doubtful_stretch_breaks_that_stretch_and_not_the_columns_be
     doubt[100:140] = 3
     broken = np.flatnonzero(local_step_offsets(membrane, doubt))
     assert (broken.min(), broken.max()) == (100, 133)
+
+
+def test_a_shaded_side_of_a_bscan_cannot_show_fluid(wide_phantom):
+    raster, image = wide_phantom.volume.raster, wide_phantom.volume.bscans[1].copy()
+    image[:, 450:] //= 6
+    lit = is_lit(prepare(image, raster.axial_mm, raster.lateral_mm))
+    assert (lit[:430].all(), lit[480:].any()) == (True, False)
