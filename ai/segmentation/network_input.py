@@ -24,7 +24,13 @@ class NetworkInput:
 
 
 def prepare_input(
-    network: MdanUnet, stack: NDArray[Any], index: int, axial_mm: float, lateral_mm: float
+    network: MdanUnet,
+    stack: NDArray[Any],
+    index: int,
+    axial_mm: float,
+    lateral_mm: float,
+    *,
+    mask_sides: bool = True,
 ) -> NetworkInput:
     """Preprocess B-scan `index` as the network's design asks, and find its band.
 
@@ -38,7 +44,10 @@ def prepare_input(
         return np.median(stack[around(at, 3)], 0) if design.median_across else stack[at]
 
     design = network.design
-    prepared = [prepare(bscan(at), axial_mm, lateral_mm) for at in around(index, design.slices)]
+    prepared = [
+        prepare(bscan(at), axial_mm, lateral_mm, mask_sides=mask_sides)
+        for at in around(index, design.slices)
+    ]
     slices = np.stack([each.image for each in prepared])
     if design.match_histogram:
         ranks = rankdata(slices).reshape(slices.shape) / slices.size

@@ -26,14 +26,16 @@ class PreparedBscan:
     bright_rows: slice  # the rows that should hold the retina
 
 
-def prepare(bscan: NDArray[Any], axial_mm: float, lateral_mm: float) -> PreparedBscan:
+def prepare(
+    bscan: NDArray[Any], axial_mm: float, lateral_mm: float, *, mask_sides: bool = True
+) -> PreparedBscan:
     """Resample a B-scan to network pixels, scale its brightness and mask the device's padding."""
     rows, columns = bscan.shape
     shape = (
         max(1, round(rows * axial_mm / AXIAL_MM)),
         max(1, round(columns * lateral_mm / LATERAL_MM)),
     )
-    imaged = ~(_white_padding(bscan) | _blank_sides(bscan))
+    imaged = ~(_white_padding(bscan) | (_blank_sides(bscan) & mask_sides))
     image = resample(bscan * imaged, shape)
     imaged = np.ones(shape, bool) if imaged.all() else resample(imaged, shape) > 0.99
     smooth = ndimage.uniform_filter(image, (5, 15))
@@ -72,7 +74,7 @@ def _blank_sides(bscan: NDArray[Any]) -> NDArray[np.bool_]:
     """Mask the columns of constant grey at either side. A measured A-scan always varies."""
     is_blank = np.asarray(bscan.max(0) == bscan.min(0))
     sides = np.logical_and.accumulate(is_blank) | np.logical_and.accumulate(is_blank[::-1])[::-1]
-    return np.asarray(ndimage.maximum_filter1d(sides, 5))
+    return np.asarray(sides)
 
 
 def _white_from_top(bscan: NDArray[Any]) -> NDArray[np.bool_]:

@@ -76,7 +76,9 @@ class Segmenter:
         size, over_groups, in_group = (
             (1, parallel, map) if self.runtime.device == "cpu" else (_GROUP_ON_GPU, map, parallel)
         )
-        get = partial(prepare_input, self._network, stack, axial_mm=axial_mm, lateral_mm=lateral_mm)
+        # A model of card format 1 was validated with blank side columns left in.
+        get = partial(prepare_input, self._network, stack, mask_sides=self._reports_doubt)
+        get = partial(get, axial_mm=axial_mm, lateral_mm=lateral_mm)
 
         def group(at: int) -> list[tuple[NDArray[Any], ...]]:
             inputs = list(in_group(get, chosen[at : at + size]))
