@@ -35,7 +35,8 @@ def prepare(
         max(1, round(rows * axial_mm / AXIAL_MM)),
         max(1, round(columns * lateral_mm / LATERAL_MM)),
     )
-    imaged = ~(_white_padding(bscan) | (_blank_sides(bscan) & mask_sides))
+    white = _white_padding(bscan)
+    imaged = ~(white | (_blank_sides(bscan) & mask_sides))
     image = resample(bscan * imaged, shape)
     imaged = np.ones(shape, bool) if imaged.all() else resample(imaged, shape) > 0.99
     smooth = ndimage.uniform_filter(image, (5, 15))
@@ -47,7 +48,10 @@ def prepare(
         (each - floor) / (peak - floor if peak > floor else 1) for each in (image, smooth)
     )
     image = image.clip(*BRIGHTNESS) * imaged
-    return PreparedBscan(_fill_blank_columns(image, imaged), smooth, imaged, band)
+    # Black sides stay black: repeating a column would bend the RPE, which can pass for a druse.
+    if white.any():
+        image = _fill_blank_columns(image, imaged)
+    return PreparedBscan(image, smooth, imaged, band)
 
 
 def resample(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
@@ -90,7 +94,7 @@ def _white_from_top(bscan: NDArray[Any]) -> NDArray[np.bool_]:
 def _fill_blank_columns(
     image: NDArray[np.float32], imaged: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """Repeat the nearest column into the side padding, since black would be taken for fluid."""
+    """Repeat the nearest column into the side padding of a B-scan that is padded with white."""
     blank = imaged.mean(0) < 0.2
     if blank.all() or not blank.any():
         return image

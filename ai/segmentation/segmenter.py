@@ -28,6 +28,8 @@ _BAND_CLEARANCE = 10  # rows; a band is widened if the retina comes closer to it
 _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust a column
 # The surfaces between which IRF, SRF and PED can lie.
 _FLUID_LIMITS = ((ILM, ISE_OS), (OPL_ONL, BM), (ISM_ISE, BM))
+# ISE/OS to BM. It is about 28 µm in health, and over this in 99% of the validation eyes' PED.
+_MIN_RAISED_UM = 37
 _GROUP_ON_GPU = 128  # prepared B-scans that are in memory at one time
 
 MapFn = Callable[..., Iterable[Any]]
@@ -112,11 +114,12 @@ class Segmenter:
         intact = (run.dropped == 0) & _is_in_frame(surfaces, prepared.imaged)
         possible_rows = np.zeros((len(Fluid), grid[1]))
         if run.fluid_p is not None:
-            possible_rows = (run.fluid_p > POSSIBLE_P).sum(1)
+            fluid_p = _without_flat_ped(run) if self._reports_doubt else run.fluid_p
+            possible_rows = (fluid_p > POSSIBLE_P).sum(1)
             # Where BM has dropped to the sclera, the choroid's vessels would be taken for fluid.
             limits = np.minimum(surfaces, surfaces[BM] - run.dropped.clip(0))
             limits = resample_surfaces(limits, grid, shape)
-            fluid_p = run.fluid_p * is_lit(prepared) if self._reports_doubt else run.fluid_p
+            fluid_p = fluid_p * is_lit(prepared) if self._reports_doubt else fluid_p
             _label_fluid(fluid, fluid_p, run.band, grid, limits if self.has_layers else None)
         signal = signal_db(prepared, surfaces)
         lines = np.stack([*run.confidence, intact, signal, *possible_rows, *run.doubt])
@@ -151,6 +154,17 @@ def _is_in_frame(surfaces: NDArray[np.float32], imaged: NDArray[np.bool_]) -> ND
     first, last = imaged.argmax(0), len(imaged) - 1 - imaged[::-1].argmax(0)
     clear = (surfaces[ILM] >= first + _FRAME_CLEARANCE) & (surfaces[BM] <= last - _FRAME_CLEARANCE)
     return np.asarray(clear & imaged.any(0))
+
+
+def _without_flat_ped(run: _Pass) -> NDArray[np.float32]:
+    """The fluid probabilities, with no PED where the surfaces show that the RPE is not raised."""
+    assert run.fluid_p is not None
+    fluid_p, outer_um = (
+        run.fluid_p.copy(),
+        (run.surfaces[BM] - run.surfaces[ISE_OS]) * AXIAL_MM * 1000,
+    )
+    fluid_p[list(Fluid).index(Fluid.PED)] *= outer_um >= _MIN_RAISED_UM
+    return fluid_p
 
 
 def _label_fluid(

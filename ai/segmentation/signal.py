@@ -51,4 +51,5 @@ def is_lit(prepared: PreparedBscan) -> NDArray[np.bool_]:
 
     Where the iris or an opacity shades the retina, its nuclear layers are as black as a cyst.
     """
-    return np.asarray(ndimage.uniform_filter1d(prepared.smooth.max(0), _WINDOW) >= _MIN_PEAK)
+    peak = ndimage.uniform_filter1d(prepared.smooth.max(0), _WINDOW)
+    return np.asarray((peak >= _MIN_PEAK) & prepared.imaged.any(0))

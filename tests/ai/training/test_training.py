@@ -65,7 +65,9 @@ def test_a_recipe_may_not_train_or_validate_on_test_people(duke_folder, people):
 
 def test_the_shipped_recipes_are_those_of_the_shipped_model():
     used = [Recipe(**run.recipe) for run in SegmenterCard.read(SHIPPED_SEGMENTER).training]
-    assert used == [read_recipe(name) for name in ("base", "refine", "polish", "finish")]
+    base, *later = map(read_recipe, ("base", "refine", "polish", "finish"))
+    inherited = {"width": base.width, "design": base.design}
+    assert used == [base, *(each.model_copy(update=inherited) for each in later)]
 
 
 @pytest.fixture(scope="module")
