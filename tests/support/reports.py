@@ -41,4 +41,5 @@ def expected_numbers(record, *, with_score):
         if value is not None
     }
     score = {codes.MS_SCORE.value: record["ms"]["score"]} if with_score else {}
-    return expected | record["fluid_nl"] | score
+    stated = expected | record["fluid_nl"] | score
+    return {name: value for name, value in stated.items() if value is not None}
