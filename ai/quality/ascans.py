@@ -101,19 +101,22 @@ def _has_sure_borders(seg: Segmentation, lateral_mm: float) -> NDArray[np.bool_]
     if not seg.doubt:
         return seg.intact
     doubt_um = seg.doubt.surfaces_um[:, [ILM, BM]].max(1)
-    window = max(1, round(_WINDOW_MM / lateral_mm))
-    return np.asarray(ndimage.uniform_filter1d(doubt_um, window, axis=1) <= _MAX_DOUBT_UM)
+    return _local_mean(doubt_um, lateral_mm) <= _MAX_DOUBT_UM
+
+
+def _local_mean(values: NDArray[np.float32], lateral_mm: float) -> NDArray[np.float32]:
+    """Average each A-scan's value with its neighbours' along the B-scan."""
+    return ndimage.uniform_filter1d(values, max(1, round(_WINDOW_MM / lateral_mm)), axis=1)
 
 
 def _sure_ascans(
     seg: Segmentation, among: NDArray[np.bool_], axial_mm: float, lateral_mm: float
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Mask where the model is sure of every layer, and where it is sure of the retina's extent."""
-    window = max(1, round(_WINDOW_MM / lateral_mm))
     total_um = (seg.surfaces[:, BM] - seg.surfaces[:, ILM]) * axial_mm * 1000
 
     def is_sure(confidence: NDArray[np.float32], minimum: float) -> NDArray[np.bool_]:
-        mean = ndimage.uniform_filter1d(confidence * among, window, axis=1)
+        mean = _local_mean(confidence * among, lateral_mm)
         return np.asarray((mean >= minimum) & (confidence > 0) & among)
 
     layers = is_sure(seg.confidence, _MIN_CONFIDENCE)

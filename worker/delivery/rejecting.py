@@ -35,8 +35,8 @@ def reject_deliveries(
             notes.setdefault((row.destination, each.StudyInstanceUID), []).append(each)
     for (destination, _), objects in notes.items():
         key = destination, *(each.SOPInstanceUID for each in objects)
-        note = staged.write_rendered(key, partial(build_rejection, objects))
-        file = outbox.OutgoingFile(ObjectKind.REJECTION, *note)
+        note, path = staged.write_rendered(key, partial(build_rejection, objects))
+        file = outbox.OutgoingFile(ObjectKind.REJECTION, note.SOPInstanceUID, path)
         outbox.enqueue_delivery(session, staged.scan_id, None, file, destination, Priority.URGENT)
     return {row: bool(each) for row, each in rows.items()}
 

@@ -6,7 +6,6 @@ from sqlalchemy.orm import Session
 
 from ai.comparison.inter_eye import compare_eyes
 from dicom_io.reading.acquisition import Reference
-from dicom_io.reading.files import read_header
 from worker.core.enums import ObjectKind
 from worker.db.engine import now
 from worker.db.tables import Comparison, Result
@@ -42,8 +41,9 @@ def record_comparison(
     replaces = [Reference.model_validate(each.report) for each in outdated]
     fellow = left if right.result_id == result.id else right
     key = ObjectKind.COMPARISON, new.findings.model_dump_json(), fellow.result_id, *replaces
-    uid, path = staged.write_rendered(key, lambda: compare_pair(right, left, header, replaces)[1])
-    report = read_header(staged.spool.root / path)
+    report, path = staged.write_rendered(
+        key, lambda: compare_pair(right, left, header, replaces)[1]
+    )
     compared = compare_eyes(right.findings, left.findings)
     for each in outdated:
         each.superseded = True
@@ -58,7 +58,7 @@ def record_comparison(
             report=Reference.to(report).model_dump(),
         )
     )
-    file = OutgoingFile(ObjectKind.COMPARISON, uid, path)
+    file = OutgoingFile(ObjectKind.COMPARISON, report.SOPInstanceUID, path)
     result.files = (result.files or {}) | {ObjectKind.COMPARISON: path}
     enqueue_deliveries(session, result.scan_id, result.id, [file], to)
     return fellow

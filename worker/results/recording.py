@@ -128,7 +128,8 @@ class ResultRecorder:
         if fellow != shown and result.files and (drawn := result.files.get(ObjectKind.PDF)):
             key = ObjectKind.PDF, processed.findings.model_dump_json(), fellow and fellow.result_id
             draw = partial(build_report, measured, fellow, header, report_ms=self.claim.report_ms)
-            page = OutgoingFile(ObjectKind.PDF, *self.staged.write_rendered(key, draw))
+            pdf, pdf_path = self.staged.write_rendered(key, draw)
+            page = OutgoingFile(ObjectKind.PDF, pdf.SOPInstanceUID, pdf_path)
             session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
             result.files = result.files | {ObjectKind.PDF: page.path}
 

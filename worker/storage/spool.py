@@ -130,7 +130,7 @@ class StagedFiles:
     attempt: int = 0
     marks: list[Mark] = field(default_factory=list)
 
-    _rendered: dict[Hashable, tuple[str, bytes]] = field(default_factory=dict)
+    _rendered: dict[Hashable, tuple[Dataset, bytes]] = field(default_factory=dict)
 
     def transact(self, database: Database, step: Callable[[Session], T]) -> T:
         """Run `step` in a transaction. Whenever it calls `write_rendered` for a new object, roll
@@ -143,17 +143,18 @@ class StagedFiles:
             except _NotRenderedError as missing:
                 key, render = missing.args
                 (dataset := render()).save_as(buffer := BytesIO(), enforce_file_format=True)
-                self._rendered[key] = dataset.SOPInstanceUID, buffer.getvalue()
+                self._rendered[key] = dataset, buffer.getvalue()
 
-    def write_rendered(self, key: Hashable, render: Callable[[], Dataset]) -> tuple[str, str]:
-        """Within `transact`, write an object and return its SOP Instance UID and its path.
+    def write_rendered(self, key: Hashable, render: Callable[[], Dataset]) -> tuple[Dataset, str]:
+        """Within `transact`, write an object and return it with its path in the spool.
 
         `key` must name all that the object shows. `render` must not use the transaction.
         """
         if key not in self._rendered:
             raise _NotRenderedError(key, render)
-        uid, content = self._rendered[key]
-        return uid, self._write(f"{RESULTS}/{uid}.dcm", lambda path: path.write_bytes(content))
+        dataset, content = self._rendered[key]
+        name = f"{RESULTS}/{dataset.SOPInstanceUID}.dcm"
+        return dataset, self._write(name, lambda path: path.write_bytes(content))
 
     def write_object(self, dataset: Dataset) -> str:
         """Mark and durably write a DICOM object. Return its path in the spool."""
