@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from ai.core.anatomy import Eye
 from ai.core.errors import PoorScanError
 from ai.datasets.readers import READERS
 from ai.measure.retina import Retina
@@ -21,6 +22,7 @@ from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import readable_ascans
+from ai.quality.cube import SegmentedCube
 from ai.quality.layers import range_problems
 from ai.quality.placement import MAX_TILT_DEG, tilt_deg
 from ai.quality.scan_checks import find_retina, place_retina
@@ -88,7 +90,7 @@ def _undetected(retina: Retina, up_mm: float, sideways_mm: float) -> Iterator[Re
         first = round(retina.frame.bscan + mm / raster.between_mm)
         moved = replace(seg, surfaces=np.concatenate([seg.surfaces[:first], shifted[first:]]))
         try:
-            yield place_retina(moved, retina.readable, raster)
+            yield place_retina(SegmentedCube(moved, retina.readable, raster, Eye.RIGHT))
         except PoorScanError:
             continue
 

@@ -28,6 +28,7 @@ from ai.core.volume import Volume
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.network.design import Design
 from ai.network.mdan_unet import MdanUnet
+from ai.quality import cube as placing
 from ai.quality import scan_checks
 from ai.segmentation.band_runner import pad_band
 from ai.segmentation.segmenter import Segmenter
@@ -41,7 +42,8 @@ BASELINE, OURS, JOB = "Baseline, s", "Segmentation, s", "C-STORE to PACS, s"
 _STAGES = {
     "Read": [(processing, "read_scan")],
     "Check that it is upright": [(scan_checks, "check_bscans")],
-    "Place and check": [(scan_checks, "place_retina")],
+    "Place and check": [(placing, "find_fovea"), (analysis, "place_retina")],
+    "Vessel pattern": [(analysis, "extract_pattern")],
     "F-shape": [(analysis, "score_eye")],
     "Measure": [(analysis, n) for n in ("zone_thickness", "zone_volumes", "fluid_in_circles")],
     "Labels and pictures": [(analysis.Retina, "labels"), (processing.Pictures, "to_npz")],

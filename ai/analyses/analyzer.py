@@ -1,10 +1,12 @@
 """Analyse one macular cube: segment it, check its quality, measure it and score it for MS."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ai.analyses.ms_score import score_eye
 from ai.comparison.inter_eye import THRESHOLD_UM
+from ai.comparison.same_eye import VesselPattern
 from ai.core.change import CLEAR_UM, RETEST_UM
 from ai.core.codes import Caution, CautionCode, Reason, ReasonCode
 from ai.core.errors import DiscScanError, PoorScanError
@@ -23,28 +25,36 @@ from ai.measure.fluid import (
 from ai.measure.maps import ThinningMap
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness, zone_volumes
+from ai.measure.vessels import extract_pattern
 from ai.measure.zones import MIN_COVERAGE
 from ai.models.cards import SEGMENTER_DIR
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import MIN_SIGNAL_DB
+from ai.quality.cube import SegmentedCube
 from ai.quality.placement import MAX_TILT_DEG
-from ai.quality.scan_checks import find_retina
+from ai.quality.scan_checks import find_retina, place_retina, segment_cube
 
 _MIN_CAUTION_SHARE = 0.01  # of the central 5 mm; a smaller unmeasured area gets no caution
+_MAX_GRID_OFFSET_MM = 0.25  # from the scan's own pit; that is a quarter of the central zone
+
+# Given a scan's vessel pattern, the (B-scan, column) for its grid; None for the scan's own fovea.
+PlaceGrid = Callable[[VesselPattern], tuple[float, float] | None]
 
 
 @dataclass(frozen=True)
 class Analysis:
     """A scan's findings, with the segmentation, thinning map and thresholds behind them.
 
-    `retina` is set only if the scan passed quality, and `thinning` only if it has an MS score.
+    `retina` and `pattern` are set only if the scan passed quality, and `thinning` only if it has
+    an MS score.
     """
 
     findings: Findings
     retina: Retina | None = None
     thinning: ThinningMap | None = None
     thresholds: dict[str, float | None] = field(default_factory=dict)
+    pattern: VesselPattern | None = None
 
 
 class Analyzer:
@@ -79,12 +89,18 @@ class Analyzer:
             "ms_not_found_below": self._card.accuracy.not_found_below,
         }
 
-    def analyze(self, volume: Volume) -> Analysis:
-        """Analyse a volume. For a skipped or poor scan, the findings give the reason instead."""
+    def analyze(self, volume: Volume, place_grid: PlaceGrid | None = None) -> Analysis:
+        """Analyse a volume. For a skipped or poor scan, the findings give the reason instead.
+
+        `place_grid` is called once, if the B-scans are readable. A centre that it returns replaces
+        the scan's own fovea, even if there is none.
+        """
         if reason := volume.why_not_a_cube():
             return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
         try:
-            retina = find_retina(volume, self._segmenter)
+            cube = segment_cube(volume, self._segmenter)
+            pattern = extract_pattern(volume, cube.segmentation, cube.readable, cube.pit)
+            retina = place_retina(cube, place_grid(pattern) if place_grid else None)
         except DiscScanError as error:
             reason = Reason(ReasonCode.OPTIC_DISC, str(error))
             return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
@@ -113,8 +129,11 @@ class Analyzer:
             fluid_zones_nl=fluid_in_circles(retina),
             ms=ms,
             models=self.models,
-        ).with_cautions(_cautions(volume, retina, self._validated_makes))
-        return Analysis(findings, retina, thinning, self._thresholds)
+        ).with_cautions(
+            _cautions(volume, retina, self._validated_makes) + _grid_cautions(cube, retina)
+        )
+        pattern = replace(pattern, center=retina.frame.center)
+        return Analysis(findings, retina, thinning, self._thresholds, pattern)
 
     def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, ThinningMap | None]:
         """Score the eye for MS, or return a finding that says why it is not assessable."""
@@ -122,10 +141,20 @@ class Analyzer:
             # Use the classifier's own segmenter: two can differ by more than MS thins the layer.
             if self._ms_segmenter is not self._segmenter:
                 check_dry(retina)  # score_eye will not see this segmentation, the reported one
-                retina = find_retina(volume, self._ms_segmenter)
+                retina = find_retina(volume, self._ms_segmenter, retina.frame.center)
             return score_eye(retina, volume.manufacturer, self._classifier, self._card)
         except (NotAssessableError, PoorScanError) as reason:
             return MsFinding(reason=str(reason), layer=self._classifier.layer), None
+
+
+def _grid_cautions(cube: SegmentedCube, retina: Retina) -> list[Caution]:
+    if not cube.pit or (mm := cube.pit.distance_to(retina.frame)) <= _MAX_GRID_OFFSET_MM:
+        return []
+    text = (
+        "The grid is placed by the retinal vessels, where it lay at another visit. That is "
+        f"{mm:.2f} mm from this scan's own foveal pit."
+    )
+    return [Caution(CautionCode.GRID_FROM_OTHER_VISIT, text)]
 
 
 def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> list[Caution]:

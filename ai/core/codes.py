@@ -36,6 +36,7 @@ class ReasonCode(StrEnum):
     LATERALITY_CONFLICT = "laterality_conflict"
     GEOMETRY_MISSING = "geometry_missing"
     GEOMETRY_CONFLICT = "geometry_conflict"
+    STAND_IN_SPACING = "stand_in_spacing"
     LOCALIZER_DELETED = "localizer_deleted"
     UID_CONFLICT = "uid_conflict"
     ANALYSIS_ERROR = "analysis_error"
@@ -61,6 +62,9 @@ class QualityCode(StrEnum):
     TILT = "tilt"
     MOTION = "motion"
     IMPLAUSIBLE_LAYERS = "implausible_layers"
+    WRONG_EYE = "wrong_eye"
+    WRONG_DIRECTION = "wrong_direction"
+    WRONG_SCALE = "wrong_scale"
     OTHER = "other"
 
 
@@ -75,6 +79,7 @@ class CautionCode(StrEnum):
     DEVICE_NOT_VALIDATED = "device_not_validated"
     DIRECTION_UNKNOWN = "direction_unknown"
     LOSSY_COMPRESSION = "lossy_compression"
+    GRID_FROM_OTHER_VISIT = "grid_from_other_visit"
     REPLACES_EARLIER = "replaces_earlier"
     EARLIER_REJECTED = "earlier_rejected"
     CHANGE_WITHDRAWN = "change_withdrawn"

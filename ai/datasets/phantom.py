@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ai.core.anatomy import BM, ISE_OS, ISM_ISE, OPL_ONL, Eye
+from ai.core.anatomy import BM, IPL_INL, ISE_OS, ISM_ISE, OPL_ONL, RNFL_GCL, Eye
 from ai.core.volume import Raster, Volume
+from ai.datasets.vessel_tree import draw_vessels
 
 FOVEA_MM = (-0.06, 0.05)  # from the middle of the scan: nasal, superior
 _SIDE_MM, _AXIAL_MM = 6.3, 0.00387
@@ -24,11 +25,16 @@ class Phantom:
 
 
 def make_phantom(
-    shape: tuple[int, int, int] = (49, 496, 512), eye: Eye = Eye.RIGHT, *, cyst: bool = False
+    shape: tuple[int, int, int] = (49, 496, 512),
+    eye: Eye = Eye.RIGHT,
+    *,
+    cyst: bool = False,
+    vessels: int | None = None,
 ) -> Phantom:
     """Make a synthetic macular cube, optionally with an intraretinal cyst.
 
-    It imitates a Spectralis scan, the only make that the shipped classifier scores.
+    `vessels` seeds a tree of retinal vessels, so that one seed stands for one eye. Without it there
+    are none. The cube imitates a Spectralis scan, the only make that the classifier scores.
     """
     count, rows, columns = shape
     raster = Raster(_SIDE_MM / count, _AXIAL_MM, _SIDE_MM / columns)
@@ -43,7 +49,9 @@ def make_phantom(
     heights = np.cumsum(layers[::-1], 0)[::-1] / (_AXIAL_MM * 1000)
     surfaces = np.concatenate([bm - heights, bm[None]]).swapaxes(0, 1).astype(np.float32)
     rng = np.random.default_rng(0)
-    bscans = np.stack([_render(s, w, rows, rng) for s, w in zip(surfaces, swelling, strict=True)])
+    blood = np.zeros_like(x) if vessels is None else draw_vessels(x, y, vessels)
+    lines = zip(surfaces, swelling, blood, strict=True)
+    bscans = np.stack([_render(*line, rows, rng) for line in lines])
     return Phantom(Volume(bscans, raster, eye, "Heidelberg Engineering"), surfaces)
 
 
@@ -68,6 +76,7 @@ def _layers_um(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.flo
 def _render(
     surfaces: NDArray[np.float32],
     swelling: NDArray[np.float64],
+    blood: NDArray[np.float64],
     rows: int,
     rng: np.random.Generator,
 ) -> NDArray[np.uint8]:
@@ -87,6 +96,8 @@ def _render(
     image = _BRIGHTNESS[0] + (image - _BRIGHTNESS[0]) * np.where(below[BM] > 0, fading, 1)
     middle = (surfaces[OPL_ONL] + surfaces[ISM_ISE]) / 2 - 6
     image[np.abs(depth - middle) < 22 * np.sqrt((swelling - 0.6).clip(0))] = _BRIGHTNESS[0] + 4
+    if blood.any():  # a vessel is bright in the GCIPL, and shades all that lies below it
+        image += blood * (45 * (below[RNFL_GCL] - below[IPL_INL]) - 0.3 * image * below[IPL_INL])
     speckle = ndimage.gaussian_filter(rng.normal(size=image.shape), 0.5)
     image = ndimage.gaussian_filter(image, 0.8) + speckle / speckle.std() * (6 + 0.05 * image)
     return np.asarray(image.clip(0, 240), np.uint8)

@@ -22,6 +22,16 @@ class FovealFrame:
     bscan: float
     column: float
 
+    @property
+    def center(self) -> tuple[float, float]:
+        """The fovea as (B-scan, column)."""
+        return self.bscan, self.column
+
+    def distance_to(self, other: "FovealFrame") -> float:
+        """The distance in mm to another frame's fovea in the same scan."""
+        steps = self.raster.between_mm, self.raster.lateral_mm
+        return float(np.hypot(*np.subtract(self.center, other.center) * steps))
+
     def sample(self, values: Map, x: NDArray[np.float64], y: NDArray[np.float64]) -> Map:
         """Interpolate a map at (x, y). NaN beyond half a step from the outermost A-scans."""
         angle = np.radians(self.raster.angle_deg)

@@ -34,6 +34,13 @@ def placement_problems(retina: Retina) -> Iterator[QualityProblem]:
         )
 
 
+def check_in_scan(frame: FovealFrame, shape: tuple[int, ...]) -> None:
+    """Raise PoorScanError if the grid's centre, which another visit may give, is off the scan."""
+    if not (0 <= frame.bscan <= shape[0] - 1 and 0 <= frame.column <= shape[1] - 1):
+        text = "The scan is off centre: the fovea lies outside it."
+        raise PoorScanError(QualityProblem(QualityCode.OFF_CENTER, text))
+
+
 def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> QualityProblem | None:
     """Check that the fovea is clear of the scan's edge, and near where the operator aimed.
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL
+from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Eye
 from ai.core.errors import PoorScanError
 from ai.datasets.phantom import make_phantom
 from ai.quality.ascans import readable_ascans
+from ai.quality.cube import SegmentedCube
 from ai.quality.scan_checks import place_retina
 from ai.segmentation.prepare import prepare
 from ai.segmentation.result import Doubt, Segmentation
@@ -32,7 +33,8 @@ def found(drawn):
 def problems(drawn):
     def problems(found, raster=drawn.volume.raster):
         try:
-            place_retina(found, readable_ascans(found, raster.axial_mm, raster.lateral_mm), raster)
+            readable = readable_ascans(found, raster.axial_mm, raster.lateral_mm)
+            place_retina(SegmentedCube(found, readable, raster, Eye.RIGHT))
         except PoorScanError as error:
             return [f"{each.code}: {each.text}" for each in error.problems]
         return []
