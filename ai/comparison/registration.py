@@ -8,44 +8,71 @@ import numpy as np
 import scipy  # its submodules load on first use
 from numpy.typing import NDArray
 
-PIXEL_MM = 0.045
-MAX_TURN_DEG = 12  # head tilt and cyclotorsion differ by a few degrees between visits
-_TURN_STEP_DEG = 2
-MAX_SHIFT_MM = 2.0  # between the two centres, of which one may be only the middle of its scan
-_HALF, _PADDED = 72, 192  # pixels: 3.2 mm to each side, and room for the largest shift
+_MAX_TURN_DEG = 12  # head tilt and cyclotorsion differ by a few degrees between visits
+_TURN_STEP_DEG = 3
+_PIXEL_MM = 0.05
+# In pixels. A shift may be 2 mm, since a centre may be a false fovea or the middle of its scan.
+_HALF_SIDE, _MAX_SHIFT, _PADDED = 64, 40, 180
+_SHIFTS = np.arange(-_MAX_SHIFT, _MAX_SHIFT + 1)
+_AXIS_MM = np.arange(-_HALF_SIDE, _HALF_SIDE + 1, dtype=np.float32) * _PIXEL_MM
 
 Points = NDArray[np.float32]  # (2, ...): x and y in mm
-Image = Callable[[Points], NDArray[np.float32]]  # the value at each point; 0 where it has none
+# The value of each channel at each point. The last channel is 1 where the others are known.
+Image = Callable[[Points], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
 class Pose:
-    """Where a moving image lies on a fixed one, and how well the two agree there."""
+    """Where a moving image lies on a fixed one: mirrored in y if `flipped`, turned, then shifted."""
 
+    flipped: bool
     turn_deg: float
-    shift_mm: tuple[float, float]  # the moving image's origin, in the fixed image
-    correlation: float
-    overlap_mm2: float
+    shift_mm: tuple[float, float]
 
-    @property
-    def score(self) -> float:
-        """The correlation, weighted so that its size by chance does not depend on the overlap."""
-        return self.correlation * float(np.sqrt(self.overlap_mm2))
+    def to_fixed(self, points: Points) -> Points:
+        x, y = turned(_flipped(points, self.flipped), self.turn_deg)
+        return np.stack([x + self.shift_mm[0], y + self.shift_mm[1]])
+
+    def to_moving(self, points: Points) -> Points:
+        unshifted = np.stack([points[0] - self.shift_mm[0], points[1] - self.shift_mm[1]])
+        return _flipped(turned(unshifted, -self.turn_deg), self.flipped)
 
 
-def register(fixed: Image, moving: Image) -> Pose:
-    """Return the best pose of `moving` on `fixed`. Both must have a local mean of 0."""
-    axis = np.arange(-_HALF, _HALF + 1, dtype=np.float32) * PIXEL_MM
-    points = np.stack(np.meshgrid(axis, axis))
+@dataclass(frozen=True)
+class Registration:
+    """The best pose, and its correlation in standard deviations of that of all the poses."""
+
+    pose: Pose
+    score: float
+
+
+def register(fixed: Image, moving: Image, *, may_flip: bool) -> Registration:
+    """Find the best pose of `moving` on `fixed`. Each channel must have a local mean of 0."""
+    points = np.stack(np.meshgrid(_AXIS_MM, _AXIS_MM))
     target = _spectra(fixed(points))
 
-    def best_at(turn_deg: float) -> Pose:
-        return _best_shift(target, _spectra(moving(turned(points, -turn_deg))), turn_deg)
+    def agreement(flipped: bool, turn_deg: float) -> NDArray[np.float32]:
+        source = Pose(flipped, turn_deg, (0, 0)).to_moving(points)
+        return _correlate(target, _spectra(moving(source)))
 
-    turns = range(-MAX_TURN_DEG + 1, MAX_TURN_DEG, _TURN_STEP_DEG)
-    best = max(map(best_at, turns), key=lambda pose: pose.score)
-    finer = [best_at(best.turn_deg + step * _TURN_STEP_DEG / 3) for step in (-1, 1)]
-    return max([best, *finer], key=lambda pose: pose.score)
+    turns = range(-_MAX_TURN_DEG, _MAX_TURN_DEG + 1, _TURN_STEP_DEG)
+    flips = (False, True) if may_flip else (False,)
+    tried = {(flip, turn): agreement(flip, turn) for flip in flips for turn in turns}
+    # The median ignores the poses near a true match. 0.6745 makes it a standard deviation.
+    chance = float(np.median(abs(np.stack(list(tried.values()))[:, ::2, ::2]))) / 0.6745
+    flip, turn = max(tried, key=lambda key: tried[key].max())
+    tried |= {(flip, finer): agreement(flip, finer) for finer in (turn - 1, turn + 1)}
+    flip, turn = max(tried, key=lambda key: tried[key].max())
+    best = tried[flip, turn]
+    row, column = np.unravel_index(best.argmax(), best.shape)
+    pose = Pose(flip, turn, (_peak_mm(best[row]), _peak_mm(best[:, column])))
+    return Registration(pose, float(best.max()) / chance if chance else 0.0)
+
+
+def overlap_mm2(one: Image, other: Image) -> float:
+    """The area in which both images are known, with their origins laid together."""
+    points = np.stack(np.meshgrid(_AXIS_MM, _AXIS_MM))
+    return float((one(points)[-1] * other(points)[-1]).sum()) * _PIXEL_MM**2
 
 
 def turned(points: Points, degrees: float) -> Points:
@@ -54,17 +81,27 @@ def turned(points: Points, degrees: float) -> Points:
     return np.stack([x * cos - y * sin, x * sin + y * cos])
 
 
-def _spectra(image: NDArray[np.float32]) -> NDArray[np.complex64]:
-    """The Fourier transforms of an image, and of the mask of its values."""
-    return np.asarray(scipy.fft.rfft2(np.stack([image, image != 0]), (_PADDED, _PADDED)))
+def _flipped(points: Points, flipped: bool) -> Points:
+    return np.stack([points[0], -points[1]]) if flipped else points
 
 
-def _best_shift(fixed: NDArray[np.complex64], moving: NDArray[np.complex64], turn: float) -> Pose:
-    reach = round(MAX_SHIFT_MM / PIXEL_MM)
-    shifts = np.arange(-reach, reach + 1)
-    products, counts = scipy.fft.irfft2(fixed * moving.conj())[:, shifts][:, :, shifts]
-    counts = counts.clip(1)
-    best = np.unravel_index((products / np.sqrt(counts)).argmax(), products.shape)
-    y, x = (float(shifts[index] * PIXEL_MM) for index in best)
-    count = float(counts[best])
-    return Pose(turn, (x, y), float(products[best]) / count, count * PIXEL_MM**2)
+def _spectra(channels: NDArray[np.float32]) -> NDArray[np.complex64]:
+    return np.asarray(scipy.fft.rfft2(channels, (_PADDED, _PADDED)))
+
+
+def _correlate(fixed: NDArray[np.complex64], moving: NDArray[np.complex64]) -> NDArray[np.float32]:
+    """The correlation at each shift, scaled so that its size by chance is the same at any overlap."""
+    cross = fixed * moving.conj()
+    sums = scipy.fft.irfft2(np.stack([cross[:-1].sum(0), cross[-1]]))
+    products, counts = sums[:, _SHIFTS][:, :, _SHIFTS]
+    return np.asarray(products / np.sqrt(counts.clip(1)))
+
+
+def _peak_mm(values: NDArray[np.float32]) -> float:
+    """The shift at the top of a parabola through the highest value and its neighbours."""
+    top = int(values.argmax())
+    if not 0 < top < len(values) - 1:
+        return (top - _MAX_SHIFT) * _PIXEL_MM
+    before, peak, after = values[top - 1 : top + 2].tolist()
+    offset = (after - before) / (2 * (2 * peak - before - after))
+    return float(top + offset - _MAX_SHIFT) * _PIXEL_MM

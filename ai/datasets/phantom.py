@@ -33,8 +33,9 @@ def make_phantom(
 ) -> Phantom:
     """Make a synthetic macular cube, optionally with an intraretinal cyst.
 
-    `vessels` seeds a tree of retinal vessels, so that one seed stands for one eye. Without it there
-    are none. The cube imitates a Spectralis scan, the only make that the classifier scores.
+    `vessels` seeds a tree of retinal vessels and the choroid, so that one seed stands for one eye.
+    Without it there are no retinal vessels. The cube imitates a Spectralis scan, the only make that
+    the shipped classifier scores.
     """
     count, rows, columns = shape
     raster = Raster(_SIDE_MM / count, _AXIAL_MM, _SIDE_MM / columns)
@@ -45,11 +46,12 @@ def make_phantom(
     swelling = np.exp(-((x + 1.0) ** 2 + (y - 0.9) ** 2) / 0.5**2) * cyst
     layers = _layers_um(x, y)
     layers[OPL_ONL] += 110 * swelling
+    blood, bulge = (np.zeros_like(x),) * 2 if vessels is None else draw_vessels(x, y, vessels)
+    layers[RNFL_GCL] += 12 * (bulge - bulge.mean()) * (1 - np.exp(-(x**2 + y**2)))
     bm = 0.6 * rows + 4 * x - 2 * y - 0.9 * (x**2 + y**2)
     heights = np.cumsum(layers[::-1], 0)[::-1] / (_AXIAL_MM * 1000)
     surfaces = np.concatenate([bm - heights, bm[None]]).swapaxes(0, 1).astype(np.float32)
-    rng = np.random.default_rng(0)
-    blood = np.zeros_like(x) if vessels is None else draw_vessels(x, y, vessels)
+    rng = np.random.default_rng(0 if vessels is None else (1, vessels))
     lines = zip(surfaces, swelling, blood, strict=True)
     bscans = np.stack([_render(*line, rows, rng) for line in lines])
     return Phantom(Volume(bscans, raster, eye, "Heidelberg Engineering"), surfaces)

@@ -11,7 +11,7 @@ _ARCADE_MM, _BRANCH_MM = 0.055, 0.035  # radii
 
 
 def draw_vessels(x: NDArray[np.float64], y: NDArray[np.float64], seed: int) -> NDArray[np.float64]:
-    """How much vessel lies at each point, from 0 to 1. x and y are in mm from the fovea."""
+    """At each point in mm from the fovea, give the vessels and their wider bulge, from 0 to 1."""
     rng, arcades, branches = np.random.default_rng(seed), [], []
     for side in (1, -1):
         along = np.arange(4.0, -4.0, -_STEP_MM)
@@ -21,12 +21,12 @@ def draw_vessels(x: NDArray[np.float64], y: NDArray[np.float64], seed: int) -> N
         for start in rng.choice(arcade[40:-40], _BRANCHES):
             branches.append(_branch(start, -side * np.pi / 2 + rng.normal(0, 0.35), rng))
             branches.append(_branch(start, side * np.pi / 2 + rng.normal(0, 0.5), rng))
-    points, blood = np.stack([x, y], -1), np.zeros_like(x)
+    points, blood = np.stack([x, y], -1), np.zeros((2, *x.shape))
     for paths, radius_mm in ((arcades, _ARCADE_MM), (branches, _BRANCH_MM)):
         path = np.concatenate(paths)
         tree = KDTree(np.stack([path.real, path.imag], -1))
-        distance = tree.query(points, distance_upper_bound=3 * radius_mm)[0]
-        blood = np.maximum(blood, np.exp(-((distance / radius_mm) ** 2)))
+        distance = tree.query(points, distance_upper_bound=6 * radius_mm)[0]
+        blood = np.maximum(blood, np.exp(-((np.stack([distance, distance / 2]) / radius_mm) ** 2)))
     return blood
 
 
