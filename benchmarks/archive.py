@@ -6,10 +6,10 @@ from sqlalchemy import URL, text
 
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.findings import Findings, Provenance, Quality
-from worker.audit.drift import TOMOGRAM
 from worker.audit.values import measured_paths
 from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
+from worker.db.tables.scans import TOMOGRAM
 
 _KINDS = ("source", "seg", "sr", "pdf")
 _ACTIONS = ("receipt", "attempt", "result", *["delivery"] * len(_KINDS))
@@ -93,7 +93,11 @@ def _tables(count: int, is_sqlite: bool) -> list[tuple[str, str, dict[str, str]]
     patient, uid = f"({visit} % {count // 4})", "'1.2.826.0.1.3680043.8.498.1234567890123456789.'"
     pair = compare_eyes(findings, findings).model_dump(mode="json")
     return [
+        ("patients", f"WHERE n <= {count // 4}", {
+            "id": "n", "patient_id": "'P' || (n - 1)", "issuer": "''", "ordinal": "0",
+        }),
         ("scans", "", {
+            "record_id": f"{patient} + 1",
             "id": "n", "received_at": at(), "sender_ae_title": "'DEVICE' || (n % 5)",
             "sender_address": "'192.0.2.1'", "report_ms": "false", "path": "'scans/' || n",
             "sha256": f"'{'c' * 57}' || n", "sop_class_uid": f"'{TOMOGRAM}'",

@@ -21,6 +21,7 @@ from tests.support import peers
 from tests.support.certificates import Authority
 from tests.support.data_sets import write_duke
 from tests.support.site import Site
+from tests.support.ward import Ward
 from worker.cli.main import app
 from worker.db.engine import connect
 from worker.db.migrate import upgrade
@@ -124,6 +125,11 @@ def small_site(service_settings, database, small_analysis, stub_pages):
     few = {"thickness_um": {name: um[name] for name in ("total", "GCIPL")}, "volume_mm3": None}
     findings = small_analysis.findings.model_copy(update=few | {"fluid_zones_nl": None})
     return Site(service_settings, database, replace(small_analysis, findings=findings))
+
+
+@pytest.fixture
+def ward(service_settings, database, small_analysis, stub_pages, monkeypatch):
+    return Ward(service_settings, database, small_analysis, monkeypatch)
 
 
 @pytest.fixture

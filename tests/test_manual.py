@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ai.core.codes import CautionCode, QualityCode, ReasonCode
+from ai.core.codes import CautionCode, QualityCode, ReasonCode, VisitCode
 from tests import command_reference
 from worker.settings.model import Settings
 from worker.settings.peers import DicomDestination, WebDestination
@@ -46,7 +46,12 @@ def test_the_command_reference_is_up_to_date():
 
 @pytest.mark.parametrize(
     ("heading", "codes"),
-    [("Reasons", ReasonCode), ("Quality problems", QualityCode), ("Cautions", CautionCode)],
+    [
+        ("Reasons", ReasonCode),
+        ("Quality problems", QualityCode),
+        ("Cautions", CautionCode),
+        ("Visits that are not compared", VisitCode),
+    ],
 )
 def test_each_code_is_documented(heading, codes):
     text = (ROOT / "docs/codes.md").read_text()

@@ -31,6 +31,7 @@ def public_names(settings):
         "reason": codes.ReasonCode,
         "quality": codes.QualityCode,
         "caution": codes.CautionCode,
+        "visit": codes.VisitCode,
     }
     yield from (f"{kind} {each}" for kind, values in kinds.items() for each in values)
 

@@ -1,15 +1,26 @@
 """The types that hold one eye's change between visits, and their text for reports."""
 
+from collections.abc import Sequence
 from datetime import date
 from enum import StrEnum
 
 from pydantic import BaseModel, FiniteFloat
+
+from ai.core.codes import VisitCode
 
 # 95% of same-session retests of the GCIPL annulus mean differ by no more than this
 # (959 eyes, doi:10.1177/20552173251340957).
 RETEST_UM = 1.3
 # A smaller change may be noise, which is greater between visits and unmeasured for this segmenter.
 CLEAR_UM = 4.0
+_MAX_LISTED_DAYS = 6
+_OMITTED_BECAUSE = {
+    VisitCode.OTHER_VESSELS: "the retinal vessels do not match, so it may be another eye",
+    VisitCode.OTHER_DEVICE: "scanned on another device",
+    VisitCode.OTHER_PROTOCOL: "scanned with another protocol",
+    VisitCode.OTHER_SEGMENTER: "measured by another model, and not available to measure again",
+    VisitCode.NOT_MEASURED: "failed quality",
+}
 
 
 class ChangeSize(StrEnum):
@@ -44,6 +55,24 @@ class Visit(BaseModel, frozen=True):
     gcipl_um: FiniteFloat | None  # None if it is not comparable with the latest visit's
 
 
+class OmittedVisit(BaseModel, frozen=True):
+    """An earlier visit of the eye that is not compared, and why."""
+
+    day: date
+    code: VisitCode
+
+
+def describe_omitted(visits: Sequence[OmittedVisit]) -> list[str]:
+    """List the visits that are not compared, in one sentence for each reason."""
+    sentences = []
+    for code, reason in _OMITTED_BECAUSE.items():
+        if days := [str(each.day) for each in visits if each.code == code]:
+            span = f"{len(days)} visits from {days[0]} to {days[-1]}"
+            listed = span if len(days) > _MAX_LISTED_DAYS else ", ".join(days)
+            sentences.append(f"Not compared with {listed}: {reason}.")
+    return sentences
+
+
 class Change(BaseModel, frozen=True):
     """How an eye's thickness and fluid at its latest visit differ from its earlier visits.
 
@@ -60,6 +89,11 @@ class Change(BaseModel, frozen=True):
     slope: Slope | None = None
     reason: str | None = None  # why GCIPL is not compared, or why its baseline was restarted
     visits: list[Visit] = []  # oldest first, the latest included
+
+    def days(self) -> set[date]:
+        """The day of each visit whose numbers the change draws on."""
+        since = (each.since for each in self.gcipl)
+        return {self.last_visit, *since, *(each.day for each in self.visits)}
 
     def text(self) -> str:
         return " ".join(self.sentences())

@@ -44,6 +44,7 @@ class ReasonCode(StrEnum):
     # An administrator removed the result:
     WITHDRAWN = "withdrawn"
     ERASED = "erased"
+    CORRECTED_BY_DEVICE = "corrected_by_device"
     OTHER = "other"  # a reason stored as text only, which the migration could not map to a code
 
 
@@ -83,7 +84,22 @@ class CautionCode(StrEnum):
     REPLACES_EARLIER = "replaces_earlier"
     EARLIER_REJECTED = "earlier_rejected"
     CHANGE_WITHDRAWN = "change_withdrawn"
+    SHARED_ID = "shared_id"
+    PATIENT_UNCLEAR = "patient_unclear"
+    VESSELS_DIFFER = "vessels_differ"
+    PATIENT_CORRECTED = "patient_corrected"
+    EYE_CORRECTED = "eye_corrected"
     OTHER = "other"
+
+
+class VisitCode(StrEnum):
+    """Why an earlier visit of an eye is not compared with a scan."""
+
+    OTHER_DEVICE = "other_device"
+    OTHER_PROTOCOL = "other_protocol"
+    OTHER_SEGMENTER = "other_segmenter"
+    NOT_MEASURED = "not_measured"
+    OTHER_VESSELS = "other_vessels"
 
 
 CodeT = TypeVar("CodeT", ReasonCode, QualityCode, CautionCode)

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import BaseModel, FiniteFloat
 
 from ai.core.anatomy import Eye, Fluid, Layer
-from ai.core.change import Change
+from ai.core.change import Change, OmittedVisit, describe_omitted
 from ai.core.codes import Caution, CautionCode, QualityCode, Reason, ReasonCode
 
 NOTICE = "Automated and unreviewed. For research use; not a cleared medical device."
@@ -125,7 +125,8 @@ class Findings(BaseModel, frozen=True):
     fluid_nl: dict[str, FiniteFloat | None] | None = None  # in the whole scan; None if withheld
     fluid_zones_nl: ByZone | None = None
     ms: MsFinding = MsFinding(reason="The scan was not analysed.")
-    change: Change | None = None  # None without an earlier visit
+    change: Change | None = None  # None without a comparable earlier visit
+    not_compared: list[OmittedVisit] = []  # the other earlier visits of this eye, oldest first
     cautions: list[str] = []
     caution_codes: list[CautionCode] = []  # one for each caution
     models: Provenance | None = None
@@ -141,6 +142,12 @@ class Findings(BaseModel, frozen=True):
         texts = [each.text for each in cautions] + self.cautions
         codes = [each.code for each in cautions] + self.caution_codes
         return self.model_copy(update={"cautions": texts, "caution_codes": codes})
+
+    def follow_up(self) -> list[str]:
+        """Describe the change since earlier visits, and list the visits that are not compared."""
+        return (self.change.sentences() if self.change else []) + describe_omitted(
+            self.not_compared
+        )
 
     @property
     def may_be_wet(self) -> bool:

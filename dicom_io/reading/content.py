@@ -46,6 +46,14 @@ def fingerprint(path: Path) -> str | None:
     return digest.hexdigest()
 
 
+def pixel_fingerprint(path: Path) -> str | None:
+    """Return the SHA-256 of an image's uncompressed pixels. None if it has none, or on error."""
+    try:
+        return hashlib.sha256(_uncompressed(path, read_header(path)).PixelData).hexdigest()
+    except Exception:
+        return None
+
+
 def _metadata_bytes(dataset: Dataset) -> bytes:
     """Encode all but the pixels in one fixed way (Implicit VR, defined lengths), for comparison."""
     rest = Dataset()

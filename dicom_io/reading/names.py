@@ -1,7 +1,23 @@
-"""Format a DICOM person name (PN) for display and for searching."""
+"""Format, search for and compare DICOM person names (PN)."""
 
 import re
 import unicodedata
+from functools import lru_cache
+
+# Latin letters that Unicode does not split into a plain letter and an accent.
+_PLAIN_LETTERS = str.maketrans(
+    {
+        "ø": "o",
+        "ł": "l",
+        "\u0131": "i",
+        "đ": "d",
+        "ð": "d",
+        "ħ": "h",
+        "æ": "ae",
+        "œ": "oe",
+        "þ": "th",
+    }
+)
 
 
 def format_name(name: str) -> list[str]:
@@ -11,9 +27,50 @@ def format_name(name: str) -> list[str]:
 
 def search_key(name: str) -> str:
     """Drop case, accents and punctuation, so that "muller, a" is a prefix of "Müller^Anna"."""
-    letters = unicodedata.normalize("NFKD", name.casefold())
+    letters = unicodedata.normalize("NFKD", name.casefold()).translate(_PLAIN_LETTERS)
     bare = "".join(each for each in letters if not unicodedata.combining(each))
     return re.sub(r"[\W_]+", "", bare)[:256]
+
+
+@lru_cache(4096)
+def may_be_one_name(one: str, other: str) -> bool:
+    """Whether two names could be one person's, in any of their scripts.
+
+    A changed family name, an initial, a second given name or another word order is no difference.
+    """
+    return any(_may_be_one_group(a, b) for a in _parse(one) for b in _parse(other))
+
+
+def _parse(name: str) -> list[tuple[list[str], list[str]]]:
+    """Return the words of the family name and of the given names, once for each script."""
+    groups = (re.split(r"[\^,]", group) + [""] * 2 for group in name.split("=")[:3])
+    parsed = [(_words(family), _words(f"{given} {middle}")) for family, given, middle, *_ in groups]
+    return [each for each in parsed if any(each)]
+
+
+def _words(text: str) -> list[str]:
+    """Split into plain words, in which "Jürgen", "Juergen" and "Jurgen" are equal."""
+    keys = map(search_key, re.split(r"[\s.\-_]+", text))
+    return [re.sub("(?<=[aou])e", "", each) for each in keys if each]
+
+
+def _may_be_one_group(one: tuple[list[str], list[str]], other: tuple[list[str], list[str]]) -> bool:
+    (family, given), (other_family, other_given) = one, other
+    if "".join(family + given) == "".join(other_family + other_given):
+        return True
+    if given and other_given:
+        is_swapped = (family, given) == (other_given, other_family)
+        is_shortened = all(map(_may_be_one_word, given, other_given))
+        return is_swapped or is_shortened or "".join(given) == "".join(other_given)
+    # A name in one component may be a family name, or the whole name in any order.
+    fewer, more = sorted((family + given, other_family + other_given), key=len)
+    return all(any(_may_be_one_word(word, each) for each in more) for word in fewer)
+
+
+def _may_be_one_word(one: str, other: str) -> bool:
+    shorter, longer = sorted((one, other), key=len)
+    is_initial = len(shorter) == 1 and shorter.isalpha() and not _takes_no_comma(shorter)
+    return shorter == longer or (is_initial and longer.startswith(shorter))
 
 
 def _format_group(group: str) -> str:

@@ -9,6 +9,7 @@ from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
 from ai.core.volume import GeometrySignature, Raster, Volume
 from dicom_io.core.errors import ReadError, UnreadableError
+from dicom_io.reading.demographics import NO_CORRECTION, HeaderCorrection
 from dicom_io.reading.files import PIXEL_DESCRIPTION, read_header
 from dicom_io.reading.geometry import read_raster
 from dicom_io.reading.header import frame_count, read_eye, stated_eyes, text
@@ -55,19 +56,23 @@ def read_tomogram_header(path: Path) -> Dataset:
     return header
 
 
-def read_scan(path: Path, study: Study = ()) -> SourceScan:
+def read_scan(
+    path: Path, study: Study = (), correction: HeaderCorrection = NO_CORRECTION
+) -> SourceScan:
     """Read a parallel raster, looking in `study` for its localizer and for other parts of it.
 
     Raise NotAnalyzableError for any other object, and UnreadableError for a faulty one.
     """
     header = _read_cube_header(path)
-    eye, raster, placement = _read_geometry(header, study)
+    eye, raster, placement = _read_geometry(header, study, correction)
     bscans = placement.to_canonical(read_frames(path, header))
     volume = Volume(bscans, raster, eye, text(header, "Manufacturer"), is_lossy(header))
     return SourceScan(header, volume, placement)
 
 
-def geometry_signature(path: Path, study: Study) -> GeometrySignature | None:
+def geometry_signature(
+    path: Path, study: Study, correction: HeaderCorrection = NO_CORRECTION
+) -> GeometrySignature | None:
     """Return the geometry, or the error, that a scan gets with these objects of its study.
 
     Return None if the scan is refused for a reason that no other object can change.
@@ -77,7 +82,7 @@ def geometry_signature(path: Path, study: Study) -> GeometrySignature | None:
     except ReadError:
         return None
     try:
-        eye, raster, placement = _read_geometry(header, study)
+        eye, raster, placement = _read_geometry(header, study, correction)
     except ReadError as error:
         return GeometrySignature(error=error.code)
     return GeometrySignature(
@@ -98,13 +103,17 @@ def _read_cube_header(path: Path) -> Dataset:
     return header
 
 
-def _read_geometry(header: Dataset, study: Study) -> tuple[Eye, Raster, Placement]:
+def _read_geometry(
+    header: Dataset, study: Study, correction: HeaderCorrection
+) -> tuple[Eye, Raster, Placement]:
+    """Apply the correction to the header, and return the scan's eye, raster and placement."""
     check_no_other_part(header, study)
     localizer = find_localizer(header, study)
+    correction.apply(header)
     # Read the raster first, so that a non-raster is skipped, not failed, if it lacks laterality.
     raster, placement = read_raster(header, min(stated_eyes(header), default=Eye.RIGHT), localizer)
     eye = read_eye(header)
-    if localizer.eyes - {eye}:
+    if localizer.eyes - {eye} and not correction.eye:
         raise UnreadableError(
             ReasonCode.LATERALITY_CONFLICT,
             "The scan and its localizer are marked as different eyes. Correct it on the device "

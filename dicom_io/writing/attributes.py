@@ -11,6 +11,7 @@ from pydicom.valuerep import MAX_VALUE_LEN, validate_value
 
 from ai.core.anatomy import Eye
 from dicom_io.core.product import PRODUCT, VERSION
+from dicom_io.reading.demographics import parse_sex
 from dicom_io.reading.header import as_date, text
 from dicom_io.writing import codes
 
@@ -27,7 +28,7 @@ _SIDES: dict[tuple[Eye, ...], str] = {
     (): "", (Eye.RIGHT,): "OD right eye ", (Eye.LEFT,): "OS left eye ", tuple(Eye): "OU both eyes ",
 }  # fmt: skip
 _SINGLE_BYTE = {f"ISO_IR {number}" for number in (100, 101, 109, 110, 126, 127, 138, 144, 148)}
-_SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
+_SERIES_STEP = 100  # between the Series Numbers of an object's versions: 9001, 9101 and so on
 _MAX_NAME_GROUPS, _MAX_NAME_PARTS, _MAX_NAME = 3, 5, 64
 
 
@@ -97,12 +98,23 @@ def new_series(number: int, kind: str, *eyes: Eye) -> dict[str, Any]:
     }
 
 
+def mark_as_replacement(dataset: Dataset, version: int) -> Dataset:
+    """Give a later version of an object a Series Number of its own, and a Series Description that
+    says which version it replaces. Version 1 is left as it is.
+    """
+    if version > 1:
+        dataset.SeriesNumber += _SERIES_STEP * (version - 1)
+        kind = dataset.SeriesDescription.partition(" (")[0]
+        dataset.SeriesDescription = f"{kind}, replaces v{version - 1} ({PRODUCT}, research)"
+    return dataset
+
+
 def sanitize_value(keyword: str, value: str) -> str:
     """Return a value made valid for its attribute's VR and cut to length, or "" if it cannot be."""
     vr = dictionary_VR(keyword)
     value = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", value).replace("\\", "/")
     if keyword == "PatientSex":
-        return _SEXES.get(value.upper(), "")
+        return parse_sex(value)
     if vr == "PN":
         return _valid_name(value)
     if vr == "DA":

@@ -35,7 +35,7 @@ def build_comparison(
         )
         if value is not None
     ]
-    comments = ["This replaces an earlier comparison: an eye has a later scan."] if replaces else []
+    comments = ["This replaces an earlier comparison of this visit's eyes."] if replaces else []
     texts = [(codes.INTER_EYE, inter_eye.text)]
     texts += [(codes.COMMENT, text) for text in (*comments, *inter_eye.cautions, inter_eye.notice)]
     hashes = [f"segmenter={segmenter_sha256}"]

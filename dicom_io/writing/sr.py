@@ -9,7 +9,6 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from ai.core.anatomy import SEGMENTS, Eye, Fluid, Layer
-from ai.core.change import Change
 from ai.core.findings import MS_CAVEAT, TOTAL, WITHHELD_BECAUSE, Findings, MsFinding, zone_text
 from ai.measure.zones import ANNULUS
 from dicom_io.writing import codes
@@ -43,7 +42,7 @@ def build_sr(
             for name, nl in findings.fluid_nl.items()
             if nl is not None
         ]
-        content += [_change(eye, findings.change)] if findings.change else []
+        content += [_change(eye, sentences)] if (sentences := findings.follow_up()) else []
         content += [_ms(eye, findings.ms)] if report_ms else []
         content += [_layer(findings, name) for name in findings.thickness_um if name != TOTAL]
     series = new_series(_SERIES_NUMBER, "measurements", eye)
@@ -117,8 +116,10 @@ def _withheld(values: Zones) -> list[tuple[Code, str]]:
     return [(codes.WITHHELD, f"{WITHHELD_BECAUSE.capitalize()}: {zones}.")] if zones else []
 
 
-def _change(eye: Eye, change: Change) -> Group:
-    return build_group(eye, "change since earlier visits", [], [(codes.CHANGE, change.text())])
+def _change(eye: Eye, sentences: list[str]) -> Group:
+    return build_group(
+        eye, "change since earlier visits", [], [(codes.CHANGE, " ".join(sentences))]
+    )
 
 
 def _ms(eye: Eye, ms: MsFinding) -> Group:

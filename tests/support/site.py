@@ -23,7 +23,11 @@ class Site:
         self.worker = runner.Runner(settings)
         self.worker._analyzer = self
 
-    def analyze(self, volume):
+    @property
+    def models(self):
+        return self.analysis.findings.models
+
+    def analyze(self, volume, place_grid=None):
         """Run the `during_analysis` callbacks, then return the preset analysis."""
         self.volumes.append(volume)
         while self.during_analysis:

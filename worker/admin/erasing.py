@@ -3,25 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import delete, func, select, tuple_, update
 from sqlalchemy.orm import Session
 
 from ai.core.codes import ReasonCode
 from ai.core.errors import UserError
 from ai.core.findings import MsOutcome
+from worker.admin.refilings import Snapshot
 from worker.core.enums import IN_FLIGHT, UNFINISHED, DeliveryState, ScanState, StepKind, StepState
 from worker.db.engine import Database, LockKind, acquire_lock, now
 from worker.db.tables import (
     BackfillStep,
     Comparison,
+    Correction,
     Delivery,
     DeliveryResponse,
     Measurement,
     Neuritis,
+    PatientRecord,
+    Remeasurement,
     Scan,
+    VesselMatch,
 )
 from worker.delivery.outbox import cancel
-from worker.results.stored_history import resolve_issuer
+from worker.patients.filing import PatientKey, refile
+from worker.patients.lookup import PatientQuery, describe_record
+from worker.patients.recalls import stop_recalls
 from worker.storage.reconciliation import files_of, lock_scan_files, reconcile_files, sweep_files
 from worker.storage.spool import SCANS, Mark, Spool
 from worker.trail.actions import Action
@@ -30,6 +37,7 @@ from worker.trail.writing import record_event
 
 @dataclass(frozen=True)
 class ErasurePreview:
+    patient: str
     scans: int
     only_here: int  # scans of which no PACS is known to hold a copy
 
@@ -40,38 +48,36 @@ class ErasureSummary:
     files_wait: bool  # a listener is running, and only it may delete the source files
 
 
-def preview(database: Database, patient: str, issuer: str | None) -> ErasurePreview:
+def preview(database: Database, patient: PatientQuery) -> ErasurePreview:
     """Count the scans that `erase` would delete, without changing anything."""
     with database.begin() as session:
         in_pacs = Scan.from_archive | Delivery.of_source(Scan.id, DeliveryState.DELIVERED)
         counts = select(func.count(Scan.id), func.count().filter(~in_pacs))
-        identity = (
-            Scan.patient_id == patient,
-            Scan.patient_id_issuer == resolve_issuer(session, patient, issuer),
-        )
-        return ErasurePreview(*session.execute(counts.where(*identity)).one())
+        record = patient.find(session)
+        found = session.execute(counts.where(Scan.record_id == record)).one()
+        return ErasurePreview(describe_record(session, record), *found)
 
 
-def erase(database: Database, spool: Spool, patient: str, issuer: str | None) -> ErasureSummary:
+def erase(database: Database, spool: Spool, patient: PatientQuery) -> ErasureSummary:
     """Delete a patient's files, results and identifiers. Refused while any scan is in progress."""
     with spool.try_deletion_lock() as allowed, lock_scan_files(database, spool) as session:
         if not allowed:
             raise UserError("Cannot erase during a backup, `verify` or retention: try again later.")
-        acquire_lock(session, LockKind.PATIENT, patient)
-        identity = {
-            "patient_id": patient,
-            "patient_id_issuer": resolve_issuer(session, patient, issuer),
-        }
-        query = select(Scan).filter_by(**identity).order_by(Scan.id)
+        acquire_lock(session, LockKind.PATIENT)
+        record = patient.find(session)
+        query = select(Scan).filter_by(record_id=record).order_by(Scan.id)
         scans = session.scalars(query.with_for_update()).all()
         _check_idle(scans)
         marks = [Mark(path, scan.id) for scan in scans for path in files_of(session, [scan.id])]
         for mark in marks:
             spool.mark(mark)
-        session.execute(delete(Neuritis).filter_by(**identity))
-        _erase_backfill_keys(session, patient, scans)
+        stated = {(scan.patient_id, scan.patient_id_issuer) for scan in scans}
+        _erase_backfill_keys(session, scans)
+        _erase_corrections(session, record, scans)
         for scan in scans:
             _erase_scan(session, scan)
+        _erase_records(session, record, stated)
+        refile(session, stated)  # another person with the same ID is no longer in doubt
         record_event(session, Action.ERASURE, numbers := [scan.id for scan in scans])
     reconcile_files(
         database, spool, [each for each in marks if not each.path.startswith(SCANS)], ours=True
@@ -91,10 +97,35 @@ def _check_idle(scans: Sequence[Scan]) -> None:
             )
 
 
-def _erase_backfill_keys(session: Session, patient: str, scans: Sequence[Scan]) -> None:
+def _erase_records(session: Session, record: int, stated: set[PatientKey]) -> None:
+    """Blank the patient's record, and any other under their IDs that has no scan left."""
+    own = session.get_one(PatientRecord, record)
+    keys = tuple_(PatientRecord.patient_id, PatientRecord.issuer)
+    in_use = select(Scan.id).where(
+        Scan.record_id == PatientRecord.id, Scan.state != ScanState.ERASED
+    )
+    unused = keys.in_({*stated, (own.patient_id, own.issuer)}) & ~in_use.exists()
+    for each in session.scalars(select(PatientRecord).where(unused)):
+        session.execute(delete(Neuritis).filter_by(record_id=each.id))
+        each.patient_id = each.issuer = ""
+
+
+def _erase_corrections(session: Session, record: int, scans: Sequence[Scan]) -> None:
+    """Blank each correction that holds the patient's identifiers, or a reason that may."""
+    numbers = {scan.id for scan in scans}
+    for each in session.scalars(select(Correction).where(Correction.before.is_not(None))):
+        filings = Snapshot.model_validate(each.before).scans
+        if numbers & filings.keys() or any(e.record_id == record for e in filings.values()):
+            each.before, each.reason = None, "Erased."
+            each.undo_reason = each.undo_reason and "Erased."
+
+
+def _erase_backfill_keys(session: Session, scans: Sequence[Scan]) -> None:
     """Remove the patient's ID and study UIDs from the steps of back-fills."""
     studies = BackfillStep.key.in_({scan.study_instance_uid for scan in scans})
-    searches = (BackfillStep.kind == StepKind.PATIENT) & (BackfillStep.key == patient)
+    searches = (BackfillStep.kind == StepKind.PATIENT) & BackfillStep.key.in_(
+        {scan.patient_id for scan in scans}
+    )
     steps = select(BackfillStep).where(searches | ((BackfillStep.kind == StepKind.STUDY) & studies))
     for step in session.scalars(steps):
         step.key, step.state, step.error = f"erased {step.id}", StepState.DONE, None
@@ -105,11 +136,14 @@ def _erase_scan(session: Session, scan: Scan) -> None:
     results = [each.id for each in scan.results]
     session.execute(delete(Comparison).where(Comparison.of(results)))
     session.execute(delete(Measurement).where(Measurement.result_id.in_(results)))
+    session.execute(delete(Remeasurement).where(Remeasurement.result_id.in_(results)))
+    session.execute(delete(VesselMatch).where(VesselMatch.of([scan.id])))
+    stop_recalls(session, [scan.id])
     for result in scan.results:
         result.superseded, result.findings, result.files = True, {"outcome": result.outcome}, {}
         result.quality_passed, result.ms_outcome = False, MsOutcome.NOT_ASSESSABLE
         result.eye = result.geometry = result.input_sha256 = result.settings = None
-        result.particulars = None
+        result.particulars, result.pattern, result.reissuing = None, None, False
     cancel(session, Delivery.scan_id == scan.id)
     for sent in scan.deliveries:
         sent.path, sent.sop_instance_uid = f"erased {sent.id}", ""
@@ -122,5 +156,6 @@ def _erase_scan(session: Session, scan: Scan) -> None:
     scan.deleted_at = now(session)
     scan.sop_instance_uid = scan.study_instance_uid = f"erased {scan.id}"
     scan.patient_id = scan.patient_id_issuer = scan.patient_name = scan.accession_number = ""
-    scan.path = scan.sha256 = scan.study_date = ""
+    scan.path = scan.sha256 = scan.study_date = scan.sex = ""
+    scan.birth_date = scan.pixel_fingerprint = scan.doubt = scan.corrected_eye = None
     scan.name_key = scan.study_day = scan.fingerprint = scan.acquisition = None

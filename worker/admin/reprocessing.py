@@ -10,6 +10,8 @@ from worker.audit.filters import Conditions
 from worker.core.enums import UNFINISHED, Priority, ScanState
 from worker.db.engine import Database
 from worker.db.tables import Result, Scan
+from worker.db.tables.scans import TOMOGRAM
+from worker.patients.recalls import request_recalls
 from worker.queue.claims import requeue, study_is_retained
 from worker.settings.model import Settings
 from worker.trail.actions import Action
@@ -19,7 +21,7 @@ from worker.trail.writing import record_event
 @dataclass
 class ReprocessCounts:
     scans: int = 0
-    deleted: int = 0  # scans not queued, because retention has deleted files of their study
+    deleted: int = 0  # scans that are first recalled from a PACS, since retention deleted them
 
 
 def reprocess(
@@ -30,6 +32,7 @@ def reprocess(
     A scan that was withdrawn, or routed not to be analysed, is queued only if selected by number.
     """
     which: Conditions = [Scan.conflicts_with.is_(None), Scan.state.not_in(UNFINISHED)]
+    which.append(Scan.replaced_by.is_(None))
     which += [] if scans.numbers else [Scan.state != ScanState.WITHDRAWN, Scan.analyze.is_(True)]
     which += [_is_outdated(settings)] if outdated else []
     priority = case((Scan.priority < Priority.LOW, Priority.LOW), else_=Scan.priority)
@@ -39,12 +42,15 @@ def reprocess(
             locked = select(Scan.id).where(Scan.id.in_(page), *which).order_by(Scan.id)
             scan_ids = session.scalars(locked.with_for_update()).all()
             queued = requeue(session, Scan.id.in_(scan_ids) & study_is_retained())
-            again = update(Scan).where(Scan.id.in_(queued))
+            cubes = select(Scan.id).where(Scan.id.in_(set(scan_ids) - set(queued)))
+            deleted = session.scalars(cubes.filter_by(sop_class_uid=TOMOGRAM)).all()
+            request_recalls(session, deleted)
+            again = update(Scan).where(Scan.id.in_(chosen := [*queued, *deleted]))
             session.execute(again.values(analyze=True, priority=priority))
-            if queued:
-                record_event(session, Action.REPROCESS, queued)
+            if chosen:
+                record_event(session, Action.REPROCESS, chosen)
         done.scans += len(queued)
-        done.deleted += len(scan_ids) - len(queued)
+        done.deleted += len(deleted)
     return done
 
 

@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy.orm import contains_eager
 
+from ai.core.anatomy import Eye
+from ai.core.codes import CautionCode
 from ai.core.errors import UserError
 from ai.core.findings import Findings, MeasuredValue
 from ai.inference.runtime import Runtime
 from ai.models.cards import SEGMENTER_DIR, SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, Card, file_sha256
 from dicom_io.core.errors import ReadError
 from dicom_io.core.product import VERSION
+from dicom_io.reading.demographics import HeaderCorrection
 from dicom_io.reading.scan import read_scan
 from worker.audit.records import ScanRecord, join_notes
 from worker.audit.results import ResultFilters, select_requested
+from worker.core.provenance import ScanMetadata
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
 from worker.db.tables import Result
@@ -133,10 +137,23 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
     with database.begin() as session:
         study = load_study(session, result.scan_id, settings.data_dir)
     try:
-        scan = read_scan(path, study[: (result.settings or {}).get("study_objects")])
+        scan = read_scan(
+            path,
+            study[: (result.settings or {}).get("study_objects")],
+            HeaderCorrection(eye=_corrected_eye(result)),
+        )
     except ReadError as reason:
         raise UserError(f"The scan is no longer read as a macular cube. {reason}") from None
-    return analyzer.analyze(scan.volume).findings
+    center = (
+        ScanMetadata.model_validate(result.particulars).grid_center if result.particulars else None
+    )
+    return analyzer.analyze(scan.volume, lambda _: center).findings
+
+
+def _corrected_eye(result: Result) -> Eye | None:
+    """Return the eye that a correction had given the scan when this result was made, if any."""
+    codes = Findings.model_validate(result.findings).caution_codes
+    return result.eye if CautionCode.EYE_CORRECTED in codes else None
 
 
 def _locate(kind: str, sha256: str | None, candidates: tuple[Path, ...]) -> Path:

@@ -70,7 +70,9 @@ def _canceled_corrections() -> ColumnElement[bool]:
 
     They belong to no current result, so `resend` has to look for them separately.
     """
-    withdrawn = select(Scan.id).filter_by(state=ScanState.WITHDRAWN, deleted_at=None)
+    withdrawn = select(Scan.id).filter_by(
+        state=ScanState.WITHDRAWN, deleted_at=None, replaced_by=None
+    )
     is_note = (Delivery.kind == ObjectKind.REJECTION) & Delivery.identity.is_(None)
     is_source = (Delivery.kind == ObjectKind.SOURCE) & Delivery.scan_id.in_(withdrawn)
     return (Delivery.state == DeliveryState.CANCELED) & (is_note | is_source)
@@ -99,14 +101,9 @@ def _files_to_send(scan: Scan, result: Result | None) -> Iterator[tuple[int | No
 def _enqueue(
     session: Session, scan: Scan, result_id: int | None, file: OutgoingFile, to: Destination
 ) -> bool:
-    """Queue a file, reusing its delivery row if any. False if the destination does not take it."""
+    """Queue a file at low priority. False if the destination does not take it."""
     if not to.receives(file.kind):
         return False
     priority = max(scan.priority, Priority.LOW)
-    same = select(Delivery).filter_by(path=file.path, destination=to.name)
-    if row := session.scalar(same):
-        row.priority = priority
-        outbox.requeue_deliveries(session, Delivery.id == row.id)
-    else:
-        outbox.enqueue_delivery(session, scan.id, result_id, file, to.name, priority)
+    outbox.enqueue_delivery(session, scan.id, result_id, file, to.name, priority)
     return True

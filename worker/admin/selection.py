@@ -1,7 +1,7 @@
 """The scans that an administrator's command applies to."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, select
 
@@ -10,6 +10,7 @@ from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import iter_pages
 from worker.db.tables import Delivery, Scan
+from worker.patients.lookup import PatientQuery
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Selection:
     """Scans that match all the given criteria. An empty selection is falsy, and matches all."""
 
     numbers: Sequence[int] = ()
-    patient: str | None = None
+    patient: PatientQuery = field(default_factory=PatientQuery)
     accession: str | None = None
 
     def __bool__(self) -> bool:
@@ -25,8 +26,9 @@ class Selection:
 
     def conditions(self) -> list[ColumnElement[bool]]:
         """SQL conditions on `Scan` for the criteria that were given."""
-        wanted = {Scan.patient_id: self.patient, Scan.accession_number: self.accession}
-        found = [column == value.strip() for column, value in wanted.items() if value is not None]
+        found = self.patient.conditions()
+        if self.accession is not None:
+            found.append(Scan.accession_number == self.accession.strip())
         return [*found, Scan.id.in_(self.numbers)] if self.numbers else found
 
     def deliveries(self) -> ColumnElement[bool]:
@@ -34,13 +36,19 @@ class Selection:
         return Delivery.scan_id.in_(select(Scan.id).where(*self.conditions()))
 
     def check(self, database: Database) -> None:
-        """Raise UserError if a criterion is empty, matches nothing, or names an erased scan.
+        """Raise UserError if a criterion is empty, matches nothing or several patients, or names an
+        erased scan.
 
         Call it before any change, so that a mistyped number changes nothing.
         """
-        if any(each is not None and not each.strip() for each in (self.patient, self.accession)):
+        if any(
+            each is not None and not each.strip()
+            for each in (self.patient.patient_id, self.accession)
+        ):
             raise UserError("The patient ID or the accession number is empty.")
         with database.begin() as session:
+            if self.patient:
+                self.patient.find(session)
             found = select(Scan.id).where(*self.conditions())
             if self.numbers and (missing := set(self.numbers) - set(session.scalars(found))):
                 raise UserError(f"There is no scan {min(missing)}: see `octopacs audit scans`.")

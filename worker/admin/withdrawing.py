@@ -3,10 +3,11 @@
 from sqlalchemy.orm import Session
 
 from worker.core.enums import ScanState
-from worker.db.engine import Database
+from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Scan
 from worker.queue import claims
 from worker.results.invalidation import Invalidation, invalidate_results
+from worker.results.refiling import refile_patient
 from worker.storage.reconciliation import reconcile_files
 from worker.storage.spool import Spool, StagedFiles
 from worker.trail.actions import Action
@@ -21,11 +22,13 @@ def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Inv
     staged = StagedFiles(spool, scan_id)
 
     def step(session: Session) -> Invalidation:
+        acquire_lock(session, LockKind.PATIENT)
         if session.get_one(Scan, scan_id).state in (ScanState.WITHDRAWN, ScanState.ERASED):
-            return Invalidation({}, [], [])  # already withdrawn or erased: keep the first reason
+            return Invalidation()  # already withdrawn or erased: keep the first reason
         done = invalidate_results(session, staged)
         claims.withdraw(session, scan_id, reason)
         record_event(session, Action.WITHDRAWAL, [scan_id])
+        refile_patient(session, staged)  # it may have been all that made its patient ID shared
         return done
 
     done = staged.transact(database, step)

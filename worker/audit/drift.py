@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field
-from pydicom import uid
 from sqlalchemy import extract, func, select
 
 from ai.core.findings import MsOutcome
@@ -19,8 +18,8 @@ from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import iter_id_ranges
 from worker.db.tables import Result, Scan
+from worker.db.tables.scans import TOMOGRAM
 
-TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
 _EARLIER_MONTHS, _P_THRESHOLD = 6, 0.01
 # Each rate's numerator and denominator, as names of counts.
 _RATES = {"rejected": "scans", "wet": "wet_or_dry", "ms_present": "scored"}

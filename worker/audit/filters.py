@@ -17,6 +17,7 @@ from worker.audit.values import Threshold, is_wet
 from worker.core.enums import ScanState
 from worker.db.paging import Likely
 from worker.db.tables import MAX_ID, Result, Scan
+from worker.patients.lookup import PatientQuery
 
 Conditions = list[ColumnElement[bool]]
 
@@ -104,8 +105,9 @@ class IdFilters(Options, frozen=True):
     """Filters that pick scans by number, patient, accession number or study."""
 
     scan: list[Number] = Field([], max_length=1000, description="Scan number. Repeatable.")
-    patient: Text | None = Field(None, description="Only this patient ID.")
+    patient: Text | None = Field(None, description="Only the patients with this ID.")
     issuer: Text | None = Field(None, description="Only this Issuer of Patient ID.")
+    record: Number | None = Field(None, description="Only this patient record.")
     accession: Text | None = Field(None, description="Only this accession number.")
     study: Text | None = Field(None, description="Only this Study Instance UID.")
 
@@ -113,18 +115,14 @@ class IdFilters(Options, frozen=True):
     def is_narrow(self) -> bool:
         """Whether the filters pick a few scans that an index can find."""
         return bool(self.scan) or any(
-            e is not None for e in (self.patient, self.accession, self.study)
+            e is not None for e in (self.patient, self.record, self.accession, self.study)
         )
 
     def named(self) -> Conditions:
         """SQL conditions on `Scan` for the identifiers that were given."""
-        wanted = {
-            Scan.patient_id: self.patient,
-            Scan.patient_id_issuer: self.issuer,
-            Scan.accession_number: self.accession,
-            Scan.study_instance_uid: self.study,
-        }
+        wanted = {Scan.accession_number: self.accession, Scan.study_instance_uid: self.study}
         found = [column == value for column, value in wanted.items() if value is not None]
+        found += PatientQuery(self.patient, self.issuer, self.record).conditions()
         return [*found, Scan.id.in_(self.scan)] if self.scan else found
 
 

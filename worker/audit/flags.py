@@ -5,16 +5,15 @@ from datetime import date
 from enum import StrEnum
 
 from pydantic import Field
-from sqlalchemy import or_
+from sqlalchemy import or_, select
 from sqlalchemy.orm import contains_eager, selectinload
 
 from ai.comparison.inter_eye import THRESHOLD_UM, InterEyeDiff
-from ai.core.change import CLEAR_UM
+from ai.core.change import CLEAR_UM, Change
 from ai.core.findings import Findings
 from worker.audit.filters import Filters
 from worker.audit.records import Record, join_notes
 from worker.audit.results import (
-    acquisition_of,
     scanned_on,
     select_current_results,
     select_pairs,
@@ -23,8 +22,8 @@ from worker.audit.results import (
 from worker.audit.values import is_wet
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
-from worker.db.tables import Comparison, Result
-from worker.pipeline.comparability import of_same_person
+from worker.db.tables import Comparison, Result, VesselMatch
+from worker.pipeline.comparability import of_same_eye
 
 
 class Flag(StrEnum):
@@ -57,6 +56,7 @@ class FlagRow(Record, frozen=True):
     scan: int
     against_scan: int | None
     notes: str
+    record: int
 
     def scan_ids(self) -> list[int]:
         return [self.scan, *filter(None, [self.against_scan])]
@@ -76,6 +76,7 @@ class FlagRow(Record, frozen=True):
             scan=result.scan_id,
             against_scan=against.scan_id if against else None,
             notes=join_notes(*notes),
+            record=result.scan.record_id,
         )
 
 
@@ -99,7 +100,7 @@ def _inter_eye_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
         found = InterEyeDiff.model_validate(each.findings)
         thinner, other = sorted((each.right, each.left), key=lambda e: e.eye != found.thinner_eye)
         assert found.difference_um is not None
-        if filters.eye in (None, thinner.eye):
+        if filters.eye in (None, thinner.eye) and thinner.scan.record_id == other.scan.record_id:
             notes = (found.text, *found.cautions, found.notice)
             yield FlagRow.of(Flag.INTER_EYE, thinner, found.difference_um, other, *notes)
 
@@ -111,6 +112,8 @@ def _thinning_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
     for each in iter_rows(database, query, Result.id):
         found = Findings.model_validate(each.findings)
         assert found.change is not None
+        if _shows_another_patient(database, each, found.change):
+            continue
         worst = min(difference.um for difference in found.change.gcipl)
         notes = (found.change.text(), *found.cautions, found.notice)
         yield FlagRow.of(Flag.THINNING, each, worst, None, *notes)
@@ -138,16 +141,22 @@ def _previous_visit(database: Database, result: Result) -> Result | None:
 
     Any device and model count: unlike thickness, wet or dry can be compared across them.
     """
-    scan, own, day = result.scan, acquisition_of(result), scanned_on(result)
-    if not (day and scan.patient_id):
+    if not (day := scanned_on(result)):
         return None
-    patient = select_current_results(Filters()).filter_by(
-        patient_id=scan.patient_id, patient_id_issuer=scan.patient_id_issuer
-    )
-    query = patient.where(Result.quality_passed).options(contains_eager(Result.scan))
-    found = list(iter_rows(database, query, Result.id))
-    if own:  # a result from revision 0001 has no acquisition: treat birth date and sex as unknown
-        blank = own.model_copy(update={"birth_date": None, "sex": ""})
-        found = of_same_person(own, found, lambda each: acquisition_of(each) or blank)
-    earlier = (e for e in found if e.eye == result.eye and (scanned_on(e) or day) < day)
-    return max(earlier, key=time_key, default=None)
+    patient = select_current_results(Filters(record=result.scan.record_id))
+    query = patient.where(Result.quality_passed, Result.eye == result.eye)
+    with database.begin() as session:
+        found = {e.scan_id: e for e in session.scalars(query.options(contains_eager(Result.scan)))}
+        rows = session.scalars(select(VesselMatch).where(VesselMatch.of(found)))
+        matches = {each.pair: each.verdict for each in rows}
+    same_eye = (found[each] for each in of_same_eye(result.scan_id, found, matches))
+    return max((e for e in same_eye if (scanned_on(e) or day) < day), key=time_key, default=None)
+
+
+def _shows_another_patient(database: Database, result: Result, change: Change) -> bool:
+    """Whether a trend from before patient records joins two people who share an ID."""
+    if not result.scan.doubt:
+        return False
+    own = select_current_results(Filters(record=result.scan.record_id))
+    found = iter_rows(database, own.options(contains_eager(Result.scan)), Result.id)
+    return not change.days() <= set(map(scanned_on, found))

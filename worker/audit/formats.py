@@ -49,7 +49,7 @@ def _cell_value(value: object) -> object:
         case dict():
             return json.dumps(value) if value else None
         case list():
-            return ", ".join(value)
+            return ", ".join(map(str, value))
     return value
 
 

@@ -6,8 +6,8 @@ from datetime import date
 from typing import ClassVar, Self
 
 from pydantic import Field, JsonValue, model_validator
-from sqlalchemy import func, select, tuple_
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, joinedload, selectinload
 
 from worker.audit.filters import Conditions, Filters, IdFilters, Period, Text
 from worker.audit.records import Record, Time
@@ -157,14 +157,12 @@ def held(database: Database, filters: Filters) -> Iterator[HeldRow]:
                 files_deleted_at=scan.deleted_at,
                 sent_to=sorted({e.destination for e in scan.deliveries if e.tries > e.turned_away}),
             )
-    patients = select(Scan.patient_id, Scan.patient_id_issuer).where(*filters.on_scans())
-    episodes = select(Neuritis).where(
-        tuple_(Neuritis.patient_id, Neuritis.patient_id_issuer).in_(patients)
-    )
-    for each in iter_rows(database, episodes, Neuritis.id):
+    patients = select(Scan.record_id).where(*filters.on_scans())
+    episodes = select(Neuritis).where(Neuritis.record_id.in_(patients))
+    for each in iter_rows(database, episodes.options(joinedload(Neuritis.record)), Neuritis.id):
         yield HeldRow(
             what=f"optic neuritis, {each.eye}",
-            patient_id=each.patient_id,
-            issuer=each.patient_id_issuer,
+            patient_id=each.record.patient_id,
+            issuer=each.record.issuer,
             day=each.onset,
         )

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from worker.audit.drift import drift
 from worker.audit.filters import Filters, Options
 from worker.audit.flags import flags
+from worker.audit.patients import corrections, patients
 from worker.audit.privacy import held, trail
 from worker.audit.problems import ledger, problems
 from worker.audit.provenance import provenance
@@ -89,6 +90,8 @@ AUDIT_QUERIES = [
     AuditQuery("ledger", ledger),
     AuditQuery("turnaround", turnaround),
     AuditQuery("senders", senders),
+    AuditQuery("patients", patients),
+    AuditQuery("corrections", corrections),
     AuditQuery("results", results),
     AuditQuery("history", history),
     AuditQuery("comparisons", comparisons),

@@ -52,15 +52,21 @@ class ScanRecord(Record, frozen=True):
 
 
 class Patient(BaseModel, frozen=True):
-    """The patient's ID, issuer and name, as recorded with a scan."""
+    """The patient's ID, issuer and name, as recorded with a scan, and the scan's patient record."""
 
     id: str
     issuer: str
     name: str
+    record: int
 
     @classmethod
     def of(cls, scan: Scan) -> "Patient":
-        return cls(id=scan.patient_id, issuer=scan.patient_id_issuer, name=scan.patient_name)
+        return cls(
+            id=scan.patient_id,
+            issuer=scan.patient_id_issuer,
+            name=scan.patient_name,
+            record=scan.record_id,
+        )
 
 
 class Study(BaseModel, frozen=True):

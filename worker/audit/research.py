@@ -11,22 +11,23 @@ from datetime import date
 
 from pydantic import Field
 from sqlalchemy import Select, select
-from sqlalchemy.orm import selectinload
+from sqlalchemy.orm import joinedload, selectinload
 from sqlalchemy.orm.attributes import set_committed_value
 
+from ai.core.codes import CautionCode
 from ai.core.findings import Outcome
-from worker.audit.drift import TOMOGRAM
 from worker.audit.filters import Filters, Text
 from worker.audit.research_rows import EyeVisit, VisitInfo
-from worker.audit.results import acquisition_of, scanned_on, time_key
+from worker.audit.results import scanned_on, time_key
 from worker.core.enums import UNFINISHED, ScanState
 from worker.db.engine import Database
 from worker.db.keys import site_key
 from worker.db.paging import iter_pages
 from worker.db.tables import Result, Scan
-from worker.pipeline.comparability import are_of_several_people
+from worker.db.tables.scans import TOMOGRAM
 
-_SHARED_ID = "The patient ID has several birth dates or sexes, so several people may share it."
+_SHARED_ID = "Several people may share the patient ID, and nobody has confirmed whose scan this is."
+_OTHER_VESSELS = "The retinal vessels match no earlier scan of this eye."
 
 
 class ResearchFilters(Filters, frozen=True):
@@ -47,23 +48,25 @@ class _Pseudonyms:
 
     def of_patient(self, scan: Scan) -> str:
         """Return the patient's pseudonym. A scan without a patient ID gets one of its own."""
-        identity = (scan.patient_id_issuer, scan.patient_id) if scan.patient_id else (scan.id,)
-        return self.of(*identity)
+        record = scan.record
+        if not record.patient_id:
+            return self.of(scan.id)
+        return self.of(record.issuer, record.patient_id, *filter(None, [record.ordinal]))
 
 
 def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]:
     """Export a pseudonymised table: a row per eye and visit, with APOSTEL fields and exclusions."""
     names = _Pseudonyms(site_key(database, "research"), filters.project)
-    for subject, scan_id in _subjects(database, filters, names):
+    for subject, record in _subjects(database, filters, names):
         with database.begin() as session:
-            scans = _same_patient(session.get_one(Scan, scan_id))
+            scans = _tomograms().filter_by(record_id=record)
             loads = selectinload(Scan.results).selectinload(Result.comparisons)
             results = [*filter(None, map(_latest_result, session.scalars(scans.options(loads))))]
             chosen = scans.with_only_columns(Scan.id).where(*filters.on_scans())
             wanted = set(session.scalars(chosen))
         for result, context in _visits(sorted(results, key=time_key)):
             if result.scan_id in wanted:
-                acquisition = acquisition_of(result)
+                acquisition = result.acquisition
                 device = names.of("device", acquisition.device) if acquisition else None
                 yield EyeVisit.of(result, subject, device, context)
 
@@ -71,13 +74,8 @@ def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]
 def _tomograms() -> Select[Scan]:
     """Select the tomograms that can appear in the table, as a measurement or an exclusion."""
     query = select(Scan).where(Scan.sop_class_uid == TOMOGRAM, Scan.conflicts_with.is_(None))
+    query = query.where(Scan.replaced_by.is_(None))
     return query.where(Scan.state.not_in([ScanState.SKIPPED, ScanState.ERASED]))
-
-
-def _same_patient(scan: Scan) -> Select[Scan]:
-    """Select the tomograms of this scan's patient, or only this scan if it has no patient ID."""
-    patient = {"patient_id": scan.patient_id, "patient_id_issuer": scan.patient_id_issuer}
-    return _tomograms().filter_by(**patient if scan.patient_id else {"id": scan.id})
 
 
 def _latest_result(scan: Scan) -> Result | None:
@@ -103,18 +101,20 @@ def _latest_result(scan: Scan) -> Result | None:
 def _subjects(
     database: Database, filters: Filters, names: _Pseudonyms
 ) -> Iterator[tuple[str, int]]:
-    """Yield each patient's pseudonym with one of their scans, ordered by pseudonym.
+    """Yield each patient's pseudonym with their record, ordered by pseudonym.
 
     Any other order would help to identify them. A temporary SQLite database does the sorting, so
     that memory use stays constant.
     """
-    chosen = _tomograms().where(*filters.on_scans())
+    chosen = _tomograms().where(*filters.on_scans()).options(joinedload(Scan.record))
     with closing(sqlite3.connect("", check_same_thread=False)) as sorter:
-        sorter.execute("CREATE TABLE subjects (name TEXT PRIMARY KEY, scan INTEGER) WITHOUT ROWID")
+        sorter.execute(
+            "CREATE TABLE subjects (name TEXT PRIMARY KEY, record INTEGER) WITHOUT ROWID"
+        )
         for page in iter_pages(database, chosen, Scan.id):
-            named = [(names.of_patient(scan), scan.id) for scan in page]
+            named = [(names.of_patient(scan), scan.record_id) for scan in page]
             sorter.executemany("INSERT OR IGNORE INTO subjects VALUES (?, ?)", named)
-        yield from sorter.execute("SELECT name, scan FROM subjects ORDER BY name")
+        yield from sorter.execute("SELECT name, record FROM subjects ORDER BY name")
 
 
 def _visits(results: list[Result]) -> Iterator[tuple[Result, VisitInfo]]:
@@ -123,7 +123,6 @@ def _visits(results: list[Result]) -> Iterator[tuple[Result, VisitInfo]]:
     The latest that is current and passed the quality checks is preferred.
     """
     current = [each for each in results if each.is_current]
-    is_shared = are_of_several_people([*filter(None, map(acquisition_of, current))])
     visits: dict[tuple[date | str, str | None], list[Result]] = defaultdict(list)
     for each in results:
         visits[scanned_on(each) or each.scan.study_instance_uid, each.eye].append(each)
@@ -131,6 +130,13 @@ def _visits(results: list[Result]) -> Iterator[tuple[Result, VisitInfo]]:
     for scans in visits.values():
         best = max(reversed(scans), key=lambda each: (each.is_current, each.quality_passed))
         day = scanned_on(best)
-        excluded = "It was withdrawn." if best.superseded else _SHARED_ID if is_shared else None
+        excluded = "It was withdrawn." if best.superseded else _identity_doubt(best)
         days = (day - first_day).days if day and first_day and best.is_current else None
         yield best, VisitInfo(days, len(scans) - 1, excluded)
+
+
+def _identity_doubt(result: Result) -> str | None:
+    if result.scan.doubt:
+        return _SHARED_ID
+    differs = CautionCode.VESSELS_DIFFER in result.findings.get("caution_codes", ())
+    return _OTHER_VESSELS if differs else None

@@ -10,7 +10,7 @@ from ai.core.anatomy import SURFACES, Layer
 from ai.core.findings import NOTICE, ByZone, Findings, MsFinding
 from dicom_io.reading.acquisition import Acquisition, Protocol
 from worker.audit.records import ScanRecord, join_notes
-from worker.audit.results import acquisition_of, scanned_on
+from worker.audit.results import scanned_on
 from worker.audit.values import measured_paths
 from worker.core.provenance import ScanMetadata
 from worker.db.tables import Result
@@ -87,7 +87,7 @@ class EyeVisit(ScanRecord, frozen=True):
 
     @classmethod
     def of(cls, result: Result, subject: str, device: str | None, context: VisitInfo) -> "EyeVisit":
-        found, acquisition = Findings.model_validate(result.findings), acquisition_of(result)
+        found, acquisition = Findings.model_validate(result.findings), result.acquisition
         metadata = ScanMetadata.model_validate(result.particulars) if result.particulars else None
         exclusion = context.excluded or _exclusion(found, acquisition)
         shown = Findings(outcome=found.outcome) if exclusion else found

@@ -2,22 +2,26 @@
 
 from collections.abc import Iterator
 from datetime import date
-from typing import ClassVar
+from itertools import groupby
+from typing import ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 
 from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.findings import Findings
-from dicom_io.reading.acquisition import Acquisition
-from worker.audit.filters import Filters, Text
+from worker.audit.filters import Filters
 from worker.audit.records import Patient, Record, Study, Time, join_notes
 from worker.audit.scans import WITH_DELIVERIES, DeliverySummary, ScanFields
 from worker.audit.values import DIFFERENCE, HEADLINES
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
 from worker.db.tables import Comparison, Result, Scan
+from worker.patients.filing import Filing
+from worker.patients.stored_history import StoredResult, latest_segmenters, load_history
+from worker.pipeline.history import History
+from worker.pipeline.identity_cautions import identity_cautions
 
 _WITH_DETAIL = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
 
@@ -27,9 +31,13 @@ class ResultFilters(Filters, frozen=True):
 
 
 class HistoryFilters(Filters, frozen=True):
-    """Filters that require a patient ID."""
+    """Filters that require a patient."""
 
-    patient: Text = Field(min_length=1, description="ID of the patient whose history to list.")
+    @model_validator(mode="after")
+    def _check_patient(self) -> Self:
+        if not (self.patient or self.record):
+            raise ValueError("name the patient, by ID or by record")
+        return self
 
 
 class ResultRow(Findings, ScanFields, frozen=True):
@@ -75,10 +83,11 @@ class ResultRow(Findings, ScanFields, frozen=True):
 
 
 class HistoryRow(ResultRow, frozen=True):
-    """A result in a patient's history, with the device that took the scan."""
+    """A visit as the patient's history now shows it, which can differ from its report."""
 
     COLUMNS: ClassVar = {
         "issuer": "patient.issuer",
+        "record": "patient.record",
         "eye": "eye",
         "scanned_on": "scanned_on",
         "scan": "scan",
@@ -90,6 +99,7 @@ class HistoryRow(ResultRow, frozen=True):
     }
 
     device: str = ""
+    measured_again: bool = False  # by a later segmenter than its report's
 
     @property
     def segmenter(self) -> str | None:
@@ -98,8 +108,7 @@ class HistoryRow(ResultRow, frozen=True):
 
     @property
     def notes(self) -> str:
-        change = self.change.text() if self.change else None
-        return join_notes(self.reason, change, *self.cautions, self.notice)
+        return join_notes(self.reason, *self.follow_up(), *self.cautions, self.notice)
 
 
 class ComparisonRow(InterEyeDiff, Record, frozen=True):
@@ -148,24 +157,15 @@ def select_results(filters: Filters) -> Select[Result]:
     return select(Result).join(Result.scan).where(*filters.on_results())
 
 
-def acquisition_of(result: Result) -> Acquisition | None:
-    """Return a result's acquisition details, or its scan's if the result has none.
-
-    Before database revision 0006, they were stored only for scans that passed the quality checks.
-    """
-    stored = (result.particulars or {}).get("acquisition") or result.scan.acquisition
-    return Acquisition.model_validate(stored) if stored else None
-
-
 def scanned_on(result: Result) -> date | None:
     """Return the day of acquisition, or else the Study Date."""
-    acquisition = acquisition_of(result)
+    acquisition = result.acquisition
     return (acquisition.day if acquisition else None) or result.scan.study_day
 
 
 def time_key(result: Result) -> tuple[date, str, int]:
     """Sort key by acquisition time. Order of arrival would put back-filled old scans last."""
-    acquisition = acquisition_of(result)
+    acquisition = result.acquisition
     taken = str(acquisition.taken or "") if acquisition else ""
     return scanned_on(result) or date.min, taken, result.scan_id
 
@@ -182,15 +182,38 @@ def results(database: Database, filters: ResultFilters) -> Iterator[ResultRow]:
 
 
 def history(database: Database, filters: HistoryFilters) -> Iterator[HistoryRow]:
-    """List one patient's current results, eye by eye, oldest scan first."""
+    """List one patient's visits, eye by eye and oldest first, with the trend as it now stands.
+
+    Unlike a report, it takes in visits that came late, optic neuritis and a new segmenter.
+    """
     query = (
         select_current_results(filters)
         .where(Result.segmenter_sha256.is_not(None))
         .options(*_WITH_DETAIL)
     )
     found = sorted(iter_rows(database, query, Result.id), key=time_key)
-    for each in sorted(found, key=lambda each: (each.scan.patient_id_issuer, each.eye != "R")):
-        yield HistoryRow(**dict(ResultRow.of(each)), device=device_of(each.scan))
+    found.sort(key=lambda each: (each.scan.record_id, each.eye != "R"))
+    for _, own in groupby(found, lambda each: each.scan.record_id):
+        visits = list(own)
+        with database.begin() as session:
+            past = load_history(session, visits[0].scan_id)
+        for each in visits:
+            row, findings = ResultRow.of(each), _as_now_shown(each, past)
+            is_again = bool(findings and findings.models != row.models)
+            values = dict(row) | dict(findings or {})
+            yield HistoryRow(**values, device=device_of(each.scan), measured_again=is_again)
+
+
+def _as_now_shown(result: Result, past: History[StoredResult]) -> Findings | None:
+    """Return a visit's findings by its eye's latest segmenter, against the present history."""
+    if not (stored := next((each for each in past.scans if each.result_id == result.id), None)):
+        return None
+    shown = stored.by(latest_segmenters(past)[stored.acquisition.eye]) or stored
+    findings = past.follow_up(shown) if shown.findings.quality.passed else shown.findings
+    filing = Filing.of(result.scan)
+    return findings.with_cautions(
+        [] if shown is stored else identity_cautions(filing.doubt, filing.correction)
+    )
 
 
 def select_pairs(filters: Filters) -> Select[Comparison]:

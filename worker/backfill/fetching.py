@@ -14,17 +14,15 @@ from sqlalchemy.orm import Session, joinedload
 from ai.core.errors import UserError
 from dicom_io.network import retrieve
 from dicom_io.network.errors import RejectedError, SendError, UnreachableError
-from dicom_io.network.storage_scp import StorageSCP
 from worker.backfill.planning import STUDY_OF
+from worker.backfill.retrieving import Retriever
 from worker.backfill.throttling import reason_to_wait
 from worker.core.enums import StepKind, StepState
 from worker.core.logs import DeduplicatingLogger, describe_error
 from worker.db.engine import Database, now
 from worker.db.tables import Backfill, BackfillStep, Scan
 from worker.delivery.attempts import back_off
-from worker.receiving.admission import Admission, ExpectedObject
 from worker.settings.connections import dicom_peer
-from worker.settings.model import Settings
 from worker.settings.peers import DicomDestination
 from worker.storage.spool import Spool
 
@@ -48,17 +46,13 @@ class _StudyProgress:
 class BackfillFetcher:
     """Runs the back-fills of one PACS, an object at a time, whenever no live scan is waiting."""
 
-    def __init__(
-        self,
-        pacs: DicomDestination,
-        settings: Settings,
-        database: Database,
-        admission: Admission,
-        storing: StorageSCP,
-    ) -> None:
-        self._pacs, self._settings, self._database = pacs, settings, database
-        self._admission, self._storing, self._spool = admission, storing, Spool(settings.data_dir)
-        self._calling, self._warnings = settings.listener.ae_title, DeduplicatingLogger(logger)
+    def __init__(self, pacs: DicomDestination, database: Database, retriever: Retriever) -> None:
+        self._pacs, self._database, self._retriever = pacs, database, retriever
+        self._settings, self._spool = retriever.settings, Spool(retriever.settings.data_dir)
+        self._calling, self._warnings = (
+            self._settings.listener.ae_title,
+            DeduplicatingLogger(logger),
+        )
         self._study: _StudyProgress | None = None
         self._paused_until = 0.0
 
@@ -119,8 +113,7 @@ class BackfillFetcher:
         object is raised only then, so that the others still arrive.
         """
         if self._study is None or self._study.step_id != step.id:
-            peer = dicom_peer(self._settings, self._pacs)
-            found = retrieve.find_objects(peer, self._calling, step.key)
+            found = self._retriever.list_study(self._pacs, step.key)
             self._study = _StudyProgress(step.id, len(found), deque(found))
         study = self._study
         if study.remaining:
@@ -140,22 +133,10 @@ class BackfillFetcher:
     def _fetch_object(self, wanted: retrieve.RemoteObject, backfill: Backfill) -> None:
         if self._has_object(wanted):
             return
-        peer = dicom_peer(self._settings, self._pacs)
-        expected = ExpectedObject(
-            self._pacs, wanted.instance_uid, partial(self._is_wanted, backfill.id)
-        )
-        self._admission.expected[self._pacs.name] = expected
-        try:
-            if backfill.method == "get":
-                retrieve.get(peer, self._calling, wanted, self._storing)
-            else:
-                retrieve.move(peer, self._calling, wanted)
-        except SendError:
-            if not expected.was_unwanted:
-                raise
-        finally:
-            del self._admission.expected[self._pacs.name]
-        if not (expected.was_unwanted or self._has_object(wanted)):  # whatever the PACS reported
+        wants_patient = partial(self._is_wanted, backfill.id)
+        was_wanted = self._retriever.fetch(self._pacs, wanted, backfill.method, wants_patient)
+        if was_wanted and not self._has_object(wanted):  # whatever the PACS reported
+            peer = dicom_peer(self._settings, self._pacs)
             raise SendError(f"An object of {peer} did not arrive: see `octopacs audit refusals`.")
 
     def _is_wanted(self, backfill_id: int, patient_id: str) -> bool:

@@ -11,8 +11,17 @@ import typer
 from ai.core.anatomy import Eye
 from ai.core.errors import UserError
 from worker.audit.formats import printable
-from worker.cli.options import Accession, Config, Patient, open_database, open_service
+from worker.cli.options import (
+    Accession,
+    Config,
+    Issuer,
+    Patient,
+    RecordNumber,
+    open_database,
+    open_service,
+)
 from worker.db.tables import MAX_ID
+from worker.patients.lookup import PatientQuery
 
 if TYPE_CHECKING:
     from worker.admin.selection import Selection
@@ -20,13 +29,15 @@ if TYPE_CHECKING:
 _scans = partial(typer.Argument, min=1, max=MAX_ID, help="Scan numbers, from `audit scans`.")
 Numbers = Annotated[list[int] | None, _scans(metavar="[SCAN...]")]
 Everything = Annotated[bool, typer.Option("--all", help="Select every scan.")]
-PatientId = Annotated[str, typer.Option(help="The patient's ID.")]
-Issuer = Annotated[str | None, typer.Option(help="Issuer of Patient ID, if the ID has several.")]
+PatientId = Annotated[str | None, typer.Option(help="The patient's ID.")]
+_RECALL = "The service fetches such a study from the PACS, and then analyses the scan again."
 
 
 def retry(
     scans: Numbers = None,
     patient: Patient = None,
+    issuer: Issuer = None,
+    record: RecordNumber = None,
     accession: Accession = None,
     config: Config = None,
 ) -> None:
@@ -36,7 +47,7 @@ def retry(
     """
     from worker.admin import retrying
 
-    selection = _select(scans, patient, accession, everything=True)
+    selection = _select(scans, PatientQuery(patient, issuer, record), accession, everything=True)
     done = retrying.retry(open_service(config)[1], selection)
     print(f"Queued again: {done.scans} to analyse, {done.objects} to deliver.")
 
@@ -44,6 +55,8 @@ def retry(
 def resend(
     scans: Numbers = None,
     patient: Patient = None,
+    issuer: Issuer = None,
+    record: RecordNumber = None,
     accession: Accession = None,
     everything: Everything = False,
     to: Annotated[
@@ -54,15 +67,20 @@ def resend(
     """Send scans and their current results again, with the same UIDs, at low priority."""
     from worker.admin import resending
 
-    selection = _select(scans, patient, accession, everything=everything)
+    selection = _select(
+        scans, PatientQuery(patient, issuer, record), accession, everything=everything
+    )
     done = resending.resend(*open_service(config), selection, to)
     print(f"Queued to deliver: {done.objects}.")
-    _print_deleted(done.deleted)
+    if done.deleted:
+        print(f"Scans whose files retention has deleted: {done.deleted}. Reprocess them.")
 
 
 def reprocess(
     scans: Numbers = None,
     patient: Patient = None,
+    issuer: Issuer = None,
+    record: RecordNumber = None,
     accession: Accession = None,
     outdated: Annotated[
         bool, typer.Option("--outdated", help="Select results not made by the configured models.")
@@ -72,10 +90,17 @@ def reprocess(
     """Analyse scans again, at low priority. The old results are superseded, but kept."""
     from worker.admin import reprocessing
 
-    selection = _select(scans, patient, accession, everything=outdated, all_flag="--outdated")
+    selection = _select(
+        scans,
+        PatientQuery(patient, issuer, record),
+        accession,
+        everything=outdated,
+        all_flag="--outdated",
+    )
     done = reprocessing.reprocess(*open_service(config), selection, outdated=outdated)
     print(f"Queued to analyse: {done.scans}.")
-    _print_deleted(done.deleted)
+    if done.deleted:
+        print(f"Scans whose files retention has deleted: {done.deleted}. {_RECALL}")
 
 
 def withdraw(
@@ -93,7 +118,7 @@ def withdraw(
     if not reason.strip():
         raise UserError("Give a reason for the withdrawal: --reason is empty.")
     settings, database = open_service(config)
-    _select(scans, None, None, everything=False).check(database)
+    _select(scans, PatientQuery(), None, everything=False).check(database)
     for number in dict.fromkeys(scans):
         done = withdrawing.withdraw(database, Spool(settings.data_dir), number, printable(reason))
         print(f"Scan {number} is withdrawn.")
@@ -101,8 +126,7 @@ def withdraw(
             print(f"Scan {other} is analysed again, since its report showed scan {number}.")
         for other in set(done.left) - set(scans):
             print(
-                f"The report of scan {other} is taken back too. Retention has deleted files of its "
-                "study, so for a new report, send the study again and reprocess the scan."
+                f"The report of scan {other} is taken back too, and its files are deleted.", _RECALL
             )
         if any(done.taken_back.values()):
             print("A rejection note is queued. If the PACS ignores it, delete these there:")
@@ -115,6 +139,8 @@ def cancel(
     to: Annotated[str, typer.Option(help="Destination name, even one removed from the settings.")],
     scans: Numbers = None,
     patient: Patient = None,
+    issuer: Issuer = None,
+    record: RecordNumber = None,
     accession: Accession = None,
     everything: Everything = False,
     config: Config = None,
@@ -122,13 +148,16 @@ def cancel(
     """Cancel the undelivered objects for a destination. They are kept, and `resend` undoes this."""
     from worker.admin import retrying
 
-    selection = _select(scans, patient, accession, everything=everything)
+    selection = _select(
+        scans, PatientQuery(patient, issuer, record), accession, everything=everything
+    )
     print(f"Deliveries canceled: {retrying.cancel(open_service(config)[1], selection, to)}.")
 
 
 def erase(
-    patient: PatientId,
+    patient: PatientId = None,
     issuer: Issuer = None,
+    record: RecordNumber = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
     config: Config = None,
 ) -> None:
@@ -140,11 +169,12 @@ def erase(
     from worker.storage.spool import Spool
 
     settings, database = open_service(config)
-    found = erasing.preview(database, patient.strip(), issuer)
+    found = erasing.preview(database, who := PatientQuery(patient, issuer, record))
+    print(f"Patient {found.patient}.")
     print(f"Scans: {found.scans}. Of these, no PACS is known to hold: {found.only_here}.")
     if not yes:
         typer.confirm("Erase them, with their results? It cannot be undone.", abort=True)
-    done = erasing.erase(database, Spool(settings.data_dir), patient.strip(), issuer)
+    done = erasing.erase(database, Spool(settings.data_dir), who)
     print(
         f"Erased: scans {', '.join(map(str, done.scans))}. Each PACS and backup keeps its copies."
     )
@@ -154,7 +184,7 @@ def erase(
 
 def _select(
     scans: list[int] | None,
-    patient: str | None,
+    patient: PatientQuery,
     accession: str | None,
     *,
     everything: bool,
@@ -168,32 +198,26 @@ def _select(
     return selection
 
 
-def _print_deleted(count: int) -> None:
-    if count:
-        print(
-            f"Scans whose files retention has deleted: {count}. Send their studies to octopacs "
-            "again, then reprocess them."
-        )
-
-
 def optic_neuritis(
-    patient: PatientId,
     eye: Annotated[Eye, typer.Option(case_sensitive=False, help="The affected eye.")],
     onset: Annotated[
         datetime, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Day of onset.")
     ],
+    patient: PatientId = None,
     issuer: Issuer = None,
+    record: RecordNumber = None,
     undo: Annotated[bool, typer.Option("--undo", help="Remove the recorded episode.")] = False,
     config: Config = None,
 ) -> None:
     """Record an episode of optic neuritis, so the eye's later reports use a new GCIPL baseline."""
     from ai.comparison.follow_up import baseline_start
-    from worker.results.stored_history import set_neuritis
+    from worker.patients.stored_history import set_neuritis
 
     if onset.astimezone() > datetime.now().astimezone():
         raise UserError("The onset lies in the future: check --onset.")
     with open_database(config).begin() as session:
-        set_neuritis(session, patient.strip(), issuer, eye, onset.date(), happened=not undo)
+        found = PatientQuery(patient, issuer, record).find(session)
+        set_neuritis(session, found, eye, onset.date(), happened=not undo)
     start = baseline_start(onset.date(), [onset.date()])
     baseline = f"The {eye.name.lower()} eye's baseline is its first visit from {start}."
     print("Removed." if undo else f"Recorded. {baseline}", "Existing reports are not changed.")

@@ -13,6 +13,7 @@ from worker.cli import (
     classifier,
     corrections,
     files,
+    patients,
     segmenter,
     service,
     storage,
@@ -54,6 +55,7 @@ for name, command in _COMMANDS.items():
 app.add_typer(audit.app, name="audit")
 app.add_typer(backfill.app, name="backfill")
 app.add_typer(classifier.app, name="ms")
+app.add_typer(patients.app, name="patient")
 app.add_typer(tokens.app, name="token")
 
 

@@ -8,6 +8,7 @@ import typer
 
 from ai.core.errors import UserError
 from worker.core.logs import redact_uncaught_errors
+from worker.db.tables import MAX_ID
 
 if TYPE_CHECKING:
     from worker.db.engine import Database
@@ -20,6 +21,11 @@ Config = Annotated[
     typer.Option(envvar=CONFIG_VARIABLE, help="Settings file. Default: ./octopacs.toml."),
 ]
 Patient = Annotated[str | None, typer.Option(help="Select the scans of this patient ID.")]
+Issuer = Annotated[str | None, typer.Option(help="Issuer of Patient ID, if the ID has several.")]
+RecordNumber = Annotated[
+    int | None,
+    typer.Option(min=1, max=MAX_ID, help="Patient record, if several people have the ID."),
+]
 Accession = Annotated[str | None, typer.Option(help="Select the scans of this accession number.")]
 
 

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
-from worker.admin import resending, retrying
+from worker.admin import resending, retrying, withdrawing
+from worker.admin.correcting import WithdrawnObject
 from worker.admin.resending import ResendCounts
 from worker.admin.retrying import RetryCounts
 from worker.admin.selection import Selection
@@ -29,14 +30,6 @@ class ResendRequest(Options, frozen=True):
 
 class WithdrawRequest(Options, frozen=True):
     reason: Text = Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
-
-
-class WithdrawnObject(BaseModel, from_attributes=True):
-    """An object to delete by hand from a PACS that ignores rejection notes."""
-
-    destination: str
-    kind: str
-    sop_instance_uid: str
 
 
 class WithdrawResponse(BaseModel):
@@ -67,8 +60,6 @@ def resend(user: Administrator, scan: Number, body: ResendRequest | None = None)
 @api.post("/scans/{scan}/withdraw", name="withdraw")
 def withdraw(user: Administrator, scan: Number, body: WithdrawRequest) -> WithdrawResponse:
     """Withdraw a scan's results, and send a rejection note to each PACS that may hold them."""
-    from worker.admin import withdrawing  # imported late, as it loads the DICOM writers
-
     with user.database.begin() as session:
         state = get_scan(session, scan)[0].state
         if state in (ScanState.WITHDRAWN, ScanState.ERASED):

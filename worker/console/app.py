@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from ai.core.errors import UserError
 from ai.core.findings import NOTICE
 from dicom_io.core.product import PRODUCT, VERSION
-from worker.console import actions, api, login, monitoring, pages, pictures
+from worker.console import actions, api, corrections, login, monitoring, pages, pictures
 from worker.console.state import ConsoleState
 from worker.console.templating import render
 from worker.db.engine import Database
@@ -49,10 +49,10 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.site = ConsoleState(settings, database)
-    for router in (login.router, pages.router, actions.forms, monitoring.router):
+    for router in (login.router, pages.router, actions.forms, corrections.forms, monitoring.router):
         app.include_router(router)
     error = {"model": ErrorResponse, "description": "Why the request failed."}
-    for router in (api.router, actions.api, pictures.router):
+    for router in (api.router, actions.api, corrections.api, pictures.router):
         app.include_router(router, prefix=API, responses={"4XX": error, "5XX": error})
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 
 from ai.comparison.follow_up import baseline_start
 from ai.core.anatomy import Eye
 from ai.core.change import RETEST_UM
 from ai.core.findings import TOTAL, Findings
+from worker.patients.stored_history import StoredResult, latest_segmenters
 from worker.pipeline.history import History, MeasuredScan
+
+_Trends = list[list[MeasuredScan]]
 
 
 @dataclass(frozen=True)
@@ -49,22 +52,22 @@ class Chart:
         return round(self.BOTTOM - (value - low) / (high - low) * (self.BOTTOM - self.TOP), 1)
 
 
-def build_charts(history: History[MeasuredScan]) -> list[Chart]:
+def build_charts(history: History[StoredResult]) -> list[Chart]:
     """Build the charts of GCIPL, central subfield thickness and fluid.
 
     Each y axis has a minimum span, because a narrower one would make noise look like change.
     """
-    groups = _comparable_groups(history)
-    days = sorted(day for group in groups for day in group.visits)
+    trends = history.trends(latest_segmenters(history))
+    days = sorted(day for trend in trends for each in trend if (day := each.acquisition.day))
     gcipl = [
         part
-        for each in _series(groups, Findings.comparable_gcipl)
+        for each in _series(trends, Findings.comparable_gcipl)
         for part in _split_at_onset(each, [d for eye, d in history.neuritis if eye == each.eye])
     ]
     specs = (
         ("GCIPL annulus", "µm", gcipl, 14, RETEST_UM),
-        ("Central subfield", "µm", _series(groups, _center), 60, None),
-        ("Fluid, IRF and SRF", "nL", _series(groups, Findings.wet_nl), 20, None),
+        ("Central subfield", "µm", _series(trends, _center), 60, None),
+        ("Fluid, IRF and SRF", "nL", _series(trends, Findings.wet_nl), 20, None),
     )
     return [
         Chart(title, unit, series, _ticks(series, span), sorted({*days[:1], *days[-1:]}), noise)
@@ -72,36 +75,13 @@ def build_charts(history: History[MeasuredScan]) -> list[Chart]:
     ]
 
 
-@dataclass(frozen=True)
-class _Group:
-    """Scans that are comparable: of one person, eye, device, protocol and model."""
-
-    scans: list[MeasuredScan]
-
-    @property
-    def visits(self) -> dict[date, Findings]:
-        """The findings of each day's latest scan."""
-        return {day: each.findings for each in self.scans if (day := each.acquisition.day)}
-
-
-def _comparable_groups(history: History[MeasuredScan]) -> list[_Group]:
-    groups: list[_Group] = []
-    for each in sorted(history.scans, key=lambda each: each.acquisition.taken or datetime.min):  # noqa: DTZ901
-        eye = each.acquisition.eye
-        ids = {id(e) for e in history.comparable_with(each) if e.acquisition.eye == eye}
-        if group := next((group for group in groups if ids.issuperset(map(id, group.scans))), None):
-            group.scans.append(each)
-        else:
-            groups.append(_Group([each]))
-    return groups
-
-
-def _series(groups: list[_Group], value_of: Callable[[Findings], float | None]) -> list[Series]:
+def _series(trends: _Trends, value_of: Callable[[Findings], float | None]) -> list[Series]:
+    """Make a line of each trend, from each day's latest scan."""
     series = []
-    for group in groups:
-        values = {day: value_of(each) for day, each in group.visits.items()}
+    for trend in reversed(trends):
+        values = {day: value_of(each.findings) for each in trend if (day := each.acquisition.day)}
         if points := [Point(day, value) for day, value in values.items() if value is not None]:
-            series.append(Series(group.scans[0].acquisition.eye, points))
+            series.append(Series(trend[0].acquisition.eye, points))
     return series
 
 

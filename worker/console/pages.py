@@ -7,10 +7,11 @@ from urllib.parse import urlencode
 from cryptography.fernet import InvalidToken
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
+from sqlalchemy import select
 
 from ai.core.anatomy import SEGMENTS
 from worker.audit.filters import Number, Text
-from worker.audit.records import Patient
+from worker.audit.patients import CorrectionFilters, corrections, load_patients
 from worker.audit.results import HistoryFilters, history
 from worker.console.auth import Reader, User
 from worker.console.charts import build_charts
@@ -19,11 +20,12 @@ from worker.console.scan_detail import ScanDetail, get_scan, load_scan_detail
 from worker.console.scan_files import ScanFiles
 from worker.console.templating import render
 from worker.console.worklist import Tab, WorklistQuery, load_worklist
-from worker.pipeline.comparability import are_of_several_people
-from worker.results.stored_history import load_history
+from worker.db.tables import PatientRecord
+from worker.patients.stored_history import load_history
 
 router = APIRouter(include_in_schema=False)
 
+_MAX_WITH_SAME_ID = 20  # other records to list, of which a placeholder ID has many
 _Done = Literal["retry", "resend"] | None  # the action that a form has just carried out
 
 
@@ -74,23 +76,28 @@ def scan_page(
 def patient_page(request: Request, user: Reader, scan: Number) -> Response:
     """Show the history of a scan's patient. The URL names the scan, to keep patient IDs out."""
     with user.database.begin() as session:
-        patient = Patient.of(get_scan(session, scan)[0])
-        past = load_history(session, scan, user.site.settings.data_dir)
-    if not patient.id:
-        raise HTTPException(404, f"Scan {scan} has no patient ID, so no history can be shown.")
-    visits = list(history(user.database, HistoryFilters(patient=patient.id, issuer=patient.issuer)))
-    user.record_view("patient", {scan, *(each.scan for each in visits)})
-    acquisitions = [each.acquisition for each in past.scans]
+        record = get_scan(session, scan)[0].record
+        if not record.patient_id:
+            raise HTTPException(404, f"Scan {scan} has no patient ID, so no history can be shown.")
+        same_id = select(PatientRecord).filter_by(
+            patient_id=record.patient_id, issuer=record.issuer
+        )
+        (patient,) = load_patients(session, [record])
+        others = same_id.where(PatientRecord.id != record.id).limit(_MAX_WITH_SAME_ID)
+        others_with_id = load_patients(session, session.scalars(others).all())
+        past = load_history(session, scan)
+    user.record_view("patient", {*patient.scans, *(each.scans[0] for each in others_with_id)})
     return render(
         request,
         "patient",
+        scan=scan,
         patient=patient,
-        births=sorted({each.birth_date for each in acquisitions if each.birth_date}),
-        is_shared_id=are_of_several_people(acquisitions),
+        others_with_id=others_with_id,
         neuritis=past.neuritis,
         charts=build_charts(past),
-        visits=visits,
-        search_url=_search_url(user, patient.id),
+        visits=list(history(user.database, HistoryFilters(record=record.id))),
+        corrections=list(corrections(user.database, CorrectionFilters(record=record.id))),
+        search_url=_search_url(user, patient.patient_id),
     )
 
 

@@ -9,13 +9,14 @@ from sqlalchemy.orm.interfaces import ORMOption
 from dicom_io.reading.acquisition import Acquisition
 from worker.audit.privacy import TrailEventRow, latest_events
 from worker.audit.provenance import ProvenanceRow
-from worker.audit.results import ResultRow, acquisition_of
+from worker.audit.results import ResultRow
 from worker.audit.scans import WITH_DELIVERIES, ScanRow
 from worker.console.auth import User
 from worker.console.timeline import TimelineEntry, build_timeline
-from worker.core.enums import UNDELIVERED
+from worker.core.enums import UNDELIVERED, IdentityDoubt
 from worker.core.provenance import ScanMetadata
-from worker.db.tables import Result, Scan
+from worker.db.tables import Result, Scan, VesselMatch
+from worker.patients.lookup import select_mismatches
 from worker.queue.claims import attempts_exhausted
 from worker.trail.actions import Action
 
@@ -31,6 +32,9 @@ class ScanDetail(BaseModel, frozen=True):
     fellow_scan: int | None
     report_ms: bool
     can_retry: bool
+    is_tomogram: bool
+    doubt: IdentityDoubt | None
+    differs_from: list[int]  # scans of this patient and side whose vessels differ
     timeline: list[TimelineEntry]
     access: list[TrailEventRow] | None  # the latest views and exports; None for a reader
 
@@ -53,15 +57,20 @@ def load_scan_detail(user: User, scan_id: int) -> ScanDetail:
             select(Scan.id).where(Scan.id == scan_id, attempts_exhausted())
         )
         is_undelivered = any(each.state in UNDELIVERED for each in scan.deliveries)
+        mismatches = session.scalars(select_mismatches().where(VesselMatch.of([scan_id])))
+        differing = {each for row in mismatches for each in row.pair}
         detail = ScanDetail(
             received=ScanRow.of(scan),
-            acquisition=acquisition_of(result) if result else None,
+            acquisition=result.acquisition if result else None,
             particulars=result.particulars if result else None,
             result=ResultRow.of(result) if result else None,
             made=ProvenanceRow.of(result) if result else None,
             fellow_scan=next(iter(pair_ids - {scan_id}), None),
             report_ms=scan.report_ms,
             can_retry=bool(out_of_attempts) or is_undelivered,
+            is_tomogram=scan.is_evidence,
+            doubt=scan.doubt,
+            differs_from=sorted(differing - {scan_id}),
             timeline=build_timeline(session, scan),
             access=latest_events(session, scan_id, _READS, 20) if user.is_administrator else None,
         )

@@ -14,7 +14,7 @@ from worker.console.auth import User
 from worker.console.scan_detail import get_scan
 from worker.core.enums import ObjectKind
 from worker.db.tables import Result, Scan
-from worker.results.stored_history import PICTURES
+from worker.patients.stored_history import PICTURES
 
 
 @dataclass(frozen=True)

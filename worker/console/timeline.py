@@ -28,6 +28,10 @@ _ACTION_LABELS = {
     Action.REPROCESS: "Queued for reprocessing",
     Action.CANCEL: "Delivery canceled",
     Action.WITHDRAWAL: "Withdrawn",
+    Action.CORRECTION: "Patient or eye corrected",
+    Action.REFILING: "Patient ID checked again",
+    Action.REMEASUREMENT: "Measured again for a trend",
+    Action.RECALL: "Asked back from the PACS",
     Action.DELETION: "Files deleted",
     Action.ERASURE: "Erased",
     Action.RERUN: "Rerun to check the result",
@@ -98,6 +102,12 @@ def _entry(event: TrailEventRow) -> TimelineEntry:
         parts.append(f"This scan's report showed scan {other}, whose results were withdrawn.")
     if other := event.detail.get("outdated_by"):
         parts.append(f"Scan {other} changed this scan's geometry.")
+    if other := event.detail.get("corrected_by"):
+        parts.append(f"The device sent it again, corrected, as scan {other}.")
+    if number := event.detail.get("number"):
+        parts.append(f"Correction {number}{', undone' * bool(event.detail.get('undone'))}.")
+    if event.detail.get("returned") is False:
+        parts.append("It was not returned: see the listener's log.")
     if verdict := event.detail.get("verdict"):
         parts.append(f"Verdict: {str(verdict).replace('_', ' ')}.")
     return TimelineEntry(

@@ -19,6 +19,7 @@ from worker.console.auth import User
 from worker.core.enums import IN_FLIGHT, SET_ASIDE, UNFINISHED
 from worker.db.engine import now
 from worker.db.tables import Delivery, Scan
+from worker.patients.lookup import in_doubt
 
 _PAGE_SIZE = 50
 
@@ -101,7 +102,7 @@ def _conditions(session: Session, query: WorklistQuery) -> list[ColumnElement[bo
     if query.search:
         where.append(_matches(query.search))
     if query.show == Tab.NEEDS_ATTENTION:
-        where.append(needs_attention(now(session)))
+        where.append(needs_attention(now(session)) | in_doubt())
     elif query.show == Tab.SKIPPED:
         where.append(Scan.state.in_(SET_ASIDE))
     elif query.show == Tab.IN_PROGRESS:

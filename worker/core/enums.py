@@ -61,6 +61,23 @@ class ObjectKind(StrEnum):
     REJECTION = "rejection"  # a Rejection Note
 
 
+class IdentityDoubt(StrEnum):
+    """Why a scan waits for an administrator to say whose it is."""
+
+    SHARED_ID = "shared_id"  # another person's scans have the same patient ID
+    UNPLACED = "unplaced"  # it could be of more than one person, so it is compared with nothing
+
+
+class CorrectionKind(StrEnum):
+    """What an administrator's correction changes."""
+
+    MERGE = "merge"
+    SPLIT = "split"
+    MOVE = "move"
+    EYE = "eye"
+    SAME_EYE = "same_eye"
+
+
 class Role(StrEnum):
     """The processes that make up the service."""
 

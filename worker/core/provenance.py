@@ -24,3 +24,5 @@ class ScanMetadata(BaseModel, frozen=True):
     signal_db: float | None = None
     fovea_frame: int | None = None
     fovea_column: int | None = None
+    # If another scan of the eye placed the grid: its B-scan and column in the canonical volume.
+    grid_center: tuple[float, float] | None = None

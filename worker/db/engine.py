@@ -20,7 +20,7 @@ class LockKind(IntEnum):
 
     ARRIVALS = 2
     STUDY = 1
-    PATIENT = 0
+    PATIENT = 0  # one for all patients, since a correction can join or part any two
     KEYS = 3
     TRAIL = 4
 

@@ -126,7 +126,7 @@ def _statuses(session: Session, items: Sequence[Item], sender: Sender) -> list[i
         select(Scan.sop_instance_uid, Scan.sop_class_uid, Scan.conflicts_with)
         .add_columns(in_pacs, Delivery.of_source(Scan.id, *IN_FLIGHT))
         .where(Scan.sop_instance_uid.in_(each.instance_uid for each in items))
-        .order_by(Scan.id)
+        .order_by(Scan.replaced_by.is_(None), Scan.id)
     )
     # Of two objects with one UID, judge the later: no PACS holds it, and the sender may mean it.
     latest = {instance_uid: rest for instance_uid, *rest in rows}

@@ -55,8 +55,14 @@ def enqueue_delivery(
     to: str,
     priority: int,
 ) -> None:
-    """Enqueue one file for the destination named `to`, regardless of routes and kinds."""
+    """Enqueue one file for the destination named `to`, regardless of routes and kinds. If it was
+    enqueued there before, that row is used again.
+    """
     moment = now(session)
+    if row := session.scalar(select(Delivery).filter_by(path=file.path, destination=to)):
+        row.priority = priority
+        requeue_deliveries(session, Delivery.id == row.id)
+        return
     session.add(
         Delivery(
             **asdict(file),

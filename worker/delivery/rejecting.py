@@ -10,35 +10,46 @@ from sqlalchemy.orm import Session
 from dicom_io.reading.content import read_identity
 from dicom_io.writing.rejection import build_rejection
 from worker.core.enums import ObjectKind, Priority
-from worker.db.tables import Delivery
+from worker.db.tables import Delivery, Scan
 from worker.delivery import outbox
 from worker.storage.spool import StagedFiles
 
 
 def reject_deliveries(
-    session: Session, which: ColumnElement[bool], staged: StagedFiles
+    session: Session, which: ColumnElement[bool], staged: StagedFiles | None
 ) -> dict[Delivery, bool]:
     """Cancel the matching deliveries, and enqueue a Rejection Note for each destination and study
-    that may hold some of them. The notes are filed under the scan `staged.scan_id`.
+    that may hold some of them. Without `staged`, as in a preview, no note is written.
 
     Return each delivery that a PACS may hold, and whether a note cites it.
     """
     outbox.cancel(session, which)
     sent = select(Delivery).where(which, Delivery.may_have_arrived(), ~Delivery.rejected)
-    rows = {
-        row: load_identity(row, staged.spool.root) for row in session.scalars(sent.order_by("id"))
-    }
+    found = session.scalars(sent.order_by("id")).all()
+    if staged is None:
+        return dict.fromkeys(found, True)
+    rows = {row: load_identity(row, staged.spool.root) for row in found}
     session.execute(update(Delivery).where(which).values(rejected=True))
-    notes: dict[tuple[str, str], list[Dataset]] = {}
+    notes: dict[tuple[int, str, str, str], list[Dataset]] = {}
     for row, each in rows.items():
         if each:
-            notes.setdefault((row.destination, each.StudyInstanceUID), []).append(each)
-    for (destination, _), objects in notes.items():
-        key = destination, *(each.SOPInstanceUID for each in objects)
-        note, path = staged.write_rendered(key, partial(build_rejection, objects))
+            owner = _note_owner(session, row, staged.scan_id)
+            key = owner, row.destination, each.StudyInstanceUID, str(each.get("PatientID"))
+            notes.setdefault(key, []).append(each)
+    for (owner, destination, *_), objects in notes.items():
+        cited = destination, *(each.SOPInstanceUID for each in objects)
+        note, path = staged.write_rendered(cited, partial(build_rejection, objects), owner)
         file = outbox.OutgoingFile(ObjectKind.REJECTION, note.SOPInstanceUID, path)
-        outbox.enqueue_delivery(session, staged.scan_id, None, file, destination, Priority.URGENT)
+        outbox.enqueue_delivery(session, owner, None, file, destination, Priority.URGENT)
     return {row: bool(each) for row, each in rows.items()}
+
+
+def _note_owner(session: Session, cited: Delivery, cause: int) -> int:
+    """Return the scan to file a note under: the one that caused it, unless that is another
+    patient's. Erasing a patient must find each note that names them.
+    """
+    own, other = (session.get_one(Scan, each).record_id for each in (cause, cited.scan_id))
+    return cause if own == other else cited.scan_id
 
 
 def load_identity(row: Delivery, root: Path) -> Dataset | None:

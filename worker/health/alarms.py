@@ -14,12 +14,13 @@ from worker.db.engine import now
 from worker.db.tables import BackfillStep, Commitment, Delivery, Refusal, Scan
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
+from worker.patients.lookup import in_doubt
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
 ALARM_NAMES = (
     "ledger", "role", "queue", "failed", "delivery", "refusals", "commitment", "backfill", "disk",
-    "certificate",
+    "certificate", "identity",
 )  # fmt: skip
 _RECENT = timedelta(hours=1)
 
@@ -60,6 +61,12 @@ def _scan_alarms(session: Session) -> Iterator[Alarm]:
         yield Alarm("queue", f"Scans that have waited over half an hour for a worker: {count}.")
     if count := session.scalar(select(func.count()).where(Scan.state == ScanState.FAILED)):
         yield Alarm("failed", f"Failed scans: {count}. See `octopacs audit scans --state failed`.")
+    if count := session.scalar(select(func.count()).where(in_doubt())):
+        yield Alarm(
+            "identity",
+            f"Scans whose patient or eye is in doubt: {count}. "
+            "See `octopacs audit patients --in-doubt`.",
+        )
 
 
 def _delivery_alarms(session: Session, settings: Settings) -> Iterator[Alarm]:

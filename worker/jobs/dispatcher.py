@@ -11,6 +11,7 @@ from sqlalchemy import select, update
 from worker.core.enums import ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Scan
+from worker.queue.claims import is_ready
 
 _MAX_PUBLISHED = 32  # only the head of the queue is in the broker, however long the backlog
 _MAX_DOUBLINGS = 4
@@ -21,7 +22,8 @@ def dispatch(database: Database, publish: Callable[[int], None], lease: timedelt
     with database.begin() as session:
         moment = now(session)
         queued = select(Scan.id, Scan.hints, Scan.next_hint_at).filter_by(state=ScanState.QUEUED)
-        head = session.execute(queued.order_by(Scan.priority, Scan.id).limit(_MAX_PUBLISHED)).all()
+        ready = queued.where(is_ready(moment)).order_by(Scan.priority, Scan.id)
+        head = session.execute(ready.limit(_MAX_PUBLISHED)).all()
     for scan_id, hints, due in head:
         if due > moment:
             continue

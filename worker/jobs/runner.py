@@ -21,17 +21,21 @@ from ai.analyses.analyzer import Analyzer
 from ai.core.codes import Reason, ReasonCode
 from ai.core.findings import Findings, Outcome
 from ai.network.hardware import gpu_fault
+from dicom_io.reading.acquisition import Acquisition
 from dicom_io.reading.scan import geometry_signature
-from worker.core.enums import RESULT_KINDS, ObjectKind
+from worker.core.enums import RESULT_KINDS, ObjectKind, StepState
 from worker.core.logs import DeduplicatingLogger, describe_error
 from worker.db.engine import connect
-from worker.db.tables import Delivery
+from worker.db.tables import Delivery, Recall, Scan
 from worker.delivery.rejecting import load_identity
+from worker.patients.filing import Filing
+from worker.patients.stored_history import StoredResult, load_history
 from worker.pipeline.history import History
 from worker.pipeline.processing import PriorResults, ProcessedScan, process
 from worker.queue import claims
 from worker.results.recording import AnalysisInputs, Recorded, ResultRecorder
-from worker.results.stored_history import StoredResult, load_history
+from worker.results.refiling import settle_arrival
+from worker.results.remeasuring import MAX_RECALL_WAIT, AwaitingRecallError, Remeasurer
 from worker.results.studies import load_study, requeue_outdated
 from worker.settings.model import Settings
 from worker.storage.reconciliation import reconcile_files
@@ -76,6 +80,8 @@ class Runner:
             with self._renewing_lease(claim):
                 while self._analyze(claim, staged) == Recorded.OUTDATED:
                     logger.info("Scan %d is analysed again: its inputs changed.", claim.scan_id)
+        except AwaitingRecallError:
+            _retry_on_outage(partial(self._postpone, claim))
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
             has_failed = True
             if _retry_on_outage(partial(self._give_up, claim, describe_error(error))):
@@ -102,6 +108,16 @@ class Runner:
         with self._database.begin() as session:
             return claims.fail_attempt(session, claim, why, self._lease / 6)
 
+    def _postpone(self, claim: claims.Claim) -> None:
+        """Release a scan until its earlier visits are back. The last to arrive ends the wait."""
+        with self._database.begin() as session:
+            session.execute(select(Scan.id).filter_by(id=claim.scan_id).with_for_update())
+            pending = select(Recall.id).filter_by(waiting_id=claim.scan_id, state=StepState.PENDING)
+            claims.postpone(
+                session, claim, MAX_RECALL_WAIT * bool(session.scalar(pending.limit(1)))
+            )
+        logger.info("Scan %d waits for earlier visits to come back from a PACS.", claim.scan_id)
+
     def _analyze(self, claim: claims.Claim, staged: StagedFiles) -> Recorded:
         to = self._settings.destinations
         inputs, earlier = _retry_on_outage(partial(self._load_context, claim))
@@ -110,12 +126,14 @@ class Runner:
             processed = process(
                 self._spool.root / claim.path,
                 self._analyzer,
-                partial(_retry_on_outage, partial(self._load_history, claim.scan_id, inputs)),
+                lambda new: _retry_on_outage(partial(self._load_history, claim, inputs, new)),
                 report_ms=claim.report_ms,
                 sender=claim.sender,
                 study=inputs.study,
                 earlier=earlier,
                 capture=any(ObjectKind.SC in each.objects for each in to),
+                correction=inputs.filing.correction,
+                doubt=inputs.filing.doubt,
             )
         recorder = ResultRecorder(claim, processed, inputs, staged, to)
         recorded = _retry_on_outage(partial(recorder.record, self._database))
@@ -128,23 +146,29 @@ class Runner:
 
     def _load_context(self, claim: claims.Claim) -> tuple[AnalysisInputs, PriorResults | None]:
         """Requeue the results that this scan outdates, then load its study and prior results."""
+        settle_arrival(self._database, self._spool, claim.scan_id)
         requeue_outdated(self._database, claim, self._spool)
         root = self._spool.root
         with self._database.begin() as session:
             study = load_study(session, claim.scan_id, root)
-            sent = select(Delivery).filter_by(scan_id=claim.scan_id).order_by(Delivery.id)
-            rows = session.scalars(
-                sent.where(Delivery.result_id.is_not(None), Delivery.may_have_arrived())
-            )
-            earlier = _prior_results(list(rows), root)
-        geometry = geometry_signature(root / claim.path, study) if claim.analyze else None
-        return AnalysisInputs(study, geometry), earlier
+            filing = Filing.of(session.get_one(Scan, claim.scan_id))
+            corrected = session.scalars(select(Scan.id).filter_by(replaced_by=claim.scan_id))
+            sent = select(Delivery).where(Delivery.scan_id.in_([claim.scan_id, *corrected]))
+            sent = sent.where(Delivery.result_id.is_not(None), Delivery.may_have_arrived())
+            earlier = _prior_results(list(session.scalars(sent.order_by(Delivery.id))), root)
+        path, correction = root / claim.path, filing.correction
+        geometry = geometry_signature(path, study, correction) if claim.analyze else None
+        return AnalysisInputs(study, geometry, filing), earlier
 
-    def _load_history(self, scan_id: int, inputs: AnalysisInputs) -> History[StoredResult]:
-        """Load the patient's history, and note in `inputs` which results it holds."""
+    def _load_history(
+        self, claim: claims.Claim, inputs: AnalysisInputs, new: Acquisition
+    ) -> History[StoredResult]:
+        """Load the patient's history as this segmenter measures it, and note that in `inputs`."""
+        if inputs.history is None:
+            Remeasurer(self._settings, self._database, self._analyzer, claim.scan_id).run(new)
         with self._database.begin() as session:
-            history = load_history(session, scan_id, self._spool.root)
-        inputs.history = [each.result_id for each in history.scans]
+            history = load_history(session, claim.scan_id, self._spool.root)
+        inputs.history = {(each.scan_id, each.acquisition.eye) for each in history.scans}
         return history
 
     @contextmanager
@@ -169,9 +193,9 @@ def _prior_results(sent: list[Delivery], root: Path) -> PriorResults | None:
     if not sent:
         return None
     last = [load_identity(each, root) for each in [e for e in sent if e.kind == ObjectKind.SR][-1:]]
-    return PriorResults(
-        any(each.rejected for each in sent if each.kind in RESULT_KINDS), [*filter(None, last)]
-    )
+    own = [each for each in sent if each.kind in RESULT_KINDS]
+    count = len({each.result_id for each in sent})
+    return PriorResults(any(each.rejected for each in own), [*filter(None, last)], count)
 
 
 def _retry_on_outage(step: Callable[[], T]) -> T:

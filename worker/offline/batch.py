@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from pydicom import Dataset
 
 from ai.analyses.analyzer import Analyzer
 from ai.comparison.inter_eye import InterEyeDiff
+from ai.comparison.same_eye import EyeMatch
 from ai.core.codes import Reason, ReasonCode
 from ai.core.findings import Findings, Outcome
 from dicom_io.core.errors import ReadError
@@ -19,8 +21,9 @@ from dicom_io.reading.heyex import read_export
 from dicom_io.reading.media import is_vol
 from dicom_io.reading.study import Study, StudyObject
 from dicom_io.writing.tomogram import convert_vol
-from worker.core.enums import ObjectKind
+from worker.core.enums import IdentityDoubt, ObjectKind
 from worker.core.logs import describe_error
+from worker.offline.people import group_files
 from worker.pipeline.history import History, MeasuredScan
 from worker.pipeline.processing import ProcessedScan, process, read_error_findings
 from worker.pipeline.visit_reports import compare_pair
@@ -38,7 +41,8 @@ class FileBatch:
     out: Path
     kinds: set[ObjectKind]
     report_ms: bool
-    _measured: dict[Path, MeasuredScan] = field(default_factory=dict)
+    _measured: dict[int, dict[Path, MeasuredScan]] = field(default_factory=dict)  # by person
+    _matches: dict[frozenset[str], EyeMatch] = field(default_factory=dict)
     _inputs: dict[Path, list[Path]] = field(default_factory=dict)  # by the DICOM file they became
 
     def scans(self, inputs: list[Path]) -> Iterator[tuple[Path, Findings, Files]]:
@@ -48,34 +52,42 @@ class FileBatch:
                 self._inputs.setdefault(ensure_dicom(path, self.out), []).append(path)
             except Exception as error:  # one bad file must not stop the batch
                 yield path, error_findings(error), {}
-        study_of = _group_by_study(list(self._inputs))
+        study_of, person_of = _group_by_study(list(self._inputs)), group_files(list(self._inputs))
         for path in oldest_first(list(self._inputs)):
-            processed = self._process(path, study_of.get(path, ()))
+            person, doubt = person_of.get(path, (None, None))
+            own = {} if person is None else self._measured.setdefault(person, {})
+            processed = self._process(path, study_of.get(path, ()), list(own.values()), doubt)
             files = save_objects(
                 {k: v for k, v in processed.objects.items() if k in self.kinds}, self.out
             )
-            if processed.measured:
-                self._measured[path] = processed.measured
+            self._matches |= processed.matches
+            if metadata := processed.particulars:
+                unmeasured = MeasuredScan(metadata.acquisition, processed.findings)
+                own[path] = processed.measured or unmeasured
             for given in self._inputs[path]:
                 converted: Files = {} if given == path else {ObjectKind.SOURCE: str(path)}
                 yield given, processed.findings, converted | files
 
     def pairs(self) -> Iterator[tuple[list[Path], InterEyeDiff, Files]]:
         """After `scans`, yield the inputs, inter-eye finding and files of each pair of eyes."""
-        for pair, inter_eye, report in compare_visits(self._measured):
+        visits = chain.from_iterable(map(compare_visits, self._measured.values()))
+        for pair, inter_eye, report in visits:
             objects = {ObjectKind.COMPARISON: report} if ObjectKind.SR in self.kinds else {}
             files = save_objects(objects, self.out)
             yield [given for path in pair for given in self._inputs[path]], inter_eye, files
 
-    def _process(self, path: Path, study: Study) -> ProcessedScan:
+    def _process(
+        self, path: Path, study: Study, earlier: list[MeasuredScan], doubt: IdentityDoubt | None
+    ) -> ProcessedScan:
         try:
             return process(
                 path,
                 self.analyzer,
-                lambda: History(list(self._measured.values())),
+                lambda _: History(earlier, matches=self._matches),
                 report_ms=self.report_ms,
                 study=study,
                 capture=ObjectKind.SC in self.kinds,
+                doubt=doubt,
             )
         except Exception as error:  # one bad file must not stop the batch
             return ProcessedScan(error_findings(error))
@@ -141,7 +153,7 @@ def _group_by_study(paths: list[Path]) -> dict[Path, Study]:
 def compare_visits(
     scans: dict[Path, MeasuredScan],
 ) -> Iterator[tuple[list[Path], InterEyeDiff, Dataset]]:
-    """For each visit with both eyes, yield the two files, the inter-eye finding and its SR."""
+    """For each of one patient's visits with both eyes, yield the files, the finding and its SR."""
     history = History(list(scans.values()))
     paths = {each.acquisition: path for path, each in scans.items()}
     for acquisition, path in paths.items():

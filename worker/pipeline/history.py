@@ -1,26 +1,46 @@
 """Choose the scans that a new one is compared with. The service and `analyze` share this."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from ai.comparison.follow_up import compute_change
+from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
-from ai.core.change import Change
+from ai.core.change import OmittedVisit
+from ai.core.codes import Caution, CautionCode, VisitCode
 from ai.core.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
-from worker.pipeline.comparability import are_of_one_visit, have_same_setup, of_same_person
+from worker.pipeline.comparability import are_of_one_visit, have_same_setup, of_same_eye
+
+Matches = Mapping[frozenset[str], EyeMatch]  # by the SOP Instance UIDs of two scans
+
+_VESSELS_DIFFER = Caution(
+    CautionCode.VESSELS_DIFFER,
+    "The retinal vessels match no earlier scan of this eye, so it may be another patient's or the "
+    "other eye. It is not compared with those, or with the fellow eye.",
+)
 
 
 @dataclass(frozen=True)
 class MeasuredScan:
-    """A scan that passed quality, with its findings and the pictures for its report."""
+    """A cube that a segmenter has analysed, whether or not it passed quality."""
 
     acquisition: Acquisition
     findings: Findings
     pictures: Path | bytes | None = field(default=None, kw_only=True)  # an .npz file or its bytes
+    pattern: bytes | None = field(default=None, kw_only=True, compare=False)  # a `VesselPattern`
+    # The same scan as other segmenters have measured it since, by their SHA-256.
+    remeasured: Mapping[str, "MeasuredScan"] = field(
+        default_factory=dict, kw_only=True, compare=False
+    )
+    is_reissuing: bool = field(default=False, kw_only=True)  # its reports are being replaced
+
+    @property
+    def uid(self) -> str:
+        return self.acquisition.source.instance_uid
 
     @property
     def segmenter(self) -> str:
@@ -28,36 +48,86 @@ class MeasuredScan:
         assert self.findings.models is not None
         return self.findings.models.segmenter_sha256
 
+    def by(self, segmenter: str) -> "MeasuredScan | None":
+        """Return the scan as this segmenter measured it, or None if it has not."""
+        return self.remeasured.get(segmenter, self if self.segmenter == segmenter else None)
+
 
 M_co = TypeVar("M_co", bound=MeasuredScan, covariant=True)
 
 
 @dataclass(frozen=True)
 class History(Generic[M_co]):
-    """Scans that a new one may be compared with, and the onsets of optic neuritis."""
+    """One patient's scans, onsets of optic neuritis, and which scans show the same vessels."""
 
     scans: Sequence[M_co] = ()  # in the order in which they arrived
-    neuritis: Sequence[tuple[Eye, date]] = ()  # of the new scan's patient
+    neuritis: Sequence[tuple[Eye, date]] = ()
+    matches: Matches = field(default_factory=dict)
 
-    def change_in(self, new: MeasuredScan) -> Change | None:
-        """Compute the eye's change since its earlier comparable visits, if there are any."""
-        today, eye = new.acquisition.day, new.acquisition.eye
+    def with_matches(self, more: Matches) -> "History[M_co]":
+        return replace(self, matches={**self.matches, **more})
+
+    def of_eye(self, new: Acquisition) -> list[M_co]:
+        """Return the other scans of the same side, oldest first."""
+        same_side = (each for each in self._by_time() if each.acquisition.eye == new.eye)
+        return [each for each in same_side if each.uid != new.source.instance_uid]
+
+    def trend_of(self, new: MeasuredScan) -> list[MeasuredScan]:
+        """Return the other scans that share a trend with `new`, as its segmenter measured them."""
+        omitted = self._omitted(new)
+        found = (each for each in self.of_eye(new.acquisition) if each.uid not in omitted)
+        return [measured for each in found if (measured := each.by(new.segmenter))]
+
+    def trends(self, segmenters: Mapping[Eye, str]) -> list[list[MeasuredScan]]:
+        """Split the scans that passed quality into trends, each oldest first, and the latest trend
+        first. A trend is as its eye's segmenter measured it, if that has measured its last scan.
+        """
+        trends, used = [], set[str]()
+        for each in reversed(self._by_time()):
+            last = each.by(segmenters[each.acquisition.eye]) or each
+            if each.uid not in used and last.findings.quality.passed:
+                trends.append([*(e for e in self.trend_of(last) if e.uid not in used), last])
+                used.update(member.uid for member in trends[-1])
+        return trends
+
+    def follow_up(self, new: MeasuredScan) -> Findings:
+        """Return the findings of `new`, which has passed quality, with its change since earlier
+        visits and the list of those that are not compared.
+        """
+        findings, omitted, today = new.findings, self._omitted(new), new.acquisition.day
         if today is None:
-            return None
-        visits = {
-            day: each.findings
-            for each in self.comparable_with(new)
-            if each.acquisition.eye == eye and (day := each.acquisition.day) and day < today
+            return findings
+        earlier = [e for e in self.of_eye(new.acquisition) if _time(e) < _time(new)]
+        trend = self.trend_of(new)
+        visits = {d: e.findings for e in trend if (d := e.acquisition.day) and d < today}
+        reasons = {
+            day: omitted[each.uid]
+            for each in earlier
+            if (day := each.acquisition.day) and day < today and day not in visits
         }
-        onsets = [onset for side, onset in self.neuritis if side == eye]
-        return compute_change(visits | {today: new.findings}, onsets)
+        codes = {omitted.get(each.uid) for each in earlier}
+        is_new_doubt = CautionCode.VESSELS_DIFFER not in findings.caution_codes
+        if VisitCode.OTHER_VESSELS in codes and None not in codes and is_new_doubt:
+            findings = findings.with_cautions([_VESSELS_DIFFER])
+        onsets = [onset for side, onset in self.neuritis if side == new.acquisition.eye]
+        return findings.model_copy(
+            update={
+                "change": compute_change(visits | {today: findings}, onsets),
+                "not_compared": [OmittedVisit(day=day, code=code) for day, code in reasons.items()],
+            }
+        )
 
     def at_visit_of(self, new: MeasuredScan) -> list[M_co]:
-        """Return the comparable scans of the same visit as `new`, oldest first."""
+        """Return the scans of the same visit that `new` could be paired with, oldest first."""
         return [
             each
-            for each in self.comparable_with(new)
-            if are_of_one_visit(each.acquisition, new.acquisition)
+            for each in self._by_time()
+            if each.findings.quality.passed
+            and not each.is_reissuing
+            and CautionCode.VESSELS_DIFFER not in each.findings.caution_codes
+            and each.segmenter == new.segmenter
+            and have_same_setup(each.acquisition, new.acquisition)
+            and are_of_one_visit(each.acquisition, new.acquisition)
         ]
 
     def pair_of(self, new: MeasuredScan) -> tuple[M_co, M_co] | None:
@@ -74,15 +144,27 @@ class History(Generic[M_co]):
         both = History[MeasuredScan]([*self.scans, new]).pair_of(new) or ()
         return next((each for each in both if each is not new), None)
 
-    def comparable_with(self, new: MeasuredScan) -> list[M_co]:
-        """Return the scans of the same person, device, protocol and segmenter, oldest first.
+    def _omitted(self, new: MeasuredScan) -> dict[str, VisitCode]:
+        """Return why each other scan of the same side, by its UID, is left out of the trend."""
+        others, omitted = self.of_eye(new.acquisition), {}
+        same_eye = of_same_eye(new.uid, [each.uid for each in others], self.matches)
+        for each in others:
+            if each.acquisition.device != new.acquisition.device:
+                omitted[each.uid] = VisitCode.OTHER_DEVICE
+            elif not have_same_setup(each.acquisition, new.acquisition):
+                omitted[each.uid] = VisitCode.OTHER_PROTOCOL
+            elif not (measured := each.by(new.segmenter) or each).findings.quality.passed:
+                omitted[each.uid] = VisitCode.NOT_MEASURED
+            elif measured.segmenter != new.segmenter:
+                omitted[each.uid] = VisitCode.OTHER_SEGMENTER
+            elif each.uid not in same_eye:
+                omitted[each.uid] = VisitCode.OTHER_VESSELS
+        return omitted
 
-        Of two with the same acquisition time, the later to arrive comes last.
-        """
-        comparable = (
-            each
-            for each in of_same_person(new.acquisition, self.scans, lambda e: e.acquisition)
-            if each.segmenter == new.segmenter
-            and have_same_setup(each.acquisition, new.acquisition)
-        )
-        return sorted(comparable, key=lambda each: each.acquisition.taken or datetime.min)  # noqa: DTZ901
+    def _by_time(self) -> list[M_co]:
+        """Return the scans oldest first. Of two with one time, the later to arrive comes last."""
+        return sorted(self.scans, key=_time)
+
+
+def _time(scan: MeasuredScan) -> datetime:
+    return scan.acquisition.taken or datetime.min  # noqa: DTZ901

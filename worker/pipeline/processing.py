@@ -1,7 +1,7 @@
 """Read, analyse and report on one scan file. The service and `analyze` both call `process`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,17 +17,21 @@ from ai.quality.ascans import check_bscans
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.core.errors import NotAnalyzableError, ReadError
 from dicom_io.reading.acquisition import Acquisition, read_acquisition
+from dicom_io.reading.demographics import NO_CORRECTION, HeaderCorrection
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing, stated_eyes, text
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import SourceScan, read_scan, read_tomogram_header
 from dicom_io.reading.study import Study
 from dicom_io.seg.building import build_seg
+from dicom_io.writing.attributes import mark_as_replacement
 from dicom_io.writing.secondary_capture import build_capture
 from dicom_io.writing.sr import build_sr, build_withdrawal
-from worker.core.enums import ObjectKind
+from worker.core.enums import IdentityDoubt, ObjectKind
 from worker.core.provenance import ScanMetadata
-from worker.pipeline.history import History, MeasuredScan
+from worker.pipeline.history import History, Matches, MeasuredScan
+from worker.pipeline.identity_cautions import identity_cautions
+from worker.pipeline.matching import VesselMatcher
 from worker.pipeline.visit_reports import build_report
 from worker.rendering.pictures import Pictures
 from worker.rendering.secondary_capture import render_frames
@@ -39,6 +43,7 @@ class PriorResults:
 
     were_rejected: bool
     reports: Sequence[Dataset] = ()
+    count: int = 1
 
     @property
     def caution(self) -> Caution:
@@ -62,49 +67,81 @@ class ProcessedScan:
     fellow: MeasuredScan | None = None  # the fellow eye, if the PDF shows it
     particulars: ScanMetadata | None = None
     thresholds: dict[str, float | None] = field(default_factory=dict)
+    matches: Matches = field(default_factory=dict)  # of its vessels with other scans'
+    version: int = 1  # of its objects; above 1, they replace earlier ones
 
 
 def process(
     path: Path,
     analyzer: Analyzer,
-    history: Callable[[], History[MeasuredScan]] = History,
+    history: Callable[[Acquisition], History[MeasuredScan]] = lambda _: History(),
     *,
     report_ms: bool,
     sender: str = "",
     study: Study = (),
     capture: bool = False,
     earlier: PriorResults | None = None,
+    correction: HeaderCorrection = NO_CORRECTION,
+    doubt: IdentityDoubt | None = None,
 ) -> ProcessedScan:
     """Analyse one file and build its SEG, SR and PDF, and a Secondary Capture if `capture`.
 
     A fault in the object itself is returned as findings. An exception may be worth a retry.
     """
     try:
-        scan = read_scan(path, study)
+        scan = read_scan(path, study, correction)
     except ReadError as error:
-        return _unmeasured(path, read_error_findings(error), earlier)
-    analysis = analyzer.analyze(scan.volume)
-    findings, retina, eye = analysis.findings, analysis.retina, scan.volume.eye
-    if findings.models is None:
-        return _unmeasured(path, findings, earlier)
-    models, replaces = findings.models, earlier.reports if earlier else ()
-    if earlier:
-        findings = findings.with_cautions([earlier.caution])
+        return _unmeasured(path, read_error_findings(error), earlier, correction)
     acquisition = read_acquisition(scan.header, scan.volume.raster, sender)
-    metadata = _scan_metadata(scan, analysis, acquisition)
-    with_metadata = partial(ProcessedScan, particulars=metadata, thresholds=analysis.thresholds)
-    if retina is None:
+    matcher = VesselMatcher(acquisition, analyzer.models.segmenter_sha256)
+    analysis = analyzer.analyze(scan.volume, partial(matcher.match, history(acquisition)))
+    findings, is_grid_carried = analysis.findings, matcher.center is not None
+    if findings.models is None:
+        return _unmeasured(path, findings, earlier, correction)
+    replacing = [earlier.caution] if earlier else []
+    findings = findings.with_cautions(replacing + identity_cautions(doubt, correction))
+    replaces = earlier.reports if earlier else ()
+    if analysis.retina is None:
         report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
-        return with_metadata(findings, {ObjectKind.SR: report})
-    past = history()
-    change = past.change_in(MeasuredScan(acquisition, findings))
-    findings = findings.model_copy(update={"change": change})
+        processed = ProcessedScan(findings, {ObjectKind.SR: report})
+    else:
+        past = history(acquisition)  # again, since other scans may have finished meanwhile
+        if analysis.pattern:
+            matcher.match(past, analysis.pattern)
+        new = MeasuredScan(acquisition, findings)
+        past = past.with_matches(matcher.matches)
+        processed = _report(scan, analysis, new, past, analyzer, report_ms, capture, replaces)
+    return _versioned(
+        replace(
+            processed,
+            particulars=_scan_metadata(scan, analysis, acquisition, is_grid_carried),
+            thresholds=analysis.thresholds,
+            matches=matcher.matches,
+        ),
+        earlier,
+    )
+
+
+def _report(
+    scan: SourceScan,
+    analysis: Analysis,
+    new: MeasuredScan,
+    past: History[MeasuredScan],
+    analyzer: Analyzer,
+    report_ms: bool,
+    capture: bool,
+    replaces: Sequence[Dataset],
+) -> ProcessedScan:
+    """Compare a scan that passed quality with its history, and build its objects."""
+    findings, retina, eye = past.follow_up(new), analysis.retina, scan.volume.eye
+    assert retina is not None
     labels = retina.labels()
     pictures = Pictures.of(scan, retina, labels, analysis.thinning, is_wet=findings.wet).to_npz()
-    measured = MeasuredScan(acquisition, findings, pictures=pictures)
+    pattern = analysis.pattern.to_bytes() if analysis.pattern else None
+    measured = replace(new, findings=findings, pictures=pictures, pattern=pattern)
     fellow, labels = past.fellow_of(measured), scan.placement.to_source(labels)
     seg = build_seg(
-        scan.header, labels, eye, models.segmenter_sha256, findings.cautions, analyzer.architecture
+        scan.header, labels, eye, new.segmenter, findings.cautions, analyzer.architecture
     )
     objects = {
         ObjectKind.SEG: seg,
@@ -115,13 +152,23 @@ def process(
         measured_rows = retina.segmentation.surfaces.transpose(1, 0, 2)[:, retina.readable.total]
         frames = render_frames(scan, labels, findings.cautions, measured_rows)
         objects[ObjectKind.SC] = build_capture(scan.header, frames, eye)
-    return with_metadata(findings, objects, measured, scan.header, fellow)
+    return ProcessedScan(findings, objects, measured, scan.header, fellow)
 
 
-def _scan_metadata(scan: SourceScan, analysis: Analysis, acquisition: Acquisition) -> ScanMetadata:
-    placement, signal_db, frame, column = scan.placement, None, None, None
+def _versioned(processed: ProcessedScan, earlier: PriorResults | None) -> ProcessedScan:
+    """Mark the objects as replacements, if a PACS may hold earlier ones."""
+    version = earlier.count + 1 if earlier else 1
+    for each in processed.objects.values():
+        mark_as_replacement(each, version)
+    return replace(processed, version=version)
+
+
+def _scan_metadata(
+    scan: SourceScan, analysis: Analysis, acquisition: Acquisition, is_grid_carried: bool
+) -> ScanMetadata:
+    placement, signal_db, frame, column, center = scan.placement, None, None, None, None
     if retina := analysis.retina:
-        signal_db = retina.signal_db()
+        signal_db, center = retina.signal_db(), (retina.frame.bscan, retina.frame.column)
         frame, x = int(placement.order[round(retina.frame.bscan)]) + 1, round(retina.frame.column)
         column = scan.header.Columns - x if placement.mirrored else x + 1
     return ScanMetadata(
@@ -131,6 +178,7 @@ def _scan_metadata(scan: SourceScan, analysis: Analysis, acquisition: Acquisitio
         signal_db=signal_db,
         fovea_frame=frame,
         fovea_column=column,
+        grid_center=center if is_grid_carried else None,
     )
 
 
@@ -140,14 +188,17 @@ def read_error_findings(error: ReadError) -> Findings:
     return Findings.unmeasured(outcome, Reason(error.code, str(error)))
 
 
-def _unmeasured(path: Path, findings: Findings, earlier: PriorResults | None) -> ProcessedScan:
+def _unmeasured(
+    path: Path, findings: Findings, earlier: PriorResults | None, correction: HeaderCorrection
+) -> ProcessedScan:
     """Return findings without measurements, and an SR that withdraws any earlier results."""
     if not earlier:
         return ProcessedScan(findings)
     reason = f"{findings.reason} {earlier.caution.text}"
-    withdrawal = build_withdrawal(read_header(path), reason)
-    return ProcessedScan(
-        findings.model_copy(update={"reason": reason}), {ObjectKind.SR: withdrawal}
+    correction.apply(header := read_header(path))
+    objects = {ObjectKind.SR: build_withdrawal(header, reason)}
+    return _versioned(
+        ProcessedScan(findings.model_copy(update={"reason": reason}), objects), earlier
     )
 
 

@@ -38,6 +38,6 @@ def build_report(
 def _report_eye(scan: MeasuredScan) -> ReportEye:
     """Load what the report page shows of one eye."""
     pictures = None
-    with suppress(FileNotFoundError):  # report without pictures if their file is lost
+    with suppress(Exception):  # lost or damaged pictures must not cost the fellow eye its report
         pictures = Pictures.load_npz(scan.pictures) if scan.pictures else None
     return ReportEye(scan.acquisition.eye, scan.findings, pictures)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, Executable, case, select, update
 from sqlalchemy.orm import Session, aliased
 
 from ai.core.codes import ReasonCode
 from ai.core.findings import Findings
+from dicom_io.reading.study import STUDY_CLASSES
 from worker.core.enums import ScanState
 from worker.db.engine import now
 from worker.db.tables import Attempt, Result, Scan
@@ -53,8 +54,8 @@ def next_to_claim(session: Session, scan_id: int) -> int:
     moment, queued = now(session), select(Scan).filter_by(state=ScanState.QUEUED)
     if (scan := session.scalar(queued.filter_by(id=scan_id))) is None:
         return scan_id
-    is_ready = (Scan.hints > 0) | (Scan.next_hint_at <= moment)
-    ahead = queued.where(Scan.priority < scan.priority, is_ready).order_by(Scan.priority, Scan.id)
+    ahead = queued.where(Scan.priority < scan.priority, is_ready(moment))
+    ahead = ahead.order_by(Scan.priority, Scan.id)
     if (first := session.scalar(ahead.limit(1).with_for_update(skip_locked=True))) is None:
         return scan_id
     scan.hints, scan.next_hint_at = 0, moment
@@ -129,6 +130,19 @@ def fail_attempt(session: Session, claim: Claim, error: str, wait: timedelta) ->
     return bool(released)
 
 
+def postpone(session: Session, claim: Claim, wait: timedelta) -> None:
+    """Queue the scan again for after `wait`. That is no failure, so it costs no attempt."""
+    again = {"attempts_left": Scan.attempts_left + 1, "next_hint_at": now(session) + wait}
+    change = update(Scan).where(claim.fence).values(state=ScanState.QUEUED, hints=0, **again)
+    if session.scalar(change.values(lease_until=None).returning(Scan.id)):
+        _end_attempt(session, claim, None)
+
+
+def is_ready(moment: datetime) -> ColumnElement[bool]:
+    """SQL condition: a queued scan is not being held back after a failure or a postponement."""
+    return (Scan.hints > 0) | (Scan.next_hint_at <= moment)
+
+
 def expire_leases(session: Session) -> list[int]:
     """Fail each attempt whose lease has expired, and return the IDs of their scans."""
     expired = select(*_CLAIM_COLUMNS).where(
@@ -178,26 +192,32 @@ def requeue(session: Session, *where: ColumnElement[bool]) -> list[int]:
     )
 
 
-def withdraw(session: Session, scan_id: int, reason: str) -> None:
+def withdraw(
+    session: Session, scan_id: int, reason: str, code: ReasonCode = ReasonCode.WITHDRAWN
+) -> None:
     """Set a scan's state to withdrawn and end any running attempt. Its results are untouched."""
     _interrupt(
         session,
         [Scan.id == scan_id],
         state=ScanState.WITHDRAWN,
         reason=reason,
-        reason_code=ReasonCode.WITHDRAWN,
+        reason_code=code,
     )
 
 
 def study_is_retained() -> ColumnElement[bool]:
-    """SQL condition: no file of the scan's study has been deleted. Without its localizer, a scan
-    could be misread.
+    """SQL condition: the scan's file is stored, and so is each tomogram and photograph of its
+    study. Without its localizer, a scan could be misread.
     """
     other = aliased(Scan)
     deleted = select(other.id).where(
-        other.study_instance_uid == Scan.study_instance_uid, other.deleted_at.is_not(None)
+        other.study_instance_uid == Scan.study_instance_uid,
+        other.deleted_at.is_not(None),
+        other.sop_class_uid.in_(STUDY_CLASSES),
+        other.conflicts_with.is_(None),
+        other.replaced_by.is_(None),
     )
-    return ~deleted.exists()
+    return Scan.deleted_at.is_(None) & ~deleted.exists()
 
 
 def _interrupt(

@@ -15,9 +15,9 @@ from worker.settings.peers import DicomDestination, Sender
 NodeT = TypeVar("NodeT", Sender, DicomDestination)
 
 
-@dataclass
+@dataclass(eq=False)
 class ExpectedObject:
-    """An object that a back-fill has asked a PACS for, so that the listener admits it."""
+    """An object that a back-fill or a recall has asked a PACS for. The listener admits it."""
 
     pacs: DicomDestination
     instance_uid: str
@@ -32,7 +32,7 @@ class Admission:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.expected: dict[str, ExpectedObject] = {}  # by the name of the PACS
+        self.expected: list[ExpectedObject] = []
 
     def knows(self, address: str) -> bool:
         """Whether to accept a TCP connection from this address, before its AE title is known."""
@@ -45,8 +45,9 @@ class Admission:
         """Whether to accept an association. A destination that is no sender may call only to report
         on storage commitment, or to return an object that a back-fill has asked for.
         """
+        asked = [each.pacs.name for each in list(self.expected)]
         return self.may_store(caller) or any(
-            each.commitment or each.name in self.expected for each in self.destinations(caller)
+            each.commitment or each.name in asked for each in self.destinations(caller)
         )
 
     def may_store(self, caller: Caller) -> bool:
@@ -62,7 +63,7 @@ class Admission:
         """Return the PACS that a back-fill asked for this object, or None if none did. Raise
         NotAuthorizedError if the object's patient is not on that back-fill's list.
         """
-        for each in list(self.expected.values()):
+        for each in list(self.expected):
             if each.instance_uid == text(header, "SOPInstanceUID"):
                 if not each.wants_patient(text(header, "PatientID")):
                     each.was_unwanted = True

@@ -9,23 +9,26 @@ from pathlib import Path
 from pydicom import Dataset
 from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm.interfaces import ORMOption
 
 from ai.core.codes import ReasonCode
 from ai.models.cards import file_sha256
 from dicom_io.network.callers import Caller, NotAuthorizedError, OutOfResourcesError
-from dicom_io.reading.content import fingerprint, same_content
+from dicom_io.reading.demographics import MAX_TEXT_LENGTH, Demographics
 from dicom_io.reading.header import as_date, text
-from dicom_io.reading.names import search_key
 from dicom_io.reading.scan_type import is_own_result
 from worker.core.enums import ObjectKind, Priority, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Scan
-from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
-from worker.queue.claims import MAX_ATTEMPTS
+from worker.delivery.outbox import OutgoingFile, cancel, enqueue_deliveries
+from worker.patients.filing import file_arrival, stated_columns
+from worker.queue.claims import MAX_ATTEMPTS, requeue, withdraw
 from worker.receiving.admission import Admission
+from worker.receiving.resends import Resend
 from worker.receiving.routing import route_for
 from worker.settings.model import Settings
+from worker.settings.peers import Destination
 from worker.settings.routes import AnalysisKind
 from worker.storage.reconciliation import lock_scan_files
 from worker.storage.spool import SCANS, Mark, Spool, fsync_path
@@ -40,14 +43,9 @@ _COLUMNS = {
     "study_instance_uid": "StudyInstanceUID",
     "study_date": "StudyDate",
     "accession_number": "AccessionNumber",
-    "patient_id": "PatientID",
-    "patient_id_issuer": "IssuerOfPatientID",
-    "patient_name": "PatientName",
     "manufacturer": "Manufacturer",
     "model_name": "ManufacturerModelName",
 }
-_MAX_LENGTH = 256  # well past the standard's limits, and within PostgreSQL's for an index
-_MAX_COMPARED = 3  # bounds the work when a device gives every object the same UID
 
 
 class Intake:
@@ -78,26 +76,42 @@ class Intake:
             scan.priority, scan.from_archive = Priority.BACKFILL, True
             to = [each for each in to if each.name != origin.name]
         with refuse_on_db_error():
-            duplicate = self._find_reencoded(arrived, scan)
-            if duplicate and not duplicate.deleted_at:
-                with self._database.begin() as session:
-                    record_event(
-                        session, Action.RECEIPT, [duplicate.id], by=_sender_of(scan), again=True
-                    )
-                logger.info("From %s: scan %d was sent again.", caller.ae_title, duplicate.id)
-                return
-            fsync_path(arrived)
-            with lock_scan_files(self._database, self._spool) as session:
-                if duplicate:
-                    _replace_file(session, scan, duplicate.id)
-                message = record_scan(session, scan)
-                if scan.state == ScanState.QUEUED:
-                    source = OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
-                    enqueue_deliveries(session, scan.id, None, [source], to)
-                session.flush()
-                self._spool.place_scan(arrived, Mark(scan.path))
-        self._spool.unmark(Mark(scan.path), keep=True)
+            message = self._store(arrived, header, scan, to, was_asked_for=bool(origin))
         logger.info("From %s: %s", caller.ae_title, message)
+
+    def _store(
+        self,
+        arrived: Path,
+        header: Dataset,
+        scan: Scan,
+        to: list[Destination],
+        *,
+        was_asked_for: bool,
+    ) -> str:
+        """Record the object as a new scan, a copy or a correction. Return a line for the log."""
+        with self._database.begin() as session:
+            earlier = _with_same_uid(session, scan, selectinload(Scan.results))
+        resend = Resend(arrived, header, scan, earlier, self._spool.root)
+        corrected = None if was_asked_for else resend.corrects()
+        copied = None if corrected else resend.copies(was_asked_for=was_asked_for)
+        if copied and not copied.deleted_at:
+            with self._database.begin() as session:
+                record_event(session, Action.RECEIPT, [copied.id], by=_sender_of(scan), again=True)
+            return f"scan {copied.id} was sent again."
+        if was_asked_for and earlier and not (copied or resend.has_known_bytes):
+            raise NotAuthorizedError("The PACS returned other content under a stored scan's UID.")
+        fsync_path(arrived)
+        with lock_scan_files(self._database, self._spool) as session:
+            if copied:
+                _replace_file(session, scan, copied.id)
+            stored, message = record_scan(session, scan, corrected.id if corrected else None)
+            if stored:
+                source = OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
+                enqueue_deliveries(session, stored.id, None, [source], to)
+            session.flush()
+            self._spool.place_scan(arrived, Mark(scan.path))
+        self._spool.unmark(Mark(scan.path), keep=True)
+        return message
 
     def _apply_route(self, scan: Scan, header: Dataset, caller: Caller) -> Scan:
         """Apply the settings of the scan's sender, and then of its route, to its row."""
@@ -111,21 +125,6 @@ class Intake:
                 scan.analyze = bool(route.analyses)
                 scan.report_ms = AnalysisKind.MS in route.analyses
         return scan
-
-    def _find_reencoded(self, arrived: Path, scan: Scan) -> Scan | None:
-        """Find an earlier scan with the same UID and content but other bytes, as when a PACS has
-        transcoded it. None if there is none, or if an earlier scan has the very same bytes.
-        """
-        with self._database.begin() as session:
-            earlier = _with_same_uid(session, scan)
-        if any(each.sha256 == scan.sha256 for each in earlier):
-            return None
-        for each in earlier[:_MAX_COMPARED]:
-            if each.deleted_at and each.fingerprint and each.fingerprint == fingerprint(arrived):
-                return each
-            if not each.deleted_at and same_content(arrived, self._spool.root / each.path):
-                return each
-        return None
 
 
 @contextmanager
@@ -143,9 +142,9 @@ def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
     """
     sha256 = file_sha256(file)
     return Scan(
-        **{name: text(header, key)[:_MAX_LENGTH] for name, key in _COLUMNS.items()},
+        **{name: text(header, key)[:MAX_TEXT_LENGTH] for name, key in _COLUMNS.items()},
+        **stated_columns(Demographics.of(header)),
         study_day=as_date(text(header, "StudyDate")),
-        name_key=search_key(text(header, "PatientName")[:_MAX_LENGTH]),
         sender_ae_title=caller.ae_title,
         sender_address=caller.address,
         report_ms=False,
@@ -155,19 +154,26 @@ def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
     )
 
 
-def record_scan(session: Session, scan: Scan) -> str:
-    """Insert the scan's row as queued, unless it is a duplicate, and return a line for the log. A
-    scan that reuses another's SOP Instance UID with other bytes is inserted as failed.
+def record_scan(
+    session: Session, scan: Scan, corrects: int | None = None
+) -> tuple[Scan | None, str]:
+    """Insert the scan's row as queued, unless it is a duplicate. A scan that reuses another's SOP
+    Instance UID with other bytes is inserted as failed, unless it `corrects` that scan.
+
+    Return the row, if its object is to be forwarded, and a line for the log.
     """
-    earlier = _with_same_uid(session, scan)
+    earlier, by = _with_same_uid(session, scan), _sender_of(scan)
+    wrong = next((e for e in earlier if e.id == corrects and not e.replaced_by), None)
     if duplicate := next((each for each in earlier if each.sha256 == scan.sha256), None):
         if duplicate.deleted_at:
             duplicate.deleted_at, duplicate.returned_at = None, now(session)
-        record_event(session, Action.RECEIPT, [duplicate.id], by=_sender_of(scan), again=True)
-        return f"scan {duplicate.id} was sent again."
+        record_event(session, Action.RECEIPT, [duplicate.id], by=by, again=True)
+        if wrong:
+            return duplicate, _supersede(session, wrong, duplicate, by)
+        return None, f"scan {duplicate.id} was sent again."
     scan.received_at = scan.next_hint_at = now(session)
     scan.state = ScanState.QUEUED
-    if earlier:
+    if earlier and not wrong:
         # A PACS keeps one object for each UID, so our overlay could land on other pixels.
         scan.state, scan.conflicts_with = ScanState.FAILED, earlier[0].id
         scan.reason_code = ReasonCode.UID_CONFLICT
@@ -175,12 +181,31 @@ def record_scan(session: Session, scan: Scan) -> str:
             f"It has the SOP Instance UID of scan {earlier[0].id} but other bytes. It is kept, "
             "and neither analysed nor forwarded. If it is new, export it with a new UID."
         )
+    file_arrival(session, scan)
     session.add(scan)
     session.flush()
-    record_event(
-        session, Action.RECEIPT, [scan.id], by=_sender_of(scan), conflicts_with=scan.conflicts_with
-    )
-    return f"scan {scan.id} failed. {scan.reason}" if earlier else f"scan {scan.id} received."
+    record_event(session, Action.RECEIPT, [scan.id], by=by, conflicts_with=scan.conflicts_with)
+    if scan.conflicts_with:
+        return None, f"scan {scan.id} failed. {scan.reason}"
+    return scan, _supersede(session, wrong, scan, by) if wrong else f"scan {scan.id} received."
+
+
+def _supersede(session: Session, wrong: Scan, right: Scan, by: Actor) -> str:
+    """Put a device's corrected scan in place of its earlier one, and return a line for the log.
+
+    The new scan's job then rejects the earlier results.
+    """
+    if wrong.state != ScanState.WITHDRAWN:
+        reason = f"The device corrected its patient or its eye, and sent it as scan {right.id}."
+        withdraw(session, wrong.id, reason, ReasonCode.CORRECTED_BY_DEVICE)
+    cancel(session, (Delivery.scan_id == wrong.id) & (Delivery.kind != ObjectKind.REJECTION))
+    outdated = (Scan.id == wrong.id) | (Scan.replaced_by == wrong.id)
+    session.execute(update(Scan).where(outdated).values(replaced_by=right.id, doubt=None))
+    right.replaced_by, right.conflicts_with, right.amends_history = None, None, True
+    if right.state != ScanState.QUEUED:  # it was sent before, and set aside
+        requeue(session, Scan.id == right.id)
+    record_event(session, Action.WITHDRAWAL, [wrong.id], by=by, corrected_by=right.id)
+    return f"scan {right.id} received, as the correction of scan {wrong.id}."
 
 
 def _sender_of(scan: Scan) -> Actor:
@@ -195,6 +220,6 @@ def _replace_file(session: Session, scan: Scan, deleted_id: int) -> None:
         session.execute(sources.values(path=scan.path))
 
 
-def _with_same_uid(session: Session, scan: Scan) -> list[Scan]:
+def _with_same_uid(session: Session, scan: Scan, *loads: ORMOption) -> list[Scan]:
     same_uid = select(Scan).filter_by(sop_instance_uid=scan.sop_instance_uid)
-    return list(session.scalars(same_uid.order_by(Scan.id)))
+    return list(session.scalars(same_uid.options(*loads).order_by(Scan.id)))

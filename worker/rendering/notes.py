@@ -14,7 +14,7 @@ def cautions(eyes: Sequence[Findings]) -> list[str]:
 def footnotes(eyes: Sequence[Findings], pair: InterEyeDiff | None, *, report_ms: bool) -> list[str]:
     """Return the footnotes on the inter-eye difference, change, thinning pattern and methods."""
     paragraphs = [CAVEAT] if pair and pair.difference_um is not None else []
-    change = _by_eye(eyes, lambda each: each.change.sentences() if each.change else [])
+    change = _by_eye(eyes, Findings.follow_up)
     if any(each.change and each.change.gcipl for each in eyes):
         change.append("The grey bands show the two noise limits around the baseline.")
     paragraphs += [" ".join(change)] if change else []

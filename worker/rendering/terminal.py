@@ -29,8 +29,8 @@ def print_findings(title: str, findings: Findings) -> None:
         within = f", {_by_circle(circles, 1)}" if circles else ""
         print(f"{name}, nL: {number(nl)} in the scan{within}.")
     print("PED is any RPE elevation, drusen included.")
-    if findings.change:
-        print(findings.change.text())
+    if follow_up := findings.follow_up():
+        print(*follow_up)
     ms = findings.ms
     print(f"{ms.layer} thinning pattern: {ms.outcome.words}. {ms.reason or ''}")
     if ms.score is not None:

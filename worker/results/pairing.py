@@ -6,13 +6,14 @@ from sqlalchemy.orm import Session
 
 from ai.comparison.inter_eye import compare_eyes
 from dicom_io.reading.acquisition import Reference
+from dicom_io.writing.attributes import mark_as_replacement
 from worker.core.enums import ObjectKind
 from worker.db.engine import now
-from worker.db.tables import Comparison, Result
+from worker.db.tables import Comparison, Delivery, Result
 from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
+from worker.patients.stored_history import StoredResult, load_history
 from worker.pipeline.history import MeasuredScan
 from worker.pipeline.visit_reports import compare_pair
-from worker.results.stored_history import StoredResult, load_history
 from worker.settings.peers import Destination
 from worker.storage.spool import StagedFiles
 
@@ -25,27 +26,30 @@ def record_comparison(
     staged: StagedFiles,
     to: list[Destination],
 ) -> StoredResult | None:
-    """Add `new` to its patient's history. If that completes a pair of eyes, record their
+    """If the result of `new` completes a pair of eyes in its patient's history, record their
     comparison in place of the visit's earlier ones, enqueue its SR and return the fellow eye.
 
     The caller holds the patient lock, and runs this within `StagedFiles.transact`.
     """
-    result.scan.acquisition = new.acquisition.model_dump(mode="json")
     history = load_history(session, result.scan_id, staged.spool.root)
     if not (both := history.pair_of(new)):
         return None
-    (right, left), visit = both, [each.result_id for each in history.at_visit_of(new)]
-    outdated = session.scalars(
-        select(Comparison).where(Comparison.is_current, Comparison.of(visit))
-    ).all()
-    replaces = [Reference.model_validate(each.report) for each in outdated]
-    fellow = left if right.result_id == result.id else right
-    key = ObjectKind.COMPARISON, new.findings.model_dump_json(), fellow.result_id, *replaces
+    (right, left), visit = both, [each.scan_id for each in history.at_visit_of(new)]
+    earlier = _earlier_comparisons(session, visit)
+    replaces = [Reference.model_validate(each.report) for each in earlier[-1:]]
+    fellow, version = left if right.result_id == result.id else right, len(earlier) + 1
+    key = (
+        ObjectKind.COMPARISON,
+        new.findings.model_dump_json(),
+        fellow.result_id,
+        version,
+        *replaces,
+    )
     report, path = staged.write_rendered(
-        key, lambda: compare_pair(right, left, header, replaces)[1]
+        key, lambda: mark_as_replacement(compare_pair(right, left, header, replaces)[1], version)
     )
     compared = compare_eyes(right.findings, left.findings)
-    for each in outdated:
+    for each in earlier:
         each.superseded = True
     session.add(
         Comparison(
@@ -62,3 +66,13 @@ def record_comparison(
     result.files = (result.files or {}) | {ObjectKind.COMPARISON: path}
     enqueue_deliveries(session, result.scan_id, result.id, [file], to)
     return fellow
+
+
+def _earlier_comparisons(session: Session, scan_ids: list[int]) -> list[Comparison]:
+    """List the comparisons of these scans that are current, or that a PACS may hold."""
+    of_scans = Comparison.of(select(Result.id).where(Result.scan_id.in_(scan_ids)))
+    found = session.scalars(select(Comparison).where(of_scans).order_by(Comparison.id)).all()
+    involved = {eye.scan_id for each in found for eye in (each.right, each.left)}
+    sent = select(Delivery.sop_instance_uid).where(Delivery.scan_id.in_(involved))
+    arrived = set(session.scalars(sent.where(Delivery.may_have_arrived())))
+    return [each for each in found if each.is_current or each.report["instance_uid"] in arrived]

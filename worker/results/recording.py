@@ -7,21 +7,26 @@ from functools import partial
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from ai.core.anatomy import Eye
 from ai.core.findings import Findings
 from ai.core.volume import GeometrySignature
 from dicom_io.core.product import VERSION
 from dicom_io.reading.scan import geometry_signature
 from dicom_io.reading.study import Study
+from dicom_io.writing.attributes import mark_as_replacement
 from worker.core.enums import ObjectKind
 from worker.core.provenance import UsedSettings
 from worker.db.engine import Database, LockKind, acquire_lock, now
 from worker.db.tables import Delivery, Measurement, Result, Scan
 from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
+from worker.patients.filing import Filing
+from worker.patients.stored_history import PICTURES, load_history, save_matches
 from worker.pipeline.processing import ProcessedScan
 from worker.pipeline.visit_reports import build_report
 from worker.queue import claims
+from worker.results.impact import Impact
+from worker.results.invalidation import replace_reports
 from worker.results.pairing import record_comparison
-from worker.results.stored_history import PICTURES
 from worker.results.studies import load_study
 from worker.results.superseding import supersede
 from worker.settings.peers import Destination
@@ -44,7 +49,8 @@ class AnalysisInputs:
 
     study: Study
     geometry: GeometrySignature | None
-    history: list[int] = field(default_factory=list)  # IDs of the patient's results that it read
+    filing: Filing
+    history: set[tuple[int, Eye]] | None = None  # the number and eye of each scan, once it is read
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,7 @@ class ResultRecorder:
             return Recorded.FENCED
         result.geometry, result.files = self.inputs.geometry, dict(self.files)
         self._add_provenance(result)
+        self._join_history(session, result)
         self._compare_eyes(session, result)
         return Recorded.YES
 
@@ -90,20 +97,21 @@ class ResultRecorder:
 
     def _is_outdated(self, session: Session) -> bool:
         """Whether the inputs changed during the analysis: a localizer or another part of the cube
-        arrived, or an earlier visit was withdrawn.
+        arrived, or an earlier visit was withdrawn or moved to another patient.
         """
         root, inputs, scan_id = self.staged.spool.root, self.inputs, self.claim.scan_id
         latest = load_study(session, scan_id, root) if inputs.geometry else inputs.study
-        # Lock the patient, so that two workers who finish opposite eyes at once still compare them.
-        acquire_lock(session, LockKind.PATIENT, session.get_one(Scan, scan_id).patient_id)
-        if self.processed.findings.change:
-            used = set(session.scalars(select(Result.scan_id).where(Result.id.in_(inputs.history))))
-            current = select(Result.scan_id).where(Result.scan_id.in_(used), Result.is_current)
-            if used - set(session.scalars(current)):
+        # With this lock, two workers who finish opposite eyes at once still compare them.
+        acquire_lock(session, LockKind.PATIENT)
+        if inputs.history and self.processed.findings.follow_up():
+            standing = select(Scan.id, Result.eye).join(Result.scan).where(Result.feeds_trends())
+            standing = standing.where(Scan.record_id == inputs.filing.record_id)
+            if inputs.history - {(number, eye) for number, eye in session.execute(standing)}:
                 return True
+        path, correction = root / self.claim.path, inputs.filing.correction
         return (
             latest != inputs.study
-            and geometry_signature(root / self.claim.path, latest) != inputs.geometry
+            and geometry_signature(path, latest, correction) != inputs.geometry
         )
 
     def _add_provenance(self, result: Result) -> None:
@@ -117,6 +125,22 @@ class ResultRecorder:
             thresholds=self.processed.thresholds,
         ).model_dump(mode="json")
 
+    def _join_history(self, session: Session, result: Result) -> None:
+        """Add a scan that passed quality to its eye's history. If a correction brought it there,
+        queue the later visits, whose reports lack it.
+        """
+        if not (measured := self.processed.measured):
+            return
+        scan = result.scan
+        scan.acquisition = measured.acquisition.model_dump(mode="json")
+        result.pattern = measured.pattern
+        save_matches(session, scan.id, self.processed.matches)
+        if scan.amends_history:
+            scan.amends_history, day = False, measured.acquisition.day
+            visits = load_history(session, scan.id).of_eye(measured.acquisition)
+            later = {e.scan_id for e in visits if day and (e.acquisition.day or day) > day}
+            replace_reports(session, Impact(incomplete=later), self.staged)
+
     def _compare_eyes(self, session: Session, result: Result) -> None:
         """Record the inter-eye comparison, and redraw the PDF if the fellow eye has changed."""
         processed = self.processed
@@ -126,9 +150,12 @@ class ResultRecorder:
         fellow = record_comparison(session, result, measured, header, self.staged, self.to)
         # Another worker may have finished or superseded the other eye while the PDF was drawn.
         if fellow != shown and result.files and (drawn := result.files.get(ObjectKind.PDF)):
-            key = ObjectKind.PDF, processed.findings.model_dump_json(), fellow and fellow.result_id
+            shows = processed.findings.model_dump_json(), fellow and fellow.result_id
+            key = ObjectKind.PDF, processed.version, *shows
             draw = partial(build_report, measured, fellow, header, report_ms=self.claim.report_ms)
-            pdf, pdf_path = self.staged.write_rendered(key, draw)
+            pdf, pdf_path = self.staged.write_rendered(
+                key, lambda: mark_as_replacement(draw(), processed.version)
+            )
             page = OutgoingFile(ObjectKind.PDF, pdf.SOPInstanceUID, pdf_path)
             session.execute(update(Delivery).filter_by(path=drawn).values(**asdict(page)))
             result.files = result.files | {ObjectKind.PDF: page.path}
@@ -149,6 +176,7 @@ def record_result(
     current = select(Result.id).where(Result.scan_id == claim.scan_id, Result.is_current)
     if earlier := session.scalars(current).all():
         supersede(session, earlier)
+    session.execute(update(Result).filter_by(scan_id=claim.scan_id).values(reissuing=False))
     result = Result(
         scan_id=claim.scan_id,
         attempt=claim.attempt,

@@ -15,6 +15,7 @@ from dicom_io.reading.scan import geometry_signature
 from dicom_io.reading.study import Study, StudyObject, may_affect_other_scans
 from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Result, Scan
+from worker.patients.filing import Filing
 from worker.queue.claims import Claim, requeue, study_is_retained
 from worker.results.invalidation import invalidate_results
 from worker.storage.reconciliation import reconcile_files
@@ -32,7 +33,8 @@ def load_study(session: Session, scan_id: int, root: Path) -> Study:
     study_uid = session.get_one(Scan, scan_id).study_instance_uid
     acquire_lock(session, LockKind.STUDY, study_uid)
     members = select(Scan.path, Scan.sop_class_uid, Scan.sop_instance_uid).order_by(Scan.id)
-    rows = session.execute(members.filter_by(study_instance_uid=study_uid, conflicts_with=None))
+    members = members.filter_by(conflicts_with=None, replaced_by=None)
+    rows = session.execute(members.filter_by(study_instance_uid=study_uid))
     return [StudyObject(root / path, *uids) for path, *uids in rows]
 
 
@@ -49,25 +51,25 @@ def requeue_outdated(database: Database, arrival: Claim, spool: Spool) -> None:
     with database.begin() as session:
         study = load_study(session, arrival.scan_id, root)
         study_uid = session.get_one(Scan, arrival.scan_id).study_instance_uid
-        current = select(Result.id, Result.geometry, Scan.id, Scan.path).join(Result.scan)
+        current = select(Result.id, Result.geometry, Scan).join(Result.scan)
         current = current.where(
             Result.geometry.is_not(None), Result.is_current, study_is_retained()
         )
         others = current.where(Scan.study_instance_uid == study_uid, Scan.id != arrival.scan_id)
         results = session.execute(others).all()
-    for result_id, geometry, scan_id, path in results:
-        if (root / path).exists() and geometry_signature(root / path, study) != geometry:
-            _requeue(database, StagedFiles(spool, scan_id), result_id, arrival.scan_id)
+    for result_id, geometry, scan in results:
+        path, correction = root / scan.path, Filing.of(scan).correction
+        if path.exists() and geometry_signature(path, study, correction) != geometry:
+            _requeue(database, StagedFiles(spool, scan.id), result_id, arrival.scan_id)
 
 
 def _requeue(database: Database, staged: StagedFiles, result_id: int, by: int) -> None:
     """Invalidate a result that the scan `by` has outdated, and queue its own scan again."""
 
     def step(session: Session) -> list[int]:
+        acquire_lock(session, LockKind.PATIENT)
         result = session.get_one(Result, result_id)
-        acquire_lock(session, LockKind.PATIENT, result.scan.patient_id)
-        session.refresh(result)
-        if not result.is_current:
+        if not result.is_current or result.scan.replaced_by:
             return []
         redone = invalidate_results(session, staged).redone
         requeue(session, Scan.id == result.scan_id)

@@ -11,6 +11,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from ai.core.errors import UserError
 from worker.backfill.fetching import BackfillFetcher
+from worker.backfill.recalling import Recaller
+from worker.backfill.retrieving import Retriever
 from worker.core.enums import Role
 from worker.db.engine import Database, connect
 from worker.delivery.commitment_scp import CommitmentReporter
@@ -67,11 +69,12 @@ def _run_listener(settings: Settings, database: Database, loops: PollingLoops) -
     loops.repeat("Recording refusals", reception.refusals.record_when_due, 1)
     loops.repeat("Sweeping files", partial(sweep_files, database, spool), lease_s / 6)
     loops.repeat("Retention", Retention(settings, database, spool).delete_next, lease_s)
+    retriever = Retriever(settings, reception.admission, reception.listener.storing)
+    loops.repeat("Recalling studies", Recaller(database, retriever).work, 1)
     for pacs in settings.dicom_destinations:
-        fetcher = BackfillFetcher(
-            pacs, settings, database, reception.admission, reception.listener.storing
+        loops.repeat(
+            f"Back-fill from {pacs.name}", BackfillFetcher(pacs, database, retriever).work, 1
         )
-        loops.repeat(f"Back-fill from {pacs.name}", fetcher.work, 1)
     loops.wait()
     ae.shutdown()
     with suppress(SQLAlchemyError):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, aliased
 
-from dicom_io.reading.content import fingerprint, read_identity
+from dicom_io.reading.content import fingerprint, pixel_fingerprint, read_identity
 from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Result, Scan
@@ -58,13 +58,14 @@ class Retention:
             study_uid = session.get_one(Scan, scan_id).study_instance_uid
             members = Scan.study_instance_uid == study_uid if study_uid else Scan.id == scan_id
             paths = session.scalars(select(Scan.path).where(members, _is_deletable(cutoff))).all()
-        fingerprints = {path: fingerprint(self._spool.root / path) for path in paths}
+        files = {path: self._spool.root / path for path in paths}
+        fingerprints = {path: (fingerprint(e), pixel_fingerprint(e)) for path, e in files.items()}
         with lock_scan_files(self._database, self._spool) as session:
             # Lock the rows, then check them again: a command may be requeuing one of the scans.
             session.execute(select(Scan.id).where(members).order_by(Scan.id).with_for_update())
             scans = session.scalars(select(Scan).where(members, _is_deletable(cutoff))).all()
             for scan in scans:
-                scan.fingerprint = fingerprints.get(scan.path)
+                scan.fingerprint, scan.pixel_fingerprint = fingerprints.get(scan.path, (None, None))
                 self._mark_deleted(session, scan)
         sweep_files(self._database, self._spool)
         for scan in scans:
@@ -103,4 +104,5 @@ def _is_expired(scan: type[Scan], cutoff: datetime) -> ColumnElement[bool]:
     unsent = select(Delivery.id).where(Delivery.scan_id == scan.id, Delivery.state.in_(UNDELIVERED))
     is_old = func.coalesce(scan.returned_at, scan.received_at) < cutoff
     is_archived = scan.from_archive | Delivery.of_source(scan.id, DeliveryState.DELIVERED)
+    is_archived |= scan.replaced_by.is_not(None)  # its corrected copy has the same pixels
     return is_old & scan.state.in_(_FINISHED) & is_archived & ~unsent.exists()

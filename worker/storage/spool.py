@@ -145,16 +145,19 @@ class StagedFiles:
                 (dataset := render()).save_as(buffer := BytesIO(), enforce_file_format=True)
                 self._rendered[key] = dataset, buffer.getvalue()
 
-    def write_rendered(self, key: Hashable, render: Callable[[], Dataset]) -> tuple[Dataset, str]:
+    def write_rendered(
+        self, key: Hashable, render: Callable[[], Dataset], owner: int | None = None
+    ) -> tuple[Dataset, str]:
         """Within `transact`, write an object and return it with its path in the spool.
 
-        `key` must name all that the object shows. `render` must not use the transaction.
+        `key` must name all that the object shows. `render` must not use the transaction. `owner` is
+        the scan that will record the file, if not this one; the caller has locked its row.
         """
         if key not in self._rendered:
             raise _NotRenderedError(key, render)
         dataset, content = self._rendered[key]
         name = f"{RESULTS}/{dataset.SOPInstanceUID}.dcm"
-        return dataset, self._write(name, lambda path: path.write_bytes(content))
+        return dataset, self._write(name, lambda path: path.write_bytes(content), owner)
 
     def write_object(self, dataset: Dataset) -> str:
         """Mark and durably write a DICOM object. Return its path in the spool."""
@@ -165,8 +168,8 @@ class StagedFiles:
         """Mark and durably write a report's packed pictures. Return their path in the spool."""
         return self._write(f"{RESULTS}/{uuid4().hex}.npz", lambda path: path.write_bytes(packed))
 
-    def _write(self, name: str, write: Callable[[Path], object]) -> str:
-        mark = Mark(name, self.scan_id, self.attempt)
+    def _write(self, name: str, write: Callable[[Path], object], owner: int | None = None) -> str:
+        mark = Mark(name, owner or self.scan_id, self.attempt)
         self.spool.mark(mark)
         try:
             write(self.spool.root / name)

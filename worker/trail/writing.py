@@ -28,6 +28,12 @@ def acting_as(database: Database, actor: Actor) -> Database:
     return sessionmaker(database.kw["bind"], expire_on_commit=False, info={Actor: actor})
 
 
+def actor_of(session: Session) -> Actor:
+    """Return who this session's events are attributed to."""
+    actor: Actor = session.info.get(Actor, SERVICE)
+    return actor
+
+
 def record_event(
     session: Session,
     action: Action,
@@ -41,7 +47,7 @@ def record_event(
     `detail` can never be erased, so it must hold no patient data, UID or text that a person typed.
     """
     values = {name: value for name, value in detail.items() if value is not None}
-    actor = by or session.info.get(Actor, SERVICE)
+    actor = by or actor_of(session)
     pending = _PendingEvent(actor, action, runs_of(scans), json.dumps(values))
     session.info.setdefault(_PendingEvent, []).append(pending)
 

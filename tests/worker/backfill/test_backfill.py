@@ -15,6 +15,7 @@ from tests.support.builders import photograph, receive, tiny_scan
 from tests.support.reception import reception
 from worker.backfill.fetching import BackfillFetcher
 from worker.backfill.planning import read_patients
+from worker.backfill.retrieving import Retriever
 from worker.db.engine import now
 from worker.db.tables import BackfillStep, Delivery, Scan
 
@@ -48,8 +49,8 @@ class Archive:
     @contextmanager
     def fetcher(self):
         with reception(self.settings, self.database) as receiver:
-            parts = self.database, receiver.admission, receiver.listener.storing
-            yield BackfillFetcher(self.settings.destinations[0], self.settings, *parts)
+            retriever = Retriever(self.settings, receiver.admission, receiver.listener.storing)
+            yield BackfillFetcher(self.settings.destinations[0], self.database, retriever)
 
     def fetch_all(self):
         with self.fetcher() as fetcher:

@@ -75,7 +75,7 @@ def fill(url, revision, rows):
     return old
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004", "0005", "0006"])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004", "0005", "0006", "0007"])
 def test_each_earlier_revision_upgrades_with_its_results(database_url, revision):
     findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
     rows = {"scans": [{"patient_id": "P"}], "results": [{"findings": findings}]}

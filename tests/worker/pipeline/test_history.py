@@ -4,6 +4,7 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from threading import Barrier, get_ident
+from types import SimpleNamespace
 
 import highdicom as hd
 import pytest
@@ -68,9 +69,10 @@ class Clinic:
         if not findings.quality.passed:
             return ProcessedScan(findings)
         acquisition = acquisition_of(header, sender)
-        change = history().change_in(MeasuredScan(acquisition, findings))
-        findings = findings.model_copy(update={"change": change})
-        return ProcessedScan(findings, {}, MeasuredScan(acquisition, findings), header)
+        findings = history(acquisition).follow_up(MeasuredScan(acquisition, findings))
+        return ProcessedScan(
+            findings, {}, MeasuredScan(acquisition, findings, pattern=b"-"), header
+        )
 
     def receive(self, eye, findings, calling="DEVICE", **attributes):
         made = scan(eye, **attributes)
@@ -92,7 +94,7 @@ class Clinic:
 def clinic(service_settings, database, monkeypatch):
     made = Clinic(service_settings, database)
     monkeypatch.setattr(runner, "process", made.process)
-    monkeypatch.setattr(runner.Runner, "_analyzer", None)
+    monkeypatch.setattr(runner.Runner, "_analyzer", SimpleNamespace(models=measured().models))
     return made
 
 
@@ -103,14 +105,10 @@ def clinic(service_settings, database, monkeypatch):
         ({}, True),
         ({"StudyDate": "2026.01.05", "StudyTime": "170000", "PatientBirthDate": ""}, True),
         ({"shape": (13, 24, 64)}, True),
-        ({"PatientID": "OTHER"}, False),
-        ({"IssuerOfPatientID": "ELSEWHERE"}, False),
-        ({"PatientBirthDate": "19900101"}, False),
         ({"StudyDate": "20260106"}, False),
         ({"StudyDate": ""}, False),
         ({"AcquisitionDateTime": "20260112100000"}, False),
         ({"AcquisitionDateTime": "20240105100000"}, False),
-        ({"PatientSex": "m"}, False),
         ({"ManufacturerModelName": "Other"}, False),
         ({"DeviceSerialNumber": "2"}, False),
         ({"shape": (24, 24, 64)}, False),
@@ -119,7 +117,7 @@ def clinic(service_settings, database, monkeypatch):
     ],
     ids=str,
 )
-def test_eyes_pair_only_with_one_patient_visit_device_protocol_and_model(other, pairs):
+def test_eyes_pair_only_with_one_visit_device_protocol_and_model(other, pairs):
     both = [seen("R"), seen("L", **other)]
     for order in (both, both[::-1]):
         assert History(order).pair_of(order[-1]) == (tuple(both) if pairs else None)
@@ -166,20 +164,6 @@ def test_a_6_mm_and_a_7_mm_cube_are_two_protocols():
     assert not have_same_setup(of_width(6), of_width(7))
 
 
-@pytest.mark.parametrize(
-    ("born", "sex", "change"),
-    [("", "", None), ("", "F", None), ("19800101", "F", -3), ("19500101", "M", 10)],
-)
-def test_an_ambiguous_scan_does_not_merge_two_people_who_share_a_patient_id(born, sex, change):
-    earlier = [
-        seen("R", gcipl=83.0, StudyDate="20240105"),
-        seen("R", gcipl=70.0, StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M"),
-        seen("R", gcipl=60.0, StudyDate="20250601", PatientBirthDate="", PatientSex=""),
-    ]
-    found = History(earlier).change_in(seen("R", PatientBirthDate=born, PatientSex=sex))
-    assert (found and [each.um for each in found.gcipl]) == (change and [change])
-
-
 def test_new_fluid_is_not_judged_against_a_visit_that_may_be_another_persons(clinic):
     clinic.send("R", StudyDate="20240105")
     clinic.send("R", StudyDate="20250105", PatientBirthDate="19500101", PatientSex="M")
@@ -193,9 +177,9 @@ def test_a_trend_uses_one_eye_device_and_model_and_each_days_last_scan():
 
     others = [earlier("L"), earlier(DeviceSerialNumber="2"), earlier(segmenter="other")]
     others += [seen("R", StudyDate="20270105"), seen("R")]
-    assert History(others).change_in(seen("R")) is None
+    assert History(others).follow_up(seen("R")).change is None
     others += [earlier(gcipl=83.0, StudyTime="1000"), earlier(StudyTime="0900")]
-    assert [each.um for each in History(others).change_in(seen("R")).gcipl] == [-3]
+    assert [each.um for each in History(others).follow_up(seen("R")).change.gcipl] == [-3]
 
 
 @pytest.mark.parametrize("order", ["RL", "LR"])
@@ -252,8 +236,6 @@ def test_an_empty_id_never_pairs_nor_do_two_devices_without_serial_numbers(clini
         clinic.send(eye, PatientID="")
         clinic.send(eye, calling=f"DEVICE{eye}")
     assert clinic.query("comparisons") == []
-    both = [seen(eye, PatientID="") for eye in "RL"]
-    assert History(both).pair_of(both[1]) is None
 
 
 def test_the_comparison_of_a_wet_eye_names_the_fluid_and_has_no_measurement(clinic):

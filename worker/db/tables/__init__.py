@@ -3,13 +3,20 @@
 from worker.db.tables.access import Login, SiteKey, Token
 from worker.db.tables.base import MAX_ID, Table, UtcDateTime
 from worker.db.tables.operations import Backfill, BackfillStep, Commitment, Heartbeat, Refusal
+from worker.db.tables.patients import (
+    Correction,
+    Neuritis,
+    PatientRecord,
+    Recall,
+    Remeasurement,
+    VesselMatch,
+)
 from worker.db.tables.scans import (
     Attempt,
     Comparison,
     Delivery,
     DeliveryResponse,
     Measurement,
-    Neuritis,
     Result,
     Scan,
 )
@@ -22,6 +29,7 @@ __all__ = [
     "BackfillStep",
     "Commitment",
     "Comparison",
+    "Correction",
     "Delivery",
     "DeliveryResponse",
     "Event",
@@ -29,7 +37,10 @@ __all__ = [
     "Login",
     "Measurement",
     "Neuritis",
+    "PatientRecord",
+    "Recall",
     "Refusal",
+    "Remeasurement",
     "Result",
     "Scan",
     "SiteKey",
@@ -37,4 +48,5 @@ __all__ = [
     "Table",
     "Token",
     "UtcDateTime",
+    "VesselMatch",
 ]

@@ -18,12 +18,15 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from ai.comparison.inter_eye import Verdict
+from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
 from ai.core.findings import MsOutcome, Outcome, Quantity
 from ai.core.volume import GeometrySignature
 from worker.core.enums import (
+    CorrectionKind,
     DeliveryState,
+    IdentityDoubt,
     ObjectKind,
     RetrieveMethod,
     Rights,
@@ -77,8 +80,8 @@ class GeometryJson(TypeDecorator[GeometrySignature]):
 
 
 _ENUMS = (
-    DeliveryState, Eye, MsOutcome, ObjectKind, Outcome, Quantity, ReasonCode, RetrieveMethod,
-    Rights, Role, ScanState, StepKind, StepState, Verdict,
+    CorrectionKind, DeliveryState, Eye, EyeMatch, IdentityDoubt, MsOutcome, ObjectKind, Outcome,
+    Quantity, ReasonCode, RetrieveMethod, Rights, Role, ScanState, StepKind, StepState, Verdict,
 )  # fmt: skip
 
 

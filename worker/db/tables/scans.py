@@ -4,6 +4,7 @@ from collections.abc import Collection
 from datetime import date, datetime
 from typing import Any
 
+from pydicom import uid
 from sqlalchemy import (
     JSON,
     ColumnElement,
@@ -29,9 +30,14 @@ from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
 from ai.core.findings import MsOutcome, Outcome, Quantity
 from ai.core.volume import GeometrySignature
-from worker.core.enums import DeliveryState, ObjectKind, Priority, ScanState
+from dicom_io.reading.acquisition import Acquisition
+from dicom_io.reading.demographics import Demographics
+from worker.core.enums import DeliveryState, IdentityDoubt, ObjectKind, Priority, ScanState
 from worker.db.tables.base import Table
+from worker.db.tables.patients import PatientRecord
 
+TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
+_OUT_OF_USE = (ScanState.WITHDRAWN, ScanState.ERASED)
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
 # Sorted by code point, so that a prefix search is an index range.
 _BY_CODE_POINT = Text().with_variant(Text(collation="C"), "postgresql")
@@ -78,11 +84,23 @@ class Scan(Table):
     patient_id_issuer: Mapped[str]
     patient_name: Mapped[str]
     name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)  # for name search
+    birth_date: Mapped[date | None]
+    sex: Mapped[str] = mapped_column(server_default="")
     manufacturer: Mapped[str]
     model_name: Mapped[str]
     # The earlier scan that has the same SOP Instance UID but other content.
     conflicts_with: Mapped[int | None] = mapped_column(ForeignKey("scans.id"))
     acquisition: Mapped[dict[str, Any] | None] = mapped_column(JSON)  # set if it passes quality
+
+    record_id: Mapped[int] = mapped_column(ForeignKey("patients.id"), index=True)
+    doubt: Mapped[IdentityDoubt | None] = mapped_column(index=True)
+    confirmed: Mapped[bool] = mapped_column(server_default=false())  # a correction set its record
+    merged: Mapped[bool] = mapped_column(server_default=false())  # from a record that was given up
+    moved: Mapped[bool] = mapped_column(server_default=false())  # its patient is not the header's
+    corrected_eye: Mapped[Eye | None]
+    # The device's corrected copy. It is no foreign key, since it may point to a later row.
+    replaced_by: Mapped[int | None] = mapped_column(index=True)
+    amends_history: Mapped[bool] = mapped_column(server_default=false())  # reissue later visits
 
     route: Mapped[str | None]
     destinations: Mapped[list[str] | None] = mapped_column(JSON)  # None means all
@@ -91,6 +109,7 @@ class Scan(Table):
     from_archive: Mapped[bool] = mapped_column(server_default=false())  # a PACS holds a copy
     deleted_at: Mapped[datetime | None]  # when retention or an erasure deleted its files
     fingerprint: Mapped[str | None]  # a content hash taken at deletion, to recognize a resend
+    pixel_fingerprint: Mapped[str | None]  # the same, of the uncompressed pixels alone
     returned_at: Mapped[datetime | None]  # when it was received again after that deletion
 
     state: Mapped[ScanState]
@@ -103,8 +122,32 @@ class Scan(Table):
     hints: Mapped[int] = mapped_column(default=0)  # Celery messages sent since it was last queued
     next_hint_at: Mapped[datetime]  # when the dispatcher may send the next one
 
+    record: Mapped[PatientRecord] = relationship(viewonly=True)
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id")
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", viewonly=True)
+
+    @property
+    def demographics(self) -> Demographics:
+        """The patient that the header states, or that the scan was moved to."""
+        return Demographics(
+            patient_id=self.patient_id,
+            issuer=self.patient_id_issuer,
+            name=self.patient_name,
+            birth_date=self.birth_date,
+            sex=self.sex,
+        )
+
+    @hybrid_property
+    def is_evidence(self) -> bool:
+        """Whether the scan is a tomogram in use, and so counts in telling patients apart."""
+        in_use = self.conflicts_with is None and self.state not in _OUT_OF_USE
+        return in_use and self.sop_class_uid == TOMOGRAM
+
+    @is_evidence.inplace.expression
+    @classmethod
+    def _is_evidence(cls) -> ColumnElement[bool]:
+        in_use = cls.conflicts_with.is_(None) & cls.state.not_in(_OUT_OF_USE)
+        return in_use & (cls.sop_class_uid == TOMOGRAM)
 
     @property
     def current_result(self) -> "Result | None":
@@ -161,6 +204,9 @@ class Result(Versioned, Table):
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
     files: Mapped[dict[str, str] | None] = mapped_column(JSON)  # paths in the spool, by kind
     geometry: Mapped[GeometrySignature | None]  # None if no later object can change the result
+    pattern: Mapped[bytes | None] = mapped_column(deferred=True)  # a `VesselPattern`
+    # To be replaced only for what its reports show. Even if superseded, its numbers feed trends.
+    reissuing: Mapped[bool] = mapped_column(server_default=false())
 
     scan: Mapped[Scan] = relationship()
     measurements: Mapped[list["Measurement"]] = relationship()
@@ -169,6 +215,17 @@ class Result(Versioned, Table):
         "Result.id == Comparison.left_result_id)",
         viewonly=True,
     )
+
+    @property
+    def acquisition(self) -> Acquisition | None:
+        """How the cube was acquired. Before revision 0006 the scan held that, if it passed."""
+        stored = (self.particulars or {}).get("acquisition") or self.scan.acquisition
+        return Acquisition.model_validate(stored) if stored else None
+
+    @classmethod
+    def feeds_trends(cls) -> ColumnElement[bool]:
+        """SQL condition: a segmenter made the result, and its numbers stand."""
+        return (cls.is_current | cls.reissuing) & cls.segmenter_sha256.is_not(None)
 
     @property
     def current_comparison(self) -> "Comparison | None":
@@ -214,19 +271,6 @@ class Comparison(Versioned, Table):
         sides = (cls.right_result_id, cls.left_result_id)
         by_side = (select(cls.id).where(each.in_(result_ids)).correlate(None) for each in sides)
         return cls.id.in_(union(*by_side))
-
-
-class Neuritis(Table):
-    """An episode of optic neuritis, after which an eye's baseline starts again."""
-
-    __tablename__ = "neuritis"
-    __table_args__ = (UniqueConstraint("patient_id", "patient_id_issuer", "eye", "onset"),)
-
-    patient_id: Mapped[str]
-    patient_id_issuer: Mapped[str]
-    eye: Mapped[Eye]
-    onset: Mapped[date]
-    recorded_at: Mapped[datetime]
 
 
 class Delivery(Table):

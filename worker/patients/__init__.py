@@ -1,0 +1,1 @@
+"""Patient records: which person each scan belongs to."""

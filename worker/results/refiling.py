@@ -1,0 +1,49 @@
+"""Bring a patient ID's records up to date with a scan, and replace the reports that this upsets."""
+
+from collections.abc import Callable
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from worker.db.engine import Database, LockKind, acquire_lock
+from worker.db.tables import Result, Scan
+from worker.patients.filing import refile
+from worker.results.impact import find_impact
+from worker.results.invalidation import invalidate_results, replace_reports
+from worker.storage.reconciliation import reconcile_files
+from worker.storage.spool import Spool, StagedFiles
+from worker.trail.actions import Action
+from worker.trail.writing import record_event
+
+
+def settle_arrival(database: Database, spool: Spool, scan_id: int) -> None:
+    """Do what the listener leaves to a scan's job: take back the results of the scan that it
+    corrects, if any, and apply the identity rule to its patient ID.
+    """
+    with database.begin() as session:
+        is_live = Result.is_current | Result.reissuing
+        corrected = select(Scan.id).filter_by(replaced_by=scan_id)
+        outdated = session.scalars(corrected.where(Scan.results.any(is_live))).all()
+        involved = [scan_id, *session.scalars(corrected)]
+    for each in outdated:
+        _transact(database, StagedFiles(spool, each), invalidate_results)
+    for each in involved:
+        _transact(database, StagedFiles(spool, each), refile_patient)
+
+
+def refile_patient(session: Session, staged: StagedFiles) -> None:
+    """Apply the identity rule to the patient ID of the scan `staged.scan_id`, and replace the
+    reports of scans that it joins or parts. Run it within `StagedFiles.transact`.
+    """
+    acquire_lock(session, LockKind.PATIENT)
+    scan = session.get_one(Scan, staged.scan_id, populate_existing=True)
+    if before := refile(session, [(scan.patient_id, scan.patient_id_issuer)]):
+        done = replace_reports(session, find_impact(session, before), staged)
+        record_event(session, Action.REFILING, {*before, *done.redone, *done.left}, after=scan.id)
+
+
+def _transact(
+    database: Database, staged: StagedFiles, step: Callable[[Session, StagedFiles], object]
+) -> None:
+    staged.transact(database, lambda session: step(session, staged))
+    reconcile_files(database, staged.spool, staged.marks, ours=True)

@@ -1,0 +1,152 @@
+"""Measure an eye's other visits with the current segmenter, so that its trend survives an upgrade.
+
+The numbers are stored beside each visit's result, and nothing is sent to a PACS.
+"""
+
+import logging
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ai.analyses.analyzer import Analyzer
+from ai.models.cards import file_sha256
+from dicom_io.core.errors import ReadError
+from dicom_io.core.product import VERSION
+from dicom_io.reading.acquisition import Acquisition
+from dicom_io.reading.scan import read_scan
+from worker.core.enums import UNFINISHED, StepState
+from worker.db.engine import Database, LockKind, acquire_lock, now
+from worker.db.tables import Recall, Remeasurement, Result, Scan
+from worker.patients.filing import Filing
+from worker.patients.recalls import request_recalls
+from worker.patients.stored_history import StoredResult, load_history, save_matches
+from worker.pipeline.comparability import have_same_setup
+from worker.pipeline.matching import VesselMatcher
+from worker.pipeline.processing import read_error_findings
+from worker.queue.claims import study_is_retained
+from worker.results.studies import load_study
+from worker.settings.model import Settings
+from worker.trail.actions import Action
+from worker.trail.writing import record_event
+
+logger = logging.getLogger(__name__)
+
+MAX_RECALL_WAIT = timedelta(minutes=2)  # then the scan is reported without the missing visits
+
+
+class AwaitingRecallError(Exception):
+    """A scan's report must wait until earlier visits are back from the PACS."""
+
+
+@dataclass(frozen=True)
+class Remeasurer:
+    """Prepares the history of one scan that is being analysed."""
+
+    settings: Settings
+    database: Database
+    analyzer: Analyzer
+    scan_id: int
+
+    def run(self, new: Acquisition) -> None:
+        """Measure the visits that `new` can be compared with, and that this segmenter has not.
+
+        Raise AwaitingRecallError if some have first to be fetched from a PACS.
+        """
+        with self.database.begin() as session:
+            stale = self._stale(session, new)
+            retained = select(Scan.id).where(Scan.id.in_(e.scan_id for e in stale))
+            at_hand = set(session.scalars(retained.where(study_is_retained())))
+            deleted = (each for each in stale if each.scan_id not in at_hand)
+            wanted = {each.scan_id for each in deleted if each.segmenter != self._segmenter}
+            must_wait = self._recall(session, wanted)
+        if must_wait:
+            raise AwaitingRecallError
+        for each in stale:
+            if each.scan_id in at_hand:
+                self._measure(each)
+
+    @property
+    def _segmenter(self) -> str:
+        return self.analyzer.models.segmenter_sha256
+
+    def _stale(self, session: Session, new: Acquisition) -> list[StoredResult]:
+        """List the visits to measure, oldest first. One without a vessel pattern counts too."""
+        history = load_history(session, self.scan_id, self.settings.data_dir)
+        stale = [
+            each
+            for each in history.of_eye(new)
+            if have_same_setup(each.acquisition, new)
+            and self._segmenter not in each.remeasured
+            and (
+                each.segmenter != self._segmenter
+                or (each.findings.quality.passed and not each.pattern)
+            )
+        ]
+        # A later visit that is queued gets its own analysis, and this report does not need it.
+        later = (e.scan_id for e in stale if str(e.acquisition.taken) >= str(new.taken))
+        queued = select(Scan.id).where(Scan.id.in_(later), Scan.state.in_(UNFINISHED))
+        skipped = set(session.scalars(queued))
+        return [each for each in stale if each.scan_id not in skipped]
+
+    def _recall(self, session: Session, scan_ids: set[int]) -> bool:
+        """Ask once for these scans from a PACS. Return whether to wait for any."""
+        if not (scan_ids and self.settings.dicom_destinations):
+            return False
+        since = select(Scan.waiting_since()).filter_by(id=self.scan_id).scalar_subquery()
+        asked = select(Recall).where(Recall.scan_id.in_(scan_ids), Recall.requested_at >= since)
+        asked = asked.filter_by(waiting_id=self.scan_id)
+        new = scan_ids - {each.scan_id for each in session.scalars(asked)}
+        request_recalls(session, new, self.scan_id)
+        is_recent = Recall.requested_at > now(session) - MAX_RECALL_WAIT
+        return bool(session.scalar(asked.filter_by(state=StepState.PENDING).where(is_recent)))
+
+    def _measure(self, visit: StoredResult) -> None:
+        root = self.settings.data_dir
+        with self.database.begin() as session:
+            scan = session.get_one(Scan, visit.scan_id)
+            study, history = (
+                load_study(session, scan.id, root),
+                load_history(session, scan.id, root),
+            )
+        matcher, pattern = VesselMatcher(visit.acquisition, self._segmenter), None
+        try:
+            if file_sha256(root / scan.path) != scan.sha256:
+                logger.warning("Scan %d is damaged, so it is not measured again.", scan.id)
+                return
+            volume = read_scan(root / scan.path, study, Filing.of(scan).correction).volume
+            analysis = self.analyzer.analyze(volume, partial(matcher.match, history))
+            findings, pattern = analysis.findings, analysis.pattern and analysis.pattern.to_bytes()
+        except ReadError as error:
+            findings = read_error_findings(error)
+        except Exception:  # an earlier visit must not cost the new scan its report
+            logger.exception("Scan %d could not be measured again.", scan.id)
+            return
+        with self.database.begin() as session:
+            acquire_lock(session, LockKind.PATIENT)
+            row = {"result_id": visit.result_id, "segmenter_sha256": self._segmenter}
+            stands = select(Result.id).where(Result.id == visit.result_id, Result.feeds_trends())
+            if not session.scalar(stands) or session.scalar(
+                select(Remeasurement.id).filter_by(**row)
+            ):
+                return
+            session.add(
+                Remeasurement(
+                    **row,
+                    created_at=now(session),
+                    software_version=VERSION,
+                    findings=findings.model_dump(mode="json"),
+                    pattern=pattern,
+                )
+            )
+            save_matches(session, scan.id, matcher.matches)
+            record_event(
+                session,
+                Action.REMEASUREMENT,
+                [scan.id],
+                segmenter=self._segmenter,
+                after=self.scan_id,
+            )
+        logger.info("Scan %d is measured again, for the trend of scan %d.", scan.id, self.scan_id)
