@@ -38,6 +38,7 @@ class ReasonCode(StrEnum):
     GEOMETRY_CONFLICT = "geometry_conflict"
     STAND_IN_SPACING = "stand_in_spacing"
     LOCALIZER_DELETED = "localizer_deleted"
+    DAMAGED_IN_SPOOL = "damaged_in_spool"
     UID_CONFLICT = "uid_conflict"
     ANALYSIS_ERROR = "analysis_error"
     AFTER_BACKUP = "after_backup"

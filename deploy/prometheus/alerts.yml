@@ -15,13 +15,13 @@ groups:
         annotations: {summary: "The database does not answer, so scans are refused."}
 
       - alert: OctopacsHeldUp
-        expr: octopacs_alarm{name=~"role|queue|delivery|disk|ledger"} == 1
+        expr: octopacs_alarm{name=~"role|queue|delivery|disk|ledger|broker|damaged"} == 1
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "The alarm {{ $labels.name }} is raised: run `octopacs status`."}
 
       - alert: OctopacsNeedsAttention
-        expr: octopacs_alarm{name!~"role|queue|delivery|disk|ledger"} == 1
+        expr: octopacs_alarm{name!~"role|queue|delivery|disk|ledger|broker|damaged"} == 1
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "The alarm {{ $labels.name }} is raised: run `octopacs status`."}

@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from dicom_io.reading.files import encode_dataset, read_header
 
 # Pixel Data, trailing padding, and the Derivation Description and Code Sequence that codecs set.
 _IGNORED_TAGS = {0x7FE00010, 0xFFFCFFFC, 0x00082111, 0x00089215}
+# The last element of an image or a SEG, of an SR or a rejection note, and of a PDF.
+_LAST_KEYWORDS = ("PixelData", "ContentSequence", "EncapsulatedDocumentLength")
 
 
 def same_content(one: Path, other: Path) -> bool:
@@ -52,6 +55,21 @@ def pixel_fingerprint(path: Path) -> str | None:
         return hashlib.sha256(_uncompressed(path, read_header(path)).PixelData).hexdigest()
     except Exception:
         return None
+
+
+def is_whole_result(path: Path) -> bool:
+    """Whether one of our own objects parses to its end, and encodes to the same bytes again."""
+    try:
+        dataset = dcmread(path)
+        for _ in dataset.iterall():
+            pass
+        dataset.save_as(buffer := BytesIO())
+        return (
+            dataset[max(dataset.keys())].keyword in _LAST_KEYWORDS
+            and buffer.getvalue() == path.read_bytes()
+        )
+    except Exception:  # a damaged stream makes the parser raise nearly anything
+        return False
 
 
 def _metadata_bytes(dataset: Dataset) -> bytes:

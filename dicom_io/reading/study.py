@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,39 @@ _SPLIT = f"The object is one part of a cube that is split over several. {_SEND_W
 
 
 @dataclass(frozen=True)
+class CubePart:
+    """What a tomogram's header says about the cube that it is, or is a part of."""
+
+    localizer_uid: str
+    series_uid: str
+    key: tuple[object, ...]  # the values that all parts of one cube share
+    positions: list[float]  # in the stack
+    lines: Lines | None
+
+    @classmethod
+    def of(cls, header: Dataset) -> "CubePart":
+        described = (text(header, key) for key in ("FrameOfReferenceUID", "Rows", "Columns"))
+        localizer, found = localizer_uid(header), None
+        with suppress(ReadError):
+            found = lines.on_localizer(header, Localizer()) or lines.in_patient(header)
+        key = localizer, *described, stated_eyes(header)
+        return cls(
+            localizer, text(header, "SeriesInstanceUID"), key, _stack_positions(header), found
+        )
+
+    def is_extended_by(self, other: "CubePart") -> bool:
+        """Whether `other` extends this raster or fills its gaps. A repeat scan does neither."""
+        one_series, one, two = self.series_uid == other.series_uid, self.lines, other.lines
+        if self.key != other.key or not (one_series or any(self.key[:2])):
+            return False
+        if self.positions and other.positions and min(other.positions) > max(self.positions):
+            return True
+        return bool(
+            one and two and (_side_by_side(one, two) or (one_series and _interleave(one, two)))
+        )
+
+
+@dataclass(frozen=True)
 class StudyObject:
     """The file and UIDs of one object in a scan's study."""
 
@@ -35,14 +69,33 @@ class StudyObject:
     class_uid: str
     instance_uid: str
 
+    @cached_property
+    def cube(self) -> CubePart | None:
+        """Read the header, once. None unless it is a readable tomogram of several B-scans."""
+        if self.class_uid == uid.OphthalmicTomographyImageStorage:
+            for header in _headers([self]):
+                with suppress(ReadError):
+                    return CubePart.of(header) if frame_count(header) > 1 else None
+        return None
+
 
 Study = Sequence[StudyObject]
 
 
-def may_affect_other_scans(header: Dataset) -> bool:
-    """Whether an object could be another scan's localizer, or part of the same split cube."""
-    is_tomogram = header.SOPClassUID == uid.OphthalmicTomographyImageStorage
-    return frame_count(header) > 1 if is_tomogram else "Rows" in header
+def affected_by(path: Path, study: Study) -> list[StudyObject]:
+    """Return the study's other tomograms whose localizer, or missing part, is this object."""
+    if not (new := next((each for each in study if each.path == path), None)):
+        return []
+    return [
+        each
+        for each in study
+        if each is not new
+        and each.cube
+        and (
+            each.cube.localizer_uid == new.instance_uid
+            or (new.cube and each.cube.is_extended_by(new.cube))
+        )
+    ]
 
 
 def find_localizer(header: Dataset, study: Study) -> Localizer:
@@ -90,33 +143,9 @@ def check_not_split(header: Dataset) -> None:
 
 def check_no_other_part(header: Dataset, study: Study) -> None:
     """Raise NotAnalyzableError if another object of the study is part of the same cube."""
-    tomograms = (
-        each
-        for each in study
-        if each.class_uid == header.SOPClassUID and each.instance_uid != header.SOPInstanceUID
-    )
-    if any(_is_same_cube(header, other) for other in _headers(tomograms)):
+    others = [e.cube for e in study if e.instance_uid != header.SOPInstanceUID and e.cube]
+    if others and any(map(CubePart.of(header).is_extended_by, others)):
         raise NotAnalyzableError(ReasonCode.SPLIT_CUBE, _SPLIT)
-
-
-def _is_same_cube(header: Dataset, other: Dataset) -> bool:
-    """Whether `other` extends this raster or fills its gaps. A repeat scan does neither."""
-    one_series = text(header, "SeriesInstanceUID") == text(other, "SeriesInstanceUID")
-    with suppress(ReadError):
-        key = _cube_key(header)
-        if frame_count(other) == 1 or key != _cube_key(other) or not (one_series or any(key[:2])):
-            return False
-        positions, other_positions = _stack_positions(header), _stack_positions(other)
-        if positions and other_positions and min(other_positions) > max(positions):
-            return True
-        one, two = (
-            lines.on_localizer(each, Localizer()) or lines.in_patient(each)
-            for each in (header, other)
-        )
-        return bool(
-            one and two and (_side_by_side(one, two) or (one_series and _interleave(one, two)))
-        )
-    return False
 
 
 def _side_by_side(one: Lines, two: Lines) -> bool:
@@ -138,12 +167,6 @@ def _interleave(one: Lines, two: Lines) -> bool:
         build_stack(Lines(starts, np.vstack([one.directions, two.directions])), Eye.RIGHT)
         return True
     return False
-
-
-def _cube_key(header: Dataset) -> tuple[object, ...]:
-    """Return the values that all parts of one cube share."""
-    described = (text(header, keyword) for keyword in ("FrameOfReferenceUID", "Rows", "Columns"))
-    return localizer_uid(header), *described, stated_eyes(header)
 
 
 def _stack_positions(header: Dataset) -> list[float]:

@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 import signal
+import sqlite3
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 
@@ -16,7 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from tests.faults.devices import Exam
 from tests.support.builders import save
 from worker.core.enums import CORE_ROLES
-from worker.db.tables import Attempt, DeliveryResponse, Scan
+from worker.db.tables import Attempt, Damage, Delivery, DeliveryResponse, Scan
 
 _TIMEOUT_S = 12
 
@@ -50,6 +51,11 @@ class Faults:
             "device connection cut": ("cable", partial(self.disturb, to_us, "cut")),
             "our answer lost": ("cable", partial(self.disturb, to_us, "mute")),
             "resends": ("devices", self.resend),
+            "bit rot in a source": ("pacs", partial(self.rot, Delivery.kind == "source")),
+            "bit rot in a result": ("pacs", partial(self.rot, Delivery.kind != "source")),
+            "clock stepped back": ("clock", partial(self.step_clock, -2)),
+            "clock stepped forward": ("clock", partial(self.step_clock, 2)),
+            "database frozen": ("database", self.freeze_database),
         }
         if site.own_disk:
             kinds["full disk"] = ("disk", self.fill_disk)
@@ -116,6 +122,51 @@ class Faults:
         other.ImageComments = name = f"conflict-{len(self.conflicts)}"
         self.conflicts.append(Exam("conflict", other, save(other, self.hospital.folder / name)))
         self.devices.send(self.conflicts[-1])
+        return True
+
+    def rot(self, which, rng):
+        """Damage a file that awaits delivery. Once the alarm is raised, the device sends a source
+        again, and a result is put back as from a backup.
+        """
+        unsent = select(Delivery).where(
+            which, Delivery.state == "pending", Delivery.tries == Delivery.turned_away
+        )
+        self.hospital.refusing.write_text("refuse")
+        time.sleep(1)  # for a send that has begun
+        if row := self._wait_or_send(lambda: self._first(unsent.order_by(-Delivery.id))):
+            whole = (file := self.hospital.data / row.path).read_bytes()
+            _overwrite(file, bytes(each ^ 0xFF for each in whole[-2000:-1000]))
+            time.sleep(1)
+        self.hospital.refusing.unlink()
+        if not row:
+            return False
+        hit = _poll(lambda: self._first(select(Damage).filter_by(path=row.path)))
+        if row.kind == "source" and hit and (exam := _poll(partial(self._exam_of, row))):
+            self.devices.send(exam)
+        else:
+            _overwrite(file, whole[-2000:-1000])
+        return hit
+
+    def _exam_of(self, row):
+        sent = (each for each in self.devices.acknowledged if each.kind != "conflict")
+        return next((e for e in sent if e.dataset.SOPInstanceUID == row.sop_instance_uid), None)
+
+    def step_clock(self, hours, rng):
+        hit = self._wait_or_send(self._running)
+        self.hospital.step_clock(hours)
+        _pause(rng)
+        return hit
+
+    def freeze_database(self, rng):
+        """Stop PostgreSQL, or hold SQLite's lock, for longer than the listener waits."""
+        with ExitStack() as stack:
+            if self.hospital.postgres:
+                stack.enter_context(self.hospital.postgres.frozen())
+            else:
+                file = self.hospital.data / "octopacs.sqlite"
+                stack.enter_context(closing(sqlite3.connect(file, 60))).execute("BEGIN EXCLUSIVE")
+            self._send_again(rng)
+            time.sleep(rng.uniform(9, 11))
         return True
 
     def fill_disk(self, rng):
@@ -216,6 +267,13 @@ class Faults:
         time.sleep(0.02)  # so that polling does not starve the service of SQLite's lock
         with suppress(SQLAlchemyError), self.hospital.database.begin() as session:
             return session.scalar(query.limit(1))
+
+
+def _overwrite(file, content):
+    """Write in place, 2000 bytes before the end, which also works on a full disk."""
+    with file.open("r+b") as stream:
+        stream.seek(-2000, os.SEEK_END)
+        stream.write(content)
 
 
 def _pid(attempt):

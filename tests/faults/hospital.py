@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event, Thread
@@ -61,8 +62,9 @@ class Hospital(ExitStack):
         )
         self.to_pacs = self.enter_context(Relay(self.pacs.port))
         self.to_listener = self.enter_context(Relay(self.pacs.caller_port))
+        self._environment = os.environ | {"OMP_NUM_THREADS": "1"} | self._own_clock()
         self._write_settings()
-        self._environment = os.environ | {"OMP_NUM_THREADS": "1"} | self._remove_safeguard()
+        self._environment |= self._remove_safeguard()
         self._start("serve")
         self.callback(self.stop)
         peers.wait_for(lambda: "Listening" in self.log.read_text(), "the listener")
@@ -103,10 +105,35 @@ class Hospital(ExitStack):
             unit.send_signal(signal.SIGTERM)
         return [unit.wait(90) for unit in self.units.values()]
 
+    def step_clock(self, hours):
+        """Move the wall clock of the service and of PostgreSQL, within a second."""
+        self._hours += hours
+        (new := self._clock.with_name("new")).write_text(f"{self._hours:+}h")
+        new.chmod(0o644)
+        new.replace(self._clock)
+
+    def _own_clock(self):
+        """Return the environment in which libfaketime reads the time's offset from a file."""
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o755)  # PostgreSQL may run as another user
+        self._clock, self._hours = folder / "offset", 0
+        self.step_clock(0)
+        return {
+            "LD_PRELOAD": str(peers.faketime()),
+            "FAKETIME_TIMESTAMP_FILE": str(self._clock),
+            "FAKETIME_CACHE_DURATION": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+            "FAKETIME_DISABLE_SHM": "1",
+            "NO_FAKE_STAT": "1",
+        }
+
     def _write_settings(self):
         urls = ""
         if self._options.database == "postgresql":
-            self.postgres, self.redis = map(self.enter_context, (peers.Postgres(), peers.Redis()))
+            self.postgres, self.redis = map(
+                self.enter_context, (peers.Postgres(self._environment), peers.Redis())
+            )
             urls = f'database_url = "{self.postgres.new_database()}"\n'
             urls += f'broker_url = "{self.redis.url}"'
         senders = ", ".join(f'{{ae_title = "{each}", host = "127.0.0.1"}}' for each in DEVICES)

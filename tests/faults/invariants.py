@@ -92,15 +92,17 @@ def check_database(hospital, exams, conflicts):
     }
 
 
-def check_pacs(pacs, exams):
+def check_pacs(pacs, exams, data):
     """Return the number of objects in the PACS, and the violations."""
-    sources, found, expected = {}, Counter(), Counter()
+    sources, found, expected, altered = {}, Counter(), Counter(), 0
     for name in pacs.ask("/instances"):
         each = dcmread(BytesIO(pacs.get(f"/instances/{name}/file")))
         number = each.SeriesNumber if each.Manufacturer == "octopacs" else "source"
         found[each.PatientID if number == _COMPARISON else each.StudyInstanceUID, number] += 1
         if number == "source":
             sources[each.SOPInstanceUID] = each.PixelData, "ImageComments" in each
+        else:
+            altered += each != dcmread(data / f"results/{each.SOPInstanceUID}.dcm")
     for exam in exams:
         expected.update(
             (exam.dataset.StudyInstanceUID, k) for k in ["source", *_EXPECTED[exam.kind]]
@@ -109,6 +111,7 @@ def check_pacs(pacs, exams):
     return found.total(), {
         "missing from the PACS": (expected - found).total(),
         "duplicates in the PACS": (found - expected).total(),
+        "results altered in the PACS": altered,
         "altered in the PACS": sum(
             sources.get(exam.dataset.SOPInstanceUID, own) != own
             for exam in exams

@@ -16,7 +16,7 @@ from tests.faults import invariants
 from tests.faults.devices import Devices, make_exams
 from tests.faults.faults import Faults
 from tests.faults.hospital import DEVICES, Hospital
-from worker.db.tables import Attempt, DeliveryResponse, Refusal, Scan
+from worker.db.tables import Attempt, Damage, DeliveryResponse, Refusal, Scan
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +41,14 @@ def run(options, folder, *, own_disk):
         monitor.off.set()
         exit_codes, (objects, in_pacs) = (
             hospital.stop(),
-            invariants.check_pacs(hospital.pacs, exams),
+            invariants.check_pacs(hospital.pacs, exams, hospital.data),
         )
         violations = monitor.violations | in_pacs
         violations |= invariants.check_database(hospital, exams, faults.conflicts)
         violations |= {
             "pending at the end": monitor.ledger.pending + devices.unsent,
+            "damage at the end": _count(hospital, Damage.id > 0)
+            + hospital.octopacs("verify").returncode,
             "an unclean stop": any(exit_codes) and exit_codes,
         }
         return {

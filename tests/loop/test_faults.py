@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.peers import program
+from tests.support.peers import faketime, program
 
 
-@pytest.mark.parametrize(("database", "faults"), [("sqlite", 18), ("postgresql", 21)])
+@pytest.mark.parametrize(("database", "faults"), [("sqlite", 23), ("postgresql", 26)])
 def test_no_scan_is_lost_or_duplicated_under_injected_faults(database, faults, tmp_path):
     for needed in [
         ("Orthanc", "orthanc"),
@@ -19,6 +19,7 @@ def test_no_scan_is_lost_or_duplicated_under_injected_faults(database, faults, t
         ("redis-server",) * 2,
     ]:
         program(*needed)
+    faketime()
     short = f"--database {database} --scans 12 --faults {faults} --lease-s 4"
     command = [sys.executable, "-m", "tests.faults", *short.split(), "--keep", tmp_path / "run"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)

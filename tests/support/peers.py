@@ -44,6 +44,12 @@ def program(name, package):
     return found or pytest.skip(f"{name} is missing: sudo apt-get install {package}")
 
 
+def faketime():
+    """Return the path of libfaketime, or skip the test if it is not installed."""
+    found = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+    return found or pytest.skip("libfaketime is missing: sudo apt-get install libfaketime")
+
+
 def wait_for(condition, what, timeout_s=180):
     """Poll another process. The limit only ends a hung test; it measures nothing."""
     deadline = time.monotonic() + timeout_s
@@ -88,8 +94,9 @@ class Redis(ExitStack):
 
 
 class Postgres(ExitStack):
-    def __init__(self):
+    def __init__(self, environment=None):
         super().__init__()
+        self._environment = environment
         self.port, self._numbers, self._server = free_port(), itertools.count(), ExitStack()
 
     def __enter__(self):
@@ -107,7 +114,23 @@ class Postgres(ExitStack):
     def start(self):
         where = ["-D", "db", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
         command = [program("postgres", "postgresql"), *where]
-        self._server.enter_context(running(command, self.port, signal.SIGQUIT, **self._options))
+        options = self._options | {"env": self._environment}
+        self.process = self._server.enter_context(
+            running(command, self.port, signal.SIGQUIT, **options)
+        )
+
+    @contextmanager
+    def frozen(self):
+        """Stop the server and each of its backends, which keep their connections open."""
+        os.kill(pid := self.process.pid, signal.SIGSTOP)
+        pids = [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+        try:
+            for each in pids:
+                os.kill(each, signal.SIGSTOP)
+            yield
+        finally:
+            for each in (*pids, pid):
+                os.kill(each, signal.SIGCONT)
 
     def crash(self):
         self._server.close()

@@ -48,6 +48,7 @@ def end(session: Session, cookie: str) -> None:
 
 def _is_live(session: Session, limits: ConsoleSettings) -> ColumnElement[bool]:
     moment = now(session)
-    return (Login.used_at > moment - limits.idle) & (
+    # A use in the future is from before the clock stepped back, and so of unknown age.
+    return Login.used_at.between(moment - limits.idle, moment + _TOUCH_INTERVAL) & (
         Login.started_at > moment - limits.longest_session
     )

@@ -2,18 +2,20 @@
 
 A backup folder holds copies of the spool's files, which never change, and one SQLite file per run.
 That file lists the run's files with their hashes, and is moved into place last, so it marks a
-finished backup. Nothing in the folder is ever deleted.
+finished backup. Its `user_version` counts the folder's runs, since the clock in its name may have
+been wrong. Nothing in the folder is ever deleted.
 """
 
 import re
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from sqlalchemy import URL, Column, MetaData, Table, Text
 
@@ -24,6 +26,7 @@ from worker.db.copying import copy_rows, is_empty, snapshot
 from worker.db.engine import Database, connect
 from worker.db.migrate import upgrade
 from worker.settings.model import Settings
+from worker.storage.integrity import DamagedFileError, check_file, hash_or_none
 from worker.storage.spool import RESULTS, SCANS, Spool, fsync_path
 from worker.trail.actions import Action, cli_actor
 from worker.trail.writing import record_event
@@ -38,7 +41,7 @@ class BackupSummary:
     database: Path
     files: int
     copied: int
-    faulty: list[str]  # missing or damaged in the spool, with no copy from an earlier backup
+    faulty: list[str]  # missing or damaged in the spool; left out, unless an earlier run copied it
 
 
 @dataclass(frozen=True)
@@ -53,31 +56,38 @@ def back_up(
 ) -> BackupSummary:
     """Snapshot the database into `folder`, and copy the files that the folder lacks.
 
-    With `check`, also hash the copies from earlier runs, and replace any that are damaged.
+    With `check`, also hash the spool's files and the copies from earlier runs, and replace any copy
+    that is damaged.
     """
     spool = Spool(settings.data_dir)
     if folder.resolve().is_relative_to(spool.root.resolve()):
         raise UserError("The backup folder must be outside data_dir, ideally on another disk.")
     for each in (folder, folder / SCANS, folder / RESULTS):
         each.mkdir(mode=0o700, parents=True, exist_ok=True)
-    before = _read_manifest(last) if (last := _latest(folder)) else {}
+    run = 1 + max((age.run for each in _backups_in(folder) if (age := _age(each))), default=0)
     name = folder / f"database-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.sqlite"
-    hashes, copied, faulty = {}, 0, []
+    hashes, copied, faulty = {}, 0, list[str]()
     with TemporaryDirectory(prefix="unfinished-", dir=folder) as work, spool.block_deletion():
         db_file, part = Path(work, "database"), Path(work, "file")
         with live.begin() as session:
             record_event(session, Action.BACKUP)
         snapshot(settings.database, _url(db_file))
         with _opened(db_file) as database:
-            for path, recorded in recorded_files(database):
-                source, copy = spool.root / path, folder / path
-                sha256 = recorded or before.get(path) or _hash(copy) or _hash(source) or ""
-                is_copied = _hash(copy) == sha256 if check else copy.exists()
-                if is_copied or _copy(source, copy, part, sha256):
-                    hashes[path], copied = sha256, copied + (not is_copied)
-                else:
-                    faulty.append(path)
-            _write_manifest(database, hashes)
+            for file in recorded_files(database):
+                copy, sha256, is_sound = folder / file.path, file.sha256, True
+                if not (is_trusted := sha256 and copy.exists() and not check):
+                    try:
+                        sha256 = check_file(live, spool.root, file.scan_id, file.path)
+                    except DamagedFileError:
+                        is_sound = False
+                if sha256 and (is_trusted or hash_or_none(copy) == sha256):
+                    hashes[file.path] = sha256
+                elif sha256 and (
+                    is_sound := is_sound and _copy(spool.root / file.path, copy, part, sha256)
+                ):
+                    hashes[file.path], copied = sha256, copied + 1
+                faulty += [] if is_sound else [file.path]
+            _write_manifest(database, hashes, run)
         for each in (folder / SCANS, folder / RESULTS, db_file):
             fsync_path(each)
         db_file.rename(name)
@@ -85,16 +95,48 @@ def back_up(
     return BackupSummary(name, len(hashes), copied, faulty)
 
 
-def _write_manifest(database: Database, hashes: dict[str, str]) -> None:
+def _write_manifest(database: Database, hashes: dict[str, str], run: int) -> None:
     with database.begin() as session:
+        session.connection().exec_driver_sql(f"PRAGMA user_version = {run:d}")
         _MANIFEST.create(session.connection())
         if rows := [{"path": path, "sha256": sha256} for path, sha256 in hashes.items()]:
             session.execute(_MANIFEST.insert(), rows)
 
 
+class _Age(NamedTuple):
+    """Orders a folder's backups. Those of releases before 0.4.0 all have run 0."""
+
+    run: int
+    events: int
+    scans: int
+    name: str
+
+
+def _backups_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("database-*.sqlite"))
+
+
+def _age(backup: Path) -> _Age | None:
+    """Read how new a backup is from its content. None if it cannot be read."""
+    with suppress(sqlite3.Error), _read_only(backup) as db:
+        tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+        events, scans = (
+            db.execute(f"SELECT max(id) FROM {table}").fetchone()[0] or 0 if table in tables else 0
+            for table in ("events", "scans")
+        )
+        if _MANIFEST.name in tables:
+            return _Age(db.execute("PRAGMA user_version").fetchone()[0], events, scans, backup.name)
+    return None
+
+
 def _latest(folder: Path) -> Path | None:
-    """Return the database file of the newest finished backup in this folder."""
-    return max(folder.glob("database-*.sqlite"), default=None)
+    """Return the newest finished backup in a folder, or any unreadable one: that may be newer."""
+    ages = {each: _age(each) for each in _backups_in(folder)}
+    return max(ages, key=lambda each: (ages[each] is None, ages[each] or ()), default=None)
+
+
+def _read_only(backup: Path) -> "closing[sqlite3.Connection]":
+    return closing(sqlite3.connect(f"{backup.resolve().as_uri()}?immutable=1", uri=True))
 
 
 def restore(settings: Settings, backup: Path) -> RestoreSummary:
@@ -115,7 +157,9 @@ def restore(settings: Settings, backup: Path) -> RestoreSummary:
         upgrade(_url(db_file))
         for path, expected in files.items():
             dest, part = spool.root / path, Path(work, "file")
-            if _hash(dest) != expected and not _copy(chosen.parent / path, dest, part, expected):
+            if hash_or_none(dest) != expected and not _copy(
+                chosen.parent / path, dest, part, expected
+            ):
                 raise UserError(
                     f"{chosen.parent / path} is missing or damaged, so the backup was not restored."
                 )
@@ -133,7 +177,7 @@ def restore(settings: Settings, backup: Path) -> RestoreSummary:
 def _read_manifest(backup: Path) -> dict[str, str]:
     """Return each path and hash that a backup lists. Refuse a damaged file or an unsafe path."""
     try:
-        with closing(sqlite3.connect(f"{backup.resolve().as_uri()}?immutable=1", uri=True)) as db:
+        with _read_only(backup) as db:
             is_intact = db.execute("PRAGMA quick_check").fetchone() == ("ok",)
             files = dict(db.execute(f"SELECT path, sha256 FROM {_MANIFEST.name}"))
     except sqlite3.Error:
@@ -150,10 +194,6 @@ def _copy(source: Path, target: Path, part: Path, sha256: str) -> bool:
     fsync_path(part)
     part.replace(target)
     return True
-
-
-def _hash(path: Path) -> str | None:
-    return file_sha256(path) if path.exists() else None
 
 
 def _url(path: Path) -> URL:

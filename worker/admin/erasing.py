@@ -29,7 +29,9 @@ from worker.delivery.outbox import cancel
 from worker.patients.filing import PatientKey, refile
 from worker.patients.lookup import PatientQuery, describe_record
 from worker.patients.recalls import stop_recalls
-from worker.storage.reconciliation import files_of, lock_scan_files, reconcile_files, sweep_files
+from worker.storage.integrity import forget_files
+from worker.storage.reconciliation import lock_scan_files, reconcile_files, sweep_files
+from worker.storage.records import files_of
 from worker.storage.spool import SCANS, Mark, Spool
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -69,6 +71,7 @@ def erase(database: Database, spool: Spool, patient: PatientQuery) -> ErasureSum
         scans = session.scalars(query.with_for_update()).all()
         _check_idle(scans)
         marks = [Mark(path, scan.id) for scan in scans for path in files_of(session, [scan.id])]
+        forget_files(session, [each.path for each in marks])
         for mark in marks:
             spool.mark(mark)
         stated = {(scan.patient_id, scan.patient_id_issuer) for scan in scans}

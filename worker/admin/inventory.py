@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import select, union_all
 
 from ai.core.codes import ReasonCode
-from ai.models.cards import file_sha256
 from dicom_io.core.errors import UnreadableError
 from dicom_io.network.callers import Caller
 from dicom_io.reading.files import read_header
 from worker.admin.selection import Selection
 from worker.core.enums import ScanState
 from worker.db.engine import Database
-from worker.db.tables import Scan
+from worker.db.tables import ResultFile, Scan
 from worker.receiving.intake import new_scan, record_scan
-from worker.storage.reconciliation import files_of
+from worker.storage.integrity import DamagedFileError, check_file
+from worker.storage.records import owners_of_files
 from worker.storage.spool import RESULTS, SCANS, Mark, Spool
 
 _AFTER_BACKUP = (
@@ -36,26 +36,38 @@ class Inventory:
     strays: list[str]  # orphans: on disk, but not in the database
 
 
-def recorded_files(database: Database) -> Iterator[tuple[str, str | None]]:
-    """Yield the path of each file in the database, with its SHA-256 if one is recorded."""
+@dataclass(frozen=True)
+class RecordedFile:
+    scan_id: int
+    path: str
+    sha256: str | None  # None for a result file from before hashes were kept, until it is checked
+
+
+def recorded_files(database: Database) -> Iterator[RecordedFile]:
+    """Yield each file that the database records."""
     for page in Selection().pages(database):
         with database.begin() as session:
+            owners = owners_of_files(session, page)
             sources = select(Scan.path, Scan.sha256).where(Scan.id.in_(page))
-            hashes, paths = dict(session.execute(sources).all()), files_of(session, page)
-        yield from ((path, hashes.get(path)) for path in sorted(paths))
+            results = select(ResultFile.path, ResultFile.sha256).where(ResultFile.path.in_(owners))
+            hashes = dict(session.execute(union_all(sources, results)).all())
+        yield from (RecordedFile(owners[path], path, hashes.get(path)) for path in sorted(owners))
 
 
 def take_inventory(database: Database, spool: Spool) -> Inventory:
-    """Find missing, damaged and orphaned files. This is safe while the service is running."""
+    """Find missing, damaged and orphaned files, and raise or clear the `damaged` alarm.
+
+    This is safe while the service is running.
+    """
     with spool.block_deletion():
-        orphans, intact, missing, damaged = _find_orphans(database, spool), 0, [], []
-        for path, sha256 in recorded_files(database):
-            if not (spool.root / path).exists():
-                missing.append(path)
-            elif sha256 and file_sha256(spool.root / path) != sha256:
-                damaged.append(path)
-            else:
+        orphans, intact = _find_orphans(database, spool), 0
+        missing, damaged = list[str](), list[str]()
+        for each in recorded_files(database):
+            try:
+                check_file(database, spool.root, each.scan_id, each.path)
                 intact += 1
+            except DamagedFileError:
+                (damaged if (spool.root / each.path).exists() else missing).append(each.path)
     return Inventory(intact, missing, damaged, orphans)
 
 
@@ -93,5 +105,5 @@ def _find_orphans(database: Database, spool: Spool, *, with_marked: bool = False
     found = {f"{name}/{e.name}" for name in (SCANS, RESULTS) for e in (spool.root / name).iterdir()}
     marks: list[Mark] = [] if with_marked else spool.marks()
     found.difference_update(each.path for each in marks)
-    found.difference_update(path for path, _ in recorded_files(database))
+    found.difference_update(each.path for each in recorded_files(database))
     return sorted(path for path in found if (spool.root / path).exists())

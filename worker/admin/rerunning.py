@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from enum import StrEnum
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,39 +11,27 @@ from sqlalchemy.orm import contains_eager
 from ai.core.anatomy import Eye
 from ai.core.codes import CautionCode
 from ai.core.errors import UserError
-from ai.core.findings import Findings, MeasuredValue
+from ai.core.findings import Findings
 from ai.inference.runtime import Runtime
-from ai.models.cards import SEGMENTER_DIR, SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, Card, file_sha256
+from ai.models.cards import SEGMENTER_DIR, SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, Card
 from dicom_io.core.errors import ReadError
 from dicom_io.core.product import VERSION
 from dicom_io.reading.demographics import HeaderCorrection
 from dicom_io.reading.scan import read_scan
+from worker.admin.result_comparison import RerunVerdict, compare
 from worker.audit.records import ScanRecord, join_notes
 from worker.audit.results import ResultFilters, select_requested
 from worker.core.provenance import ScanMetadata
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
 from worker.db.tables import Result
-from worker.results.studies import load_study
+from worker.results.studies import check_inputs, load_study
 from worker.settings.model import Settings
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
 if TYPE_CHECKING:
     from ai.analyses.analyzer import Analyzer
-
-# Tolerance by unit. Another processor sums in another order, which can change the last digit.
-_TOLERANCE = {"um": 0.5, "mm3": 0.015, "nL": 1.0, "1": 0.05}
-_MAX_LISTED = 5
-
-
-class RerunVerdict(StrEnum):
-    """How a recomputed result compares with the stored one. `agrees` is within tolerance."""
-
-    IDENTICAL = "identical"
-    AGREES = "agrees"
-    DIFFERS = "differs"
-    NOT_RUN = "not_run"
 
 
 class RerunRow(ScanRecord, frozen=True):
@@ -71,7 +58,7 @@ def rerun_all(settings: Settings, database: Database, filters: ResultFilters) ->
         assert stored.models is not None
         try:
             fresh = _recompute(settings, database, result, stored.models.runtime)
-            verdict, notes = compare(stored, fresh)
+            verdict, notes = compare(result.findings, fresh)
             if fresh.models and fresh.models.runtime != stored.models.runtime:
                 notes.append(f"Runtime was {stored.models.runtime}, now {fresh.models.runtime}.")
             values = len(list(stored.measurements()))
@@ -92,40 +79,11 @@ def rerun_all(settings: Settings, database: Database, filters: ResultFilters) ->
         )
 
 
-def compare(stored: Findings, fresh: Findings) -> tuple[RerunVerdict, list[str]]:
-    """Compare stored with recomputed findings. Return the verdict, and notes on any differences."""
-    if (before := _conclusions(stored)) != (after := _conclusions(fresh)):
-        return RerunVerdict.DIFFERS, [f"The result was {before}, and is now {after}."]
-    old, new = ({_name(e): e for e in each.measurements()} for each in (stored, fresh))
-    diffs = [f"{name} is withheld in only one run." for name in sorted(old.keys() ^ new.keys())]
-    diffs += [
-        f"{name} was {each.value}, and is now {new[name].value}."
-        for name, each in old.items()
-        if name in new and round(abs(each.value - new[name].value), 6) > _TOLERANCE[each.unit]
-    ]
-    if diffs:
-        return RerunVerdict.DIFFERS, [f"Values that differ: {len(diffs)}.", *diffs[:_MAX_LISTED]]
-    return RerunVerdict.IDENTICAL if old == new else RerunVerdict.AGREES, []
-
-
-def _conclusions(found: Findings) -> str:
-    """Describe the findings that must match exactly: outcome, eye, quality, wet and MS outcome."""
-    quality = "passed" if found.quality.passed else "not passed"
-    wet = ", wet" if found.wet else ""
-    return f"{found.outcome} (eye {found.eye}, quality {quality}{wet}, MS {found.ms.outcome.words})"
-
-
-def _name(value: MeasuredValue) -> str:
-    return f"{value.structure} {value.quantity} ({value.zone})"
-
-
 def _recompute(settings: Settings, database: Database, result: Result, runtime: str) -> Findings:
     """Analyse a result's input with the models that produced it. Raises UserError if it cannot."""
     path, models = settings.data_dir / result.scan.path, settings.models
     if result.scan.deleted_at or not path.exists():
         raise UserError("The scan's file is deleted or missing: send its study to octopacs again.")
-    if file_sha256(path) != result.scan.sha256:
-        raise UserError("The scan's file is damaged: run `octopacs verify`.")
     if result.input_sha256 != result.scan.sha256 and not result.scan.fingerprint:
         raise UserError("The stored scan's SHA-256 differs from the one recorded with the result.")
     segmenters = (models.segmenter, models.classifier / SEGMENTER_DIR, SHIPPED_SEGMENTER)
@@ -136,6 +94,7 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
     )
     with database.begin() as session:
         study = load_study(session, result.scan_id, settings.data_dir)
+    check_inputs(database, settings.data_dir, result.scan, study)
     try:
         scan = read_scan(
             path,

@@ -11,13 +11,15 @@ from dicom_io.core.product import PRODUCT
 from worker.admin.selection import Selection
 from worker.core.enums import RESULT_KINDS, DeliveryState, ObjectKind, Priority, ScanState
 from worker.db.engine import Database
-from worker.db.tables import Delivery, Result, Scan
+from worker.db.tables import Comparison, Delivery, Result, Scan
 from worker.delivery import outbox
 from worker.delivery.outbox import OutgoingFile
 from worker.settings.model import Settings
 from worker.settings.peers import Destination
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
+
+_Owned = tuple[Scan, int | None, OutgoingFile]  # a file, with its scan and the ID of any result
 
 
 @dataclass
@@ -36,6 +38,7 @@ def resend(
     named, done = [settings.destination(to)] if to else None, ResendCounts()
     which = [Scan.conflicts_with.is_(None), Scan.state != ScanState.WITHDRAWN]
     scans.check(database)
+    comparisons = set[int]()  # either eye's resend takes their inter-eye report along, once
     with database.begin() as session:
         names = [each.name for each in named or settings.destinations]
         requeued = outbox.requeue_deliveries(
@@ -54,9 +57,13 @@ def resend(
                 destinations = named or outbox.filter_by_route(
                     settings.destinations, scan.destinations
                 )
+                files = list(_files_to_send(scan, result))
+                if result and (pair := result.current_comparison) and pair.id not in comparisons:
+                    comparisons.add(pair.id)
+                    files += _comparison_file(pair)
                 queued = sum(
-                    _enqueue(session, scan, result_id, file, destination)
-                    for result_id, file in _files_to_send(scan, result)
+                    _enqueue(session, owner, result_id, file, destination)
+                    for owner, result_id, file in files
                     for destination in destinations
                 )
                 if queued:
@@ -78,24 +85,25 @@ def _canceled_corrections() -> ColumnElement[bool]:
     return (Delivery.state == DeliveryState.CANCELED) & (is_note | is_source)
 
 
-def _files_to_send(scan: Scan, result: Result | None) -> Iterator[tuple[int | None, OutgoingFile]]:
-    """Yield a scan's source and result files, each with its result ID. Rejected or superseded
-    objects are left out.
-    """
+def _files_to_send(scan: Scan, result: Result | None) -> Iterator[_Owned]:
+    """Yield a scan's source, and its current result's files that were not rejected."""
     if not scan.deleted_at and scan.manufacturer != PRODUCT:
-        yield None, OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
-    if result is None:
-        return
-    current = {each.report["instance_uid"] for each in result.comparisons if each.is_current}
-    rejected = {each.path for each in scan.deliveries if each.rejected}
-    for kind in (*RESULT_KINDS, ObjectKind.COMPARISON):
-        path = (result.files or {}).get(kind)
-        if (
-            path
-            and path not in rejected
-            and (kind != ObjectKind.COMPARISON or Path(path).stem in current)
-        ):
-            yield result.id, OutgoingFile(kind, Path(path).stem, path)
+        yield scan, None, OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
+    for kind in RESULT_KINDS:
+        yield from _result_file(result, kind) if result else ()
+
+
+def _comparison_file(pair: Comparison) -> Iterator[_Owned]:
+    """Yield the inter-eye SR, which is among the files of the eye that was analysed second."""
+    for eye in (pair.right, pair.left):
+        files = _result_file(eye, ObjectKind.COMPARISON)
+        yield from (e for e in files if e[2].sop_instance_uid == pair.report["instance_uid"])
+
+
+def _result_file(result: Result, kind: ObjectKind) -> Iterator[_Owned]:
+    path = (result.files or {}).get(kind)
+    if path and not any(each.rejected for each in result.scan.deliveries if each.path == path):
+        yield result.scan, result.id, OutgoingFile(kind, Path(path).stem, path)
 
 
 def _enqueue(

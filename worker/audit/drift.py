@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 from sqlalchemy import extract, func, select
+from sqlalchemy.orm import aliased
 
-from ai.core.findings import MsOutcome
+from ai.core.findings import MsOutcome, Outcome
 from worker.audit.filters import Filters
 from worker.audit.records import Record
 from worker.audit.values import is_wet, is_wetness_known
@@ -88,7 +89,18 @@ def drift(database: Database, filters: DriftFilters) -> Iterator[DriftRow]:
 
 
 def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[str]]:
-    """Count the analysed or failed tomograms of each group. The month is the Study Date's."""
+    """Count each group's analysed or failed tomograms, withdrawn or not, by their last result.
+
+    The month is the Study Date's.
+    """
+    of_scan = aliased(Result)
+    last = select(func.max(of_scan.id)).where(of_scan.scan_id == Scan.id).scalar_subquery()
+    has_run = (Result.outcome != Outcome.SKIPPED) | (
+        Result.id.is_(None) & (Scan.attempts_left == 0)
+    )
+    is_counted = Scan.state.in_([ScanState.ANALYZED, ScanState.FAILED]) | (
+        (Scan.state == ScanState.WITHDRAWN) & has_run & Scan.replaced_by.is_(None)
+    )
     counts = {
         "scans": func.count(),
         "measured": func.count().filter(Result.quality_passed),
@@ -101,8 +113,9 @@ def _count(database: Database, filters: DriftFilters) -> dict[_Group, Counter[st
     groups = [Scan.sender_ae_title, Scan.manufacturer, Scan.model_name, *month]
     query = (
         select(*groups, *counts.values())
-        .outerjoin(Result, (Result.scan_id == Scan.id) & Result.is_current)
-        .where(Scan.state.in_([ScanState.ANALYZED, ScanState.FAILED]), *filters.on_scans())
+        .select_from(Scan)
+        .outerjoin(Result, Result.id == last)
+        .where(is_counted, *filters.on_scans())
         .where(Scan.sop_class_uid == TOMOGRAM, Scan.conflicts_with.is_(None))
         .group_by(*groups)
     )

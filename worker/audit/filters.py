@@ -1,13 +1,15 @@
 """Filters of audit queries. Each field is a command-line option and an API parameter."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 from difflib import get_close_matches
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
-from sqlalchemy import ColumnElement, SQLColumnExpression, or_
+from sqlalchemy import ColumnElement, Select, SQLColumnExpression, false, func, or_, select
+from sqlalchemy.orm import InstrumentedAttribute
 
 from ai.core.anatomy import Eye
 from ai.core.codes import CautionCode, QualityCode, ReasonCode
@@ -15,10 +17,12 @@ from ai.core.findings import MsOutcome
 from dicom_io.reading.header import YEAR_FIRST
 from worker.audit.values import Threshold, is_wet
 from worker.core.enums import ScanState
-from worker.db.paging import Likely
-from worker.db.tables import MAX_ID, Result, Scan
+from worker.db.engine import Database
+from worker.db.paging import Likely, iter_rows
+from worker.db.tables import MAX_ID, Comparison, Result, Scan
 from worker.patients.lookup import PatientQuery
 
+T = TypeVar("T")
 Conditions = list[ColumnElement[bool]]
 
 
@@ -168,6 +172,24 @@ class Filters(SenderFilters, IdFilters, frozen=True):
         """SQL conditions for a query of results that is joined to their scans."""
         return self._on_scan() + self._on_result() + ([_has_code(self.code)] if self.code else [])
 
+    def from_first(self, database: Database, key: InstrumentedAttribute[int]) -> Conditions:
+        """SQL condition that skips the IDs of scans, results or comparisons from before `since`.
+
+        Rows are paged by ID, so the planner would otherwise walk the archive to find today's.
+        """
+        if not self.since or self.is_narrow:
+            return []
+        recent = select(Scan.id).where(*self.during(Scan.received_at))
+        if key.class_ is Scan:
+            is_recent = self.during(Scan.received_at)
+        elif key.class_ is Result:
+            is_recent = [Result.scan_id.in_(recent)]
+        else:
+            is_recent = [Comparison.of(select(Result.id).where(Result.scan_id.in_(recent)))]
+        with database.begin() as session:  # + 0 keeps the planner from walking the primary key
+            first = session.scalar(select(func.min(key + 0)).where(*is_recent))
+        return [false() if first is None else key >= first]
+
     def _on_scan(self) -> Conditions:
         found = self.named() + self.during(Scan.received_at)
         if self.sender is not None:
@@ -204,3 +226,10 @@ def _has_code(code: str) -> ColumnElement[bool]:
     lists = Result.findings["quality", "codes"], Result.findings["caution_codes"]
     is_listed = (each.as_string().contains(f'"{code}"', autoescape=True) for each in lists)
     return or_(Result.findings["reason_code"].as_string() == code, *is_listed)
+
+
+def iter_matching(
+    database: Database, filters: Filters, query: Select[T], key: InstrumentedAttribute[int]
+) -> Iterator[T]:
+    """Yield the rows of a query that has these filters' conditions, starting at `since`."""
+    yield from iter_rows(database, query.where(*filters.from_first(database, key)), key)

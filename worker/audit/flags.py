@@ -11,7 +11,7 @@ from sqlalchemy.orm import contains_eager, selectinload
 from ai.comparison.inter_eye import THRESHOLD_UM, InterEyeDiff
 from ai.core.change import CLEAR_UM, Change
 from ai.core.findings import Findings
-from worker.audit.filters import Filters
+from worker.audit.filters import Filters, iter_matching
 from worker.audit.records import Record, join_notes
 from worker.audit.results import (
     scanned_on,
@@ -96,7 +96,7 @@ def _inter_eye_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
         Comparison.is_current, Comparison.difference_um >= THRESHOLD_UM
     )
     eyes = (selectinload(e).selectinload(Result.scan) for e in (Comparison.right, Comparison.left))
-    for each in iter_rows(database, query.options(*eyes), Comparison.id):
+    for each in iter_matching(database, filters, query.options(*eyes), Comparison.id):
         found = InterEyeDiff.model_validate(each.findings)
         thinner, other = sorted((each.right, each.left), key=lambda e: e.eye != found.thinner_eye)
         assert found.difference_um is not None
@@ -109,7 +109,7 @@ def _thinning_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
     """Flag results whose report gave a GCIPL loss, since the eye's last value or its baseline."""
     losses = (Result.findings["change", "gcipl", k, "um"].as_float() <= -CLEAR_UM for k in (0, 1))
     query = select_current_results(filters).where(or_(*losses)).options(contains_eager(Result.scan))
-    for each in iter_rows(database, query, Result.id):
+    for each in iter_matching(database, filters, query, Result.id):
         found = Findings.model_validate(each.findings)
         assert found.change is not None
         if _shows_another_patient(database, each, found.change):
@@ -122,7 +122,7 @@ def _thinning_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
 def _fluid_flags(database: Database, filters: Filters) -> Iterator[FlagRow]:
     """Flag wet eyes that were dry at the previous visit, or that have no previous visit."""
     query = select_current_results(filters).where(is_wet()).options(contains_eager(Result.scan))
-    for each in iter_rows(database, query, Result.id):
+    for each in iter_matching(database, filters, query, Result.id):
         found, last = Findings.model_validate(each.findings), _previous_visit(database, each)
         nl, notes = found.wet_nl(), [*found.cautions, found.notice]
         assert nl is not None

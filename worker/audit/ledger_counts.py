@@ -1,19 +1,29 @@
 """Count each received object as delivered, failed, skipped or pending."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Select, func, select, union
 from sqlalchemy.orm import Session
 
-from worker.core.enums import IN_FLIGHT, SET_ASIDE, DeliveryState, ObjectKind, ScanState
+from worker.core.enums import (
+    IN_FLIGHT,
+    SET_ASIDE,
+    UNDELIVERED,
+    UNFINISHED,
+    DeliveryState,
+    ObjectKind,
+    ScanState,
+)
 from worker.db.engine import Database
 from worker.db.paging import iter_id_ranges
 from worker.db.tables import Delivery, Result, Scan
 
 LATE = timedelta(minutes=30)  # a scan or a delivery that has waited this long needs attention
+_EXAMINED = 500
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,36 @@ def count_ledger(database: Database, *which: ColumnElement[bool]) -> Ledger:
         with database.begin() as session:
             parts.append(astuple(read_ledger(session, span, *which)))
     return Ledger(*map(sum, zip(*parts, strict=True)))
+
+
+def quick_ledger(session: Session) -> Ledger:
+    """Count all scans, but examine only the newest and those that are not plainly finished.
+
+    The rest are counted by their state, so only `count_ledger` finds an old row that was edited.
+    """
+    last = session.scalar(select(func.max(Scan.id))) or 0
+    newest = select(Scan.id).where(Scan.id > last - _EXAMINED).correlate(None)
+    is_examined = Scan.id.in_(union(newest, *unsettled_scans()))
+    examined = read_ledger(session, is_examined)
+    by_state = select(Scan.state, func.count()).group_by(Scan.state)
+    rest = Counter(dict(session.execute(by_state).all()))
+    rest.subtract(dict(session.execute(by_state.where(is_examined)).all()))
+    delivered, skipped = rest[ScanState.ANALYZED], sum(rest[each] for each in SET_ASIDE)
+    return replace(
+        examined,
+        received=examined.received + delivered + skipped,
+        delivered=examined.delivered + delivered,
+        skipped=examined.skipped + skipped,
+    )
+
+
+def unsettled_scans() -> list[Select[int]]:
+    """Select, by index, the scans that are unfinished or failed, or have an undelivered object."""
+    states, unsent = (*UNFINISHED, ScanState.FAILED), (*UNDELIVERED, DeliveryState.CANCELED)
+    return [
+        select(Scan.id).where(Scan.state.in_(states)).correlate(None),
+        select(Delivery.scan_id).where(Delivery.state.in_(unsent)).correlate(None),
+    ]
 
 
 def read_ledger(session: Session, *which: ColumnElement[bool]) -> Ledger:

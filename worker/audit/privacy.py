@@ -13,9 +13,9 @@ from worker.audit.filters import Conditions, Filters, IdFilters, Period, Text
 from worker.audit.records import Record, Time
 from worker.core.enums import ScanState
 from worker.db.engine import Database
-from worker.db.paging import PAGE_SIZE, iter_pages, iter_rows
+from worker.db.paging import iter_by_id, iter_pages, iter_rows
 from worker.db.tables import Event, Neuritis, Scan, Subject
-from worker.storage.reconciliation import files_of
+from worker.storage.records import files_of
 from worker.trail.actions import Action
 from worker.trail.chain import LONGEST_RUN, Run, runs_of
 
@@ -113,11 +113,8 @@ def trail(database: Database, filters: TrailFilters) -> Iterator[TrailEventRow]:
     for run in runs_of(iter_rows(database, select(Scan.id).where(*filters.named()), Scan.id)):
         with database.begin() as session:
             found.update(_event_ids(session, run, which))
-    numbers = sorted(found)
-    for start in range(0, len(numbers), PAGE_SIZE):
-        with database.begin() as session:
-            page = _load_events(session, numbers[start : start + PAGE_SIZE])
-        yield from page
+    query = select(Event).options(selectinload(Event.subjects))
+    yield from map(TrailEventRow.of, iter_by_id(database, query, Event.id, sorted(found)))
 
 
 def _event_ids(session: Session, run: Run, which: Conditions) -> Sequence[int]:

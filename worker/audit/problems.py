@@ -9,12 +9,12 @@ from sqlalchemy import ColumnElement, select, union
 from sqlalchemy.orm import selectinload
 
 from worker.audit.filters import Filters, SenderFilters
-from worker.audit.ledger_counts import LATE, count_ledger, ledger_categories
+from worker.audit.ledger_counts import LATE, count_ledger, ledger_categories, unsettled_scans
 from worker.audit.records import Record, Time, join_notes
 from worker.audit.scans import refusals
 from worker.core.enums import UNDELIVERED, UNFINISHED, DeliveryState, Priority, ScanState
 from worker.db.engine import Database, now
-from worker.db.paging import iter_rows
+from worker.db.paging import iter_by_id
 from worker.db.tables import Delivery, Scan
 
 
@@ -35,6 +35,7 @@ class ProblemRow(Record, frozen=True):
     scan: int | None = None
     patient_id: str | None = None
     accession: str | None = None
+    issuer: str | None = None
     why: str
 
     def scan_ids(self) -> list[int]:
@@ -73,13 +74,19 @@ def problems(database: Database, filters: Filters) -> Iterator[ProblemRow]:
     """List what is stuck, failed, skipped or refused, with the reason."""
     with database.begin() as session:
         is_stuck, category = needs_attention(now(session)), ledger_categories()
-    query = select(Scan).where(*filters.on_scans()).options(selectinload(Scan.deliveries))
-    for kind, condition in (
-        (ProblemKind.STUCK, category["pending"] & is_stuck),
-        (ProblemKind.FAILED, category["failed"]),
-        (ProblemKind.SKIPPED, category["skipped"] & (Scan.state != ScanState.ERASED)),
+    query = select(Scan).options(selectinload(Scan.deliveries))
+    unsettled = unsettled_scans()
+    set_aside = select(Scan.id).where(Scan.state.in_((ScanState.SKIPPED, ScanState.WITHDRAWN)))
+    for kind, candidates, condition in (
+        (ProblemKind.STUCK, unsettled, category["pending"] & is_stuck),
+        (ProblemKind.FAILED, unsettled, category["failed"]),
+        (ProblemKind.SKIPPED, [*unsettled, set_aside.correlate(None)], category["skipped"]),
     ):
-        for scan in iter_rows(database, query.where(condition), Scan.id):
+        is_candidate = Scan.id.in_(union(*candidates)) & (Scan.state != ScanState.ERASED)
+        with database.begin() as session:
+            chosen = select(Scan.id).where(is_candidate, *filters.on_scans()).order_by(Scan.id)
+            numbers = session.scalars(chosen).all()
+        for scan in iter_by_id(database, query.where(condition), Scan.id, numbers):
             yield ProblemRow(
                 kind=kind,
                 at=scan.received_at,
@@ -87,6 +94,7 @@ def problems(database: Database, filters: Filters) -> Iterator[ProblemRow]:
                 scan=scan.id,
                 patient_id=scan.patient_id,
                 accession=scan.accession_number,
+                issuer=scan.patient_id_issuer,
                 why=_explain(scan),
             )
     given = filters.model_dump(exclude_defaults=True)

@@ -5,13 +5,12 @@ from typing import ClassVar
 
 from sqlalchemy.orm import selectinload
 
-from worker.audit.filters import Filters
+from worker.audit.filters import Filters, iter_matching
 from worker.audit.records import Patient, ScanRecord, Study, Time
 from worker.audit.results import select_results
 from worker.audit.scans import WITH_DELIVERIES, DeliverySummary
 from worker.core.provenance import UsedSettings
 from worker.db.engine import Database
-from worker.db.paging import iter_rows
 from worker.db.tables import Result
 
 
@@ -44,6 +43,7 @@ class ProvenanceRow(ScanRecord, frozen=True):
         "runtime": "runtime",
         **{f"{name}_sha256": f"{name}_sha256" for name in ("input", "segmenter", "classifier")},
         "settings": "settings",
+        "issuer": "patient.issuer",
     }
 
     @classmethod
@@ -71,4 +71,4 @@ class ProvenanceRow(ScanRecord, frozen=True):
 def provenance(database: Database, filters: Filters) -> Iterator[ProvenanceRow]:
     """List the input, models, settings and deliveries of each result, superseded ones included."""
     query = select_results(filters).options(selectinload(Result.scan).options(WITH_DELIVERIES))
-    return map(ProvenanceRow.of, iter_rows(database, query, Result.id))
+    return map(ProvenanceRow.of, iter_matching(database, filters, query, Result.id))

@@ -11,12 +11,11 @@ from sqlalchemy.orm import selectinload
 
 from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.findings import Findings
-from worker.audit.filters import Filters
+from worker.audit.filters import Filters, iter_matching
 from worker.audit.records import Patient, Record, Study, Time, join_notes
 from worker.audit.scans import WITH_DELIVERIES, DeliverySummary, ScanFields
 from worker.audit.values import DIFFERENCE, HEADLINES
 from worker.db.engine import Database
-from worker.db.paging import iter_rows
 from worker.db.tables import Comparison, Result, Scan
 from worker.patients.filing import Filing
 from worker.patients.stored_history import StoredResult, latest_segmenters, load_history
@@ -59,6 +58,8 @@ class ResultRow(Findings, ScanFields, frozen=True):
         "ms": "ms.outcome",
         "ms_score": "ms.score",
         "delivery": "delivery.state",
+        "issuer": "patient.issuer",
+        "superseded": "superseded",
         "notes": "notes",
     }
 
@@ -87,7 +88,6 @@ class HistoryRow(ResultRow, frozen=True):
 
     COLUMNS: ClassVar = {
         "issuer": "patient.issuer",
-        "record": "patient.record",
         "eye": "eye",
         "scanned_on": "scanned_on",
         "scan": "scan",
@@ -95,6 +95,7 @@ class HistoryRow(ResultRow, frozen=True):
         DIFFERENCE: "inter_eye.difference_um",
         "device": "device",
         "segmenter": "segmenter",
+        "record": "patient.record",
         "notes": "notes",
     }
 
@@ -132,6 +133,7 @@ class ComparisonRow(InterEyeDiff, Record, frozen=True):
         "verdict": "verdict",
         "superseded": "superseded",
         "delivery": "delivery.state",
+        "issuer": "patient.issuer",
         "notes": "notes",
     }
 
@@ -178,7 +180,7 @@ def device_of(scan: Scan) -> str:
 def results(database: Database, filters: ResultFilters) -> Iterator[ResultRow]:
     """List the measurements and findings of each scan's current result."""
     query = select_requested(filters).options(*_WITH_DETAIL)
-    return map(ResultRow.of, iter_rows(database, query, Result.id))
+    return map(ResultRow.of, iter_matching(database, filters, query, Result.id))
 
 
 def history(database: Database, filters: HistoryFilters) -> Iterator[HistoryRow]:
@@ -191,7 +193,7 @@ def history(database: Database, filters: HistoryFilters) -> Iterator[HistoryRow]
         .where(Result.segmenter_sha256.is_not(None))
         .options(*_WITH_DETAIL)
     )
-    found = sorted(iter_rows(database, query, Result.id), key=time_key)
+    found = sorted(iter_matching(database, filters, query, Result.id), key=time_key)
     found.sort(key=lambda each: (each.scan.record_id, each.eye != "R"))
     for _, own in groupby(found, lambda each: each.scan.record_id):
         visits = list(own)
@@ -234,7 +236,7 @@ def comparisons(database: Database, filters: Filters) -> Iterator[ComparisonRow]
     query = select_pairs(filters).options(
         *(e.selectinload(Result.scan).options(WITH_DELIVERIES) for e in eyes)
     )
-    for each in iter_rows(database, query, Comparison.id):
+    for each in iter_matching(database, filters, query, Comparison.id):
         right, left, uid = each.right.scan, each.left.scan, each.report["instance_uid"]
         sent = [d for d in right.deliveries + left.deliveries if d.sop_instance_uid == uid]
         yield ComparisonRow(

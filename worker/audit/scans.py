@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from ai.core.codes import ReasonCode
-from worker.audit.filters import Filters, SenderFilters
+from worker.audit.filters import Filters, SenderFilters, iter_matching
 from worker.audit.records import Patient, Record, ScanRecord, Study, Time, as_hex, join_notes
 from worker.core.enums import UNFINISHED, DeliveryState, Priority
 from worker.db import tables
@@ -154,6 +154,7 @@ class ScanRow(ScanFields, frozen=True):
         "state": "state",
         "delivery": "delivery.state",
         "answers": "delivery.answers",
+        "issuer": "patient.issuer",
         "notes": "notes",
     }
 
@@ -198,7 +199,7 @@ class RefusalRow(Record, frozen=True):
 def scans(database: Database, filters: Filters) -> Iterator[ScanRow]:
     """List every received object: its sender, its state, and each PACS's response."""
     query = select(Scan).where(*filters.on_scans()).options(WITH_DELIVERIES)
-    return map(ScanRow.of, iter_rows(database, query, Scan.id))
+    return map(ScanRow.of, iter_matching(database, filters, query, Scan.id))
 
 
 def refusals(database: Database, filters: SenderFilters) -> Iterator[RefusalRow]:

@@ -41,7 +41,7 @@ def turnaround(database: Database, filters: Filters) -> Iterator[TurnaroundRow]:
     seconds: dict[_Sender, array[float]] = defaultdict(lambda: array("f"))
     waiting = Counter[_Sender]()
     live = select(Scan.id).where(Scan.priority != Priority.BACKFILL, *filters.on_scans())
-    for page in iter_pages(database, live, Scan.id):
+    for page in iter_pages(database, live.where(*filters.from_first(database, Scan.id)), Scan.id):
         with database.begin() as session:
             for sender, took in _durations(session, page):
                 for key in (None, sender):
@@ -84,6 +84,6 @@ def _durations(session: Session, scan_ids: Sequence[int]) -> Iterator[tuple[str,
     scans = select(Scan.id, Scan.sender_ae_title, Scan.received_at, Scan.state)
     for scan_id, sender, received_at, state in session.execute(scans.where(Scan.id.in_(scan_ids))):
         if done := [max(filter(None, each)) for each in times[scan_id].values() if all(each)]:
-            yield sender, (min(done) - received_at).total_seconds()
+            yield sender, max((min(done) - received_at).total_seconds(), 0)  # the clock may step
         elif state in UNFINISHED or scan_id in unsent:
             yield sender, None

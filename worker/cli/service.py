@@ -86,12 +86,12 @@ def status(
     if role:
         print(f"The {role} is {'alive' if alive[role] else 'not running, or is frozen'}.")
         raise typer.Exit(not alive[role])
-    from worker.audit.ledger_counts import count_ledger
-    from worker.health.alarms import find_alarms
+    from worker.audit.ledger_counts import quick_ledger
+    from worker.health.alarms import broker_alarms, find_alarms
 
-    ledger = count_ledger(database)
     with database.begin() as session:
-        found = list(find_alarms(session, settings, ledger))
+        found = list(find_alarms(session, settings, ledger := quick_ledger(session)))
+    found += broker_alarms(settings)
     print("Scans:", ", ".join(f"{count} {name}" for name, count in asdict(ledger).items()))
     print("Roles:", ", ".join(f"{alive[each]} {each}" for each in Role))
     print(*[f"ALARM {each.name}: {each.text}" for each in found] or ["No alarm."], sep="\n")

@@ -11,19 +11,19 @@ from worker.cli.options import Config, open_service, service_settings
 def backup(
     folder: Annotated[Path, typer.Argument(help="Backup folder. Only new files are copied to it.")],
     check: Annotated[
-        bool, typer.Option("--check", help="Also verify earlier copies, and replace damaged ones.")
+        bool, typer.Option("--check", help="Verify every file and copy, and replace bad copies.")
     ] = False,
     config: Config = None,
 ) -> None:
     """Back up the database and every scan and result file. The service may be running.
 
-    Exits with 1 if a file is missing or damaged, and so was left out.
+    Exits with 1 if it finds a file missing or damaged. That is left out, unless it has a copy.
     """
     from worker.admin.backups import back_up
 
     done = back_up(*open_service(config), folder, check=check)
     print(f"Wrote {done.database}. Files: {done.files}, of which new: {done.copied}.")
-    _print_paths("Missing or damaged, and so left out", done.faulty)
+    _print_paths("Missing or damaged in data_dir", done.faulty)
     if done.faulty:
         raise typer.Exit(1)
 

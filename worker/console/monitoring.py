@@ -13,7 +13,7 @@ from dicom_io.core.product import VERSION
 from worker.console.state import StateDep
 from worker.core.enums import CORE_ROLES
 from worker.health import heartbeats
-from worker.health.alarms import ALARM_NAMES
+from worker.health.alarms import ALARM_NAMES, broker_alarms
 from worker.health.overview import Overview, Totals
 
 router = APIRouter(tags=["monitoring"])
@@ -27,11 +27,12 @@ async def is_alive() -> dict[str, bool]:
 
 @router.get("/readyz", name="is_ready", responses={503: {"description": "A check failed."}})
 def is_ready(site: StateDep) -> Response:
-    """Readiness check: 200 if the database answers and every essential role has a heartbeat."""
+    """Readiness check: 200 if the database and any Redis answer, and each essential role runs."""
     try:
-        with site.database.begin() as session:
+        with site.impatient_database.begin() as session:
             alive = heartbeats.count_alive(session)
         checks = {"database": True} | {role.value: bool(alive[role]) for role in CORE_ROLES}
+        checks["broker"] = not broker_alarms(site.settings)
     except SQLAlchemyError:
         checks = {"database": False}
     return JSONResponse(checks, 200 if all(checks.values()) else 503)
@@ -41,6 +42,8 @@ def is_ready(site: StateDep) -> Response:
 def metrics(site: StateDep) -> Response:
     """Get the service's metrics in the Prometheus text format."""
     try:
+        with site.impatient_database.begin() as session:
+            session.connection()
         overview = site.overviews.latest()
     except SQLAlchemyError:
         overview = None
@@ -86,6 +89,8 @@ def _total_metrics(totals: Totals) -> Iterator[Metric]:
     yield CounterMetricFamily("octopacs_received", "Objects accepted.", counts.pop("received"))
     yield CounterMetricFamily("octopacs_refused", "Callers and objects refused.", totals.refused)
     yield _gauges("scans", "Accepted objects, by status.", "standing", counts)
+    if totals.counted_at is None:
+        return
     seconds = {"median": totals.turnaround[0].median_s, "p95": totals.turnaround[0].p95_s}
     known = {name: value for name, value in seconds.items() if value is not None}
     yield _gauges("turnaround_seconds", "Time from arrival to PACS, past week.", "statistic", known)

@@ -1,8 +1,8 @@
 """API routes for a scan's images and PDF report."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, TypeVar
@@ -26,6 +26,9 @@ router = APIRouter(prefix="/scans/{scan}", tags=["pictures"])
 
 T = TypeVar("T")
 _DECODING, _DRAWING = Lock(), Lock()  # decode one volume at a time; matplotlib is not thread-safe
+# The last scans shown, by the paths of their source and SEG, whose content never changes.
+_decoded: OrderedDict[tuple[Path, Path | None], "Bscans"] = OrderedDict()
+_MAX_DECODED = 3
 
 
 class Png(Response):
@@ -74,7 +77,7 @@ def thinning(user: Reader, scan: Number) -> Png:
 def report(user: Reader, scan: Number) -> Response:
     """Download the PDF report that is sent to the PACS. The audit trail records an export."""
     files = ScanFiles.of(user, scan)
-    pdf = _or_404(_try_read(_read_pdf, files.pdf))
+    pdf = _or_404(_try_read(_read_pdf, files.check(user, scan, files.pdf)))
     with user.database.begin() as session:
         pairs = session.merge(_or_404(files.result), load=False).comparisons
         scan_ids = {eye.scan_id for each in pairs for eye in (each.right, each.left)}
@@ -107,17 +110,17 @@ def _load_bscans(user: User, scan: int, frame: int) -> "Bscans":
     user.record_view("pictures", [scan], in_parts=True)
     try:
         with _DECODING:
-            return _decode(source, files.seg)
+            if (key := (source, files.seg)) not in _decoded:
+                from worker.rendering.console_images import Bscans
+
+                intact, seg = (files.check(user, scan, each) for each in key)
+                _decoded[key] = Bscans.read(_or_404(intact), seg)
+                if len(_decoded) > _MAX_DECODED:
+                    _decoded.popitem(last=False)
+            _decoded.move_to_end(key)
+            return _decoded[key]
     except ReadError as error:
         raise HTTPException(422, str(error)) from None
-
-
-@lru_cache(3)
-def _decode(source: Path, seg: Path | None) -> "Bscans":
-    """Decode a scan and its SEG. Caching by path is safe, because stored files never change."""
-    from worker.rendering.console_images import Bscans
-
-    return Bscans.read(source, seg)
 
 
 def _load_pictures(user: User, scan: int) -> tuple[Findings, "Pictures"]:

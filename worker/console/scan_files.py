@@ -15,6 +15,7 @@ from worker.console.scan_detail import get_scan
 from worker.core.enums import ObjectKind
 from worker.db.tables import Result, Scan
 from worker.patients.stored_history import PICTURES
+from worker.storage.integrity import DamagedFileError, check_file
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,15 @@ class ScanFiles:
             for name in (scan.path, *map(outputs.get, (ObjectKind.SEG, ObjectKind.PDF, PICTURES)))
         )
         return cls(None if scan.deleted_at else source, seg, pdf, pictures, result)
+
+    @staticmethod
+    def check(user: User, scan_id: int, path: Path | None) -> Path | None:
+        """Return one of a scan's paths if its file has the right hash, and else None."""
+        root = user.site.settings.data_dir
+        with suppress(DamagedFileError):
+            if path and check_file(user.site.database, root, scan_id, str(path.relative_to(root))):
+                return path
+        return None
 
     @property
     def frames(self) -> int:

@@ -11,7 +11,7 @@ from typing import Annotated
 from cryptography.fernet import Fernet
 from fastapi import Depends, Request
 
-from worker.db.engine import Database
+from worker.db.engine import QUICK_ANSWER_S, Database, connect
 from worker.db.keys import site_key
 from worker.health.overview import OverviewBuilder
 from worker.settings.model import Settings
@@ -48,6 +48,11 @@ class ConsoleState:
         self.views = ExpiringSet(600)
         self.proxy_logins = ExpiringSet(settings.console.idle.total_seconds())
         self.failures = ExpiringSet(10)
+
+    @cached_property
+    def impatient_database(self) -> Database:
+        """The database, for a health check that must answer even if the database does not."""
+        return connect(self.settings.database, QUICK_ANSWER_S)
 
     @cached_property
     def search_cipher(self) -> Fernet:

@@ -32,6 +32,7 @@ _ACTION_LABELS = {
     Action.REFILING: "Patient ID checked again",
     Action.REMEASUREMENT: "Measured again for a trend",
     Action.RECALL: "Asked back from the PACS",
+    Action.DAMAGE: "Damaged file",
     Action.DELETION: "Files deleted",
     Action.ERASURE: "Erased",
     Action.RERUN: "Rerun to check the result",
@@ -108,6 +109,8 @@ def _entry(event: TrailEventRow) -> TimelineEntry:
         parts.append(f"Correction {number}{', undone' * bool(event.detail.get('undone'))}.")
     if event.detail.get("returned") is False:
         parts.append("It was not returned: see the listener's log.")
+    if event.detail.get("mended"):
+        parts.append("It is mended.")
     if verdict := event.detail.get("verdict"):
         parts.append(f"Verdict: {str(verdict).replace('_', ' ')}.")
     return TimelineEntry(

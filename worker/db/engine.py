@@ -11,8 +11,10 @@ from sqlalchemy.orm import Session, sessionmaker
 
 Database = sessionmaker[Session]
 
-# Give up within a minute on a PostgreSQL server that has stopped responding.
-_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+# How long a role waits for the database. The listener and /readyz may have to wait twice, for a
+# pooled connection and for a new one, and must answer within ten seconds.
+ANSWER_S, QUICK_ANSWER_S = 150, 4
+_SQLITE_BUSY_S = 30
 
 
 class LockKind(IntEnum):
@@ -25,11 +27,18 @@ class LockKind(IntEnum):
     TRAIL = 4
 
 
-def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
-    """Create an engine whose errors omit bound parameters, since those are patient data."""
+def make_engine(url: URL, *, foreign_keys: bool = True, answer_s: float | None = None) -> Engine:
+    """Create an engine whose errors omit bound parameters, since those are patient data.
+
+    A statement fails after `answer_s`: on SQLite, of waiting for another process's lock.
+    """
     if url.get_backend_name() != "sqlite":
-        return _make_pg_engine(url)
-    engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
+        from worker.db.postgres import make_pg_engine  # imported late: psycopg is slow to load
+
+        return make_pg_engine(url, answer_s)
+    # SQLite has no second wait, so it may take both.
+    busy = {"timeout": min(2 * (answer_s or _SQLITE_BUSY_S), _SQLITE_BUSY_S)}
+    engine = create_engine(url, hide_parameters=True, connect_args=busy, max_overflow=40)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: object) -> None:
@@ -47,21 +56,9 @@ def make_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
     return engine
 
 
-def _make_pg_engine(url: URL) -> Engine:
-    engine = create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=_TIMEOUTS)
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, record: object) -> None:
-        # Without this timeout, a frozen process would hold its locks for ever.
-        connection.execute("SET idle_in_transaction_session_timeout = '2min'")
-        connection.commit()
-
-    return engine
-
-
-def connect(url: URL) -> Database:
+def connect(url: URL, answer_s: float | None = None) -> Database:
     """Return a session factory whose objects stay readable after a commit."""
-    return sessionmaker(make_engine(url), expire_on_commit=False)
+    return sessionmaker(make_engine(url, answer_s=answer_s), expire_on_commit=False)
 
 
 def now(session: Session) -> datetime:

@@ -42,6 +42,17 @@ def iter_rows(database: Database, query: Select[T], key: InstrumentedAttribute[A
     return chain.from_iterable(iter_pages(database, query, key))
 
 
+def iter_by_id(
+    database: Database, query: Select[T], key: InstrumentedAttribute[int], numbers: Sequence[int]
+) -> Iterator[T]:
+    """Yield the query's rows among these sorted IDs, a page to a transaction."""
+    for start in range(0, len(numbers), PAGE_SIZE):
+        with database.begin() as session:
+            among = key.in_(numbers[start : start + PAGE_SIZE])
+            page = session.scalars(query.where(among).order_by(key)).all()
+        yield from page
+
+
 def iter_id_ranges(
     database: Database, key: InstrumentedAttribute[int]
 ) -> Iterator[ColumnElement[bool]]:

@@ -104,7 +104,7 @@ def unless_expired(state: DeliveryState, moment: datetime, to: Destination) -> C
 
 
 def _is_expired(moment: datetime, to: Destination) -> ColumnElement[bool]:
-    return Delivery.queued_at < moment - timedelta(days=to.retry_days)
+    return Delivery.tried_since < moment - timedelta(days=to.retry_days)
 
 
 def _record_response(

@@ -28,7 +28,7 @@ from worker.trail.writing import record_event
 
 logger = logging.getLogger(__name__)
 
-_BATCH_SIZE, _MAX_WAIT = 100, timedelta(hours=1)
+_BATCH_SIZE, MAX_COMMITMENT_WAIT = 100, timedelta(hours=1)
 _UNANSWERED = "The PACS has sent no storage commitment report: check that it can call us back."
 
 
@@ -53,9 +53,9 @@ class CommitmentRequester:
                     continue
                 # An archive may need all night to commit, so the wait between requests grows.
                 waited = moment - (row.delivered_at or moment)
-                row.next_try_at = moment + max(min(waited, _MAX_WAIT), lease)
+                row.next_try_at = moment + max(min(waited, MAX_COMMITMENT_WAIT), lease)
                 row.error = _UNANSWERED if waited > lease else None
-                if moment - row.queued_at > timedelta(days=to.retry_days):
+                if moment - row.tried_since > timedelta(days=to.retry_days):
                     row.state, row.error = DeliveryState.FAILED, _UNANSWERED
                 session.add(
                     DeliveryResponse(

@@ -6,12 +6,12 @@ A retry sends the same bytes, so sending twice is harmless.
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, case, literal, select, update
 from sqlalchemy.orm import Session
 
 from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind
 from worker.db.engine import now
-from worker.db.tables import Delivery, Scan
+from worker.db.tables import Delivery, Scan, UtcDateTime
 from worker.settings.peers import Destination
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -84,10 +84,16 @@ def cancel(session: Session, which: ColumnElement[bool]) -> list[int]:
 
 
 def requeue_deliveries(session: Session, *which: ColumnElement[bool]) -> list[int]:
-    """Make the matching deliveries pending and due now, and return the scan ID of each."""
+    """Make the matching deliveries pending and due now, and return the scan ID of each.
+
+    One that is still undelivered keeps the start of its wait, and so its alarm.
+    """
     moment = now(session)
-    again = update(Delivery).where(*which)
-    again = again.values(state=DeliveryState.PENDING, queued_at=moment, next_try_at=moment)
+    since = case(
+        (Delivery.state.in_(UNDELIVERED), Delivery.queued_at), else_=literal(moment, UtcDateTime)
+    )
+    again = update(Delivery).where(*which).values(state=DeliveryState.PENDING, queued_at=since)
+    again = again.values(next_try_at=moment, retried_at=moment)
     return list(session.scalars(again.returning(Delivery.scan_id)))
 
 

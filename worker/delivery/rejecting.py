@@ -57,4 +57,5 @@ def load_identity(row: Delivery, root: Path) -> Dataset | None:
     was lost or damaged.
     """
     identity = read_identity(root / row.path) if row.identity is None else row.identity
-    return Dataset.from_json(identity) if identity else None
+    found = Dataset.from_json(identity or {})
+    return found if found.get("SOPInstanceUID") == row.sop_instance_uid else None

@@ -2,18 +2,24 @@
 
 import logging
 import time
+from datetime import datetime
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
 from ai.core.errors import UserError
 from dicom_io.network.errors import NoAnswerError, SendError, UnreachableError
 from dicom_io.network.storage_scu import store
 from dicom_io.network.stow import stow
 from worker.core.enums import DeliveryState
-from worker.core.logs import DeduplicatingLogger
+from worker.core.logs import DeduplicatingLogger, describe_error
 from worker.db.engine import Database
+from worker.db.tables import Delivery
 from worker.delivery import attempts
 from worker.settings.connections import dicom_peer, web_peer
 from worker.settings.model import Settings
 from worker.settings.peers import Destination, DicomDestination, WebDestination
+from worker.storage.integrity import DamagedFileError, check_file
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +31,12 @@ class DeliverySender:
         self._to, self._settings, self._database = to, settings, database
         self._warnings = DeduplicatingLogger(logger)
         self._times_unreachable, self._paused_until = 0, 0.0
+        self._next_look = 0.0
+        self._retry_before_pause: datetime | None = None
 
     def send_next(self) -> bool:
         """Send the next due delivery and record the outcome. Return whether one was due."""
-        if time.monotonic() < self._paused_until:
+        if time.monotonic() < self._paused_until and not self._was_retried():
             return False
         with self._database.begin() as session:
             delivery = session.scalar(
@@ -39,9 +47,11 @@ class DeliverySender:
             if not self._to.receives(delivery.kind):  # the settings changed, say to shadow mode
                 delivery.state, delivery.error = DeliveryState.CANCELED, None
                 return True
+            if self._times_unreachable:
+                self._retry_before_pause = self._last_retry(session)
             attempt = attempts.begin(session, delivery, self._settings.worker.lease)
         try:
-            status = self._send(delivery.path)
+            status = self._send(delivery)
         except SendError as error:
             self._on_failure(attempt, error)
             return True
@@ -49,12 +59,29 @@ class DeliverySender:
             attempts.record_success(session, attempt, status, self._to)
         logger.info("Scan %d: %s stored in %s.", delivery.scan_id, delivery.kind, self._to.name)
         self._warnings.clear()
-        self._times_unreachable = 0
+        self._times_unreachable, self._paused_until = 0, 0.0
         return True
 
-    def _send(self, name: str) -> int:
+    def _was_retried(self) -> bool:
+        """Whether a retry was asked for since the pause began. It looks once a second."""
+        if time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + 1
+        with self._database.begin() as session:
+            return self._last_retry(session) not in (None, self._retry_before_pause)
+
+    def _last_retry(self, session: Session) -> datetime | None:
+        pending = {"destination": self._to.name, "state": DeliveryState.PENDING}
+        return session.scalar(select(func.max(Delivery.retried_at)).filter_by(**pending))
+
+    def _send(self, delivery: Delivery) -> int:
         """Send a file from the spool and return the status. Any failure raises a SendError."""
-        to, settings, path = self._to, self._settings, self._settings.data_dir / name
+        to, settings, name = self._to, self._settings, delivery.path
+        path = settings.data_dir / name
+        try:
+            check_file(self._database, settings.data_dir, delivery.scan_id, name)
+        except (DamagedFileError, OSError) as error:
+            raise SendError(describe_error(error)) from None
         try:
             if isinstance(to, WebDestination):
                 return stow(web_peer(settings, to), path)
@@ -64,8 +91,6 @@ class DeliverySender:
             raise
         except UserError as error:  # a certificate, password or token file cannot be used
             raise UnreachableError(str(error)) from None
-        except FileNotFoundError:
-            raise SendError(f"The file {name} is missing: run `octopacs verify`.") from None
         except Exception as error:  # one bad file must not hold back the others
             message = f"The file {name} could not be sent ({type(error).__name__})."
             raise NoAnswerError(message) from None

@@ -11,17 +11,19 @@ from ai.core.errors import UserError
 from worker.audit.ledger_counts import LATE, Ledger
 from worker.core.enums import CORE_ROLES, UNDELIVERED, DeliveryState, Priority, ScanState, StepState
 from worker.db.engine import now
-from worker.db.tables import BackfillStep, Commitment, Delivery, Refusal, Scan
+from worker.db.tables import BackfillStep, Commitment, Damage, Delivery, Refusal, Scan
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.patients.lookup import in_doubt
+from worker.settings.connections import redis_peer
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
 
 ALARM_NAMES = (
     "ledger", "role", "queue", "failed", "delivery", "refusals", "commitment", "backfill", "disk",
-    "certificate", "identity",
+    "certificate", "identity", "damaged", "broker",
 )  # fmt: skip
+_MAX_LISTED = 10
 _RECENT = timedelta(hours=1)
 
 
@@ -32,7 +34,7 @@ class Alarm:
 
 
 def find_alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterator[Alarm]:
-    """Yield every active alarm, for `status`, the console and the metrics."""
+    """Yield every active alarm but the broker's, for `status`, the console and the metrics."""
     if not ledger.balances:
         yield Alarm("ledger", "The scan counts do not add up: make a backup, and report it.")
     alive = heartbeats.count_alive(session)
@@ -51,6 +53,20 @@ def find_alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterato
         yield Alarm("certificate", str(error))
 
 
+def broker_alarms(settings: Settings) -> list[Alarm]:
+    """Return an alarm if Redis does not answer. That takes a call, so hold no transaction open."""
+    if settings.broker_url:
+        from kombu.connection import Connection  # imported late: it is slow to load
+
+        try:
+            url, options = redis_peer(settings) or ("", {})
+            with Connection(url, transport_options=options) as redis:  # type: ignore[no-untyped-call]
+                redis.ensure_connection(max_retries=0)
+        except Exception:  # kombu passes on several libraries' errors
+            return [Alarm("broker", "Redis does not answer, so no scan is analysed.")]
+    return []
+
+
 def _scan_alarms(session: Session) -> Iterator[Alarm]:
     late = select(func.count()).where(
         Scan.state == ScanState.QUEUED,
@@ -61,6 +77,16 @@ def _scan_alarms(session: Session) -> Iterator[Alarm]:
         yield Alarm("queue", f"Scans that have waited over half an hour for a worker: {count}.")
     if count := session.scalar(select(func.count()).where(Scan.state == ScanState.FAILED)):
         yield Alarm("failed", f"Failed scans: {count}. See `octopacs audit scans --state failed`.")
+    is_in_use = select(Scan.id).where(Scan.id == Damage.scan_id, Scan.state != ScanState.WITHDRAWN)
+    if damaged := session.scalars(
+        select(Damage.scan_id).where(is_in_use.exists()).distinct()
+    ).all():
+        listed = ", ".join(map(str, sorted(damaged)[:_MAX_LISTED]))
+        yield Alarm(
+            "damaged",
+            f"Scans with a damaged file: {len(damaged)} ({listed}). "
+            "Check the disk, and run `octopacs verify`.",
+        )
     if count := session.scalar(select(func.count()).where(in_doubt())):
         yield Alarm(
             "identity",

@@ -20,7 +20,8 @@ def beat(database: Database, role: Role) -> None:
     """Record that this process is alive, and delete the heartbeats of long-dead processes."""
     with database.begin() as session:
         moment = now(session)
-        session.execute(delete(Heartbeat).where(Heartbeat.seen_at < moment - 10 * _TIMEOUT))
+        is_plausible = Heartbeat.seen_at.between(moment - 10 * _TIMEOUT, moment + _TIMEOUT)
+        session.execute(delete(Heartbeat).where(~is_plausible))
         _delete_own(session)
         session.add(
             Heartbeat(role=role, host=socket.gethostname(), pid=os.getpid(), seen_at=moment)
@@ -35,7 +36,9 @@ def deregister(database: Database) -> None:
 
 def count_alive(session: Session, *, here: bool = False) -> Counter[str]:
     """Count the processes with a recent heartbeat, by role. With `here`, only on this host."""
-    seen = select(Heartbeat.role).where(Heartbeat.seen_at > now(session) - _TIMEOUT)
+    moment = now(session)  # a heartbeat in the future is from before the clock stepped back
+    is_recent = Heartbeat.seen_at.between(moment - _TIMEOUT, moment + _TIMEOUT)
+    seen = select(Heartbeat.role).where(is_recent)
     return Counter(session.scalars(seen.filter_by(host=socket.gethostname()) if here else seen))
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime, timedelta
 from threading import Lock
 from typing import Generic, TypeVar
@@ -13,22 +13,23 @@ from sqlalchemy.orm import Session
 
 from worker.audit.drift import DriftFilters, DriftRow, drift
 from worker.audit.filters import Filters
-from worker.audit.ledger_counts import Ledger, count_ledger
+from worker.audit.ledger_counts import Ledger, quick_ledger
 from worker.audit.records import Time
 from worker.audit.senders import SenderRow, senders
 from worker.audit.turnaround import TurnaroundRow, turnaround
 from worker.core.enums import IN_FLIGHT, UNDELIVERED, DeliveryState, Priority, Role, ScanState
 from worker.db.engine import Database, now
+from worker.db.paging import iter_id_ranges
 from worker.db.tables import Delivery, Refusal, Scan
 from worker.health import heartbeats
-from worker.health.alarms import Alarm, find_alarms
+from worker.health.alarms import Alarm, broker_alarms, find_alarms
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
 from worker.trail.chain import read_head
 
 T = TypeVar("T")
-_CACHE_FACTOR = 50  # totals are cached 50 times as long as they took, so counting costs about 2%
-_WAIT_S = 2  # for fresh totals, before the previous ones are used
+_CACHE_FACTOR = 50  # statistics are cached 50 times as long as they took, so they cost about 2%
+_MAX_AWAITED_SCANS = 2000  # in a larger archive, no request waits for the statistics
 
 
 class QueueStatus(BaseModel, frozen=True):
@@ -52,16 +53,21 @@ class DestinationStatus(BaseModel, frozen=True):
     error: str | None
 
 
-class Totals(BaseModel, frozen=True):
-    """Figures that need a pass over every scan. They are cached, and may be minutes old."""
+class Statistics(BaseModel, frozen=True):
+    """Figures that need a pass over many scans. They are cached, and may be minutes old."""
 
-    counted_at: Time
+    counted_at: Time | None = None  # None while a large archive is first being counted
+    last_delivered: dict[str, Time] = {}
+    turnaround: list[TurnaroundRow] = []  # of the last week
+    senders: list[SenderRow] = []
+    drift: list[DriftRow] = []  # of the last year
+
+
+class Totals(Statistics, frozen=True):
+    """The cached statistics, with counts that are of this moment."""
+
     ledger: Ledger
     refused: int
-    last_delivered: dict[str, Time]
-    turnaround: list[TurnaroundRow]  # of the last week
-    senders: list[SenderRow]
-    drift: list[DriftRow]  # of the last year
 
 
 class Overview(BaseModel, frozen=True):
@@ -77,17 +83,23 @@ class Overview(BaseModel, frozen=True):
 
 
 class OverviewBuilder:
-    """Builds the overview on request, and caches its slow totals between requests."""
+    """Builds the overview on request, and caches its slow statistics between requests."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database, self._totals = settings, database, _Cached(self._count)
+        self._settings, self._database, self._statistics = settings, database, _Cached(self._count)
 
     def latest(self) -> Overview:
-        totals, settings = self._totals.get(), self._settings
+        settings = self._settings
+        with self._database.begin() as session:
+            is_small = (session.scalar(select(func.max(Scan.id))) or 0) <= _MAX_AWAITED_SCANS
+        statistics = self._statistics.get(wait_for_it=is_small) or Statistics()
+        broker = broker_alarms(settings)
         with self._database.begin() as session:
             alive, moment = heartbeats.count_alive(session), now(session)
+            refused = session.scalar(select(func.sum(Refusal.count))) or 0
+            totals = Totals(**dict(statistics), ledger=quick_ledger(session), refused=refused)
             return Overview(
-                alarms=list(find_alarms(session, settings, totals.ledger)),
+                alarms=[*find_alarms(session, settings, totals.ledger), *broker],
                 roles={role.value: alive[role] for role in Role},
                 queue=list(_queues(session, moment)),
                 destinations=list(_outbox(session, settings, moment)),
@@ -96,19 +108,18 @@ class OverviewBuilder:
                 totals=totals,
             )
 
-    def _count(self) -> Totals:
-        database = self._database
+    def _count(self) -> Statistics:
+        database, last_delivered = self._database, dict[str, datetime]()
         last = select(Delivery.destination, func.max(Delivery.delivered_at))
         last = last.where(Delivery.delivered_at.is_not(None)).group_by(Delivery.destination)
-        with database.begin() as session:
-            moment = now(session)
-            refused = session.scalar(select(func.sum(Refusal.count))) or 0
-            last_delivered = dict(session.execute(last).all())
+        for span in iter_id_ranges(database, Delivery.id):
+            with database.begin() as session:
+                moment = now(session)
+                for name, at in session.execute(last.where(span)):
+                    last_delivered[name] = max(filter(None, [at, last_delivered.get(name)]))
         week, year = ((moment - timedelta(days)).date() for days in (7, 365))
-        return Totals(
+        return Statistics(
             counted_at=moment,
-            ledger=count_ledger(database),
-            refused=refused,
             last_delivered=last_delivered,
             turnaround=list(turnaround(database, Filters(since=week))),
             senders=list(senders(database, Filters(since=year))),
@@ -117,10 +128,7 @@ class OverviewBuilder:
 
 
 class _Cached(Generic[T]):
-    """A slow value that is recomputed in the background when it is requested and stale.
-
-    If that takes longer than `_WAIT_S`, the previous value is returned. Only the first is awaited.
-    """
+    """A slow value that is recomputed in the background when it is requested and stale."""
 
     def __init__(self, count: Callable[[], T]) -> None:
         self._count, self._lock, self._counter = count, Lock(), ThreadPoolExecutor(1)
@@ -128,13 +136,13 @@ class _Cached(Generic[T]):
         self._last: T | None = None
         self._stale_at = 0.0
 
-    def get(self) -> T:
+    def get(self, *, wait_for_it: bool) -> T | None:
+        """Return the fresh value if it is there or worth waiting for, and else the previous one."""
         with self._lock:
             if not self._counting or (self._counting.done() and time.monotonic() >= self._stale_at):
                 self._counting = self._counter.submit(self._timed)
             counting = self._counting
-        wait([counting], _WAIT_S)
-        return counting.result() if counting.done() or self._last is None else self._last
+        return counting.result() if wait_for_it else self._last
 
     def _timed(self) -> T:
         started = time.monotonic()

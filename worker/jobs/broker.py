@@ -19,6 +19,7 @@ from ai.core.errors import UserError
 from worker.core.logs import redact_uncaught_errors, set_up_logging
 from worker.db.engine import Database, make_engine
 from worker.queue.claims import fail_task
+from worker.settings.connections import redis_peer
 from worker.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -51,17 +52,8 @@ def make_app(settings: Settings) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
     )
-    if url := settings.broker:
-        app.conf.broker_url = url
-        if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:  # or kombu verifies nothing
-            app.conf.broker_url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
-        app.conf.broker_transport_options = {
-            "socket_timeout": 2,
-            "socket_connect_timeout": 2,
-            "max_retries": 0,
-            # With emulation, one acknowledgement that times out blocks the worker for ever.
-            "ack_emulation": False,
-        }
+    if redis := redis_peer(settings):
+        app.conf.broker_url, app.conf.broker_transport_options = redis
     else:
         app.conf.broker_url = f"sqla+{_embedded_url(settings)}"
         app.conf.broker_transport_options = {"connect_args": {"timeout": 30}}

@@ -25,8 +25,8 @@ from dicom_io.reading.acquisition import Acquisition
 from dicom_io.reading.scan import geometry_signature
 from worker.core.enums import RESULT_KINDS, ObjectKind, StepState
 from worker.core.logs import DeduplicatingLogger, describe_error
-from worker.db.engine import connect
-from worker.db.tables import Delivery, Recall, Scan
+from worker.db.engine import ANSWER_S, connect
+from worker.db.tables import Damage, Delivery, Recall, Scan
 from worker.delivery.rejecting import load_identity
 from worker.patients.filing import Filing
 from worker.patients.stored_history import StoredResult, load_history
@@ -36,8 +36,9 @@ from worker.queue import claims
 from worker.results.recording import AnalysisInputs, Recorded, ResultRecorder
 from worker.results.refiling import settle_arrival
 from worker.results.remeasuring import MAX_RECALL_WAIT, AwaitingRecallError, Remeasurer
-from worker.results.studies import load_study, requeue_outdated
+from worker.results.studies import check_inputs, load_study, requeue_outdated
 from worker.settings.model import Settings
+from worker.storage.integrity import DamagedFileError
 from worker.storage.reconciliation import reconcile_files
 from worker.storage.spool import Spool, StagedFiles
 
@@ -55,7 +56,7 @@ class Runner:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._lease = settings, settings.worker.lease
-        self._database, self._spool = connect(settings.database), Spool(settings.data_dir)
+        self._database, self._spool = connect(settings.database, ANSWER_S), Spool(settings.data_dir)
         self._uses_gpu = False
         # Share the cores among the pool's processes: more threads than cores is many times slower.
         torch.set_num_threads(max(1, torch.get_num_threads() // settings.worker.concurrency))
@@ -82,6 +83,10 @@ class Runner:
                     logger.info("Scan %d is analysed again: its inputs changed.", claim.scan_id)
         except AwaitingRecallError:
             _retry_on_outage(partial(self._postpone, claim))
+        except DamagedFileError as error:
+            _retry_on_outage(
+                partial(self._fail, claim, Reason(ReasonCode.DAMAGED_IN_SPOOL, str(error)))
+            )
         except Exception as error:  # MemoryError too, on which Celery would stop the whole worker
             has_failed = True
             if _retry_on_outage(partial(self._give_up, claim, describe_error(error))):
@@ -107,6 +112,18 @@ class Runner:
         """Release the scan after a failed attempt. Return False if the claim was already lost."""
         with self._database.begin() as session:
             return claims.fail_attempt(session, claim, why, self._lease / 6)
+
+    def _fail(self, claim: claims.Claim, reason: Reason) -> None:
+        with self._database.begin() as session:
+            claims.fail_scan(session, claim, reason)
+            session.flush()
+            # A resend that has mended the file meanwhile found this scan running, and left it.
+            study = select(Scan.id).filter_by(
+                study_instance_uid=session.get_one(Scan, claim.scan_id).study_instance_uid
+            )
+            if not session.scalar(select(Damage.id).where(Damage.scan_id.in_(study)).limit(1)):
+                claims.retry_failed(session, Scan.id == claim.scan_id)
+        logger.warning("Scan %d failed. %s", claim.scan_id, reason.text)
 
     def _postpone(self, claim: claims.Claim) -> None:
         """Release a scan until its earlier visits are back. The last to arrive ends the wait."""
@@ -135,6 +152,7 @@ class Runner:
                 correction=inputs.filing.correction,
                 doubt=inputs.filing.doubt,
             )
+            _retry_on_outage(partial(self._check_again, claim, inputs))
         recorder = ResultRecorder(claim, processed, inputs, staged, to)
         recorded = _retry_on_outage(partial(recorder.record, self._database))
         if recorded == Recorded.YES:
@@ -145,20 +163,27 @@ class Runner:
         return recorded
 
     def _load_context(self, claim: claims.Claim) -> tuple[AnalysisInputs, PriorResults | None]:
-        """Requeue the results that this scan outdates, then load its study and prior results."""
+        """Load the scan's study and prior results, check its files, and requeue what it upsets."""
         settle_arrival(self._database, self._spool, claim.scan_id)
-        requeue_outdated(self._database, claim, self._spool)
         root = self._spool.root
         with self._database.begin() as session:
             study = load_study(session, claim.scan_id, root)
-            filing = Filing.of(session.get_one(Scan, claim.scan_id))
+            filing = Filing.of(scan := session.get_one(Scan, claim.scan_id))
             corrected = session.scalars(select(Scan.id).filter_by(replaced_by=claim.scan_id))
             sent = select(Delivery).where(Delivery.scan_id.in_([claim.scan_id, *corrected]))
             sent = sent.where(Delivery.result_id.is_not(None), Delivery.may_have_arrived())
             earlier = _prior_results(list(session.scalars(sent.order_by(Delivery.id))), root)
+        check_inputs(self._database, root, scan, study)
+        requeue_outdated(self._database, scan, study, self._spool)
         path, correction = root / claim.path, filing.correction
         geometry = geometry_signature(path, study, correction) if claim.analyze else None
         return AnalysisInputs(study, geometry, filing), earlier
+
+    def _check_again(self, claim: claims.Claim, inputs: AnalysisInputs) -> None:
+        """Check the hashes once more, since the analysis read its files after the first check."""
+        with self._database.begin() as session:
+            scan = session.get_one(Scan, claim.scan_id)
+        check_inputs(self._database, self._spool.root, scan, inputs.study)
 
     def _load_history(
         self, claim: claims.Claim, inputs: AnalysisInputs, new: Acquisition

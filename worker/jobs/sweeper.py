@@ -6,7 +6,8 @@ from datetime import timedelta
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from worker.db.engine import Database
+from worker.db.engine import Database, now
+from worker.jobs.clock import ClockWatch
 from worker.queue.claims import expire_leases
 
 logger = logging.getLogger(__name__)
@@ -18,15 +19,16 @@ class LeaseSweeper:
     def __init__(self, database: Database, lease: timedelta) -> None:
         self._database, self._grace_s = database, lease.total_seconds() / 2
         self._had_outage, self._not_before = False, 0.0
+        self._clock = ClockWatch()
 
     def sweep(self) -> None:
-        """Release the expired leases. After a database outage, wait half a lease first, because
-        healthy workers could not renew theirs either.
+        """Release the expired leases. After a database outage or a step of the clock, wait half
+        a lease first, because the leases of healthy workers look expired too.
         """
         try:
             with self._database.begin() as session:
                 session.connection()
-                if self._had_outage:
+                if self._clock.step(now(session)) or self._had_outage:
                     self._had_outage, self._not_before = False, time.monotonic() + self._grace_s
                 lost = expire_leases(session) if time.monotonic() >= self._not_before else []
         except SQLAlchemyError:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, Executable, case, select, update
 from sqlalchemy.orm import Session, aliased
 
-from ai.core.codes import ReasonCode
+from ai.core.codes import Reason, ReasonCode
 from ai.core.findings import Findings
 from dicom_io.reading.study import STUDY_CLASSES
 from worker.core.enums import ScanState
@@ -130,6 +130,16 @@ def fail_attempt(session: Session, claim: Claim, error: str, wait: timedelta) ->
     return bool(released)
 
 
+def fail_scan(session: Session, claim: Claim, reason: Reason) -> None:
+    """End the attempt and fail the scan without a result, as no further attempt could succeed."""
+    change = update(Scan).where(claim.fence).values(state=ScanState.FAILED, lease_until=None)
+    if session.scalar(
+        change.values(reason=reason.text, reason_code=reason.code).returning(Scan.id)
+    ):
+        _end_attempt(session, claim, reason.text)
+        record_event(session, Action.ATTEMPT_FAILED, [claim.scan_id], attempt=claim.attempt)
+
+
 def postpone(session: Session, claim: Claim, wait: timedelta) -> None:
     """Queue the scan again for after `wait`. That is no failure, so it costs no attempt."""
     again = {"attempts_left": Scan.attempts_left + 1, "next_hint_at": now(session) + wait}
@@ -169,15 +179,23 @@ def _reclaim(session: Session, query: Executable, error: str) -> list[int]:
 
 
 def attempts_exhausted() -> ColumnElement[bool]:
-    """SQL condition: the scan failed because it used up its attempts. An unreadable scan also
-    fails, but has a result that says why.
+    """SQL condition: the scan failed without a result, as by using up its attempts. An unreadable
+    scan also fails, but has a result that says why.
     """
     result = select(Result.id).where(Result.scan_id == Scan.id, Result.attempt == Scan.attempt)
     return (Scan.state == ScanState.FAILED) & (Scan.attempt > 0) & ~result.exists()
 
 
 def retry_failed(session: Session, *where: ColumnElement[bool]) -> int:
-    """Requeue and count the scans that ran out of attempts. An unreadable one stays failed."""
+    """Requeue and count the scans that ran out of attempts. An unreadable one stays failed.
+
+    Queued scans that are being held back become due.
+    """
+    moment = now(session)
+    held_back = update(Scan).where(
+        Scan.state == ScanState.QUEUED, Scan.next_hint_at > moment, *where
+    )
+    session.execute(held_back.where(Scan.hints == 0).values(next_hint_at=moment))
     if queued := requeue(session, attempts_exhausted(), *where):
         record_event(session, Action.RETRY, queued, of="analysis")
     return len(queued)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pydicom import Dataset
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session, selectinload
 from sqlalchemy.orm.interfaces import ORMOption
@@ -31,6 +31,7 @@ from worker.settings.model import Settings
 from worker.settings.peers import Destination
 from worker.settings.routes import AnalysisKind
 from worker.storage.reconciliation import lock_scan_files
+from worker.storage.repairs import after_resend
 from worker.storage.spool import SCANS, Mark, Spool, fsync_path
 from worker.trail.actions import Action, Actor, Via
 from worker.trail.writing import record_event
@@ -96,14 +97,19 @@ class Intake:
         copied = None if corrected else resend.copies(was_asked_for=was_asked_for)
         if copied and not copied.deleted_at:
             with self._database.begin() as session:
+                after_resend(session, session.get_one(Scan, copied.id), is_mended=False)
                 record_event(session, Action.RECEIPT, [copied.id], by=_sender_of(scan), again=True)
             return f"scan {copied.id} was sent again."
         if was_asked_for and earlier and not (copied or resend.has_known_bytes):
             raise NotAuthorizedError("The PACS returned other content under a stored scan's UID.")
+        damaged = None if copied or corrected else resend.mends(self._database)
         fsync_path(arrived)
         with lock_scan_files(self._database, self._spool) as session:
             if copied:
-                _replace_file(session, scan, copied.id)
+                _replace_file(session, scan, copied.id, Scan.deleted_at.is_not(None))
+            elif damaged:
+                self._spool.mark(Mark(damaged.path))  # which the file sweep then deletes
+                _replace_file(session, scan, damaged.id, Scan.deleted_at.is_(None))
             stored, message = record_scan(session, scan, corrected.id if corrected else None)
             if stored:
                 source = OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
@@ -168,6 +174,7 @@ def record_scan(
         if duplicate.deleted_at:
             duplicate.deleted_at, duplicate.returned_at = None, now(session)
         record_event(session, Action.RECEIPT, [duplicate.id], by=by, again=True)
+        after_resend(session, duplicate, is_mended=True)
         if wrong:
             return duplicate, _supersede(session, wrong, duplicate, by)
         return None, f"scan {duplicate.id} was sent again."
@@ -212,11 +219,11 @@ def _sender_of(scan: Scan) -> Actor:
     return Actor(scan.sender_ae_title, Via.DICOM, scan.sender_address)
 
 
-def _replace_file(session: Session, scan: Scan, deleted_id: int) -> None:
-    """Point a scan whose file was deleted, and its source deliveries, at the resent file."""
-    row = update(Scan).where(Scan.id == deleted_id, Scan.deleted_at.is_not(None))
+def _replace_file(session: Session, scan: Scan, old_id: int, is_still: ColumnElement[bool]) -> None:
+    """Point a scan whose file is deleted or damaged, and its source deliveries, at the new file."""
+    row = update(Scan).where(Scan.id == old_id, is_still)
     if session.scalar(row.values(sha256=scan.sha256, path=scan.path).returning(Scan.id)):
-        sources = update(Delivery).filter_by(scan_id=deleted_id, kind=ObjectKind.SOURCE)
+        sources = update(Delivery).filter_by(scan_id=old_id, kind=ObjectKind.SOURCE)
         session.execute(sources.values(path=scan.path))
 
 

@@ -7,13 +7,15 @@ from functools import cached_property
 from pathlib import Path
 
 from pydicom import Dataset
+from sqlalchemy import select
 
 from dicom_io.core.errors import ReadError
 from dicom_io.reading.content import fingerprint, pixel_fingerprint, same_content
 from dicom_io.reading.demographics import Demographics
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import stated_eyes
-from worker.db.tables import Scan
+from worker.db.engine import Database
+from worker.db.tables import Damage, Delivery, Scan
 from worker.pipeline.identity import are_in_conflict
 
 _MAX_COMPARED = 3  # bounds the work when a device gives every object the same UID
@@ -59,6 +61,27 @@ class Resend:
             if is_copy:
                 return each
         return None
+
+    def mends(self, database: Database) -> Scan | None:
+        """Find a damaged scan that this can replace, although its bytes differ. The content cannot
+        be compared, so it must be of the same sender and patient, and neither measured nor sent.
+        """
+        if self.has_known_bytes or not self.earlier:
+            return None
+        old = self.earlier[0]
+        is_own = old.sender_ae_title == self.scan.sender_ae_title
+        if (
+            old.deleted_at
+            or old.results
+            or not (is_own and old.demographics == self.scan.demographics)
+        ):
+            return None
+        with database.begin() as session:
+            sent = select(Delivery.id).where(
+                Delivery.scan_id == old.id, Delivery.may_have_arrived()
+            )
+            is_damaged = session.scalar(select(Damage.id).filter_by(path=old.path))
+            return old if is_damaged and not session.scalar(sent.limit(1)) else None
 
     @cached_property
     def _pixels(self) -> str | None:

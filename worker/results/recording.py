@@ -30,6 +30,7 @@ from worker.results.pairing import record_comparison
 from worker.results.studies import load_study
 from worker.results.superseding import supersede
 from worker.settings.peers import Destination
+from worker.storage.repairs import discard_damaged_results
 from worker.storage.spool import StagedFiles
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -77,6 +78,7 @@ class ResultRecorder:
         if result is None:
             return Recorded.FENCED
         result.geometry, result.files = self.inputs.geometry, dict(self.files)
+        discard_damaged_results(session, self.staged)
         self._add_provenance(result)
         self._join_history(session, result)
         self._compare_eyes(session, result)

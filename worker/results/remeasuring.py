@@ -12,7 +12,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ai.analyses.analyzer import Analyzer
-from ai.models.cards import file_sha256
 from dicom_io.core.errors import ReadError
 from dicom_io.core.product import VERSION
 from dicom_io.reading.acquisition import Acquisition
@@ -27,8 +26,9 @@ from worker.pipeline.comparability import have_same_setup
 from worker.pipeline.matching import VesselMatcher
 from worker.pipeline.processing import read_error_findings
 from worker.queue.claims import study_is_retained
-from worker.results.studies import load_study
+from worker.results.studies import check_inputs, load_study
 from worker.settings.model import Settings
+from worker.storage.integrity import DamagedFileError
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
@@ -113,14 +113,14 @@ class Remeasurer:
             )
         matcher, pattern = VesselMatcher(visit.acquisition, self._segmenter), None
         try:
-            if file_sha256(root / scan.path) != scan.sha256:
-                logger.warning("Scan %d is damaged, so it is not measured again.", scan.id)
-                return
+            check_inputs(self.database, root, scan, study)
             volume = read_scan(root / scan.path, study, Filing.of(scan).correction).volume
             analysis = self.analyzer.analyze(volume, partial(matcher.match, history))
             findings, pattern = analysis.findings, analysis.pattern and analysis.pattern.to_bytes()
         except ReadError as error:
             findings = read_error_findings(error)
+        except DamagedFileError:  # which has raised its alarm
+            return
         except Exception:  # an earlier visit must not cost the new scan its report
             logger.exception("Scan %d could not be measured again.", scan.id)
             return

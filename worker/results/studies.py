@@ -4,20 +4,20 @@ A study's objects arrive in any order, so a localizer or another part of a cube 
 """
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_io.core.errors import UnreadableError
-from dicom_io.reading.files import read_header
 from dicom_io.reading.scan import geometry_signature
-from dicom_io.reading.study import Study, StudyObject, may_affect_other_scans
+from dicom_io.reading.study import Study, StudyObject, affected_by
 from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Result, Scan
 from worker.patients.filing import Filing
-from worker.queue.claims import Claim, requeue, study_is_retained
+from worker.queue.claims import requeue, study_is_retained
 from worker.results.invalidation import invalidate_results
+from worker.storage.integrity import DamagedFileError, check_file
 from worker.storage.reconciliation import reconcile_files
 from worker.storage.spool import Spool, StagedFiles
 from worker.trail.actions import Action
@@ -38,29 +38,38 @@ def load_study(session: Session, scan_id: int, root: Path) -> Study:
     return [StudyObject(root / path, *uids) for path, *uids in rows]
 
 
-def requeue_outdated(database: Database, arrival: Claim, spool: Spool) -> None:
+def check_inputs(database: Database, root: Path, scan: Scan, study: Study) -> None:
+    """Check the hashes of a scan's file and its localizer's, or raise DamagedFileError."""
+    check_file(database, root, scan.id, scan.path)
+    own = next((each for each in study if each.path == root / scan.path), None)
+    if wanted := own and own.cube and own.cube.localizer_uid:
+        with database.begin() as session:
+            stored = select(Scan.id, Scan.path).filter_by(sop_instance_uid=wanted, deleted_at=None)
+            localizers = session.execute(
+                stored.filter_by(conflicts_with=None, replaced_by=None)
+            ).all()
+        for localizer in localizers:
+            check_file(database, root, *localizer)
+
+
+def requeue_outdated(database: Database, arrival: Scan, study: Study, spool: Spool) -> None:
     """Requeue each other scan in the new object's study whose geometry signature now differs from
     the one recorded with its result.
     """
     root = spool.root
-    try:
-        if not may_affect_other_scans(read_header(root / arrival.path)):
-            return
-    except UnreadableError:
+    if not (affected := {each.instance_uid for each in affected_by(root / arrival.path, study)}):
         return
     with database.begin() as session:
-        study = load_study(session, arrival.scan_id, root)
-        study_uid = session.get_one(Scan, arrival.scan_id).study_instance_uid
         current = select(Result.id, Result.geometry, Scan).join(Result.scan)
         current = current.where(
             Result.geometry.is_not(None), Result.is_current, study_is_retained()
         )
-        others = current.where(Scan.study_instance_uid == study_uid, Scan.id != arrival.scan_id)
-        results = session.execute(others).all()
+        results = session.execute(current.where(Scan.sop_instance_uid.in_(affected))).all()
     for result_id, geometry, scan in results:
-        path, correction = root / scan.path, Filing.of(scan).correction
-        if path.exists() and geometry_signature(path, study, correction) != geometry:
-            _requeue(database, StagedFiles(spool, scan.id), result_id, arrival.scan_id)
+        if geometry_signature(root / scan.path, study, Filing.of(scan).correction) != geometry:
+            with suppress(DamagedFileError):  # damage is no reason to take a result back
+                check_inputs(database, root, scan, study)
+                _requeue(database, StagedFiles(spool, scan.id), result_id, arrival.id)
 
 
 def _requeue(database: Database, staged: StagedFiles, result_id: int, by: int) -> None:

@@ -14,12 +14,13 @@ from worker.backfill.fetching import BackfillFetcher
 from worker.backfill.recalling import Recaller
 from worker.backfill.retrieving import Retriever
 from worker.core.enums import Role
-from worker.db.engine import Database, connect
+from worker.db.engine import ANSWER_S, QUICK_ANSWER_S, Database, connect
 from worker.delivery.commitment_scp import CommitmentReporter
 from worker.delivery.commitment_scu import CommitmentRequester
 from worker.delivery.sending import DeliverySender
 from worker.health import heartbeats
 from worker.jobs import broker
+from worker.jobs.clock import Rescheduler
 from worker.jobs.dispatcher import dispatch
 from worker.jobs.sweeper import LeaseSweeper
 from worker.jobs.watchdog import Watchdog
@@ -42,7 +43,7 @@ def run_role(role: Role, settings: Settings) -> None:
         Role.DELIVERY: _run_delivery,
         Role.CONSOLE: _run_console,
     }
-    database, loops = connect(settings.database), PollingLoops(stop_on_signal())
+    database, loops = connect(settings.database, ANSWER_S), PollingLoops(stop_on_signal())
     loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.INTERVAL_S)
     try:
         run[role](settings, database, loops)
@@ -60,7 +61,7 @@ def _run_listener(settings: Settings, database: Database, loops: PollingLoops) -
     """
     spool, config, ports = Spool(settings.data_dir), settings.listener, settings.ports()
     spool.become_listener()
-    reception = Reception(settings, database, spool)
+    reception = Reception(settings, connect(settings.database, QUICK_ANSWER_S), spool)
     ae = reception.listener.start(config.host, ports)
     for port, tls in ports.items():
         how = " with TLS" if tls else ""
@@ -86,6 +87,7 @@ def _run_dispatcher(settings: Settings, database: Database, loops: PollingLoops)
     publish, lease = partial(broker.publish, broker.make_app(settings)), settings.worker.lease
     loops.repeat("Dispatch", partial(dispatch, database, publish, lease))
     loops.repeat("Sweeping leases", LeaseSweeper(database, lease).sweep, 1)
+    loops.repeat("Watching the clock", Rescheduler(database, lease).check, 3)
     loops.repeat("Tidying the broker", partial(broker.purge_consumed, settings), 600)
     loops.wait()
 

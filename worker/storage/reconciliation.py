@@ -1,15 +1,16 @@
 """Keep or delete each marked file in the spool, according to whether the database records it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_io.network.callers import OutOfResourcesError
-from worker.core.enums import ObjectKind, ScanState
+from worker.core.enums import ScanState
 from worker.db.engine import Database, LockKind, acquire_lock
-from worker.db.tables import Delivery, Result, Scan
+from worker.db.tables import Scan
+from worker.storage.records import files_of
 from worker.storage.spool import SCANS, Mark, Spool
 
 _LOCK_TIMEOUT_S = 30
@@ -74,16 +75,3 @@ def sweep_files(database: Database, spool: Spool) -> None:
                 owner = session.scalar(select(Scan.id).where(match, Scan.deleted_at.is_(None)))
                 spool.unmark(mark, keep=owner is not None)
     reconcile_files(database, spool, (each for each in marks if not each.path.startswith(SCANS)))
-
-
-def files_of(session: Session, scan_ids: Collection[int]) -> set[str]:
-    """Return the spool paths that the database records for these scans: sources and results."""
-    sources = select(Scan.path).where(Scan.id.in_(scan_ids), Scan.deleted_at.is_(None))
-    results = select(Result.files).where(Result.scan_id.in_(scan_ids))
-    outgoing = select(Delivery.path).where(
-        Delivery.scan_id.in_(scan_ids),
-        Delivery.kind != ObjectKind.SOURCE,
-        Delivery.identity.is_(None),
-    )
-    result_paths = (path for files in session.scalars(results) for path in (files or {}).values())
-    return {*session.scalars(sources), *result_paths, *session.scalars(outgoing)}

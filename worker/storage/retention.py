@@ -9,9 +9,12 @@ from sqlalchemy.orm import Session, aliased
 from dicom_io.reading.content import fingerprint, pixel_fingerprint, read_identity
 from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import Database, now
+from worker.db.paging import iter_pages
 from worker.db.tables import Delivery, Result, Scan
 from worker.settings.model import Settings
-from worker.storage.reconciliation import files_of, lock_scan_files, sweep_files
+from worker.storage.integrity import forget_files, hash_or_none
+from worker.storage.reconciliation import lock_scan_files, sweep_files
+from worker.storage.records import files_of
 from worker.storage.spool import Mark, Spool
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -39,11 +42,31 @@ class Retention:
                 return False
             with self._database.begin() as session:
                 cutoff = now(session) - age
-                query = select(Scan.id).where(Scan.id > self._cursor, _is_deletable(cutoff))
-                self._cursor = session.scalar(query.order_by(Scan.id).limit(1)) or 0
+            self._cursor = self._find_next(cutoff)
             if self._cursor:
                 self._delete_study_of(self._cursor, cutoff)
         return bool(self._cursor)
+
+    def _find_next(self, cutoff: datetime) -> int:
+        """Return the next deletable scan after the cursor, or 0. Only old scans are looked at."""
+        last_old = (
+            select(Scan.id)
+            .where(Scan.received_at < cutoff)
+            .order_by(Scan.received_at.desc(), Scan.id.desc())
+        )
+        with self._database.begin() as session:
+            last = session.scalar(last_old.limit(1)) or 0
+        stored = select(Scan.id).where(
+            Scan.deleted_at.is_(None), Scan.id.between(self._cursor + 1, last)
+        )
+        for page in iter_pages(self._database, stored, Scan.id):
+            with self._database.begin() as session:
+                deletable = select(func.min(Scan.id)).where(
+                    Scan.id.in_(page), _is_deletable(cutoff)
+                )
+                if found := session.scalar(deletable):
+                    return found
+        return 0
 
     def _age_limit(self) -> timedelta | None:
         """The age from which files may be deleted now. None if no limit applies."""
@@ -57,8 +80,12 @@ class Retention:
         with self._database.begin() as session:
             study_uid = session.get_one(Scan, scan_id).study_instance_uid
             members = Scan.study_instance_uid == study_uid if study_uid else Scan.id == scan_id
-            paths = session.scalars(select(Scan.path).where(members, _is_deletable(cutoff))).all()
-        files = {path: self._spool.root / path for path in paths}
+            stored = select(Scan.path, Scan.sha256).where(members, _is_deletable(cutoff))
+            hashes = session.execute(stored).all()
+        root = self._spool.root
+        files = {
+            path: root / path for path, sha256 in hashes if hash_or_none(root / path) == sha256
+        }
         fingerprints = {path: (fingerprint(e), pixel_fingerprint(e)) for path, e in files.items()}
         with lock_scan_files(self._database, self._spool) as session:
             # Lock the rows, then check them again: a command may be requeuing one of the scans.
@@ -73,7 +100,8 @@ class Retention:
 
     def _mark_deleted(self, session: Session, scan: Scan) -> None:
         """Record the scan's files as deleted, and mark them for the sweep that removes them."""
-        for path in files_of(session, [scan.id]):
+        forget_files(session, paths := files_of(session, [scan.id]))
+        for path in paths:
             self._spool.mark(Mark(path, scan.id))
         for each in scan.deliveries:
             if each.kind != ObjectKind.SOURCE and each.identity is None:

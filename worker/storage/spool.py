@@ -6,12 +6,12 @@ should exist. Only marked files are ever deleted, so an empty or outdated databa
 """
 
 import fcntl
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 from threading import Lock
@@ -19,10 +19,13 @@ from typing import TextIO, TypeVar
 from uuid import uuid4
 
 from pydicom import Dataset
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ai.core.errors import UserError
 from worker.db.engine import Database
+from worker.db.tables import ResultFile
+from worker.storage.records import files_of
 
 T = TypeVar("T")
 
@@ -130,6 +133,7 @@ class StagedFiles:
     attempt: int = 0
     marks: list[Mark] = field(default_factory=list)
 
+    _hashes: dict[Mark, str] = field(default_factory=dict)
     _rendered: dict[Hashable, tuple[Dataset, bytes]] = field(default_factory=dict)
 
     def transact(self, database: Database, step: Callable[[Session], T]) -> T:
@@ -139,11 +143,20 @@ class StagedFiles:
         while True:
             try:
                 with database.begin() as session:
-                    return step(session)
+                    outcome = step(session)
+                    self._record_hashes(session)
+                    return outcome
             except _NotRenderedError as missing:
                 key, render = missing.args
-                (dataset := render()).save_as(buffer := BytesIO(), enforce_file_format=True)
-                self._rendered[key] = dataset, buffer.getvalue()
+                self._rendered[key] = (dataset := render()), _encode(dataset)
+
+    def _record_hashes(self, session: Session) -> None:
+        """Store the hash of each written file that the transaction has recorded."""
+        if hashes := {mark.path: sha256 for mark, sha256 in self._hashes.items()}:
+            recorded = files_of(session, {mark.scan_id for mark in self._hashes})
+            known = session.scalars(select(ResultFile.path).where(ResultFile.path.in_(hashes)))
+            new = sorted(recorded.intersection(hashes).difference(known))
+            session.add_all(ResultFile(path=path, sha256=hashes[path]) for path in new)
 
     def write_rendered(
         self, key: Hashable, render: Callable[[], Dataset], owner: int | None = None
@@ -157,36 +170,34 @@ class StagedFiles:
             raise _NotRenderedError(key, render)
         dataset, content = self._rendered[key]
         name = f"{RESULTS}/{dataset.SOPInstanceUID}.dcm"
-        return dataset, self._write(name, lambda path: path.write_bytes(content), owner)
+        return dataset, self._write(name, content, owner)
 
     def write_object(self, dataset: Dataset) -> str:
         """Mark and durably write a DICOM object. Return its path in the spool."""
-        save = partial(dataset.save_as, enforce_file_format=True)
-        return self._write(f"{RESULTS}/{dataset.SOPInstanceUID}.dcm", save)
+        return self._write(f"{RESULTS}/{dataset.SOPInstanceUID}.dcm", _encode(dataset))
 
     def write_pictures(self, packed: bytes) -> str:
         """Mark and durably write a report's packed pictures. Return their path in the spool."""
-        return self._write(f"{RESULTS}/{uuid4().hex}.npz", lambda path: path.write_bytes(packed))
+        return self._write(f"{RESULTS}/{uuid4().hex}.npz", packed)
 
-    def _write(self, name: str, write: Callable[[Path], object], owner: int | None = None) -> str:
+    def _write(self, name: str, content: bytes, owner: int | None = None) -> str:
         mark = Mark(name, owner or self.scan_id, self.attempt)
         self.spool.mark(mark)
         try:
-            write(self.spool.root / name)
+            (self.spool.root / name).write_bytes(content)
             fsync_path(self.spool.root / name)
-        except OSError as error:
+        except OSError:
             self.spool.unmark(mark, keep=False)
-            raise _root_cause(error) from None
+            raise
+        self._hashes[mark] = hashlib.sha256(content).hexdigest()
         self.marks.append(mark)
         fsync_path(self.spool.root / RESULTS)
         return name
 
 
-def _root_cause(error: OSError) -> OSError:
-    """Find the error that has the errno: pydicom re-raises without it in each nested sequence."""
-    while error.errno is None and isinstance(error.__cause__, OSError):
-        error = error.__cause__
-    return error
+def _encode(dataset: Dataset) -> bytes:
+    dataset.save_as(buffer := BytesIO(), enforce_file_format=True)
+    return buffer.getvalue()
 
 
 def _try_lock(lock: TextIO) -> bool:

@@ -22,6 +22,7 @@ class Action(StrEnum):
     REPROCESS = "reprocess"
     CANCEL = "cancel"
     WITHDRAWAL = "withdrawal"
+    DAMAGE = "damage"
     DELETION = "deletion"
     ERASURE = "erasure"
     NEURITIS = "neuritis"

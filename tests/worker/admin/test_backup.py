@@ -1,6 +1,8 @@
 """`backup`, `restore` and `verify`."""
 
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,10 +10,13 @@ from sqlalchemy import make_url, select
 
 from ai.core.errors import UserError
 from tests.support.builders import photograph, tiny_scan
+from tests.support.queries import audit
 from tests.support.site import Site
+from tests.support.ward import visit
 from worker.admin.backups import restore
 from worker.db.engine import connect
 from worker.db.tables import Delivery, Scan, Table
+from worker.settings.model import Settings
 from worker.trail.verifying import verify
 
 
@@ -131,3 +136,17 @@ def test_recovered_scans_keep_their_order_and_get_no_destination_a_route_may_exc
     assert [(each.patient_id, each.destinations) for each in rows] == [
         (str(k), []) for k in range(6)
     ]
+
+
+@pytest.mark.parametrize("is_numbered", [True, False])
+def test_restore_takes_the_newest_backup_by_its_content(ward, command, tmp_path, is_numbered):
+    ward.send(visit("anna", 2020))
+    command("backup", folder := tmp_path / "backup")
+    next(folder.glob("database-*")).rename(folder / "database-29990101T000000.000000Z.sqlite")
+    command("withdraw", 1, "--reason", "Wrong patient")
+    command("backup", folder)
+    for each in () if is_numbered else folder.glob("database-*"):  # as an earlier release wrote
+        with closing(sqlite3.connect(each)) as backup:
+            backup.execute("PRAGMA user_version = 0")
+    restore(settings := Settings(data_dir=tmp_path / "new"), folder)
+    assert [each["state"] for each in audit(connect(settings.database), "scans")] == ["withdrawn"]

@@ -9,6 +9,7 @@ from pydicom import dcmread
 from ai.core.errors import UserError
 from tests.support import peers, reports
 from tests.support.queries import audit
+from tests.support.ward import visit
 from worker.db.tables import Delivery, Result, Scan
 from worker.jobs import runner
 
@@ -189,3 +190,11 @@ def test_withdraw_survives_a_corrupt_file_and_a_canceled_note_can_be_resent(site
     assert site.rejected() == []
     assert "deliver: 1" in command("resend", 1)
     assert len(site.rejected()) == 2
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_resending_either_eye_takes_the_inter_eye_report_along(ward, command, number):
+    ward.send(visit("anna", 2020, "R"), visit("anna", 2020, "L"))
+    ward.mark_delivered()
+    assert "deliver: 5" in command("resend", number)
+    assert len(ward.pending("comparison")) == 1

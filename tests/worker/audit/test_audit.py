@@ -11,7 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ai.core.codes import Caution
 from ai.core.errors import UserError
+from ai.core.findings import Findings, Quality
 from ai.segmentation.signal import NO_NOISE_DB
 from benchmarks.archive import fill
 from tests.support import peers
@@ -21,7 +23,7 @@ from tests.support.console import console
 from tests.support.findings import measured
 from tests.support.queries import audit
 from tests.support.reception import reception
-from worker.admin.rerunning import compare
+from worker.admin.result_comparison import compare
 from worker.audit import scans
 from worker.audit.filters import Filters
 from worker.audit.formats import Format, render
@@ -221,12 +223,31 @@ def test_the_signal_is_none_when_no_noise_can_be_measured(small_analysis):
 
 def test_a_rerun_agrees_only_within_the_stated_limits():
     def verdict(**again):
-        return compare(measured(irf=4.5), measured(**{"irf": 4.5} | again))[0]
+        return compare(measured(irf=4.5).model_dump(mode="json"), measured(**{"irf": 4.5} | again))[
+            0
+        ]
 
     assert [verdict(), verdict(gcipl=80.5), verdict(irf=3.5)] == ["identical", "agrees", "agrees"]
     assert {verdict(gcipl=80.6), verdict(gcipl=None), verdict(irf=5.0), verdict(eye="L")} == {
         "differs"
     }
+
+
+def test_a_rerun_compares_all_that_was_stored_and_nothing_else(small_analysis):
+    fresh = small_analysis.findings
+    stored = fresh.model_dump(mode="json")
+    first_release = {k: v for k, v in stored.items() if k not in ("volume_mm3", "fluid_zones_nl")}
+    replaced = fresh.with_cautions([Caution("replaces_earlier", "It replaces.")])
+    assert compare(first_release, fresh) == ("identical", [])
+    assert compare(replaced.model_dump(mode="json"), fresh) == ("identical", [])
+    assert compare(stored, fresh.with_cautions([Caution("may_be_wet", "Wet?")]))[0] == "differs"
+    assert compare(stored | {"volume_mm3": None}, fresh)[0] == "differs"
+    assert compare(stored | {"notice": "Other words."}, fresh)[0] == "agrees"
+    blink, tilt = (
+        Findings(outcome="analyzed", quality=Quality(problems=["Bad."], codes=[code]))
+        for code in ("blink", "tilt")
+    )
+    assert compare(blink.model_dump(mode="json"), tilt)[0] == "differs"
 
 
 @only_sqlite

@@ -88,6 +88,8 @@ def expected_rows(site):
             [("(all)", 8, 1, 45.0, 76.5), ("DEVICE", 8, 0, 45.0, 76.5), ("OLD", 0, 1, "", "")],
         ),
         "senders": ("sender objects quiet", [("DEVICE", 10, False), ("OLD", 1, True)]),
+        "patients --patient 67890": ("record name scans doubt", [(1, "Doe^Jane", "1, 2", "")]),
+        "corrections --since 2026-01-01": ("correction", []),
         "history --patient 12345 --eye R": (
             "scanned_on scan gcipl_um difference_um",
             [("2024-01-08", 7, 81.0, ""), ("2025-01-10", 3, 80.0, 1.0),

@@ -38,7 +38,8 @@ def test_analyze_gives_both_eyes_the_same_numbers_and_goes_on_after_a_failure(ph
     right = build_tomogram(phantom.volume)
     left = with_frames(build_tomogram(replace(phantom.volume, eye=Eye.LEFT)), range(24, -1, -1))
     left.StudyDate = right.StudyDate
-    left.SpecificCharacterSet, left.PatientName = "ISO_IR 192", "山田^$x_$"
+    for each in (right, left):
+        each.SpecificCharacterSet, each.PatientName = "ISO_IR 192", "山田^$x_$"
     (tmp_path / "in/a.dcm").write_bytes(b"not DICOM")
     (tmp_path / "in/notes.txt").write_text("passed over")
     for name, scan in {"b.dcm": right, "c": left, "d.dcm": photograph()}.items():

@@ -15,7 +15,7 @@ from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.console import console
 from tests.support.queries import audit
-from worker.console import actions, api, login, monitoring, pages, pictures
+from worker.console import actions, api, corrections, login, monitoring, pages, pictures
 from worker.console.app import API
 from worker.db.tables import Delivery, Login, Token
 
@@ -32,7 +32,9 @@ def routes(*routers, prefix=""):
     ]
 
 
-CHANGES = routes(actions.forms) + routes(actions.api, prefix=API)
+CHANGES = routes(actions.forms, corrections.forms) + routes(
+    actions.api, corrections.api, prefix=API
+)
 GUARDED = [
     *routes(pages.router),
     *routes(api.router, pictures.router, prefix=API),

@@ -142,7 +142,7 @@ def test_html_in_a_name_is_escaped_on_every_page(tab, small_site, exam, command)
     expect(page.get_by_role("searchbox")).to_have_value(HOSTILE)
     page.locator("tbody strong").click()
     page.get_by_role("button", name="Withdraw…").click()
-    page.get_by_label("Reason").fill(HOSTILE)
+    page.get_by_role("textbox", name="Reason").fill(HOSTILE)
     press(page, "Enter", "/scans/1")
     expect(page.locator(".note.fault:visible")).to_have_text(f"Withdrawn. {HOSTILE}")
     assert page.locator(".figures, #overlay, .maps").count() == 0
@@ -159,3 +159,29 @@ def test_html_in_a_name_is_escaped_on_every_page(tab, small_site, exam, command)
     page.clock.fast_forward(5000)
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert HOSTILE not in page.inner_text("body")
+
+
+def test_a_scan_is_moved_after_a_preview_and_the_move_is_undone(tab, small_site, exam):
+    site, page = small_site, tab
+    site.send(exam(), exam(PatientID="B", PatientName="Bach^Bert"))
+
+    def confirm(reason):
+        page.get_by_role("textbox", name="Reason").fill(reason)
+        page.get_by_role("button", name="Preview").click()
+        expect(page.locator("main")).to_contain_text("Scans that get new reports: 1")
+        before = audit(site.database, "patients")
+        page.get_by_role("button", name="Make this change").click()
+        page.wait_for_url("**/scans/1/patient")
+        assert audit(site.database, "patients") != before
+        site.work()
+
+    page.goto("/scans/1")
+    page.get_by_role("button", name="Move…").click()
+    page.get_by_role("textbox", name="Patient ID").fill("B")
+    confirm(HOSTILE)
+    expect(page.locator("h1")).to_have_text("Bach, Bert")
+    expect(page.locator("main")).to_contain_text(HOSTILE)
+    page.reload()
+    page.get_by_role("button", name="Undo…").click()
+    confirm("It was right")
+    assert [each["scans"] for each in audit(site.database, "patients")] == [[1], [2]]

@@ -11,11 +11,13 @@ from dicom_io.reading.acquisition import read_acquisition
 from tests.support.builders import noise_volume, photograph, tiny_scan
 from tests.support.console import console
 from tests.support.findings import measured
+from tests.support.ward import visit as ward_visit
 from worker.audit.queries import AUDIT_QUERIES
 from worker.console.app import API
 from worker.console.charts import build_charts
 from worker.db.tables import Delivery, Result, Scan
-from worker.pipeline.history import History, MeasuredScan
+from worker.patients.stored_history import StoredResult
+from worker.pipeline.history import History
 from worker.storage.retention import Retention
 from worker.storage.spool import Spool
 
@@ -115,9 +117,8 @@ def test_pages_and_api_routes_respond_correctly_in_every_scan_state(
 def test_a_chart_line_joins_only_comparable_results():
     def visit(year, gcipl, eye="R", serial="1", **found):
         scan = tiny_scan(StudyDate=f"{year}0601", DeviceSerialNumber=serial, ImageLaterality=eye)
-        return MeasuredScan(
-            read_acquisition(scan, noise_volume().raster), measured(eye, gcipl, **found)
-        )
+        acquisition = read_acquisition(scan, noise_volume().raster)
+        return StoredResult(acquisition, measured(eye, gcipl, **found), year, year)
 
     scans = [
         visit(2021, 79), visit(2020, 80), visit(2020, 90, "L"), visit(2022, 99, irf=50),
@@ -126,6 +127,29 @@ def test_a_chart_line_joins_only_comparable_results():
     ]  # fmt: skip
     gcipl, center, _ = build_charts(History(scans, [("R", date(2023, 5, 1))]))
     lines = [[point.value for point in each.points] for each in gcipl.series]
-    assert lines == [[80, 79], [70], [66, 65], [90], [60], [61]]
-    assert [len(each.points) for each in center.series] == [6, 1, 1, 1]
+    assert lines == [[90], [80, 79], [70], [66, 65], [60], [61]]
+    assert [len(each.points) for each in center.series] == [1, 6, 1, 1]
     assert (gcipl.ticks[0] <= 60, gcipl.ticks[-1] >= 90, gcipl.y(90) < gcipl.y(60)) == (True,) * 3
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_the_patient_page_agrees_with_its_chart_and_keeps_two_people_apart(ward, command):
+    ward.send(ward_visit("anna", 2022), ward_visit("anna", 2024), ward_visit("anna", 2020))
+    ward.send(ward_visit("anna", 2023, PatientName="Abel^Berta", faint=True))
+    with console(ward.settings, ward.database) as web:
+        client = web.api_client()
+        page = client.get("/scans/1/patient").text
+        assert "-4.0 µm since 2020-01-05" in page
+        assert re.findall(r'id="scan-(\d)"', page) == ["2", "1", "3"]
+        assert "Identity in doubt" in page
+        assert "Abel, Berta" in page
+        command("optic-neuritis", "--record", 1, "--eye", "R", "--onset", "2021-01-01")
+        page = client.get("/scans/1/patient").text
+        assert ("since 2020" in page, "After optic neuritis on 2021" in page) == (False, True)
+        wanted = {"kind": "merge", "record": 2, "to_record": 1, "reason": "Her second name"}
+        preview = client.post("/api/v1/corrections?preview=true", json=wanted).json()
+        assert (preview["correction"], ward.alarms()) == (None, {"identity"})
+        assert client.post("/api/v1/corrections", json=wanted).json() == preview | {"correction": 1}
+        assert client.post("/api/v1/corrections", json=wanted).status_code == 400
+        assert client.post("/api/v1/corrections/1/undo", json={"reason": "x"}).is_success
+        assert ward.alarms() == {"identity"}

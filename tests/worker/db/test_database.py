@@ -1,5 +1,6 @@
 """Database migrations, from an empty database and from each earlier revision."""
 
+import itertools
 import json
 import tarfile
 from concurrent.futures import ProcessPoolExecutor
@@ -25,8 +26,10 @@ from tests.support.queries import audit
 from tests.support.site import Site
 from worker.db.engine import connect, make_engine
 from worker.db.migrate import upgrade
-from worker.db.tables import Result, Scan, Table
+from worker.db.tables import Neuritis, Result, Scan, Table
+from worker.db.tables.scans import TOMOGRAM
 from worker.delivery.sending import DeliverySender
+from worker.patients.filing import new_record
 from worker.queue.claims import claim_scan
 from worker.storage.spool import Spool
 from worker.trail.verifying import verify
@@ -68,17 +71,21 @@ def fill(url, revision, rows):
         command.upgrade(config, revision)
         old.reflect(connection)
         for table, values in ((old.tables[name], e) for name in rows for e in rows[name]):
-            needed = (c for c in table.c if not (c.nullable or c.name in ("id", *values)))
+            needed = [c for c in table.c if not (c.nullable or c.name in ("id", *values))]
             row = {c.name: coded.get(c.name, filler[c.type.python_type]) for c in needed}
             connection.execute(table.insert().values(row | values))
     engine.dispose()
     return old
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0004", "0005", "0006", "0007"])
+@pytest.mark.parametrize(
+    "revision", ["0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008"]
+)
 def test_each_earlier_revision_upgrades_with_its_results(database_url, revision):
     findings = {"outcome": "analyzed", "ms": {"score": 0.5}, "fluid_nl": {"IRF": 1.5}}
     rows = {"scans": [{"patient_id": "P"}], "results": [{"findings": findings}]}
+    if revision >= "0008":
+        rows = {"patients": [{"patient_id": "P"}], **rows}
     fill(make_url(database_url), revision, rows)
     engine = make_engine(make_url(database_url))
     upgrade(make_url(database_url))
@@ -202,3 +209,27 @@ def test_the_upgrade_derives_reason_and_caution_codes_from_stored_text(stored_si
     with stored_site.database.begin() as session:
         listed = session.scalar(text("SELECT caution_codes FROM audit_results WHERE scan = 4"))
     assert json.loads(listed) == ["may_be_wet", "device_not_validated", "lossy_compression"]
+
+
+def test_the_upgrade_files_two_people_under_one_id_apart_with_their_neuritis(database_url):
+    def scan(name, born, patient_id="P"):
+        stated = {"patient_id": patient_id, "patient_name": name, "sop_class_uid": TOMOGRAM}
+        acquisition = {"birth_date": born, "sex": "FEMALE"}
+        return stated | {"acquisition": acquisition, "sha256": str(next(numbers))}
+
+    numbers, url = itertools.count(), make_url(database_url)
+    scans = [scan("Berg^Søs", "1980-01-01"), scan("Bach^Bea", "1950-01-01"), scan("", None)]
+    scans += [scan("Neu^Søs", "1980-01-01"), scan("A", None, ""), scan("A", None, "")]
+    onset = {"patient_id": "P", "eye": "R", "onset": date(2020, 1, 1)}
+    fill(url, "0007", {"scans": scans, "neuritis": [onset]})
+    upgrade(url)
+    found = audit(database := connect(url), "patients")
+    assert sorted((each["scans"], bool(each["doubt"])) for each in found) == [
+        ([1, 4], True), ([2], True), ([3], True), ([5], False), ([6], False),
+    ]  # fmt: skip
+    assert (found[0]["birth_date"], found[0]["sex"]) == ("1980-01-01", "F")
+    with database.begin() as session:
+        assert session.scalar(select(func.count(Neuritis.id))) == 3
+        assert session.scalar(text("SELECT record FROM audit_scans WHERE scan = 4")) == 1
+        assert new_record(session, "P", "x") > max(each["record"] for each in found)
+    database.kw["bind"].dispose()

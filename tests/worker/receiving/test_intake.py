@@ -52,8 +52,10 @@ def test_a_resend_makes_no_second_scan_and_repairs_a_lost_file(service_settings,
 
 
 def test_the_same_uid_with_other_bytes_is_kept_and_flagged(service_settings, database):
-    for patient in ("A", "B"):
-        receive(service_settings, database, tiny_scan(SOPInstanceUID="1.2.3", PatientID=patient))
+    for comment in ("A", "B"):
+        receive(
+            service_settings, database, tiny_scan(SOPInstanceUID="1.2.3", ImageComments=comment)
+        )
     first, second = scans(database)
     assert (first["state"], second["state"]) == ("queued", "failed")
     assert "UID of scan 1" in second["reason"]

@@ -78,7 +78,7 @@ def test_results_follow_up_and_withdrawal_work_after_files_are_deleted(
     assert (purge(keep_days=1), site.files()) == ([], [])
     assert "has deleted: 1" in command("reprocess", 1)
     assert "deliver: 0.\nScans whose files" in command("resend", 1)
-    site.send(later := exam(StudyDate="20260701"))
+    site.send(later := exam(StudyDate="20260701", PatientName="Mueller^Zoe"))
     assert site.results(later)[0]["change"]
     assert site.results(first)[0]["thickness_um"]
     command("withdraw", 1, "--reason", "Wrong patient")

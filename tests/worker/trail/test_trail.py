@@ -90,7 +90,7 @@ def test_erase_removes_all_patient_data_and_keeps_the_trail_intact(small_site, e
     command("optic-neuritis", "--patient", "ID4711", "--eye", "R", "--onset", "2026-01-01")
     with pytest.raises(UserError, match="still being worked on"):
         command("erase", "--patient", "ID4711", "--yes")
-    with pytest.raises(UserError, match="No scan has come"):
+    with pytest.raises(UserError, match="ID is empty"):
         command("erase", "--patient", " ", "--yes")
     command("cancel", "--to", "pacs", "--all")
     assert "no PACS is known to hold: 2" in command("erase", "--patient", "ID4711", exits=1)

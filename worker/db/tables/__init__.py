@@ -2,6 +2,7 @@
 
 from worker.db.tables.access import Login, SiteKey, Token
 from worker.db.tables.base import MAX_ID, Table, UtcDateTime
+from worker.db.tables.files import Damage, ResultFile
 from worker.db.tables.operations import Backfill, BackfillStep, Commitment, Heartbeat, Refusal
 from worker.db.tables.patients import (
     Correction,
@@ -30,6 +31,7 @@ __all__ = [
     "Commitment",
     "Comparison",
     "Correction",
+    "Damage",
     "Delivery",
     "DeliveryResponse",
     "Event",
@@ -42,6 +44,7 @@ __all__ = [
     "Refusal",
     "Remeasurement",
     "Result",
+    "ResultFile",
     "Scan",
     "SiteKey",
     "Subject",

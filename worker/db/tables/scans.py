@@ -296,7 +296,8 @@ class Delivery(Table):
     rejected: Mapped[bool] = mapped_column(server_default=false())  # withdrawn by us
 
     state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
-    queued_at: Mapped[datetime]
+    queued_at: Mapped[datetime]  # the start of its wait, which the alarm goes by
+    retried_at: Mapped[datetime | None]  # an administrator's retry, which restarts `retry_days`
     tries: Mapped[int] = mapped_column(default=0)
     turned_away: Mapped[int] = mapped_column(server_default=text("0"))  # tries known to have failed
     next_try_at: Mapped[datetime]
@@ -311,6 +312,16 @@ class Delivery(Table):
         """SQL condition: a delivery of that scan's source object is in one of `states`."""
         is_source = (cls.scan_id == scan_id) & (cls.kind == ObjectKind.SOURCE)
         return select(cls.id).where(is_source, cls.state.in_(states)).exists()
+
+    @hybrid_property
+    def tried_since(self) -> datetime:
+        """The time from which `retry_days` counts."""
+        return self.retried_at or self.queued_at
+
+    @tried_since.inplace.expression
+    @classmethod
+    def _tried_since(cls) -> ColumnElement[datetime]:
+        return func.coalesce(cls.retried_at, cls.queued_at)
 
     @classmethod
     def may_have_arrived(cls) -> ColumnElement[bool]:
