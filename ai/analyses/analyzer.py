@@ -1,6 +1,7 @@
 """Analyse one macular cube: segment it, check its quality, measure it and score it for MS."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from ai.analyses.ms_score import score_eye
 from ai.comparison.inter_eye import THRESHOLD_UM
 from ai.comparison.same_eye import VesselPattern
 from ai.core.change import CLEAR_UM, RETEST_UM
-from ai.core.codes import Caution, CautionCode, Reason, ReasonCode
+from ai.core.codes import Caution, CautionCode, QualityCode, Reason, ReasonCode
 from ai.core.errors import DiscScanError, PoorScanError
 from ai.core.findings import WET_NL, Findings, MsFinding, Outcome, Provenance, Quality
 from ai.core.makes import device_cautions
@@ -22,7 +23,7 @@ from ai.measure.fluid import (
     share_unread,
     share_without_layers,
 )
-from ai.measure.maps import ThinningMap
+from ai.measure.maps import FovealFrame, ThinningMap
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness, zone_volumes
 from ai.measure.vessels import extract_pattern
@@ -32,10 +33,12 @@ from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import MIN_SIGNAL_DB
 from ai.quality.cube import SegmentedCube
+from ai.quality.foveal_shape import has_clear_pit
 from ai.quality.placement import MAX_TILT_DEG
-from ai.quality.scan_checks import find_retina, place_retina, segment_cube
+from ai.quality.scan_checks import find_retina, header_problems, place_retina, segment_cube
 
 _MIN_CAUTION_SHARE = 0.01  # of the central 5 mm; a smaller unmeasured area gets no caution
+_MIN_CUBE_BSCANS = 19  # the fewest of any device's cube; fewer are a strip or line scans
 _MAX_GRID_OFFSET_MM = 0.25  # from the scan's own pit; that is a quarter of the central zone
 
 # Given a scan's vessel pattern, the (B-scan, column) for its grid; None for the scan's own fovea.
@@ -96,7 +99,7 @@ class Analyzer:
         the scan's own fovea, even if there is none.
         """
         if reason := volume.why_not_a_cube():
-            return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
+            return self._skip_unless_misscaled(volume, reason)
         try:
             cube = segment_cube(volume, self._segmenter)
             pattern = extract_pattern(volume, cube.segmentation, cube.readable, cube.pit)
@@ -105,20 +108,8 @@ class Analyzer:
             reason = Reason(ReasonCode.OPTIC_DISC, str(error))
             return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
         except PoorScanError as error:
-            codes, sentences = zip(*error.problems, strict=True)
-            return Analysis(
-                Findings(
-                    outcome=Outcome.ANALYZED,
-                    reason=f"The scan failed quality. {error}",
-                    reason_code=ReasonCode.POOR_QUALITY,
-                    eye=volume.eye,
-                    quality=Quality(problems=list(sentences), codes=list(codes)),
-                    ms=MsFinding(reason="The scan failed quality."),
-                    models=self.models,
-                ),
-                thresholds=self._thresholds,
-            )
-        ms, thinning = self._assess_ms(volume, retina)
+            return self._failed(volume, error)
+        ms, thinning = self._assess_ms(volume, retina, cube.pit)
         findings = Findings(
             outcome=Outcome.ANALYZED,
             eye=volume.eye,
@@ -135,13 +126,41 @@ class Analyzer:
         pattern = replace(pattern, center=retina.frame.center)
         return Analysis(findings, retina, thinning, self._thresholds, pattern)
 
-    def _assess_ms(self, volume: Volume, retina: Retina) -> tuple[MsFinding, ThinningMap | None]:
+    def _failed(self, volume: Volume, error: PoorScanError) -> Analysis:
+        codes, sentences = zip(*error.problems, strict=True)
+        return Analysis(
+            Findings(
+                outcome=Outcome.ANALYZED,
+                reason=f"The scan failed quality. {error}",
+                reason_code=ReasonCode.POOR_QUALITY,
+                eye=volume.eye,
+                quality=Quality(problems=list(sentences), codes=list(codes)),
+                ms=MsFinding(reason="The scan failed quality."),
+                models=self.models,
+            ),
+            thresholds=self._thresholds,
+        )
+
+    def _skip_unless_misscaled(self, volume: Volume, reason: Reason) -> Analysis:
+        """Skip a scan that is too small or too sparse, unless a wrong spacing only makes it so."""
+        if len(volume.bscans) >= _MIN_CUBE_BSCANS:
+            with suppress(PoorScanError):
+                problems = header_problems(segment_cube(volume, self._segmenter))
+                if any(each.code == QualityCode.WRONG_SCALE for each in problems):
+                    return self._failed(volume, PoorScanError(*problems))
+        return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
+
+    def _assess_ms(
+        self, volume: Volume, retina: Retina, pit: FovealFrame | None
+    ) -> tuple[MsFinding, ThinningMap | None]:
         """Score the eye for MS, or return a finding that says why it is not assessable."""
         try:
             # Use the classifier's own segmenter: two can differ by more than MS thins the layer.
             if self._ms_segmenter is not self._segmenter:
                 check_dry(retina)  # score_eye will not see this segmentation, the reported one
-                retina = find_retina(volume, self._ms_segmenter, retina.frame.center)
+                # It also finds its own fovea, as in its fitting, unless the grid was put elsewhere.
+                center = None if retina.frame == pit else retina.frame.center
+                retina = find_retina(volume, self._ms_segmenter, center)
             return score_eye(retina, volume.manufacturer, self._classifier, self._card)
         except (NotAssessableError, PoorScanError) as reason:
             return MsFinding(reason=str(reason), layer=self._classifier.layer), None
@@ -150,8 +169,10 @@ class Analyzer:
 def _grid_cautions(cube: SegmentedCube, retina: Retina) -> list[Caution]:
     if not cube.pit or (mm := cube.pit.distance_to(retina.frame)) <= _MAX_GRID_OFFSET_MM:
         return []
+    if not has_clear_pit(cube, cube.pit):
+        return []
     text = (
-        "The grid is placed by the retinal vessels, where it lay at another visit. That is "
+        "The grid is placed by the vessel pattern, where it lay at another visit. That is "
         f"{mm:.2f} mm from this scan's own foveal pit."
     )
     return [Caution(CautionCode.GRID_FROM_OTHER_VISIT, text)]

@@ -1,15 +1,17 @@
-"""Find the turn and shift that lay one en-face image best on another, by cross-correlation."""
+"""Find the pose that lays one en-face image best on another, by cross-correlation."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import scipy  # its submodules load on first use
 from numpy.typing import NDArray
 
-_MAX_TURN_DEG = 12  # head tilt and cyclotorsion differ by a few degrees between visits
-_TURN_STEP_DEG = 3
+_TURNS_DEG = range(-12, 13, 3)  # head tilt and cyclotorsion differ by a few degrees between visits
+_SCALES = (1 / 1.06, 1.0, 1.06)  # devices estimate an eye's magnification differently
+_FINER = ((1, 1.0), (0, 1.02))  # steps of turn and scale that are tried about the best pose
 _PIXEL_MM = 0.05
 # In pixels. A shift may be 2 mm, since a centre may be a false fovea or the middle of its scan.
 _HALF_SIDE, _MAX_SHIFT, _PADDED = 64, 40, 180
@@ -23,19 +25,20 @@ Image = Callable[[Points], NDArray[np.float32]]
 
 @dataclass(frozen=True)
 class Pose:
-    """Where a moving image lies on a fixed one: mirrored in y if `flipped`, turned, then shifted."""
+    """Where a moving image lies on a fixed one: y flipped or not, turned, scaled, shifted."""
 
     flipped: bool
     turn_deg: float
-    shift_mm: tuple[float, float]
+    shift_mm: tuple[float, float] = (0, 0)
+    scale: float = 1
 
     def to_fixed(self, points: Points) -> Points:
-        x, y = turned(_flipped(points, self.flipped), self.turn_deg)
+        x, y = turned(_flipped(points, self.flipped), self.turn_deg) * self.scale
         return np.stack([x + self.shift_mm[0], y + self.shift_mm[1]])
 
     def to_moving(self, points: Points) -> Points:
         unshifted = np.stack([points[0] - self.shift_mm[0], points[1] - self.shift_mm[1]])
-        return _flipped(turned(unshifted, -self.turn_deg), self.flipped)
+        return _flipped(turned(unshifted / self.scale, -self.turn_deg), self.flipped)
 
 
 @dataclass(frozen=True)
@@ -51,21 +54,29 @@ def register(fixed: Image, moving: Image, *, may_flip: bool) -> Registration:
     points = np.stack(np.meshgrid(_AXIS_MM, _AXIS_MM))
     target = _spectra(fixed(points))
 
-    def agreement(flipped: bool, turn_deg: float) -> NDArray[np.float32]:
-        source = Pose(flipped, turn_deg, (0, 0)).to_moving(points)
-        return _correlate(target, _spectra(moving(source)))
+    def try_all(poses: list[Pose]) -> dict[Pose, NDArray[np.float32]]:
+        # The last factor makes a change of scale, which is rare, need a clearly better fit.
+        return {
+            p: _correlate(target, _spectra(moving(p.to_moving(points)))) * min(p.scale, 1 / p.scale)
+            for p in poses
+        }
 
-    turns = range(-_MAX_TURN_DEG, _MAX_TURN_DEG + 1, _TURN_STEP_DEG)
     flips = (False, True) if may_flip else (False,)
-    tried = {(flip, turn): agreement(flip, turn) for flip in flips for turn in turns}
+    tried = try_all([Pose(f, t, scale=s) for f, t, s in product(flips, _TURNS_DEG, _SCALES)])
     # The median ignores the poses near a true match. 0.6745 makes it a standard deviation.
-    chance = float(np.median(abs(np.stack(list(tried.values()))[:, ::2, ::2]))) / 0.6745
-    flip, turn = max(tried, key=lambda key: tried[key].max())
-    tried |= {(flip, finer): agreement(flip, finer) for finer in (turn - 1, turn + 1)}
-    flip, turn = max(tried, key=lambda key: tried[key].max())
-    best = tried[flip, turn]
+    chance = float(np.median([abs(each[::4, ::4]) for each in tried.values()])) / 0.6745
+    pose = max(tried, key=lambda each: tried[each].max())
+    for turn_deg, scale in _FINER:
+        tried |= try_all(
+            [
+                replace(pose, turn_deg=pose.turn_deg + k * turn_deg, scale=pose.scale * scale**k)
+                for k in (-1, 1)
+            ]
+        )
+        pose = max(tried, key=lambda each: tried[each].max())
+    best = tried[pose]
     row, column = np.unravel_index(best.argmax(), best.shape)
-    pose = Pose(flip, turn, (_peak_mm(best[row]), _peak_mm(best[:, column])))
+    pose = replace(pose, shift_mm=(_peak_mm(best[row]), _peak_mm(best[:, column])))
     return Registration(pose, float(best.max()) / chance if chance else 0.0)
 
 
@@ -90,7 +101,7 @@ def _spectra(channels: NDArray[np.float32]) -> NDArray[np.complex64]:
 
 
 def _correlate(fixed: NDArray[np.complex64], moving: NDArray[np.complex64]) -> NDArray[np.float32]:
-    """The correlation at each shift, scaled so that its size by chance is the same at any overlap."""
+    """The correlation at each shift, scaled so that chance gives the same at any overlap."""
     cross = fixed * moving.conj()
     sums = scipy.fft.irfft2(np.stack([cross[:-1].sum(0), cross[-1]]))
     products, counts = sums[:, _SHIFTS][:, :, _SHIFTS]

@@ -16,7 +16,7 @@ from ai.core.volume import Raster
 MIN_CLARITY = 0.08  # half that of the faintest training cube; noise gives about 0
 # The best of all poses scores 4 to 5 by chance. Between the two limits, the verdict is UNSURE.
 MAX_DIFFERENT_SCORE, MIN_SAME_SCORE = 6.5, 7.5
-MIN_OVERLAP_MM2 = 5  # a 3 mm cube has about 7
+MIN_OVERLAP_MM2 = 5  # a 3 mm cube has about 6
 MIN_DIFFERENT_MM2 = 12  # in a smaller overlap, one eye's visits can score as low as chance
 MAX_DIFFERENT_ANGLE_DEG = 30  # between rasters; each shows mainly the vessels that cross its lines
 
@@ -37,7 +37,7 @@ class EyeMatch(StrEnum):
 
 @dataclass(frozen=True)
 class VesselPattern:
-    """A scan's en-face vessel maps, whose cells follow its canonical raster, and its grid centre."""
+    """A scan's en-face vessel maps, on cells of its canonical raster, and its grid centre."""
 
     raster: Raster
     center: Position

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ai.core.codes import QualityProblem
 from ai.core.errors import PoorScanError
 from ai.core.findings import is_wet
 from ai.core.volume import Volume
@@ -12,6 +13,8 @@ from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
 from ai.quality.ascans import check_bscans
 from ai.quality.cube import SegmentedCube
+from ai.quality.fiber_direction import direction_problems
+from ai.quality.foveal_shape import scale_problems
 from ai.quality.gaps import gap_problems
 from ai.quality.layers import layer_problems
 from ai.quality.motion import motion_problems
@@ -43,9 +46,12 @@ def segment_cube(volume: Volume, segmenter: Segmenter) -> SegmentedCube:
 def place_retina(cube: SegmentedCube, center: tuple[float, float] | None = None) -> Retina:
     """Put the grid on a cube's fovea, or on `center`, and run the checks that need its position.
 
-    Raise PoorScanError if there is no fovea and no `center`, or with every check that fails.
+    Raise PoorScanError if the anatomy contradicts the header, if there is no fovea and no `center`,
+    or with every other check that fails.
     """
     seg, readable, raster = cube.segmentation, cube.readable, cube.raster
+    if problems := header_problems(cube):
+        raise PoorScanError(*problems)  # alone, since the other checks rely on the header
     frame = FovealFrame(raster, *center) if center else cube.pit
     if frame is None:
         raise no_fovea_error(cube.rnfl, cube.gcipl, raster)
@@ -65,3 +71,13 @@ def place_retina(cube: SegmentedCube, center: tuple[float, float] | None = None)
     ]:
         raise PoorScanError(*problems)
     return retina
+
+
+def header_problems(cube: SegmentedCube) -> list[QualityProblem]:
+    """Check the stated eye, direction and spacing against the anatomy about the scan's own pit.
+
+    A scan without a pit is not judged.
+    """
+    if not (pit := cube.pit):
+        return []
+    return [*direction_problems(cube.rnfl, pit, cube.eye), *scale_problems(cube, pit)]
