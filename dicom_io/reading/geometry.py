@@ -14,6 +14,7 @@ from dicom_io.reading import lines
 from dicom_io.reading.header import MAX_WIDTH_MM, frame_count, numbers, pixel_spacing, text
 from dicom_io.reading.localizer import Localizer
 from dicom_io.reading.stack import Placement, Stack, build_stack
+from dicom_io.reading.stand_ins import check_not_stand_in
 
 REL_TOLERANCE = 0.05  # how far two values for the same distance may differ, as a fraction
 _BEAM_MM = 0.025  # a Slice Thickness up to this may be the width of the beam
@@ -41,11 +42,13 @@ def read_raster(
         stack, in_patient = build_stack(located, eye), None
         with suppress(NotAnalyzableError):  # positions that form no raster are placeholders
             in_patient = build_stack(positioned, eye) if positioned else None
+        _check_row_before_column(header, eye, localizer, stack, in_patient)
         between_mm = _cross_check_spacing(header, stack, in_patient, localizer)
         knows_up = localizer.confirms_direction or _agree_on_up(header, stack, in_patient)
     elif found := positioned or lines.by_number(header):
         stack = build_stack(found, eye)
         between_mm = stack.between_mm
+        check_not_stand_in(header, between_mm, lateral_mm)
         if conflicts := _conflicting_mm(header, between_mm):
             raise _spacing_error(between_mm, *conflicts)
         nominal = not positioned or lines.has_nominal_positions(header)
@@ -78,6 +81,37 @@ def read_raster(
     return Raster(between_mm, axial_mm, lateral_mm, stack.angle_deg, knows_up), stack.placement
 
 
+def _check_row_before_column(
+    header: Dataset, eye: Eye, localizer: Localizer, on_photo: Stack, in_patient: Stack | None
+) -> None:
+    """Raise UnreadableError if the frame locations fit the positions only as (column, row).
+
+    Either of the two may be at fault, so neither is used. Nominal positions are no evidence.
+    """
+    if not in_patient or lines.has_nominal_positions(header) or _run_alike(on_photo, in_patient):
+        return
+    with suppress(NotAnalyzableError):
+        found = lines.on_localizer(header, localizer, swapped=True)
+        if (
+            found
+            and _run_alike(swapped := build_stack(found, eye), in_patient)
+            and np.array_equal(swapped.placement.order, in_patient.placement.order)
+        ):
+            raise UnreadableError(
+                ReasonCode.GEOMETRY_CONFLICT,
+                "Frame Location and Plane Position disagree on which way the B-scans run. The "
+                "Reference Coordinates (0022,0032) seem to give the column before the row. Check "
+                "the device's export.",
+            )
+
+
+def _run_alike(one: Stack, other: Stack) -> bool:
+    """Whether two stacks agree on the direction in which the source's columns advance."""
+    angles = [each.angle_deg + 180 * each.placement.mirrored for each in (one, other)]
+    apart = math.radians(angles[0] - angles[1])
+    return math.cos(apart) >= math.cos(math.radians(_SAME_DIRECTION_DEG))
+
+
 def _agree_on_up(header: Dataset, on_photo: Stack, in_patient: Stack | None) -> bool:
     """Whether the frame locations and the patient geometry agree on which side is superior.
 
@@ -87,8 +121,7 @@ def _agree_on_up(header: Dataset, on_photo: Stack, in_patient: Stack | None) -> 
     nominal = lines.has_nominal_orientation(header)
     if in_patient is None or (nominal and lines.has_nominal_positions(header)):
         return True
-    angles = [each.angle_deg + 180 * each.placement.mirrored for each in (on_photo, in_patient)]
-    if math.cos(math.radians(angles[0] - angles[1])) < math.cos(math.radians(_SAME_DIRECTION_DEG)):
+    if not _run_alike(on_photo, in_patient):
         if nominal:
             return True
         raise UnreadableError(

@@ -16,12 +16,13 @@ def width_mm(header: Dataset) -> float:
     return float(pixel_spacing(header)[:, 1].mean() * header.Columns)
 
 
-def on_localizer(header: Dataset, localizer: Localizer) -> Lines | None:
+def on_localizer(header: Dataset, localizer: Localizer, *, swapped: bool = False) -> Lines | None:
     """Return the lines from Ophthalmic Frame Location, or None if it gives none.
 
     Its coordinates are localizer pixels, which are scaled to mm by the B-scans' known width.
+    `swapped` reads them as (column, row), against the standard.
     """
-    if (ends := _frame_locations(header, localizer)) is None:
+    if (ends := _frame_locations(header, localizer, swapped=swapped)) is None:
         return None
     length = np.linalg.norm(ends[1], axis=1, keepdims=True)
     pixel_mm = width_mm(header) / float(length.mean())
@@ -75,7 +76,7 @@ def has_nominal_positions(header: Dataset) -> bool:
 
 
 def _frame_locations(
-    header: Dataset, localizer: Localizer
+    header: Dataset, localizer: Localizer, *, swapped: bool = False
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
     """Return each frame location's start and its vector to the end, in localizer pixels."""
     points = per_frame(header, FRAME_LOCATION, "ReferenceCoordinates")
@@ -92,6 +93,7 @@ def _frame_locations(
             ReasonCode.GEOMETRY_MISSING,
             "Some B-scans lack their frame location. Export the scan again.",
         )
+    ends = ends[:, [1, 0, 3, 2]] if swapped else ends
     start, end = localizer.en_face(ends[:, :2]), localizer.en_face(ends[:, 2:])
     return start, end - start
 
