@@ -193,3 +193,57 @@ def test_a_part_of_a_split_cube_is_detected_from_its_own_header(read):
 
 def test_a_repeated_scan_in_the_same_series_is_not_a_split_cube(read):
     assert np.array_equal(read(*split(tiny_scan(), range(12), range(12))).bscans, CANONICAL)
+
+
+def converted(make, between_mm, lateral_mm, image_type="DERIVED"):
+    scan = counted(tiny_scan(Manufacturer=make, ImageType=[image_type, "SECONDARY"]), between_mm)
+    measures(scan).SliceThickness, measures(scan).PixelSpacing = between_mm, [0.004, lateral_mm]
+    return scan
+
+
+@pytest.mark.parametrize(
+    ("stated", "named"),
+    [
+        (("Heidelberg Engineering", 0.05, 0.01), "0.05 mm between B-scans and 0.01 mm between A"),
+        (("Heidelberg Engineering", 0.12, 0.01), "of 0.01 mm between A-scans is"),
+        (("Heidelberg Engineering", 0.05, 0.0115), "of 0.05 mm between B-scans is"),
+        (("", 0.05, 0.01), "0.05 mm between B-scans and"),
+        (("Zeiss", 0.004, 0.002), "0.004 mm between B-scans and"),
+        (("Optovue", 0.02, 0.015), "of 0.02 mm between B-scans is"),
+    ],
+)
+def test_a_converters_stand_in_spacing_is_refused(read, stated, named):
+    with pytest.raises(UnreadableError, match=named) as refused:
+        read(converted(*stated))
+    assert refused.value.code == "stand_in_spacing"
+
+
+def test_a_true_spacing_that_resembles_a_stand_in_is_read(read):
+    for scan in (
+        converted("Heidelberg Engineering", 0.050012, 0.010003),
+        converted("Topcon", 0.05, 0.0117),
+        converted("Heidelberg Engineering", 0.05, 0.01, "ORIGINAL"),
+        on_localizer(converted("Heidelberg Engineering", 0.05, 0.01)),
+        positioned(converted("Heidelberg Engineering", 0.05, 0.01), 0.05),
+    ):
+        assert read(scan).raster.between_mm == pytest.approx(0.05, rel=0.01)
+
+
+def column_first(scan):
+    for frame in scan.PerFrameFunctionalGroupsSequence:
+        (place,) = frame.OphthalmicFrameLocationSequence
+        place.ReferenceCoordinates = [place.ReferenceCoordinates[n] for n in (1, 0, 3, 2)]
+    return scan
+
+
+@pytest.mark.parametrize("step_mm", [0.25, -0.25])
+def test_frame_locations_that_give_the_column_first_are_refused(read, step_mm):
+    scan = column_first(positioned(on_localizer(tiny_scan(), step_mm=step_mm), step_mm))
+    for study in ([scan], [scan, with_localizer(scan)]):
+        with pytest.raises(UnreadableError, match="column before the row"):
+            read(*study)
+
+
+def test_without_positions_a_column_first_raster_reads_as_vertical_for_the_anatomy_to_check(read):
+    for scan in (located(), counted(on_localizer(tiny_scan()))):
+        assert read(column_first(scan)).raster.angle_deg == pytest.approx(90)
