@@ -119,7 +119,7 @@ def _second_visits(
 
 
 def _pattern(volume: Volume, cube: SegmentedCube) -> VesselPattern:
-    return extract_pattern(volume, cube.segmentation, cube.readable, cube.pit)
+    return extract_pattern(volume, cube.segmentation, cube.readable, cube.likely_fovea)
 
 
 def _report(

@@ -102,7 +102,7 @@ class Analyzer:
             return self._skip_unless_misscaled(volume, reason)
         try:
             cube = segment_cube(volume, self._segmenter)
-            pattern = extract_pattern(volume, cube.segmentation, cube.readable, cube.pit)
+            pattern = extract_pattern(volume, cube.segmentation, cube.readable, cube.likely_fovea)
             retina = place_retina(cube, place_grid(pattern) if place_grid else None)
         except DiscScanError as error:
             reason = Reason(ReasonCode.OPTIC_DISC, str(error))

@@ -10,8 +10,7 @@ import scipy  # its submodules load on first use
 from numpy.typing import NDArray
 
 _TURNS_DEG = range(-12, 13, 3)  # head tilt and cyclotorsion differ by a few degrees between visits
-_SCALES = (1 / 1.06, 1.0, 1.06)  # devices estimate an eye's magnification differently
-_FINER = ((1, 1.0), (0, 1.02))  # steps of turn and scale that are tried about the best pose
+_SCALES = (1 / 1.05, 1.0, 1.05)  # devices estimate an eye's magnification differently
 _PIXEL_MM = 0.05
 # In pixels. A shift may be 2 mm, since a centre may be a false fovea or the middle of its scan.
 _HALF_SIDE, _MAX_SHIFT, _PADDED = 64, 40, 180
@@ -66,14 +65,8 @@ def register(fixed: Image, moving: Image, *, may_flip: bool) -> Registration:
     # The median ignores the poses near a true match. 0.6745 makes it a standard deviation.
     chance = float(np.median([abs(each[::4, ::4]) for each in tried.values()])) / 0.6745
     pose = max(tried, key=lambda each: tried[each].max())
-    for turn_deg, scale in _FINER:
-        tried |= try_all(
-            [
-                replace(pose, turn_deg=pose.turn_deg + k * turn_deg, scale=pose.scale * scale**k)
-                for k in (-1, 1)
-            ]
-        )
-        pose = max(tried, key=lambda each: tried[each].max())
+    tried |= try_all([replace(pose, turn_deg=pose.turn_deg + step) for step in (-1, 1)])
+    pose = max(tried, key=lambda each: tried[each].max())
     best = tried[pose]
     row, column = np.unravel_index(best.argmax(), best.shape)
     pose = replace(pose, shift_mm=(_peak_mm(best[row]), _peak_mm(best[:, column])))

@@ -24,11 +24,10 @@ _CONTRAST_MM = 0.8  # the side of the square in which contrast is made even
 
 
 def extract_pattern(
-    volume: Volume, seg: Segmentation, readable: Readable, pit: FovealFrame | None
+    volume: Volume, seg: Segmentation, readable: Readable, frame: FovealFrame
 ) -> VesselPattern:
-    """Extract a cube's vessel pattern. Its centre is the pit, or else the middle of the scan."""
+    """Extract a cube's vessel pattern about `frame`, which must be within 2 mm of the fovea."""
     raster, (count, columns) = volume.raster, readable.total.shape
-    frame = pit or FovealFrame(raster, (count - 1) / 2, (columns - 1) / 2)
     bscans, down = _window(frame.bscan, count, raster.between_mm, _MIN_CELL_MM[0])
     ascans, along = _window(frame.column, columns, raster.lateral_mm, _MIN_CELL_MM[1])
     cell_mm = down * raster.between_mm, along * raster.lateral_mm

@@ -8,6 +8,7 @@ from ai.core.volume import Raster
 from ai.measure.fovea import find_fovea
 from ai.measure.maps import FovealFrame, Map
 from ai.measure.retina import Retina
+from ai.quality.placement import likely_fovea
 from ai.segmentation.result import Readable, Segmentation
 
 
@@ -41,3 +42,8 @@ class SegmentedCube:
     def pit(self) -> FovealFrame | None:
         """The scan's own fovea, or None if its inner layers show no pit."""
         return find_fovea(self.rnfl, self.gcipl, self.raster)
+
+    @property
+    def likely_fovea(self) -> FovealFrame:
+        """The pit if it is plausibly placed, or else the point where a fovea usually lies."""
+        return likely_fovea(self.pit, self.raster, self.readable.total.shape)

@@ -41,6 +41,18 @@ def check_in_scan(frame: FovealFrame, shape: tuple[int, ...]) -> None:
         raise PoorScanError(QualityProblem(QualityCode.OFF_CENTER, text))
 
 
+def likely_fovea(pit: FovealFrame | None, raster: Raster, shape: tuple[int, ...]) -> FovealFrame:
+    """The pit, unless it is missing or off centre; then the point where a fovea usually lies."""
+    if pit and not _off_center(pit, shape):
+        return pit
+    middle = FovealFrame(raster, (shape[0] - 1) / 2, (shape[1] - 1) / 2)
+    x, y = middle.positions(shape)
+    if np.ptp(x) < _WIDE_MM:
+        return middle
+    bscan, column = np.unravel_index(np.hypot(x + _WIDE_OFFSET_MM / 2, y).argmin(), shape)
+    return FovealFrame(raster, float(bscan), float(column))
+
+
 def _off_center(frame: FovealFrame, shape: tuple[int, ...]) -> QualityProblem | None:
     """Check that the fovea is clear of the scan's edge, and near where the operator aimed.
 

@@ -50,7 +50,9 @@ def place_retina(cube: SegmentedCube, center: tuple[float, float] | None = None)
     or with every other check that fails.
     """
     seg, readable, raster = cube.segmentation, cube.readable, cube.raster
-    if problems := header_problems(cube):
+    # A wrong spacing can put a true pit off centre. But another visit's grid shows it to be false.
+    is_false_pit = center and cube.pit != cube.likely_fovea
+    if not is_false_pit and (problems := header_problems(cube)):
         raise PoorScanError(*problems)  # alone, since the other checks rely on the header
     frame = FovealFrame(raster, *center) if center else cube.pit
     if frame is None:

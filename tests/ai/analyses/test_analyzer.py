@@ -103,17 +103,20 @@ def test_a_strip_is_skipped(analyzer, phantom):
     assert "6.3 x 0.8 mm" in findings.reason
 
 
-def test_the_classifier_keeps_its_own_segmenter(analysis, phantom, tmp_path):
+def test_the_classifier_keeps_its_own_segmenter(analyzer, analysis, phantom, tmp_path):
     network, _ = load_network(SHIPPED_SEGMENTER)
     rows = network.design.fold[0]
     with torch.no_grad():
         for side in network.side.values():
             side.bias[: REGIONS * rows].view(REGIONS, -1)[2] += 2  # a thicker GCIPL
     save_network(tmp_path, network, [])
-    findings = Analyzer(tmp_path, SHIPPED_CLASSIFIER).analyze(phantom.volume).findings
+    upgraded = Analyzer(tmp_path, SHIPPED_CLASSIFIER)
+    findings = upgraded.analyze(phantom.volume).findings
     shipped = analysis.findings
     assert findings.thickness_um["GCIPL"]["annulus"] > shipped.thickness_um["GCIPL"]["annulus"] + 1
     assert findings.ms == shipped.ms
+    placed = [each.analyze(phantom.volume, lambda _: (12, 131)) for each in (upgraded, analyzer)]
+    assert placed[0].findings.ms == placed[1].findings.ms != shipped.ms
 
 
 def test_an_eye_that_is_reported_wet_gets_no_score_from_another_segmenter(small_cube, tmp_path):

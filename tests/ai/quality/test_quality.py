@@ -12,7 +12,7 @@ from ai.quality.ascans import readable_ascans
 from ai.quality.cube import SegmentedCube
 from ai.quality.scan_checks import place_retina
 from ai.segmentation.prepare import prepare
-from ai.segmentation.result import Doubt, Segmentation
+from ai.segmentation.result import Doubt, Readable, Segmentation
 from ai.segmentation.signal import signal_db
 
 SHAPE = (49, 288, 256)
@@ -266,3 +266,12 @@ def test_thickness_is_withheld_where_the_model_doubts_bruchs_membrane(doubted, d
     )
     assert not readable.total[3, 110:150].any()
     assert readable.total[3, :95].all() and readable.fluid.all()  # noqa: PT018
+
+
+def test_vessels_are_sought_about_the_middle_if_the_pit_is_off_centre(found, drawn):
+    def likely(seg):
+        readable = Readable(*[seg.intact] * 3)
+        return SegmentedCube(seg, readable, drawn.volume.raster, Eye.RIGHT).likely_fovea.center
+
+    assert likely(found) == pytest.approx((24.4, 125), abs=0.5)
+    assert likely(part(found, slice(19, None))) == (14.5, 127.5)
