@@ -80,6 +80,7 @@ def test_exports_name_the_issuer_mark_superseded_rows_and_drift_keeps_a_withdraw
     del (unreadable := visit("bert", 2020)).ImageLaterality
     unreadable.SharedFunctionalGroupsSequence[0].pop("FrameAnatomySequence", None)
     ward.send(*(visit("anna", 2020, eye, IssuerOfPatientID="X") for eye in "RL"), unreadable)
+    ward.mark_delivered()
     before = audit(ward.database, "drift")
     command("withdraw", 1, 3, "--reason", "x")
     ward.work()
