@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from functools import lru_cache
 
 # Latin letters that Unicode does not split into a plain letter and an accent.
@@ -63,8 +64,12 @@ def _may_be_one_group(one: tuple[list[str], list[str]], other: tuple[list[str], 
         is_shortened = all(map(_may_be_one_word, given, other_given))
         return is_swapped or is_shortened or "".join(given) == "".join(other_given)
     # A name in one component may be a family name, or the whole name in any order.
-    fewer, more = sorted((family + given, other_family + other_given), key=len)
-    return all(any(_may_be_one_word(word, each) for each in more) for word in fewer)
+    own, others = Counter(family + given), Counter(other_family + other_given)
+    fewer, more = sorted(
+        (sorted((own - others).elements()), sorted((others - own).elements())), key=len
+    )
+    unmatched = iter(more)  # both are sorted, so one pass pairs each word with at most one other
+    return all(any(_may_be_one_word(word, each) for each in unmatched) for word in fewer)
 
 
 def _may_be_one_word(one: str, other: str) -> bool:

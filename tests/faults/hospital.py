@@ -118,7 +118,12 @@ class Hospital(ExitStack):
         folder.chmod(0o755)  # PostgreSQL may run as another user
         self._clock, self._hours = folder / "offset", 0
         self.step_clock(0)
+        # libfaketime 0.9.10 fails the clock_nanosleep call that Python's `sleep` makes.
+        (folder / "sitecustomize.py").write_text(
+            "import select, time\ntime.sleep = lambda s: select.select([], [], [], s) and None\n"
+        )
         return {
+            "PYTHONPATH": os.pathsep.join([str(folder), os.getenv("PYTHONPATH", "")]),
             "LD_PRELOAD": str(peers.faketime()),
             "FAKETIME_TIMESTAMP_FILE": str(self._clock),
             "FAKETIME_CACHE_DURATION": "1",
@@ -161,7 +166,7 @@ commitment = true
         text, count = re.subn(pattern, "", (copy / name).read_text())
         assert count == 1, f"The {self._options.without} is no longer where it was."
         (copy / name).write_text(text)
-        return {"PYTHONPATH": os.pathsep.join([str(copy.parent), os.getenv("PYTHONPATH", "")])}
+        return {"PYTHONPATH": os.pathsep.join([str(copy.parent), self._environment["PYTHONPATH"]])}
 
     def _start(self, name):
         role = [] if name == "serve" else ["--role", "worker"]

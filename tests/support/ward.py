@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 from pydicom import uid
@@ -21,6 +22,7 @@ from worker.audit.ledger_counts import count_ledger
 from worker.db.tables import Scan
 from worker.health.alarms import find_alarms
 from worker.pipeline import matching, processing, visit_reports
+from worker.storage.retention import Retention
 from worker.storage.spool import Spool
 
 PEOPLE = {
@@ -156,3 +158,21 @@ def _match(earlier, later):
     if earlier.center != later.center:
         return Alignment(EyeMatch.DIFFERENT, 0)
     return Alignment(EyeMatch.SAME, 9, (6.0, 32.0))
+
+
+def expire(ward, *numbers):
+    """Have retention delete these scans."""
+    ward.change(Scan, Scan.id.in_(numbers), received_at=datetime.now(UTC) - timedelta(days=31))
+    limit = ward.settings.retention.model_copy(update={"keep_days": 30})
+    settings = ward.settings.model_copy(update={"retention": limit})
+    retention = Retention(settings, ward.database, Spool(settings.data_dir))
+    while retention.delete_next():
+        pass
+    assert all(each.deleted_at for each in ward.rows(Scan) if each.id in numbers)
+
+
+def rot(site, path, *, keep=None):
+    """Zero some bytes near a stored file's end, or cut it to the share `keep`."""
+    content = (file := site.settings.data_dir / path).read_bytes()
+    zeroed = content[:-300] + bytes(each ^ 1 for each in content[-300:-200]) + content[-200:]
+    file.write_bytes(content[: int(len(content) * keep)] if keep else zeroed)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, func, select, tuple_, update
+from sqlalchemy import ColumnElement, delete, func, select, tuple_, update
 from sqlalchemy.orm import Session
 
 from ai.core.codes import ReasonCode
@@ -26,9 +26,10 @@ from worker.db.tables import (
     VesselMatch,
 )
 from worker.delivery.outbox import cancel
-from worker.patients.filing import PatientKey, refile
+from worker.patients.filing import PatientKey
 from worker.patients.lookup import PatientQuery, describe_record
 from worker.patients.recalls import stop_recalls
+from worker.results.refiling import settle_erasure
 from worker.storage.integrity import forget_files
 from worker.storage.reconciliation import lock_scan_files, reconcile_files, sweep_files
 from worker.storage.records import files_of
@@ -56,7 +57,7 @@ def preview(database: Database, patient: PatientQuery) -> ErasurePreview:
         in_pacs = Scan.from_archive | Delivery.of_source(Scan.id, DeliveryState.DELIVERED)
         counts = select(func.count(Scan.id), func.count().filter(~in_pacs))
         record = patient.find(session)
-        found = session.execute(counts.where(Scan.record_id == record)).one()
+        found = session.execute(counts.where(_of_record(record))).one()
         return ErasurePreview(describe_record(session, record), *found)
 
 
@@ -67,7 +68,7 @@ def erase(database: Database, spool: Spool, patient: PatientQuery) -> ErasureSum
             raise UserError("Cannot erase during a backup, `verify` or retention: try again later.")
         acquire_lock(session, LockKind.PATIENT)
         record = patient.find(session)
-        query = select(Scan).filter_by(record_id=record).order_by(Scan.id)
+        query = select(Scan).where(_of_record(record)).order_by(Scan.id)
         scans = session.scalars(query.with_for_update()).all()
         _check_idle(scans)
         marks = [Mark(path, scan.id) for scan in scans for path in files_of(session, [scan.id])]
@@ -80,8 +81,8 @@ def erase(database: Database, spool: Spool, patient: PatientQuery) -> ErasureSum
         for scan in scans:
             _erase_scan(session, scan)
         _erase_records(session, record, stated)
-        refile(session, stated)  # another person with the same ID is no longer in doubt
         record_event(session, Action.ERASURE, numbers := [scan.id for scan in scans])
+    settle_erasure(database, spool, numbers[0], stated)
     reconcile_files(
         database, spool, [each for each in marks if not each.path.startswith(SCANS)], ours=True
     )
@@ -89,6 +90,12 @@ def erase(database: Database, spool: Spool, patient: PatientQuery) -> ErasureSum
         spool.become_listener()
         sweep_files(database, spool)
     return ErasureSummary(numbers, files_wait=is_listening)
+
+
+def _of_record(record: int) -> ColumnElement[bool]:
+    """SQL condition: a record's scans, and the copies of them that a device has since corrected."""
+    own = select(Scan.id).filter_by(record_id=record).correlate(None)
+    return (Scan.record_id == record) | Scan.replaced_by.in_(own)
 
 
 def _check_idle(scans: Sequence[Scan]) -> None:

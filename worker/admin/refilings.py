@@ -15,7 +15,7 @@ from dicom_io.reading.demographics import Demographics
 from worker.audit.filters import Day, Number, Options, Text
 from worker.core.enums import CorrectionKind, IdentityDoubt, ScanState
 from worker.db.tables import Neuritis, Scan, VesselMatch
-from worker.patients.filing import Filing, new_record
+from worker.patients.filing import Filing, before_any_move, new_record
 from worker.patients.lookup import (
     NoSuchPatientError,
     PatientQuery,
@@ -131,9 +131,12 @@ class Refiling:
         self._change(scans_of(self.session, target), confirmed=True)
         self._change(scans, record_id=target, confirmed=True, merged=False)
         for scan in scans:
-            is_same_id = (scan.patient_id, scan.patient_id_issuer) == (who.patient_id, who.issuer)
-            if not is_same_id or are_in_conflict(scan.demographics, who):
+            own = before_any_move(self.session, scan)
+            is_same_id = (own.patient_id, own.issuer) == (who.patient_id, who.issuer)
+            if not is_same_id or are_in_conflict(own, who):
                 self._change([scan], who=who, moved=True)
+            elif own != scan.demographics:
+                self._change([scan], who=own, moved=False)
 
     def _target_of_move(self) -> tuple[int, Demographics]:
         """Return the record to move to, and its patient. With a name, it is a new one."""

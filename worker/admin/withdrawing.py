@@ -7,7 +7,7 @@ from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Scan
 from worker.queue import claims
 from worker.results.invalidation import Invalidation, invalidate_results
-from worker.results.refiling import refile_patient
+from worker.results.refiling import refile_patient, settle_arrival
 from worker.storage.reconciliation import reconcile_files
 from worker.storage.spool import Spool, StagedFiles
 from worker.trail.actions import Action
@@ -19,6 +19,9 @@ def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Inv
 
     The source object belongs to the device, so it is not rejected, and is still delivered.
     """
+    with database.begin() as session:
+        latest_copy = session.get_one(Scan, scan_id).replaced_by or scan_id
+    settle_arrival(database, spool, latest_copy)  # its job, which would do this, may never run
     staged = StagedFiles(spool, scan_id)
 
     def step(session: Session) -> Invalidation:

@@ -114,4 +114,5 @@ class Recaller:
             woken = update(Scan).filter_by(id=row.waiting_id, state=ScanState.QUEUED)
             session.execute(woken.where(~others.exists()).values(next_hint_at=now(session)))
         elif not error:
-            requeue(session, Scan.id == row.scan_id, Scan.state != ScanState.ERASED)
+            in_use = Scan.state != ScanState.ERASED, Scan.replaced_by.is_(None)
+            requeue(session, Scan.id == row.scan_id, *in_use)

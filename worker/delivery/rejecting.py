@@ -10,9 +10,12 @@ from sqlalchemy.orm import Session
 from dicom_io.reading.content import read_identity
 from dicom_io.writing.rejection import build_rejection
 from worker.core.enums import ObjectKind, Priority
-from worker.db.tables import Delivery, Scan
+from worker.db.engine import Database, LockKind, acquire_lock
+from worker.db.tables import Damage, Delivery, Scan
 from worker.delivery import outbox
-from worker.storage.spool import StagedFiles
+from worker.storage.reconciliation import reconcile_files
+from worker.storage.repairs import discard_damaged_file
+from worker.storage.spool import Spool, StagedFiles
 
 
 def reject_deliveries(
@@ -42,6 +45,28 @@ def reject_deliveries(
         file = outbox.OutgoingFile(ObjectKind.REJECTION, note.SOPInstanceUID, path)
         outbox.enqueue_delivery(session, owner, None, file, destination, Priority.URGENT)
     return {row: bool(each) for row, each in rows.items()}
+
+
+def rewrite_note(database: Database, spool: Spool, note: Delivery) -> None:
+    """Replace a Rejection Note whose file is damaged. What it cited cannot be read, so the new
+    notes cite all that its destination was told to reject of that patient.
+    """
+    staged = StagedFiles(spool, note.scan_id)
+
+    def step(session: Session) -> None:
+        acquire_lock(session, LockKind.PATIENT)
+        record = session.get_one(Scan, note.scan_id).record_id
+        own = select(Scan.id).filter_by(record_id=record).order_by(Scan.id)
+        scans = session.scalars(own.with_for_update()).all()
+        if damage := session.scalar(select(Damage).filter_by(path=note.path)):
+            discard_damaged_file(session, staged, damage)
+            cited = update(Delivery).filter_by(destination=note.destination, rejected=True)
+            cited = cited.where(Delivery.scan_id.in_(scans)).values(rejected=False)
+            again = session.scalars(cited.returning(Delivery.id)).all()
+            reject_deliveries(session, Delivery.id.in_(again), staged)
+
+    staged.transact(database, step)
+    reconcile_files(database, spool, staged.marks, ours=True)
 
 
 def _note_owner(session: Session, cited: Delivery, cause: int) -> int:

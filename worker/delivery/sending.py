@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from datetime import datetime
 
 from sqlalchemy import func, select
@@ -11,15 +12,17 @@ from ai.core.errors import UserError
 from dicom_io.network.errors import NoAnswerError, SendError, UnreachableError
 from dicom_io.network.storage_scu import store
 from dicom_io.network.stow import stow
-from worker.core.enums import DeliveryState
+from worker.core.enums import DeliveryState, ObjectKind
 from worker.core.logs import DeduplicatingLogger, describe_error
 from worker.db.engine import Database
 from worker.db.tables import Delivery
 from worker.delivery import attempts
+from worker.delivery.rejecting import rewrite_note
 from worker.settings.connections import dicom_peer, web_peer
 from worker.settings.model import Settings
 from worker.settings.peers import Destination, DicomDestination, WebDestination
 from worker.storage.integrity import DamagedFileError, check_file
+from worker.storage.spool import Spool
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +84,9 @@ class DeliverySender:
         try:
             check_file(self._database, settings.data_dir, delivery.scan_id, name)
         except (DamagedFileError, OSError) as error:
+            if delivery.kind == ObjectKind.REJECTION:
+                with suppress(OSError):  # as on a full disk: the next try rewrites it
+                    rewrite_note(self._database, Spool(settings.data_dir), delivery)
             raise SendError(describe_error(error)) from None
         try:
             if isinstance(to, WebDestination):

@@ -15,6 +15,7 @@ from worker.db.tables import BackfillStep, Commitment, Damage, Delivery, Refusal
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.patients.lookup import in_doubt
+from worker.patients.recalls import select_unreplaced
 from worker.settings.connections import redis_peer
 from worker.settings.model import Settings
 from worker.storage.spool import Spool
@@ -77,6 +78,12 @@ def _scan_alarms(session: Session) -> Iterator[Alarm]:
         yield Alarm("queue", f"Scans that have waited over half an hour for a worker: {count}.")
     if count := session.scalar(select(func.count()).where(Scan.state == ScanState.FAILED)):
         yield Alarm("failed", f"Failed scans: {count}. See `octopacs audit scans --state failed`.")
+    if lacking := session.scalars(select_unreplaced().limit(_MAX_LISTED)).all():
+        yield Alarm(
+            "failed",
+            f"Scans whose reports were rejected, and which no PACS has returned for new ones: "
+            f"{', '.join(map(str, lacking))}. Send each again, and run `octopacs reprocess`.",
+        )
     is_in_use = select(Scan.id).where(Scan.id == Damage.scan_id, Scan.state != ScanState.WITHDRAWN)
     if damaged := session.scalars(
         select(Damage.scan_id).where(is_in_use.exists()).distinct()

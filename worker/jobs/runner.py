@@ -34,7 +34,7 @@ from worker.pipeline.history import History
 from worker.pipeline.processing import PriorResults, ProcessedScan, process
 from worker.queue import claims
 from worker.results.recording import AnalysisInputs, Recorded, ResultRecorder
-from worker.results.refiling import settle_arrival
+from worker.results.refiling import complete_demographics, settle_arrival
 from worker.results.remeasuring import MAX_RECALL_WAIT, AwaitingRecallError, Remeasurer
 from worker.results.studies import check_inputs, load_study, requeue_outdated
 from worker.settings.model import Settings
@@ -164,8 +164,10 @@ class Runner:
 
     def _load_context(self, claim: claims.Claim) -> tuple[AnalysisInputs, PriorResults | None]:
         """Load the scan's study and prior results, check its files, and requeue what it upsets."""
-        settle_arrival(self._database, self._spool, claim.scan_id)
         root = self._spool.root
+        with suppress(DamagedFileError):  # raised again below, once a correction is settled
+            complete_demographics(self._database, root, claim.scan_id)
+        settle_arrival(self._database, self._spool, claim.scan_id)
         with self._database.begin() as session:
             study = load_study(session, claim.scan_id, root)
             filing = Filing.of(scan := session.get_one(Scan, claim.scan_id))

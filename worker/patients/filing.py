@@ -12,7 +12,7 @@ from ai.core.anatomy import Eye
 from dicom_io.reading.demographics import Demographics, HeaderCorrection
 from dicom_io.reading.names import search_key
 from worker.core.enums import IdentityDoubt
-from worker.db.tables import MAX_ID, PatientRecord, Scan
+from worker.db.tables import MAX_ID, Correction, PatientRecord, Scan
 from worker.pipeline.identity import FiledObject, Person, group_by_person
 
 PatientKey = tuple[str, str]  # a patient ID and its issuer
@@ -49,6 +49,15 @@ def stated_columns(who: Demographics) -> dict[str, Any]:
     """Return the values of a scan's patient columns."""
     columns = {column.key: value for column, (_, value) in zip(_STATED, who, strict=True)}
     return columns | {"name_key": search_key(who.name)}
+
+
+def before_any_move(session: Session, scan: Scan) -> Demographics:
+    """Return the patient that a scan's header states, without reading its file."""
+    kept = select(Correction.before).where(Correction.before.is_not(None)).order_by(Correction.id)
+    for snapshot in session.scalars(kept) if scan.moved else ():
+        if snapshot and (filing := snapshot["scans"].get(str(scan.id))) and not filing["moved"]:
+            return Filing.model_validate(filing).who
+    return scan.demographics
 
 
 def new_record(session: Session, patient_id: str, issuer: str) -> int:
@@ -104,20 +113,22 @@ def _match_records(
     """Yield each person under a patient ID with their record, or with None if they need a new one.
 
     A person keeps the record of their earliest scan, unless another person has a better claim.
+    A scan that its device has corrected under the same ID counts as stating what its copy does.
     """
-    filing = Scan.id, Scan.record_id, Scan.confirmed, Scan.doubt
+    filing = Scan.id, Scan.record_id, Scan.confirmed, Scan.doubt, Scan.replaced_by
     columns = *filing, Scan.study_instance_uid, Scan.is_evidence, *_STATED
     rows = session.execute(select(*columns).where(*_under(key)).order_by(Scan.id)).all()
+    stated = {row.id: _who(row[-len(_STATED) :]) for row in rows}
     objects = [
         FiledObject(
             number,
-            _who(stated),
+            stated.get(copy) or stated[number],
             study,
             is_evidence,
             confirmed_in=record if confirmed else None,
             was_unplaced=doubt == IdentityDoubt.UNPLACED and not confirmed,
         )
-        for number, record, confirmed, doubt, study, is_evidence, *stated in rows
+        for number, record, confirmed, doubt, copy, study, is_evidence, *_ in rows
     ]
     confirmed = _confirmed_in(session, {each.confirmed_in for each in objects if each.confirmed_in})
     own = select(PatientRecord.id).filter_by(patient_id=key[0], issuer=key[1])

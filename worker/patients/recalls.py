@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import select, update
+from sqlalchemy import Select, select, update
 from sqlalchemy.orm import Session
 
 from worker.core.enums import StepState
 from worker.db.engine import now
-from worker.db.tables import Recall
+from worker.db.tables import Delivery, Recall, Result
 
 
 def request_recalls(session: Session, scan_ids: Iterable[int], waiting: int | None = None) -> None:
@@ -24,3 +24,15 @@ def request_recalls(session: Session, scan_ids: Iterable[int], waiting: int | No
 def stop_recalls(session: Session, scan_ids: Iterable[int]) -> None:
     pending = update(Recall).where(Recall.scan_id.in_(scan_ids), Recall.state == StepState.PENDING)
     session.execute(pending.values(state=StepState.STOPPED))
+
+
+def select_unreplaced() -> Select[int]:
+    """Select the scans whose current reports are rejected, and whose recall has failed."""
+    recalled = select(Recall.scan_id).filter_by(waiting_id=None)
+    rejected = select(Delivery.id).where(Delivery.scan_id == Result.scan_id, Delivery.rejected)
+    return select(Result.scan_id).where(
+        Result.scan_id.in_(recalled.filter_by(state=StepState.FAILED)),
+        Result.scan_id.not_in(recalled.filter_by(state=StepState.PENDING)),
+        Result.is_current,
+        rejected.where(Delivery.result_id == Result.id).exists(),
+    )

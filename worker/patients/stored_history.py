@@ -8,12 +8,14 @@ from pathlib import Path
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, contains_eager, undefer
 
+from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
 from ai.core.errors import UserError
 from ai.core.findings import Findings
 from worker.core.enums import IdentityDoubt
 from worker.db.engine import now
 from worker.db.tables import Neuritis, Remeasurement, Result, Scan, VesselMatch
+from worker.pipeline.comparability import matched_with
 from worker.pipeline.history import History, Matches, MeasuredScan
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -87,9 +89,14 @@ def save_matches(session: Session, scan_id: int, matches: Matches) -> None:
     """Store a scan's vessel matches with those scans that are still in its patient's history."""
     if not matches:
         return
-    numbers = {each.uid: each.scan_id for each in load_history(session, scan_id).scans}
+    history = load_history(session, scan_id)
+    numbers = {each.uid: each.scan_id for each in history.scans}
     for pair, verdict in matches.items():
-        if pair <= numbers.keys():
+        # A mismatch with a scan that `same-eye` has joined to the others is overruled already.
+        is_overruled = verdict == EyeMatch.DIFFERENT and any(
+            pair <= matched_with(each, history.with_matches(matches).matches) for each in pair
+        )
+        if pair <= numbers.keys() and not is_overruled:
             row = dict(zip(("scan_id", "other_id"), sorted(numbers[e] for e in pair), strict=True))
             session.execute(delete(VesselMatch).filter_by(**row))
             session.add(VesselMatch(**row, verdict=verdict))

@@ -22,10 +22,10 @@ from worker.core.enums import ObjectKind, Priority, ScanState
 from worker.db.engine import Database, now
 from worker.db.tables import Delivery, Scan
 from worker.delivery.outbox import OutgoingFile, cancel, enqueue_deliveries
-from worker.patients.filing import file_arrival, stated_columns
+from worker.patients.filing import Filing, file_arrival, stated_columns
 from worker.queue.claims import MAX_ATTEMPTS, requeue, withdraw
 from worker.receiving.admission import Admission
-from worker.receiving.resends import Resend
+from worker.receiving.resends import DeviceCorrection, Resend
 from worker.receiving.routing import route_for
 from worker.settings.model import Settings
 from worker.settings.peers import Destination
@@ -93,7 +93,7 @@ class Intake:
         with self._database.begin() as session:
             earlier = _with_same_uid(session, scan, selectinload(Scan.results))
         resend = Resend(arrived, header, scan, earlier, self._spool.root)
-        corrected = None if was_asked_for else resend.corrects()
+        corrected = None if was_asked_for else resend.corrects(self._database)
         copied = None if corrected else resend.copies(was_asked_for=was_asked_for)
         if copied and not copied.deleted_at:
             with self._database.begin() as session:
@@ -110,7 +110,7 @@ class Intake:
             elif damaged:
                 self._spool.mark(Mark(damaged.path))  # which the file sweep then deletes
                 _replace_file(session, scan, damaged.id, Scan.deleted_at.is_(None))
-            stored, message = record_scan(session, scan, corrected.id if corrected else None)
+            stored, message = record_scan(session, scan, corrected)
             if stored:
                 source = OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
                 enqueue_deliveries(session, stored.id, None, [source], to)
@@ -161,7 +161,7 @@ def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
 
 
 def record_scan(
-    session: Session, scan: Scan, corrects: int | None = None
+    session: Session, scan: Scan, corrects: DeviceCorrection | None = None
 ) -> tuple[Scan | None, str]:
     """Insert the scan's row as queued, unless it is a duplicate. A scan that reuses another's SOP
     Instance UID with other bytes is inserted as failed, unless it `corrects` that scan.
@@ -169,7 +169,9 @@ def record_scan(
     Return the row, if its object is to be forwarded, and a line for the log.
     """
     earlier, by = _with_same_uid(session, scan), _sender_of(scan)
-    wrong = next((e for e in earlier if e.id == corrects and not e.replaced_by), None)
+    wrong = next(
+        (e for e in earlier if corrects and e.id == corrects.scan_id and not e.replaced_by), None
+    )
     if duplicate := next((each for each in earlier if each.sha256 == scan.sha256), None):
         if duplicate.deleted_at:
             duplicate.deleted_at, duplicate.returned_at = None, now(session)
@@ -188,13 +190,29 @@ def record_scan(
             f"It has the SOP Instance UID of scan {earlier[0].id} but other bytes. It is kept, "
             "and neither analysed nor forwarded. If it is new, export it with a new UID."
         )
-    file_arrival(session, scan)
+    if wrong and corrects:
+        _file_correction(session, scan, wrong, corrects)
+    else:
+        file_arrival(session, scan)
     session.add(scan)
     session.flush()
     record_event(session, Action.RECEIPT, [scan.id], by=by, conflicts_with=scan.conflicts_with)
     if scan.conflicts_with:
         return None, f"scan {scan.id} failed. {scan.reason}"
     return scan, _supersede(session, wrong, scan, by) if wrong else f"scan {scan.id} received."
+
+
+def _file_correction(session: Session, scan: Scan, wrong: Scan, change: DeviceCorrection) -> None:
+    """File a device's corrected copy. An administrator's correction of the earlier copy holds for
+    whatever the device has left as it was.
+    """
+    if not change.changes_patient:
+        Filing.of(wrong).write_to(scan)
+    elif (scan.patient_id, scan.patient_id_issuer) == (wrong.patient_id, wrong.patient_id_issuer):
+        scan.record_id = wrong.record_id  # until its job applies the identity rule
+    else:
+        file_arrival(session, scan)
+    scan.corrected_eye = None if change.changes_eye else wrong.corrected_eye
 
 
 def _supersede(session: Session, wrong: Scan, right: Scan, by: Actor) -> str:

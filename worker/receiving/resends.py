@@ -16,9 +16,19 @@ from dicom_io.reading.files import read_header
 from dicom_io.reading.header import stated_eyes
 from worker.db.engine import Database
 from worker.db.tables import Damage, Delivery, Scan
+from worker.patients.filing import before_any_move
 from worker.pipeline.identity import are_in_conflict
 
 _MAX_COMPARED = 3  # bounds the work when a device gives every object the same UID
+
+
+@dataclass(frozen=True)
+class DeviceCorrection:
+    """The scan that an arriving object replaces, and what its header states differently."""
+
+    scan_id: int
+    changes_patient: bool
+    changes_eye: bool
 
 
 @dataclass(frozen=True)
@@ -35,15 +45,19 @@ class Resend:
     def has_known_bytes(self) -> bool:
         return any(each.sha256 == self.scan.sha256 for each in self.earlier)
 
-    def corrects(self) -> Scan | None:
+    def corrects(self, database: Database) -> DeviceCorrection | None:
         """Find the scan that this corrects: from the same sender, with the same pixels, and with
         another patient or eye.
         """
         live = next((e for e in self.earlier if not (e.conflicts_with or e.replaced_by)), None)
         if live is None or live.sha256 == self.scan.sha256:
             return None
-        is_own = live.sender_ae_title == self.scan.sender_ae_title
-        return live if is_own and self._is_relabeled(live) and self._has_pixels_of(live) else None
+        if live.sender_ae_title != self.scan.sender_ae_title:
+            return None
+        who, is_other_eye = self._labels_of(live, database)
+        found = DeviceCorrection(live.id, who != self.scan.demographics, is_other_eye)
+        is_relabeled = found.changes_patient or found.changes_eye
+        return found if is_relabeled and self._has_pixels_of(live) else None
 
     def copies(self, *, was_asked_for: bool) -> Scan | None:
         """Find an earlier scan with the same content in other bytes, as when a PACS transcodes it.
@@ -95,14 +109,14 @@ class Resend:
         is_same_id = other.patient_id == self.scan.patient_id and not other.replaced_by
         return is_same_id and not are_in_conflict(other.demographics, self.scan.demographics)
 
-    def _is_relabeled(self, other: Scan) -> bool:
-        """Whether the patient or the eye differs from that in the other scan's own header."""
+    def _labels_of(self, other: Scan, database: Database) -> tuple[Demographics, bool]:
+        """Return the patient in the other scan's own header, and whether its eye is another."""
         with suppress(ReadError, FileNotFoundError):
             header = read_header(self.root / other.path)
-            is_other_eye = stated_eyes(header) != stated_eyes(self.header)
-            return is_other_eye or Demographics.of(header) != self.scan.demographics
-        if other.moved or other.corrected_eye or other.demographics != self.scan.demographics:
-            return True
+            return Demographics.of(header), stated_eyes(header) != stated_eyes(self.header)
+        with database.begin() as session:
+            who = before_any_move(session, other)
+        as_stated = other.results[:1] if other.corrected_eye else other.results[-1:]
         with suppress(ReadError):
-            return bool({e.eye for e in other.results[-1:] if e.eye} - stated_eyes(self.header))
-        return False
+            return who, bool({e.eye for e in as_stated if e.eye} - stated_eyes(self.header))
+        return who, False

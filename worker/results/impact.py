@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session, aliased, contains_eager
 
 from ai.core.codes import CautionCode
 from ai.core.findings import Findings
 from dicom_io.reading.acquisition import Acquisition
-from worker.core.enums import IdentityDoubt, ScanState
-from worker.db.tables import Comparison, Result, Scan
+from worker.core.enums import IdentityDoubt, ObjectKind, ScanState
+from worker.db.tables import Comparison, Delivery, Result, Scan
 from worker.patients.filing import Filing
 from worker.pipeline.comparability import are_of_one_visit, have_same_setup
 
@@ -40,6 +40,7 @@ class _Report:
     acquisition: Acquisition
     findings: Findings
     is_current: bool
+    is_in_pacs: bool
     before: Filing
     after: Filing
 
@@ -52,6 +53,11 @@ class _Report:
         is_listed = other.acquisition.day in {each.day for each in self.findings.not_compared}
         in_trend = self.findings.change and have_same_setup(self.acquisition, other.acquisition)
         return self.is_later_visit_than(other) and bool(is_listed or in_trend)
+
+    def may_differ_from(self, other: "_Report") -> bool:
+        """Whether the other scan may be why this result says that its vessels match no other's."""
+        is_flagged = CautionCode.VESSELS_DIFFER in self.findings.caution_codes
+        return is_flagged and self.acquisition.eye == other.acquisition.eye
 
     def would_show(self, other: "_Report") -> bool:
         """Whether a new result of this scan would be compared with the other."""
@@ -81,7 +87,9 @@ def find_impact(
         is_joined = one.after.record_id == other.after.record_id and other.scan_id not in invalid
         if was_joined and not is_joined and one.shows(other):
             impact.wrong_trend.add(one.scan_id)
-        elif is_joined and not was_joined and one.is_current and one.would_show(other):
+        if not one.is_current or is_joined == was_joined:
+            continue
+        if one.would_show(other) if is_joined else one.may_differ_from(other):
             impact.incomplete.add(one.scan_id)
     impact.wrong_trend |= _showing_foreign_visits(reports)
     impact.wrong_fellow = paired_with(session, impact.invalid | impact.wrong_reports)
@@ -97,11 +105,23 @@ def _reports_in(
     query = select(Result).join(Result.scan).options(contains_eager(Result.scan))
     analyzed = query.where(Scan.record_id.in_(records), Result.segmenter_sha256.is_not(None))
     in_use = (Scan.state != ScanState.WITHDRAWN) | Scan.id.in_(invalid)
-    for each in session.scalars(analyzed.where(in_use)):
+    for each, is_in_pacs in session.execute(
+        analyzed.where(in_use).add_columns(_in_pacs(Result, ObjectKind.SR, ObjectKind.PDF))
+    ):
         if acquisition := each.acquisition:
             findings, after = Findings.model_validate(each.findings), Filing.of(each.scan)
             was = before.get(each.scan_id, after)
-            yield _Report(each.scan_id, acquisition, findings, each.is_current, was, after)
+            yield _Report(
+                each.scan_id, acquisition, findings, each.is_current, is_in_pacs, was, after
+            )
+
+
+def _in_pacs(result: type[Result], *kinds: ObjectKind) -> ColumnElement[bool]:
+    """SQL condition: a PACS may hold one of these objects of a result, and has not been told to
+    reject it. That is so of a result that reprocessing has superseded.
+    """
+    own = select(Delivery.id).filter_by(scan_id=result.scan_id, result_id=result.id, rejected=False)
+    return own.where(Delivery.kind.in_(kinds), Delivery.may_have_arrived()).exists()
 
 
 def _pairs_with_a_change(
@@ -125,7 +145,7 @@ def _has_outdated_caution(report: _Report) -> bool:
 
 
 def _showing_foreign_visits(reports: list[_Report]) -> set[int]:
-    """Find current trends that draw on a day when their patient had no scan. Releases without
+    """Find the trends that draw on a day when their patient had no scan. Releases without
     patient records made those for two people who shared an ID.
     """
     days = defaultdict(set)
@@ -134,7 +154,7 @@ def _showing_foreign_visits(reports: list[_Report]) -> set[int]:
     return {
         each.scan_id
         for each in reports
-        if each.is_current
+        if (each.is_current or each.is_in_pacs)
         and each.findings.change
         and each.findings.change.days() - days[each.after.record_id]
     }
@@ -142,22 +162,29 @@ def _showing_foreign_visits(reports: list[_Report]) -> set[int]:
 
 def paired_with(session: Session, scan_ids: Collection[int]) -> set[int]:
     """Find both scans of each inter-eye comparison that involves these: one PDF shows both eyes."""
-    return {each.id for _, *both in _comparisons(session, scan_ids) for each in both}
+    return {each.id for both in _comparisons(session, scan_ids) for each in both}
 
 
 def _paired_across_records(session: Session, scan_ids: Collection[int]) -> set[int]:
+    shown = aliased(Result)
+    of_pair = shown.id.in_([Comparison.right_result_id, Comparison.left_result_id])
+    in_pacs = select(shown.id).where(
+        of_pair, _in_pacs(shown, ObjectKind.PDF, ObjectKind.COMPARISON)
+    )
     return {
         each.id
-        for is_current, right, left in _comparisons(session, scan_ids)
-        if is_current and right.record_id != left.record_id
+        for right, left in _comparisons(session, scan_ids, Comparison.is_current | in_pacs.exists())
+        if right.record_id != left.record_id
         for each in (right, left)
     }
 
 
-def _comparisons(session: Session, scan_ids: Collection[int]) -> list[tuple[bool, Scan, Scan]]:
+def _comparisons(
+    session: Session, scan_ids: Collection[int], *where: ColumnElement[bool]
+) -> list[tuple[Scan, Scan]]:
     of_scans = Comparison.of(select(Result.id).where(Result.scan_id.in_(scan_ids)))
-    found = session.scalars(select(Comparison).where(of_scans))
-    return [(each.is_current, each.right.scan, each.left.scan) for each in found]
+    found = session.scalars(select(Comparison).where(of_scans, *where))
+    return [(each.right.scan, each.left.scan) for each in found]
 
 
 def _running(session: Session, changed: Collection[Scan], before: Mapping[int, Filing]) -> set[int]:

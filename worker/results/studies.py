@@ -45,6 +45,7 @@ def check_inputs(database: Database, root: Path, scan: Scan, study: Study) -> No
     if wanted := own and own.cube and own.cube.localizer_uid:
         with database.begin() as session:
             stored = select(Scan.id, Scan.path).filter_by(sop_instance_uid=wanted, deleted_at=None)
+            stored = stored.filter_by(study_instance_uid=scan.study_instance_uid)
             localizers = session.execute(
                 stored.filter_by(conflicts_with=None, replaced_by=None)
             ).all()

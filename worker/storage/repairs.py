@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from ai.core.codes import ReasonCode
 from dicom_io.reading.content import read_identity
-from worker.core.enums import UNDELIVERED, DeliveryState, ScanState
+from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import now
 from worker.db.tables import Damage, Delivery, Result, ResultFile, Scan
 from worker.queue.claims import requeue
@@ -41,17 +41,27 @@ def resume_after_repair(session: Session, scan_id: int) -> None:
 
 
 def discard_damaged_results(session: Session, staged: StagedFiles) -> None:
-    """Have a scan's damaged result files deleted, now that it has a new result."""
+    """Have a scan's damaged result files deleted, now that it has a new result. A Rejection Note
+    that is still to be sent is kept until `rewrite_note` replaces it.
+    """
     scan = session.get_one(Scan, staged.scan_id)
+    notes = select(Delivery.path).filter_by(scan_id=scan.id, kind=ObjectKind.REJECTION)
     found = select(Damage).where(Damage.scan_id == scan.id, Damage.path != scan.path)
-    for damage in session.scalars(found).all():
-        for sent in session.scalars(select(Delivery).filter_by(scan_id=scan.id, path=damage.path)):
-            sent.identity = read_identity(staged.spool.root / sent.path)
-            if sent.state in UNDELIVERED:
-                sent.state, sent.error = DeliveryState.CANCELED, None
-        for result in session.scalars(select(Result).filter_by(scan_id=scan.id)):
-            result.files = {k: v for k, v in (result.files or {}).items() if v != damage.path}
-        session.execute(delete(ResultFile).filter_by(path=damage.path))
-        session.delete(damage)
-        staged.spool.mark(mark := Mark(damage.path, scan.id, staged.attempt))
-        staged.marks.append(mark)
+    unsent = notes.where(Delivery.state.in_(UNDELIVERED))
+    for damage in session.scalars(found.where(Damage.path.not_in(unsent))).all():
+        discard_damaged_file(session, staged, damage)
+
+
+def discard_damaged_file(session: Session, staged: StagedFiles, damage: Damage) -> None:
+    """Have one damaged file of ours deleted, and cancel what is undelivered of it."""
+    owner = {"scan_id": damage.scan_id}
+    for sent in session.scalars(select(Delivery).filter_by(**owner, path=damage.path)):
+        sent.identity = read_identity(staged.spool.root / sent.path)
+        if sent.state in UNDELIVERED:
+            sent.state, sent.error = DeliveryState.CANCELED, None
+    for result in session.scalars(select(Result).filter_by(**owner)):
+        result.files = {k: v for k, v in (result.files or {}).items() if v != damage.path}
+    session.execute(delete(ResultFile).filter_by(path=damage.path))
+    session.delete(damage)
+    staged.spool.mark(mark := Mark(damage.path, damage.scan_id, staged.attempt))
+    staged.marks.append(mark)

@@ -1,6 +1,7 @@
 """Patient records: people who share an ID, vessels that differ, and corrections with their undo."""
 
 import json
+import re
 
 import pytest
 from pydicom import dcmread
@@ -113,7 +114,7 @@ def test_a_merge_joins_histories_takes_in_later_scans_and_can_be_undone(ward, co
     merge = "patient", "merge", "--patient", "OLD", "--into", "A", "--reason", "Registered twice"
     assert "Scan 1: from record 1 to record 2 (ID A; Abel, Anna" in command(*merge, exits=1)
     assert ward.records() == [[1], [2]]
-    assert "correction 1" in command(*merge, "--yes")
+    (number,) = re.findall(r"Made correction (\d+)", command(*merge, "--yes"))
     ward.send(third := visit("anna", 2023, PatientID="OLD", PatientName="Neu^Anna"))
     assert (ward.trend(second), ward.trend(third)) == ([2021, 2022], [2021, 2022, 2023])
     assert (ward.rejected(), [each.record_id for each in ward.rows(Neuritis)]) == ([], [2])
@@ -121,7 +122,7 @@ def test_a_merge_joins_histories_takes_in_later_scans_and_can_be_undone(ward, co
     assert len({each["subject"] for each in audit(ward.database, "research")}) == 1
     ward.send(other := visit("bert", 2024, PatientID="OLD", faint=True))
     assert (ward.trend(other), ward.alarms()) == ([], {"identity"})
-    command("patient", "undo", 1, "--reason", "Twins", "--yes")
+    command("patient", "undo", number, "--reason", "Twins", "--yes")
     ward.work()
     assert (ward.trend(second), ward.trend(third)) == ([], [2021, 2023])
     assert (len(ward.rejected()), [each.record_id for each in ward.rows(Neuritis)]) == (3, [1])

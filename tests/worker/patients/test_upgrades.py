@@ -1,6 +1,6 @@
 """Trends across a new segmenter, late visits and retention, with a real PACS to recall from."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from pydicom import uid
@@ -9,12 +9,10 @@ from tests.support import peers
 from tests.support.builders import on_localizer, with_localizer
 from tests.support.queries import audit
 from tests.support.reception import reception
-from tests.support.ward import PEOPLE, gcipl, visit
+from tests.support.ward import PEOPLE, expire, gcipl, visit
 from worker.backfill.recalling import Recaller
 from worker.backfill.retrieving import Retriever
 from worker.db.tables import Delivery, Recall, Remeasurement, Scan
-from worker.storage.retention import Retention
-from worker.storage.spool import Spool
 
 
 @pytest.fixture
@@ -31,14 +29,6 @@ def pacs(ward, tmp_path):
     orthanc.port = ward.settings.destinations[0].port
     with orthanc:
         yield orthanc
-
-
-def delete(ward, *numbers):
-    ward.change(Scan, Scan.id.in_(numbers), received_at=datetime.now(UTC) - timedelta(days=31))
-    retention = Retention(ward.settings, ward.database, Spool(ward.settings.data_dir))
-    while retention.delete_next():
-        pass
-    assert all(each.deleted_at for each in ward.rows(Scan) if each.id in numbers)
 
 
 def recall(ward):
@@ -64,7 +54,7 @@ def test_a_trend_goes_on_across_an_upgrade_with_a_visit_from_the_pacs(ward, pacs
     photo = with_localizer(first, **PEOPLE["anna"])
     ward.send(photo, first, visit("anna", 2022), visit("anna", 2023), visit("anna", 2023, "L"))
     ward.deliver()
-    delete(ward, 1, 2)
+    expire(ward, 1, 2)
     first.compress(uid.RLELossless, generate_instance_uid=False)  # as a PACS may transcode it
     first.InstitutionName = "Added by the PACS"
     pacs.upload(first)
@@ -88,7 +78,7 @@ def test_a_visit_that_cannot_be_compared_is_listed_with_its_reason(ward):
     ward.send(visit("anna", 2020), visit("anna", 2021, DeviceSerialNumber="2"), other_protocol)
     ward.send(visit("anna", 2023, "L", labeled="R"))
     ward.mark_delivered()
-    delete(ward, 1)
+    expire(ward, 1)
     ward.segmenter = 1
     send_and_wait(ward, last := visit("anna", 2024))  # no PACS is listening
     codes = [each["code"] for each in ward.results(last)[0]["not_compared"]]
@@ -102,7 +92,7 @@ def test_a_visit_that_cannot_be_compared_is_listed_with_its_reason(ward):
 def test_other_pixels_under_the_same_uid_are_not_taken_for_the_visit(ward, pacs):
     ward.send(first := visit("anna", 2021))
     ward.deliver()
-    delete(ward, 1)
+    expire(ward, 1)
     first.PixelData, ward.segmenter = visit("bert", 2021).PixelData, 1
     pacs.upload(first)
     send_and_wait(ward, last := visit("anna", 2022))
@@ -113,7 +103,7 @@ def test_reprocess_and_corrections_reach_scans_that_retention_deleted(ward, pacs
     stray = visit("bert", 2021, faint=True, **PEOPLE["anna"])
     ward.send(stray, anna := visit("anna", 2022), cleo := visit("cleo", 2022))
     ward.deliver()
-    delete(ward, 1, 2, 3)
+    expire(ward, 1, 2, 3)
     assert "retention has deleted: 1" in command("reprocess", "--patient", "C")
     assert ward.correct("move", stray, to="B", name="Bach^Bert").recalled == [1, 2]
     assert (ward.trend(anna), len(ward.rejected())) == ([], 5)
@@ -122,3 +112,14 @@ def test_reprocess_and_corrections_reach_scans_that_retention_deleted(ward, pacs
         ward.work()
     assert [each.PatientID for each in ward.pending("sr")] == ["C", "B", "A"]
     assert (ward.cautions(cleo), ward.alarms()) == (["replaces_earlier"], set())
+
+
+def test_rejected_reports_that_cannot_be_replaced_raise_an_alarm(ward, pacs, monkeypatch):
+    monkeypatch.setattr("worker.backfill.recalling.MAX_TRIES", 1)
+    ward.send(stray := visit("bert", 2021, **PEOPLE["anna"]))
+    ward.mark_delivered()  # although the PACS has nothing
+    expire(ward, 1)
+    ward.correct("move", stray, to="B", name="Bach^Bert")
+    assert ward.alarms() == set()
+    recall(ward)
+    assert ward.alarms() == {"failed"}

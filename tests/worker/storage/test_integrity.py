@@ -10,17 +10,10 @@ from dicom_io.reading.content import is_whole_result
 from tests.support import peers
 from tests.support.builders import on_localizer, with_localizer
 from tests.support.console import console
-from tests.support.ward import PEOPLE, visit
+from tests.support.ward import PEOPLE, rot, visit
 from worker.db.tables import Damage, Delivery, Result, ResultFile, Scan
 
 only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-
-
-def rot(site, path, *, keep=None):
-    """Zero some bytes near a stored file's end, or cut it to the share `keep`."""
-    content = (file := site.settings.data_dir / path).read_bytes()
-    zeroed = content[:-300] + bytes(each ^ 1 for each in content[-300:-200]) + content[-200:]
-    file.write_bytes(content[: int(len(content) * keep)] if keep else zeroed)
 
 
 @pytest.fixture
@@ -126,3 +119,17 @@ def test_the_console_serves_no_damaged_report_or_bscan(small_site, exam):
     with console(small_site.settings, small_site.database) as web:
         for path in ("report.pdf", "frames/1.png"):
             assert web.api_client().get(f"/api/v1/scans/1/{path}").status_code == 404
+
+
+def test_a_damaged_rejection_note_is_written_again(ward, pacs):
+    ward.send(stray := visit("bert", 2021, **PEOPLE["anna"]))
+    ward.mark_delivered()
+    ward.correct("move", stray, to="B", name="Bach^Bert")
+    cited = ward.rejected()
+    rot(ward, ward.rows(Delivery, kind="rejection")[0].path)
+    ward.work()
+    ward.deliver()
+    assert [e.state for e in ward.rows(Delivery, kind="rejection")] == ["canceled", "delivered"]
+    (note,) = (each for each in pacs() if each.Modality == "KO")
+    named = {e.value for e in note.iterall() if e.keyword == "ReferencedSOPInstanceUID"}
+    assert (named, len(cited), ward.alarms()) == (set(cited), 3, set())
