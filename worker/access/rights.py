@@ -20,5 +20,9 @@ def rights_by_proxy(proxy: ProxySettings, user: str, groups: Iterable[str]) -> R
     """
     names = {"*", *(f"@{each.strip()}" for each in groups), *([] if user[0] == "@" else [user])}
     folded = {each.casefold() for each in names}
-    lists = {Rights.ADMINISTRATOR: proxy.administrators, Rights.READER: proxy.readers}
+    lists = {
+        Rights.ADMINISTRATOR: proxy.administrators,
+        Rights.REVIEWER: proxy.reviewers,
+        Rights.READER: proxy.readers,
+    }
     return next((k for k, listed in lists.items() if folded & set(map(str.casefold, listed))), None)

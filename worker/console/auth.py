@@ -44,6 +44,10 @@ class User:
     def is_administrator(self) -> bool:
         return self.rights == Rights.ADMINISTRATOR
 
+    @property
+    def may_review(self) -> bool:
+        return self.rights in (Rights.REVIEWER, Rights.ADMINISTRATOR)
+
     def record_view(self, what: str, scans: Iterable[int], *, in_parts: bool = False) -> None:
         """Record in the audit trail that the user views these scans. Call it before showing them.
 
@@ -124,6 +128,17 @@ def require_admin(request: Request, user: Reader) -> User:
 
 
 Administrator = Annotated[User, Depends(require_admin)]
+
+
+def require_reviewer(request: Request, user: Reader) -> User:
+    """Return the user if they may mend and sign; otherwise record the denial and answer 403."""
+    if not user.may_review:
+        record_failure(request, user.actor.via, user.actor.name, Action.DENIAL)
+        raise HTTPException(403, "This request needs the reviewer role.")
+    return user
+
+
+Reviewer = Annotated[User, Depends(require_reviewer)]
 
 
 def _by_proxy(request: Request, site: ConsoleState) -> User | None:

@@ -92,6 +92,7 @@ class Rights(StrEnum):
     """What a user of the console may do."""
 
     READER = "reader"
+    REVIEWER = "reviewer"  # may also mend and sign results
     ADMINISTRATOR = "administrator"
 
 

@@ -23,12 +23,15 @@ class ProxySettings(Section, frozen=True):
     user_header: Header = "Remote-User"
     groups_header: Header = "Remote-Groups"
     readers: Principals = ()
+    reviewers: Principals = ()
     administrators: Principals = ()
 
     @model_validator(mode="after")
     def _has_users(self) -> Self:
-        if not (self.readers or self.administrators):
-            raise ValueError('list readers or administrators, as in ["alice", "@eye-clinic"]')
+        if not (self.readers or self.reviewers or self.administrators):
+            raise ValueError(
+                'list readers, reviewers or administrators, as in ["alice", "@eye-clinic"]'
+            )
         return self
 
     def secret(self) -> str:
