@@ -5,27 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ai.analyses.measuring import Measured, failed_quality, measure
 from ai.analyses.ms_score import score_eye
 from ai.comparison.inter_eye import THRESHOLD_UM
 from ai.comparison.same_eye import VesselPattern
 from ai.core.change import CLEAR_UM, RETEST_UM
 from ai.core.codes import Caution, CautionCode, QualityCode, Reason, ReasonCode
+from ai.core.edits import NO_EDITS, Edits
 from ai.core.errors import DiscScanError, PoorScanError
-from ai.core.findings import WET_NL, Findings, MsFinding, Outcome, Provenance, Quality
+from ai.core.findings import WET_NL, Findings, MsFinding, Outcome, Provenance
 from ai.core.makes import device_cautions
 from ai.core.volume import Volume
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.inference.runtime import Runtime
-from ai.measure.fluid import (
-    fluid_in_circles,
-    fluid_volumes,
-    is_wet_where_unread,
-    share_unread,
-    share_without_layers,
-)
 from ai.measure.maps import FovealFrame, ThinningMap
 from ai.measure.retina import Retina
-from ai.measure.thickness import zone_thickness, zone_volumes
 from ai.measure.vessels import extract_pattern
 from ai.measure.zones import MIN_COVERAGE
 from ai.models.cards import SEGMENTER_DIR
@@ -33,13 +27,10 @@ from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import MIN_SIGNAL_DB
 from ai.quality.cube import SegmentedCube
-from ai.quality.foveal_shape import has_clear_pit
 from ai.quality.placement import MAX_TILT_DEG
-from ai.quality.scan_checks import find_retina, header_problems, place_retina, segment_cube
+from ai.quality.scan_checks import find_retina, header_problems, segment_cube
 
-_MIN_CAUTION_SHARE = 0.01  # of the central 5 mm; a smaller unmeasured area gets no caution
 _MIN_CUBE_BSCANS = 19  # the fewest of any device's cube; fewer are a strip or line scans
-_MAX_GRID_OFFSET_MM = 0.25  # from the scan's own pit; that is a quarter of the central zone
 
 # Given a scan's vessel pattern, the (B-scan, column) for its grid; None for the scan's own fovea.
 PlaceGrid = Callable[[VesselPattern], tuple[float, float] | None]
@@ -50,7 +41,8 @@ class Analysis:
     """A scan's findings, with the segmentation, thinning map and thresholds behind them.
 
     `retina` and `pattern` are set only if the scan passed quality, and `thinning` only if it has
-    an MS score.
+    an MS score. `cube` is the model's own segmentation, and `automatic` its findings if edits have
+    changed them.
     """
 
     findings: Findings
@@ -58,6 +50,8 @@ class Analysis:
     thinning: ThinningMap | None = None
     thresholds: dict[str, float | None] = field(default_factory=dict)
     pattern: VesselPattern | None = None
+    cube: SegmentedCube | None = None
+    automatic: Findings | None = None
 
 
 class Analyzer:
@@ -92,71 +86,78 @@ class Analyzer:
             "ms_not_found_below": self._card.accuracy.not_found_below,
         }
 
-    def analyze(self, volume: Volume, place_grid: PlaceGrid | None = None) -> Analysis:
+    def analyze(
+        self,
+        volume: Volume,
+        place_grid: PlaceGrid | None = None,
+        edits: Edits = NO_EDITS,
+        cube: SegmentedCube | None = None,
+    ) -> Analysis:
         """Analyse a volume. For a skipped or poor scan, the findings give the reason instead.
 
         `place_grid` is called once, if the B-scans are readable. A centre that it returns replaces
-        the scan's own fovea, even if there is none.
+        the scan's own fovea, even if there is none. `edits` are in the volume's own orientation,
+        and `cube` is what this segmenter has made of the volume before.
         """
         if reason := volume.why_not_a_cube():
             return self._skip_unless_misscaled(volume, reason)
         try:
-            cube = segment_cube(volume, self._segmenter)
+            cube = cube or segment_cube(volume, self._segmenter)
             pattern = extract_pattern(volume, cube.segmentation, cube.readable, cube.likely_fovea)
-            retina = place_retina(cube, place_grid(pattern) if place_grid else None)
+            carried = place_grid(pattern) if place_grid else None
+            measured = measure(cube, carried, edits)
         except DiscScanError as error:
             reason = Reason(ReasonCode.OPTIC_DISC, str(error))
             return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
         except PoorScanError as error:
-            return self._failed(volume, error)
-        ms, thinning = self._assess_ms(volume, retina, cube.pit)
-        findings = Findings(
-            outcome=Outcome.ANALYZED,
-            eye=volume.eye,
-            quality=Quality(passed=True),
-            thickness_um=zone_thickness(retina),
-            volume_mm3=zone_volumes(retina),
-            fluid_nl=fluid_volumes(retina),
-            fluid_zones_nl=fluid_in_circles(retina),
-            ms=ms,
-            models=self.models,
-        ).with_cautions(
-            _cautions(volume, retina, self._validated_makes) + _grid_cautions(cube, retina)
+            return self._analysis(failed_quality(volume.eye, *error.problems))
+        analysis = replace(self._analysis(measured.findings), cube=cube)
+        if edits != NO_EDITS:
+            with suppress(DiscScanError):
+                analysis = replace(analysis, automatic=measure(cube, carried).findings)
+        if not (retina := measured.retina):
+            return analysis
+        ms, thinning = self._assess_ms(volume, retina, cube.pit, measured, edits)
+        findings = analysis.findings.model_copy(update={"ms": ms}).with_cautions(
+            _source_cautions(volume, self._validated_makes), last=True
         )
         pattern = replace(pattern, center=retina.frame.center)
-        return Analysis(findings, retina, thinning, self._thresholds, pattern)
-
-    def _failed(self, volume: Volume, error: PoorScanError) -> Analysis:
-        codes, sentences = zip(*error.problems, strict=True)
-        return Analysis(
-            Findings(
-                outcome=Outcome.ANALYZED,
-                reason=f"The scan failed quality. {error}",
-                reason_code=ReasonCode.POOR_QUALITY,
-                eye=volume.eye,
-                quality=Quality(problems=list(sentences), codes=list(codes)),
-                ms=MsFinding(reason="The scan failed quality."),
-                models=self.models,
-            ),
-            thresholds=self._thresholds,
+        return replace(
+            analysis, findings=findings, retina=retina, thinning=thinning, pattern=pattern
         )
+
+    def _analysis(self, findings: Findings) -> Analysis:
+        findings = findings.model_copy(update={"models": self.models})
+        return Analysis(findings, thresholds=self._thresholds)
 
     def _skip_unless_misscaled(self, volume: Volume, reason: Reason) -> Analysis:
         """Skip a scan that is too small or too sparse, unless a wrong spacing only makes it so."""
         if len(volume.bscans) >= _MIN_CUBE_BSCANS:
             with suppress(PoorScanError):
-                problems = header_problems(segment_cube(volume, self._segmenter))
+                cube = segment_cube(volume, self._segmenter)
+                problems = [] if cube.weak_signal else header_problems(cube)
                 if any(each.code == QualityCode.WRONG_SCALE for each in problems):
-                    return self._failed(volume, PoorScanError(*problems))
+                    return self._analysis(failed_quality(volume.eye, *problems))
         return Analysis(Findings.unmeasured(Outcome.SKIPPED, reason, volume.eye))
 
     def _assess_ms(
-        self, volume: Volume, retina: Retina, pit: FovealFrame | None
+        self,
+        volume: Volume,
+        retina: Retina,
+        pit: FovealFrame | None,
+        measured: Measured,
+        edits: Edits,
     ) -> tuple[MsFinding, ThinningMap | None]:
         """Score the eye for MS, or return a finding that says why it is not assessable."""
         try:
+            if measured.accepted:
+                raise NotAssessableError("The model's cohort has no scan that failed a check.")
             # Use the classifier's own segmenter: two can differ by more than MS thins the layer.
             if self._ms_segmenter is not self._segmenter:
+                if edits.change_labels:
+                    raise NotAssessableError(
+                        "The model has its own segmenter, which takes no edits."
+                    )
                 check_dry(retina)  # score_eye will not see this segmentation, the reported one
                 # It also finds its own fovea, as in its fitting, unless the grid was put elsewhere.
                 center = None if retina.frame == pit else retina.frame.center
@@ -166,42 +167,8 @@ class Analyzer:
             return MsFinding(reason=str(reason), layer=self._classifier.layer), None
 
 
-def _grid_cautions(cube: SegmentedCube, retina: Retina) -> list[Caution]:
-    if not cube.pit or (mm := cube.pit.distance_to(retina.frame)) <= _MAX_GRID_OFFSET_MM:
-        return []
-    if not has_clear_pit(cube, cube.pit):
-        return []
-    text = (
-        "The grid is placed by the vessel pattern, where it lay at another visit. That is "
-        f"{mm:.2f} mm from this scan's own foveal pit."
-    )
-    return [Caution(CautionCode.GRID_FROM_OTHER_VISIT, text)]
-
-
-def _cautions(volume: Volume, retina: Retina, validated_makes: list[str]) -> list[Caution]:
-    cautions = []
-    if is_wet_where_unread(retina):
-        text = "There may be fluid where the scan is unreadable; the volumes leave it out."
-        cautions.append(Caution(CautionCode.MAY_BE_WET, text))
-    if (unread := share_unread(retina)) >= _MIN_CAUTION_SHARE:
-        text = f"The volumes leave out {unread:.0%} of the central 5 mm, which is unreadable."
-        cautions.append(Caution(CautionCode.PARTLY_UNREADABLE, text))
-    if withheld := [name for name, nl in fluid_volumes(retina).items() if nl is None]:
-        text = (
-            f"No volume is given for {' or '.join(withheld)}: the model found next to none, but "
-            "cannot rule it out. Look at the B-scans."
-        )
-        cautions.append(Caution(CautionCode.FLUID_WITHHELD, text))
-    if (unsure := share_without_layers(retina)) >= _MIN_CAUTION_SHARE:
-        text = (
-            f"In {unsure:.0%} of the central 5 mm, the layers could not be told apart. Total "
-            "thickness and fluid are measured there."
-        )
-        cautions.append(Caution(CautionCode.LAYERS_WITHHELD, text))
-    if retina.signal_db() is None:
-        text = "The signal could not be judged, since the image shows no background noise."
-        cautions.append(Caution(CautionCode.SIGNAL_UNKNOWN, text))
-    cautions += device_cautions(volume.manufacturer, validated_makes)
+def _source_cautions(volume: Volume, validated_makes: list[str]) -> list[Caution]:
+    cautions = device_cautions(volume.manufacturer, validated_makes)
     if not volume.raster.knows_up:
         text = "The scan does not say which end is superior, so those zones are withheld."
         cautions.append(Caution(CautionCode.DIRECTION_UNKNOWN, text))

@@ -6,7 +6,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from ai.core.anatomy import Eye
 from ai.core.change import RETEST_UM
-from ai.core.findings import NOTICE, Findings
+from ai.core.findings import NOTICE, Findings, joint_notice
 
 THRESHOLD_UM = 4.0
 CAVEAT = (
@@ -44,13 +44,14 @@ class InterEyeDiff(BaseModel, frozen=True):
 def compare_eyes(right: Findings, left: Findings) -> InterEyeDiff:
     """Compare the GCIPL annulus of a person's two eyes. Both scans must have passed quality."""
     right_um, left_um = right.comparable_gcipl(), left.comparable_gcipl()
+    notice = joint_notice([right, left])
     if right_um is None or left_um is None:
         reasons = [
             f"In the {side} eye, {why}."
             for side, each in (("right", right), ("left", left))
             if (why := each.why_not_comparable())
         ]
-        return InterEyeDiff(text=" ".join(["Not assessable.", *reasons]))
+        return InterEyeDiff(text=" ".join(["Not assessable.", *reasons]), notice=notice)
     difference = round(abs(right_um - left_um), 1)
     percent = round(100 * difference / max(right_um, left_um), 1)
     thinner = None if not difference else Eye.RIGHT if right_um < left_um else Eye.LEFT
@@ -69,6 +70,7 @@ def compare_eyes(right: Findings, left: Findings) -> InterEyeDiff:
         difference_percent=percent,
         thinner_eye=thinner,
         cautions=[CAVEAT, *dict.fromkeys(right.cautions + left.cautions)],
+        notice=notice,
     )
 
 

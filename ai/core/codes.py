@@ -67,6 +67,7 @@ class QualityCode(StrEnum):
     WRONG_EYE = "wrong_eye"
     WRONG_DIRECTION = "wrong_direction"
     WRONG_SCALE = "wrong_scale"
+    REJECTED_BY_REVIEWER = "rejected_by_reviewer"
     OTHER = "other"
 
 
@@ -90,6 +91,10 @@ class CautionCode(StrEnum):
     VESSELS_DIFFER = "vessels_differ"
     PATIENT_CORRECTED = "patient_corrected"
     EYE_CORRECTED = "eye_corrected"
+    QUALITY_ACCEPTED = "quality_accepted"
+    MENDED = "mended"
+    REVIEWER_REASON = "reviewer_reason"
+    SIGNATURE_LAPSED = "signature_lapsed"
     OTHER = "other"
 
 
@@ -101,6 +106,7 @@ class VisitCode(StrEnum):
     OTHER_SEGMENTER = "other_segmenter"
     NOT_MEASURED = "not_measured"
     OTHER_VESSELS = "other_vessels"
+    AWAITS_REVIEW = "awaits_review"
 
 
 CodeT = TypeVar("CodeT", ReasonCode, QualityCode, CautionCode)

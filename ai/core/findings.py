@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
@@ -11,7 +12,8 @@ from ai.core.anatomy import Eye, Fluid, Layer
 from ai.core.change import Change, OmittedVisit, describe_omitted
 from ai.core.codes import Caution, CautionCode, QualityCode, Reason, ReasonCode
 
-NOTICE = "Automated and unreviewed. For research use; not a cleared medical device."
+RESEARCH_USE = "For research use; not a cleared medical device."
+NOTICE = f"Automated and unreviewed. {RESEARCH_USE}"
 MS_CAVEAT = (
     "This is not a diagnosis or the probability of MS. Glaucoma, myopia and other optic "
     "neuropathies can look the same. A low score does not exclude MS."
@@ -74,6 +76,29 @@ class Quality(BaseModel, frozen=True):
     passed: bool = False
     problems: list[str] = []
     codes: list[QualityCode] = []  # one for each problem
+    accepted: list[QualityCode] = []  # the failed checks that a reviewer has accepted
+
+    @property
+    def verdict(self) -> str:
+        if self.passed:
+            return "accepted by a reviewer" if self.accepted else "passed"
+        return "failed"
+
+
+class Review(BaseModel, frozen=True):
+    """Who has reviewed a scan, and what they changed."""
+
+    reviewer: str
+    organization: str = ""
+    at: datetime
+    changes: list[str] = []
+    reason: str = ""
+    changes_labels: bool = False  # whether the SEG differs from the model's
+    is_signed: bool = True  # False once the numbers are no longer those that were signed
+
+    @property
+    def signed_by(self) -> str:
+        return f"by {self.reviewer} on {self.at.astimezone().date()}"
 
 
 class MsFinding(BaseModel, frozen=True):
@@ -130,6 +155,7 @@ class Findings(BaseModel, frozen=True):
     cautions: list[str] = []
     caution_codes: list[CautionCode] = []  # one for each caution
     models: Provenance | None = None
+    review: Review | None = None
     notice: str = NOTICE
 
     @classmethod
@@ -137,11 +163,17 @@ class Findings(BaseModel, frozen=True):
         """Build the findings of a scan that was skipped or that failed."""
         return cls(outcome=outcome, reason=reason.text, reason_code=reason.code, eye=eye)
 
-    def with_cautions(self, cautions: Sequence[Caution]) -> Self:
-        """Return a copy with these cautions ahead of the existing ones."""
-        texts = [each.text for each in cautions] + self.cautions
-        codes = [each.code for each in cautions] + self.caution_codes
+    def with_cautions(self, cautions: Sequence[Caution], *, last: bool = False) -> Self:
+        """Return a copy with these cautions ahead of the existing ones, or after them."""
+        at = len(self.cautions) if last else 0
+        texts, codes = list(self.cautions), list(self.caution_codes)
+        texts[at:at], codes[at:at] = [e.text for e in cautions], [e.code for e in cautions]
         return self.model_copy(update={"cautions": texts, "caution_codes": codes})
+
+    @property
+    def signature(self) -> Review | None:
+        """The review, if its signature holds for these numbers."""
+        return self.review if self.review and self.review.is_signed else None
 
     def follow_up(self) -> list[str]:
         """Describe the change since earlier visits, and list the visits that are not compared."""
@@ -198,3 +230,16 @@ class Findings(BaseModel, frozen=True):
                 yield MeasuredValue(Quantity.VOLUME, fluid, "scan", value, "nL")
         if self.ms.score is not None:
             yield MeasuredValue(Quantity.MS_SCORE, self.ms.layer, "region", self.ms.score, "1")
+
+
+def joint_notice(eyes: Sequence[Findings]) -> str:
+    """Return the notice of an object that shows these eyes, saying which of them are signed."""
+    if len({each.notice for each in eyes}) == 1:
+        return eyes[0].notice
+    parts = (
+        f"{each.eye.name.capitalize()} eye "
+        + (f"signed {each.signature.signed_by}." if each.signature else "automated, not signed.")
+        for each in eyes
+        if each.eye
+    )
+    return " ".join([*parts, RESEARCH_USE])

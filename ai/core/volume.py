@@ -11,7 +11,7 @@ from ai.core.codes import Reason, ReasonCode
 
 # A cube must hold the inner ETDRS ring, and sample it finely enough to find the fovea.
 MIN_CUBE_MM = 2.9
-_MAX_BSCAN_STEP_MM = 0.3
+MAX_BSCAN_STEP_MM = 0.3
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,10 @@ class Volume:
                 f"The scan covers {width:.1f} x {height:.1f} mm, and a macular cube must cover "
                 "3 x 3 mm or more.",
             )
-        if self.raster.between_mm > _MAX_BSCAN_STEP_MM:
+        if self.raster.between_mm > MAX_BSCAN_STEP_MM:
             return Reason(
                 ReasonCode.CUBE_TOO_SPARSE,
                 f"The B-scans are {self.raster.between_mm:.2f} mm apart, and those of a macular "
-                f"cube must be at most {_MAX_BSCAN_STEP_MM} mm apart.",
+                f"cube must be at most {MAX_BSCAN_STEP_MM} mm apart.",
             )
         return None

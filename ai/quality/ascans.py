@@ -1,6 +1,6 @@
 """Decide which A-scans are readable, and fail a scan that is upside down, empty or too weak."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,10 @@ from ai.core.anatomy import BM, ILM
 from ai.core.codes import QualityCode, QualityProblem
 from ai.core.errors import PoorScanError
 from ai.segmentation.result import Readable, Segmentation
-from ai.segmentation.segmenter import Segmenter
 from ai.segmentation.signal import DARK_DB
+
+if TYPE_CHECKING:
+    from ai.segmentation.segmenter import Segmenter
 
 _MIN_CONFIDENCE = 0.6
 _WINDOW_MM = 0.25  # confidence is averaged over more than a vessel's shadow, which does no harm
@@ -24,10 +26,18 @@ _MIN_READABLE = 0.3  # the share of all A-scans under which a scan fails for sho
 MIN_SIGNAL_DB = 5  # for a scan's median A-scan
 
 
+class WeakSignalError(PoorScanError):
+    """Raised for a scan whose signal is too weak. It keeps the masks, for a reviewer's sake."""
+
+    def __init__(self, problem: QualityProblem, readable: Readable) -> None:
+        super().__init__(problem)
+        self.readable = readable
+
+
 def check_bscans(
     bscans: NDArray[Any],
     seg: Segmentation,
-    segmenter: Segmenter,
+    segmenter: "Segmenter",
     axial_mm: float,
     lateral_mm: float,
 ) -> Readable:
@@ -68,16 +78,19 @@ def readable_ascans(seg: Segmentation, axial_mm: float, lateral_mm: float) -> Re
                 "signal weak, or the retina out of the frame.",
             )
         )
+    is_lit = seg.signal_db >= DARK_DB
+    fluid = _fluid_readable(seg, axial_mm, lateral_mm)
+    readable = Readable(extent & is_lit, layers & is_lit, fluid)
     if (signal := np.median(seg.signal_db[extent])) < MIN_SIGNAL_DB:
-        raise PoorScanError(
+        raise WeakSignalError(
             QualityProblem(
                 QualityCode.WEAK_SIGNAL,
                 f"The signal is too weak: {signal:.1f} dB by our own measure, which is not the "
                 f"device's, and {MIN_SIGNAL_DB} dB is needed.",
-            )
+            ),
+            readable,
         )
-    is_lit = seg.signal_db >= DARK_DB
-    return Readable(extent & is_lit, layers & is_lit, _fluid_readable(seg, axial_mm, lateral_mm))
+    return readable
 
 
 def reported_fluid(seg: Segmentation, axial_mm: float, lateral_mm: float) -> NDArray[np.uint8]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ai.core.anatomy import ILM, IPL_INL, RNFL_GCL, Eye
+from ai.core.codes import QualityProblem
 from ai.core.volume import Raster
 from ai.measure.fovea import find_fovea
 from ai.measure.maps import FovealFrame, Map
@@ -20,6 +21,7 @@ class SegmentedCube:
     readable: Readable
     raster: Raster
     eye: Eye
+    weak_signal: QualityProblem | None = None
 
     def thickness(self, top: int, bottom: int) -> Map:
         """A thickness map in µm that keeps the layers which are too unsure to measure.

@@ -21,9 +21,10 @@ _MAX_HIDDEN, _NEGLIGIBLE_NL = 0.05, 2.0
 
 
 def gap_problems(retina: Retina, near_disc: NDArray[np.bool_]) -> Iterator[QualityProblem]:
-    """Yield the first problem that unreadable A-scans cause, since one gap fails several checks."""
-    problem = _blink(retina) or _unreadable(retina) or _hidden_fovea(retina, near_disc)
-    if problem := problem or _hidden_fluid(retina, near_disc):
+    """Yield the first check that the gaps' size or place fails, and then that they hide fluid."""
+    if problem := _blink(retina) or _unreadable(retina) or _hidden_fovea(retina, near_disc):
+        yield problem
+    if problem := _hidden_fluid(retina, near_disc):
         yield problem
 
 

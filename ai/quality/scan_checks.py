@@ -1,17 +1,20 @@
 """Segment a cube, locate its fovea and run every quality check, for the service and `ms fit`."""
 
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ai.core.codes import QualityProblem
+from ai.core.codes import QualityCode, QualityProblem
 from ai.core.errors import PoorScanError
 from ai.core.findings import is_wet
 from ai.core.volume import Volume
 from ai.measure.fluid import fluid_volumes
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
-from ai.quality.ascans import check_bscans
+from ai.quality.ascans import WeakSignalError, check_bscans
 from ai.quality.cube import SegmentedCube
 from ai.quality.fiber_direction import direction_problems
 from ai.quality.foveal_shape import scale_problems
@@ -19,14 +22,32 @@ from ai.quality.gaps import gap_problems
 from ai.quality.layers import layer_problems
 from ai.quality.motion import motion_problems
 from ai.quality.placement import check_in_scan, no_fovea_error, placement_problems
-from ai.segmentation.segmenter import Segmenter
+
+if TYPE_CHECKING:
+    from ai.segmentation.segmenter import Segmenter
 
 # A wide scan takes in the optic disc. The layers end there, and its hollows can pass for fluid.
 _DISC_FROM_MM, _DISC_HALF_HEIGHT_MM = 3.1, 2.0
 
 
+@dataclass
+class Acceptance:
+    """The checks whose failure a reviewer accepts, and the failures that were met."""
+
+    codes: Collection[QualityCode] = ()
+    met: list[QualityProblem] = field(default_factory=list)
+
+    def others(self, problems: Iterable[QualityProblem]) -> Iterator[QualityProblem]:
+        """Yield the problems that are not accepted, and note the rest."""
+        for each in problems:
+            if each.code in self.codes:
+                self.met.append(each)
+            else:
+                yield each
+
+
 def find_retina(
-    volume: Volume, segmenter: Segmenter, center: tuple[float, float] | None = None
+    volume: Volume, segmenter: "Segmenter", center: tuple[float, float] | None = None
 ) -> Retina:
     """Segment a volume and put the grid on its fovea, or on `center`, a (B-scan, column).
 
@@ -35,24 +56,34 @@ def find_retina(
     return place_retina(segment_cube(volume, segmenter), center)
 
 
-def segment_cube(volume: Volume, segmenter: Segmenter) -> SegmentedCube:
-    """Segment a volume. Raise PoorScanError if its B-scans are upside down, empty or too weak."""
+def segment_cube(volume: Volume, segmenter: "Segmenter") -> SegmentedCube:
+    """Segment a volume. Raise PoorScanError if its B-scans are upside down or empty."""
     spacing = volume.raster.axial_mm, volume.raster.lateral_mm
     seg = segmenter.segment(volume.bscans, *spacing)
-    readable = check_bscans(volume.bscans, seg, segmenter, *spacing)
-    return SegmentedCube(seg, readable, volume.raster, volume.eye)
+    try:
+        readable, weak = check_bscans(volume.bscans, seg, segmenter, *spacing), None
+    except WeakSignalError as error:
+        readable, weak = error.readable, error.problems[0]
+    return SegmentedCube(seg, readable, volume.raster, volume.eye, weak)
 
 
-def place_retina(cube: SegmentedCube, center: tuple[float, float] | None = None) -> Retina:
+def place_retina(
+    cube: SegmentedCube,
+    center: tuple[float, float] | None = None,
+    acceptance: Acceptance | None = None,
+) -> Retina:
     """Put the grid on a cube's fovea, or on `center`, and run the checks that need its position.
 
-    Raise PoorScanError if the anatomy contradicts the header, if there is no fovea and no `center`,
-    or with every other check that fails.
+    Raise PoorScanError if the signal is weak, if the anatomy contradicts the header, if there is no
+    fovea and no `center`, or with every other check that fails and is not accepted.
     """
     seg, readable, raster = cube.segmentation, cube.readable, cube.raster
+    unaccepted = (acceptance or Acceptance()).others
+    if problems := list(unaccepted(filter(None, [cube.weak_signal]))):
+        raise PoorScanError(*problems)
     # A wrong spacing can put a true pit off centre. But another visit's grid shows it to be false.
     is_false_pit = center and cube.pit != cube.likely_fovea
-    if not is_false_pit and (problems := header_problems(cube)):
+    if not is_false_pit and (problems := list(unaccepted(header_problems(cube)))):
         raise PoorScanError(*problems)  # alone, since the other checks rely on the header
     frame = FovealFrame(raster, *center) if center else cube.pit
     if frame is None:
@@ -66,10 +97,10 @@ def place_retina(cube: SegmentedCube, center: tuple[float, float] | None = None)
         no_layers = replace(retina.readable, layers=np.zeros_like(near_disc))
         retina = replace(retina, readable=no_layers)
     if problems := [
-        *gap_problems(retina, near_disc),
-        *placement_problems(retina),
-        *motion_problems(retina),
-        *layer_problems(retina),
+        *islice(unaccepted(gap_problems(retina, near_disc)), 1),  # one gap fails several checks
+        *unaccepted(placement_problems(retina)),
+        *unaccepted(motion_problems(retina)),
+        *unaccepted(layer_problems(retina)),
     ]:
         raise PoorScanError(*problems)
     return retina

@@ -1,5 +1,6 @@
 """The types that hold a segmentation, its uncertainty, and which of its A-scans are readable."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,6 +48,7 @@ class Segmentation:
     signal_db: NDArray[np.float32]  # (B-scans, columns): contrast over noise
     doubt: Doubt | None = None  # None from a model whose doubt was never validated
     has_layers: bool = True  # False from a model of fluid alone, whose surfaces mean nothing
+    excluded: tuple[int, ...] = ()  # B-scans that a reviewer left out, and that get no labels
 
     @property
     def rows(self) -> int:
@@ -57,9 +59,16 @@ class Segmentation:
         """The number of pixels of each fluid in each A-scan, as (fluids, B-scans, columns)."""
         count, _, columns = self.fluid.shape
         rows = np.zeros((len(Fluid), count, columns), int)
-        for n, bscan in enumerate(self.fluid):
-            if bscan.max():
-                rows[:, n] = [(bscan == label).sum(0) for label, _ in enumerate(Fluid, 1)]
+        return self._count_fluid(rows, range(count))
+
+    def count_fluid_like(self, other: "Segmentation", changed: Iterable[int]) -> None:
+        """Take `fluid_rows` from a segmentation that differs only in the `changed` B-scans."""
+        vars(self)["fluid_rows"] = self._count_fluid(other.fluid_rows.copy(), changed)
+
+    def _count_fluid(self, rows: NDArray[np.int_], bscans: Iterable[int]) -> NDArray[np.int_]:
+        for n in bscans:
+            wet = self.fluid[n, self.fluid[n].any(1)]
+            rows[:, n] = [(wet == label).sum(0) for label, _ in enumerate(Fluid, 1)]
         return rows
 
     def labels(self, readable: Readable) -> NDArray[np.uint8]:
@@ -73,6 +82,7 @@ class Segmentation:
             if self.fluid_rows[:, n].any():
                 shown = (fluid > 0) & readable.fluid[n]
                 labels[n][shown] = fluid[shown] + len(Layer)
+        labels[list(self.excluded)] = 0
         return labels
 
 

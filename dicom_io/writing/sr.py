@@ -68,7 +68,9 @@ def build_withdrawal(header: Dataset, reason: str) -> Dataset:
 def _summary(findings: Findings, source: Dataset) -> Group:
     assert findings.models is not None
     quality, models = findings.quality, findings.models
-    verdict = "Passed." if quality.passed else "Failed, so nothing was measured."
+    verdict = (
+        f"{quality.verdict.capitalize()}." if quality.passed else "Failed, so nothing was measured."
+    )
     texts = [(codes.KEY_NUMBERS, _key_numbers(findings))] if quality.passed else []
     texts += [(codes.QUALITY, " ".join([verdict, *quality.problems]))]
     texts += [(codes.COMMENT, text) for text in (*findings.cautions, findings.notice)]

@@ -27,14 +27,14 @@ class Site:
     def models(self):
         return self.analysis.findings.models
 
-    def analyze(self, volume, place_grid=None):
+    def analyze(self, volume, place_grid=None, *review):
         """Run the `during_analysis` callbacks, then return the preset analysis."""
         self.volumes.append(volume)
         while self.during_analysis:
             self.during_analysis.pop()()
         findings = (self._found or self.analysis.findings).model_copy(update={"eye": volume.eye})
         retina = self.analysis.retina if findings.quality.passed else None
-        return replace(self.analysis, findings=findings, retina=retina)
+        return replace(self.analysis, findings=findings, retina=retina, cube=None)
 
     def set_findings(self, gcipl=None, irf=0.0, instead=None):
         """Set what later analyses find: these GCIPL and IRF values, or the findings `instead`."""

@@ -80,7 +80,7 @@ class Ward(Site):
 
     def __init__(self, settings, database, analysis, monkeypatch):
         super().__init__(settings, database, analysis)
-        self.segmenter = 0
+        self.segmenter, self.analysis = 0, replace(analysis, cube=None)
         pictures = SimpleNamespace(of=lambda *_, **__: SimpleNamespace(to_npz=lambda: b"npz"))
         monkeypatch.setattr(matching, "match_patterns", _match)
         monkeypatch.setattr(processing, "Pictures", pictures)
@@ -93,7 +93,7 @@ class Ward(Site):
     def models(self):
         return measured(segmenter=f"model{self.segmenter}").models
 
-    def analyze(self, volume, place_grid=None):
+    def analyze(self, volume, place_grid=None, *review):
         self.volumes.append(volume)
         while self.during_analysis:
             self.during_analysis.pop()()

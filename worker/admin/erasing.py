@@ -18,11 +18,13 @@ from worker.db.tables import (
     Correction,
     Delivery,
     DeliveryResponse,
+    Draft,
     Measurement,
     Neuritis,
     PatientRecord,
     Remeasurement,
     Scan,
+    SignedReview,
     VesselMatch,
 )
 from worker.delivery.outbox import cancel
@@ -148,12 +150,15 @@ def _erase_scan(session: Session, scan: Scan) -> None:
     session.execute(delete(Measurement).where(Measurement.result_id.in_(results)))
     session.execute(delete(Remeasurement).where(Remeasurement.result_id.in_(results)))
     session.execute(delete(VesselMatch).where(VesselMatch.of([scan.id])))
+    for table in (SignedReview, Draft):
+        session.execute(delete(table).filter_by(scan_id=scan.id))
     stop_recalls(session, [scan.id])
     for result in scan.results:
         result.superseded, result.findings, result.files = True, {"outcome": result.outcome}, {}
         result.quality_passed, result.ms_outcome = False, MsOutcome.NOT_ASSESSABLE
         result.eye = result.geometry = result.input_sha256 = result.settings = None
         result.particulars, result.pattern, result.reissuing = None, None, False
+        result.automatic = result.review_id = result.review_rank = None
     cancel(session, Delivery.scan_id == scan.id)
     for sent in scan.deliveries:
         sent.path, sent.sop_instance_uid = f"erased {sent.id}", ""

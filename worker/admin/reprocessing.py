@@ -22,6 +22,7 @@ from worker.trail.writing import record_event
 class ReprocessCounts:
     scans: int = 0
     deleted: int = 0  # scans that are first recalled from a PACS, since retention deleted them
+    signed: int = 0  # scans that are left as they are
 
 
 def reprocess(
@@ -29,7 +30,8 @@ def reprocess(
 ) -> ReprocessCounts:
     """Queue finished scans again at low priority; with `outdated`, only those of other models.
 
-    A scan that was withdrawn, or routed not to be analysed, is queued only if selected by number.
+    A scan that was withdrawn, signed, or routed not to be analysed, is queued only if selected by
+    number.
     """
     which: Conditions = [Scan.conflicts_with.is_(None), Scan.state.not_in(UNFINISHED)]
     which.append(Scan.replaced_by.is_(None))
@@ -41,6 +43,12 @@ def reprocess(
         with database.begin() as session:
             locked = select(Scan.id).where(Scan.id.in_(page), *which).order_by(Scan.id)
             scan_ids = session.scalars(locked.with_for_update()).all()
+            if not scans.numbers:
+                reviewed = select(Result.scan_id).where(
+                    Result.scan_id.in_(scan_ids), Result.is_current
+                )
+                signed = set(session.scalars(reviewed.where(Result.review_id.is_not(None))))
+                scan_ids, done.signed = sorted(set(scan_ids) - signed), done.signed + len(signed)
             queued = requeue(session, Scan.id.in_(scan_ids) & study_is_retained())
             cubes = select(Scan.id).where(Scan.id.in_(set(scan_ids) - set(queued)))
             deleted = session.scalars(cubes.filter_by(sop_class_uid=TOMOGRAM)).all()

@@ -24,7 +24,8 @@ from worker.audit.results import ResultFilters, select_requested
 from worker.core.provenance import ScanMetadata
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
-from worker.db.tables import Result
+from worker.db.tables import Result, SignedReview
+from worker.pipeline.reviewing import Decision, StandingReview, analyze_as_reviewed
 from worker.results.studies import check_inputs, load_study
 from worker.settings.model import Settings
 from worker.trail.actions import Action
@@ -94,6 +95,7 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
     )
     with database.begin() as session:
         study = load_study(session, result.scan_id, settings.data_dir)
+        signed = session.get(SignedReview, result.review_id) if result.review_id else None
     check_inputs(database, settings.data_dir, result.scan, study)
     try:
         scan = read_scan(
@@ -106,7 +108,9 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
     center = (
         ScanMetadata.model_validate(result.particulars).grid_center if result.particulars else None
     )
-    return analyzer.analyze(scan.volume, lambda _: center).findings
+    # Without the stored segmentation, so that the model runs again too.
+    review = StandingReview(Decision.model_validate(signed.decision)) if signed else None
+    return analyze_as_reviewed(scan, analyzer, lambda _: center, review)[0].findings
 
 
 def _corrected_eye(result: Result) -> Eye | None:

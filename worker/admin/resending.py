@@ -90,7 +90,7 @@ def _files_to_send(scan: Scan, result: Result | None) -> Iterator[_Owned]:
     if not scan.deleted_at and scan.manufacturer != PRODUCT:
         yield scan, None, OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
     for kind in RESULT_KINDS:
-        yield from _result_file(result, kind) if result else ()
+        yield from _result_file(result, kind) if result and not result.held else ()
 
 
 def _comparison_file(pair: Comparison) -> Iterator[_Owned]:

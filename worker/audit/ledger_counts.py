@@ -73,11 +73,12 @@ def quick_ledger(session: Session) -> Ledger:
 
 
 def unsettled_scans() -> list[Select[int]]:
-    """Select, by index, the scans that are unfinished or failed, or have an undelivered object."""
+    """Select, by index, the scans that are unfinished, failed or held, or have an unsent object."""
     states, unsent = (*UNFINISHED, ScanState.FAILED), (*UNDELIVERED, DeliveryState.CANCELED)
     return [
         select(Scan.id).where(Scan.state.in_(states)).correlate(None),
         select(Delivery.scan_id).where(Delivery.state.in_(unsent)).correlate(None),
+        select(Result.scan_id).where(Result.awaits_signature()).correlate(None),
     ]
 
 
@@ -103,7 +104,8 @@ def ledger_categories() -> dict[str, ColumnElement[bool]]:
     is_waiting = (Scan.state == ScanState.QUEUED) & (Scan.attempts_left > 0)
     is_running = (Scan.state == ScanState.RUNNING) & Scan.lease_until.is_not(None)
     deliveries = select(Delivery.id).where(Delivery.scan_id == Scan.id)
-    sending = deliveries.where(Delivery.state.in_(IN_FLIGHT)).exists()
+    sending: ColumnElement[bool] = deliveries.where(Delivery.state.in_(IN_FLIGHT)).exists()
+    sending |= Scan.is_held
     unsent = deliveries.where(Delivery.state == DeliveryState.FAILED).exists()
     superseded = select(Result.id).where(Result.id == Delivery.result_id, Result.superseded)
     is_current = (Delivery.kind != ObjectKind.COMPARISON) & ~superseded.exists()

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
+from itertools import zip_longest
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from ai.core.anatomy import SURFACES, Layer
-from ai.core.findings import NOTICE, ByZone, Findings, MsFinding
+from ai.core.codes import CautionCode
+from ai.core.findings import NOTICE, RESEARCH_USE, ByZone, Findings, MsFinding
 from dicom_io.reading.acquisition import Acquisition, Protocol
 from worker.audit.records import ScanRecord, join_notes
 from worker.audit.results import scanned_on
@@ -16,6 +18,8 @@ from worker.core.provenance import ScanMetadata
 from worker.db.tables import Result
 
 _MAX_AGE = 90  # a higher age could identify a person
+# These name the reviewer, give a date, or hold free text that may name the patient.
+_PERSONAL = (CautionCode.MENDED, CautionCode.REVIEWER_REASON, CautionCode.SIGNATURE_LAPSED)
 _METHOD = {
     "grid": "ETDRS 1, 3 and 6 mm; GCIPL annulus between 4.8 x 4.0 and 1.2 x 1.0 mm; about the "
     "fovea as found automatically; axial length uncorrected",
@@ -35,6 +39,15 @@ class VisitInfo:
     day: int | None  # since the patient's first scan
     other_scans: int  # of the same eye and visit
     excluded: str | None  # the reason, if the visit is excluded
+
+
+class AutomaticValues(BaseModel, frozen=True, from_attributes=True):
+    """The model's own measurements, before any edit."""
+
+    thickness_um: ByZone | None
+    volume_mm3: ByZone | None
+    fluid_nl: dict[str, float | None] | None
+    fluid_zones_nl: ByZone | None
 
 
 class EyeVisit(ScanRecord, frozen=True):
@@ -69,6 +82,8 @@ class EyeVisit(ScanRecord, frozen=True):
     inter_eye_um: float | None
     ms: MsFinding | None
     notes: str
+    signed: bool
+    automatic: AutomaticValues | None
 
     @classmethod
     @cache
@@ -78,6 +93,9 @@ class EyeVisit(ScanRecord, frozen=True):
             "protocol": list(Protocol.model_fields),
             "method": list(_METHOD),
             "ms": ["outcome", "score", "accuracy"],
+            "automatic": [
+                e for e in measured_paths() if e.partition(".")[0] in AutomaticValues.model_fields
+            ],
         }
         paths: list[str] = []
         for name in super().columns():
@@ -110,7 +128,7 @@ class EyeVisit(ScanRecord, frozen=True):
             signal_db=metadata.signal_db if metadata else None,
             fovea_frame=metadata.fovea_frame if metadata else None,
             fovea_column=metadata.fovea_column if metadata else None,
-            method=_METHOD,
+            method=_METHOD | _review_method(found),
             software_version=result.software_version,
             segmenter_sha256=result.segmenter_sha256,
             classifier_sha256=result.classifier_sha256,
@@ -121,8 +139,29 @@ class EyeVisit(ScanRecord, frozen=True):
             wet=None if exclusion or found.wet_nl() is None else found.wet,
             inter_eye_um=pair.difference_um if pair and not exclusion else None,
             ms=None if exclusion else found.ms,
-            notes=join_notes(*shown.cautions, NOTICE),
+            notes=join_notes(
+                *_impersonal_cautions(shown), RESEARCH_USE if found.signature else NOTICE
+            ),
+            signed=bool(found.signature),
+            automatic=None
+            if exclusion
+            else AutomaticValues.model_validate(result.automatic or found),
         )
+
+
+def _review_method(found: Findings) -> dict[str, str]:
+    """Return the APOSTEL items that a review changes."""
+    method = (
+        {"manual_correction": "; ".join(found.review.changes) or "none"} if found.review else {}
+    )
+    if found.signature:
+        method["quality_control"] = f"{_METHOD['quality_control']}, and a reviewer"
+    return method
+
+
+def _impersonal_cautions(found: Findings) -> list[str]:
+    coded = zip_longest(found.cautions, found.caution_codes)
+    return [text for text, code in coded if code not in _PERSONAL]
 
 
 def _exclusion(found: Findings, acquisition: Acquisition | None) -> str | None:

@@ -116,6 +116,7 @@ class ScanFields(ScanRecord, frozen=True):
     patient: Patient
     study: Study
     delivery: DeliverySummary
+    held: bool  # its result is not sent until it is signed
 
     @staticmethod
     def fields_of(scan: Scan) -> dict[str, Any]:
@@ -127,7 +128,10 @@ class ScanFields(ScanRecord, frozen=True):
             "sha256": scan.sha256,
             "patient": Patient.of(scan),
             "study": Study.of(scan),
-            "delivery": DeliverySummary.of(scan.deliveries, owes_more=scan.state in UNFINISHED),
+            "delivery": DeliverySummary.of(
+                scan.deliveries, owes_more=scan.state in UNFINISHED or scan.is_held
+            ),
+            "held": scan.is_held,
         }
 
 

@@ -99,6 +99,8 @@ def reprocess(
     )
     done = reprocessing.reprocess(*open_service(config), selection, outdated=outdated)
     print(f"Queued to analyse: {done.scans}.")
+    if done.signed:
+        print(f"Signed scans that keep their results: {done.signed}. Name one to analyse it again.")
     if done.deleted:
         print(f"Scans whose files retention has deleted: {done.deleted}. {_RECALL}")
 

@@ -10,13 +10,15 @@ from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError, TimeoutError
 from starlette.exceptions import HTTPException
 
+from ai.core.edits import InvalidEditsError
 from ai.core.errors import UserError
 from ai.core.findings import NOTICE
 from dicom_io.core.product import PRODUCT, VERSION
-from worker.console import actions, api, corrections, login, monitoring, pages, pictures
+from worker.console import actions, api, corrections, login, monitoring, pages, pictures, review
 from worker.console.state import ConsoleState
 from worker.console.templating import render
 from worker.db.engine import Database
+from worker.review.drafts import ConflictError
 from worker.settings.model import Settings
 
 API = "/api/v1"
@@ -52,7 +54,7 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
     for router in (login.router, pages.router, actions.forms, corrections.forms, monitoring.router):
         app.include_router(router)
     error = {"model": ErrorResponse, "description": "Why the request failed."}
-    for router in (api.router, actions.api, corrections.api, pictures.router):
+    for router in (api.router, actions.api, corrections.api, pictures.router, review.router):
         app.include_router(router, prefix=API, responses={"4XX": error, "5XX": error})
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (
@@ -90,6 +92,10 @@ def _status_and_message(error: Exception) -> tuple[int, str]:
             first = error.errors()[0]
             name = next((e for e in reversed(first["loc"]) if isinstance(e, str)), "")
             return 422, f"{name}: {first['msg'].removeprefix('Value error, ')}."
+        case InvalidEditsError():
+            return 422, str(error)
+        case ConflictError():
+            return 409, str(error)
         case UserError():
             return 400, str(error)
         case OperationalError() | TimeoutError():

@@ -78,6 +78,14 @@ class CorrectionKind(StrEnum):
     SAME_EYE = "same_eye"
 
 
+class ReviewPolicy(StrEnum):
+    """Which results of a route are held until a reviewer signs them."""
+
+    NONE = "none"
+    FLAGGED = "flagged"
+    REQUIRED = "required"
+
+
 class Role(StrEnum):
     """The processes that make up the service."""
 

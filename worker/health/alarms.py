@@ -11,7 +11,7 @@ from ai.core.errors import UserError
 from worker.audit.ledger_counts import LATE, Ledger
 from worker.core.enums import CORE_ROLES, UNDELIVERED, DeliveryState, Priority, ScanState, StepState
 from worker.db.engine import now
-from worker.db.tables import BackfillStep, Commitment, Damage, Delivery, Refusal, Scan
+from worker.db.tables import BackfillStep, Commitment, Damage, Delivery, Refusal, Result, Scan
 from worker.health import heartbeats
 from worker.health.certificates import check_certificates
 from worker.patients.lookup import in_doubt
@@ -22,7 +22,7 @@ from worker.storage.spool import Spool
 
 ALARM_NAMES = (
     "ledger", "role", "queue", "failed", "delivery", "refusals", "commitment", "backfill", "disk",
-    "certificate", "identity", "damaged", "broker",
+    "certificate", "identity", "damaged", "broker", "review",
 )  # fmt: skip
 _MAX_LISTED = 10
 _RECENT = timedelta(hours=1)
@@ -41,6 +41,10 @@ def find_alarms(session: Session, settings: Settings, ledger: Ledger) -> Iterato
     alive = heartbeats.count_alive(session)
     yield from (Alarm("role", f"No {role} is running.") for role in CORE_ROLES if not alive[role])
     yield from _scan_alarms(session)
+    hours = settings.review.max_wait_hours
+    overdue = Result.awaits_signature(), Result.created_at < now(session) - timedelta(hours=hours)
+    if count := session.scalar(select(func.count()).where(*overdue)):
+        yield Alarm("review", f"Results that have waited over {hours:g} h to be signed: {count}.")
     yield from _delivery_alarms(session, settings)
     yield from _sender_alarms(session, settings)
     if failed := session.scalar(select(func.count()).where(BackfillStep.state == StepState.FAILED)):

@@ -36,6 +36,7 @@ from worker.queue import claims
 from worker.results.recording import AnalysisInputs, Recorded, ResultRecorder
 from worker.results.refiling import complete_demographics, settle_arrival
 from worker.results.remeasuring import MAX_RECALL_WAIT, AwaitingRecallError, Remeasurer
+from worker.results.reviews import last_review, load_standing
 from worker.results.studies import check_inputs, load_study, requeue_outdated
 from worker.settings.model import Settings
 from worker.storage.integrity import DamagedFileError
@@ -151,6 +152,10 @@ class Runner:
                 capture=any(ObjectKind.SC in each.objects for each in to),
                 correction=inputs.filing.correction,
                 doubt=inputs.filing.doubt,
+                review=_retry_on_outage(
+                    partial(load_standing, self._database, self._spool.root, inputs.review)
+                ),
+                policy=inputs.policy,
             )
             _retry_on_outage(partial(self._check_again, claim, inputs))
         recorder = ResultRecorder(claim, processed, inputs, staged, to)
@@ -171,6 +176,7 @@ class Runner:
         with self._database.begin() as session:
             study = load_study(session, claim.scan_id, root)
             filing = Filing.of(scan := session.get_one(Scan, claim.scan_id))
+            review = last_review(session, scan.id)
             corrected = session.scalars(select(Scan.id).filter_by(replaced_by=claim.scan_id))
             sent = select(Delivery).where(Delivery.scan_id.in_([claim.scan_id, *corrected]))
             sent = sent.where(Delivery.result_id.is_not(None), Delivery.may_have_arrived())
@@ -179,7 +185,7 @@ class Runner:
         requeue_outdated(self._database, scan, study, self._spool)
         path, correction = root / claim.path, filing.correction
         geometry = geometry_signature(path, study, correction) if claim.analyze else None
-        return AnalysisInputs(study, geometry, filing), earlier
+        return AnalysisInputs(study, geometry, filing, scan.review, review), earlier
 
     def _check_again(self, claim: claims.Claim, inputs: AnalysisInputs) -> None:
         """Check the hashes once more, since the analysis read its files after the first check."""

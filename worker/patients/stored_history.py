@@ -82,6 +82,7 @@ def _stored(result: Result, again: list[Remeasurement], root: Path) -> StoredRes
             for each in again
         },
         is_reissuing=result.reissuing,
+        is_held=result.held,
     )
 
 

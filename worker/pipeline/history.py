@@ -37,6 +37,7 @@ class MeasuredScan:
         default_factory=dict, kw_only=True, compare=False
     )
     is_reissuing: bool = field(default=False, kw_only=True)  # its reports are being replaced
+    is_held: bool = field(default=False, kw_only=True)  # no other report may show it yet
 
     @property
     def uid(self) -> str:
@@ -107,7 +108,11 @@ class History(Generic[M_co]):
         }
         codes = {omitted.get(each.uid) for each in earlier}
         is_new_doubt = CautionCode.VESSELS_DIFFER not in findings.caution_codes
-        if VisitCode.OTHER_VESSELS in codes and None not in codes and is_new_doubt:
+        if (
+            VisitCode.OTHER_VESSELS in codes
+            and not codes & {None, VisitCode.AWAITS_REVIEW}
+            and is_new_doubt
+        ):
             findings = findings.with_cautions([_VESSELS_DIFFER])
         onsets = [onset for side, onset in self.neuritis if side == new.acquisition.eye]
         return findings.model_copy(
@@ -123,7 +128,7 @@ class History(Generic[M_co]):
             each
             for each in self._by_time()
             if each.findings.quality.passed
-            and not each.is_reissuing
+            and not (each.is_reissuing or each.is_held)
             and CautionCode.VESSELS_DIFFER not in each.findings.caution_codes
             and each.segmenter == new.segmenter
             and have_same_setup(each.acquisition, new.acquisition)
@@ -159,6 +164,8 @@ class History(Generic[M_co]):
                 omitted[each.uid] = VisitCode.OTHER_SEGMENTER
             elif each.uid not in same_eye:
                 omitted[each.uid] = VisitCode.OTHER_VESSELS
+            elif each.is_held:
+                omitted[each.uid] = VisitCode.AWAITS_REVIEW
         return omitted
 
     def _by_time(self) -> list[M_co]:

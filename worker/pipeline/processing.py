@@ -9,6 +9,7 @@ import numpy as np
 from pydicom import Dataset
 
 from ai.analyses.analyzer import Analysis, Analyzer
+from ai.analyses.stored_cube import StoredCube
 from ai.core.codes import Caution, CautionCode, Reason
 from ai.core.findings import Findings, Outcome
 from ai.core.makes import device_cautions
@@ -26,12 +27,14 @@ from dicom_io.reading.study import Study
 from dicom_io.seg.building import build_seg
 from dicom_io.writing.attributes import mark_as_replacement
 from dicom_io.writing.secondary_capture import build_capture
+from dicom_io.writing.signing import mark_as_reviewed
 from dicom_io.writing.sr import build_sr, build_withdrawal
-from worker.core.enums import IdentityDoubt, ObjectKind
+from worker.core.enums import IdentityDoubt, ObjectKind, ReviewPolicy
 from worker.core.provenance import ScanMetadata
 from worker.pipeline.history import History, Matches, MeasuredScan
 from worker.pipeline.identity_cautions import identity_cautions
 from worker.pipeline.matching import VesselMatcher
+from worker.pipeline.reviewing import StandingReview, analyze_as_reviewed, must_hold, origin_of
 from worker.pipeline.visit_reports import build_report
 from worker.rendering.pictures import Pictures
 from worker.rendering.secondary_capture import render_frames
@@ -69,6 +72,9 @@ class ProcessedScan:
     thresholds: dict[str, float | None] = field(default_factory=dict)
     matches: Matches = field(default_factory=dict)  # of its vessels with other scans'
     version: int = 1  # of its objects; above 1, they replace earlier ones
+    is_held: bool = False
+    segmentation: StoredCube | None = None  # the model's, for a reviewer to edit
+    automatic: Findings | None = None  # without the reviewer's edits, if there are any
 
 
 def process(
@@ -83,6 +89,8 @@ def process(
     earlier: PriorResults | None = None,
     correction: HeaderCorrection = NO_CORRECTION,
     doubt: IdentityDoubt | None = None,
+    review: StandingReview | None = None,
+    policy: ReviewPolicy = ReviewPolicy.NONE,
 ) -> ProcessedScan:
     """Analyse one file and build its SEG, SR and PDF, and a Secondary Capture if `capture`.
 
@@ -94,27 +102,32 @@ def process(
         return _unmeasured(path, read_error_findings(error), earlier, correction)
     acquisition = read_acquisition(scan.header, scan.volume.raster, sender)
     matcher = VesselMatcher(acquisition, analyzer.models.segmenter_sha256)
-    analysis = analyzer.analyze(scan.volume, partial(matcher.match, history(acquisition)))
-    findings, is_grid_carried = analysis.findings, matcher.center is not None
-    if findings.models is None:
+    place_grid = partial(matcher.match, history(acquisition))
+    analysis, carried = analyze_as_reviewed(scan, analyzer, place_grid, review)
+    if (findings := analysis.findings).models is None:
         return _unmeasured(path, findings, earlier, correction)
     replacing = [earlier.caution] if earlier else []
     findings = findings.with_cautions(replacing + identity_cautions(doubt, correction))
     replaces = earlier.reports if earlier else ()
     if analysis.retina is None:
         report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
-        processed = ProcessedScan(findings, {ObjectKind.SR: report})
+        processed = ProcessedScan(findings, {ObjectKind.SR: mark_as_reviewed(report, [findings])})
     else:
         past = history(acquisition)  # again, since other scans may have finished meanwhile
         if analysis.pattern:
             matcher.match(past, analysis.pattern)
-        new = MeasuredScan(acquisition, findings)
         past = past.with_matches(matcher.matches)
+        findings = past.follow_up(MeasuredScan(acquisition, findings))
+        new = MeasuredScan(acquisition, findings, is_held=must_hold(findings, policy))
         processed = _report(scan, analysis, new, past, analyzer, report_ms, capture, replaces)
+    origin = origin_of(scan, analyzer.models.segmenter_sha256)
     return _versioned(
         replace(
             processed,
-            particulars=_scan_metadata(scan, analysis, acquisition, is_grid_carried),
+            is_held=must_hold(findings, policy),
+            segmentation=StoredCube(analysis.cube, origin) if analysis.cube else None,
+            automatic=analysis.automatic,
+            particulars=_scan_metadata(scan, analysis, acquisition, carried),
             thresholds=analysis.thresholds,
             matches=matcher.matches,
         ),
@@ -132,13 +145,13 @@ def _report(
     capture: bool,
     replaces: Sequence[Dataset],
 ) -> ProcessedScan:
-    """Compare a scan that passed quality with its history, and build its objects."""
-    findings, retina, eye = past.follow_up(new), analysis.retina, scan.volume.eye
+    """Build the objects of a scan that passed quality."""
+    findings, retina, eye = new.findings, analysis.retina, scan.volume.eye
     assert retina is not None
     labels = retina.labels()
     pictures = Pictures.of(scan, retina, labels, analysis.thinning, is_wet=findings.wet).to_npz()
     pattern = analysis.pattern.to_bytes() if analysis.pattern else None
-    measured = replace(new, findings=findings, pictures=pictures, pattern=pattern)
+    measured = replace(new, pictures=pictures, pattern=pattern)
     fellow, labels = past.fellow_of(measured), scan.placement.to_source(labels)
     seg = build_seg(
         scan.header, labels, eye, new.segmenter, findings.cautions, analyzer.architecture
@@ -150,8 +163,10 @@ def _report(
     }
     if capture:
         measured_rows = retina.segmentation.surfaces.transpose(1, 0, 2)[:, retina.readable.total]
-        frames = render_frames(scan, labels, findings.cautions, measured_rows)
+        frames = render_frames(scan, labels, findings.cautions, measured_rows, findings.notice)
         objects[ObjectKind.SC] = build_capture(scan.header, frames, eye)
+    for kind in objects.keys() - {ObjectKind.PDF}:  # which may show the fellow eye too
+        mark_as_reviewed(objects[kind], [findings])
     return ProcessedScan(findings, objects, measured, scan.header, fellow)
 
 
@@ -164,11 +179,14 @@ def _versioned(processed: ProcessedScan, earlier: PriorResults | None) -> Proces
 
 
 def _scan_metadata(
-    scan: SourceScan, analysis: Analysis, acquisition: Acquisition, is_grid_carried: bool
+    scan: SourceScan,
+    analysis: Analysis,
+    acquisition: Acquisition,
+    carried: tuple[float, float] | None,
 ) -> ScanMetadata:
-    placement, signal_db, frame, column, center = scan.placement, None, None, None, None
+    placement, signal_db, frame, column = scan.placement, None, None, None
     if retina := analysis.retina:
-        signal_db, center = retina.signal_db(), (retina.frame.bscan, retina.frame.column)
+        signal_db = retina.signal_db()
         frame, x = int(placement.order[round(retina.frame.bscan)]) + 1, round(retina.frame.column)
         column = scan.header.Columns - x if placement.mirrored else x + 1
     return ScanMetadata(
@@ -178,7 +196,7 @@ def _scan_metadata(
         signal_db=signal_db,
         fovea_frame=frame,
         fovea_column=column,
-        grid_center=center if is_grid_carried else None,
+        grid_center=carried,
     )
 
 

@@ -10,6 +10,7 @@ from ai.core.anatomy import Eye
 from dicom_io.reading.acquisition import Reference
 from dicom_io.writing.comparison import build_comparison
 from dicom_io.writing.pdf import build_pdf
+from dicom_io.writing.signing import mark_as_reviewed
 from worker.pipeline.history import MeasuredScan
 from worker.rendering.pictures import Pictures
 from worker.rendering.report import ReportEye, render_page
@@ -21,7 +22,8 @@ def compare_pair(
     """Compare a visit's two eyes. Return the finding and the SR that reports it."""
     inter_eye = compare_eyes(right.findings, left.findings)
     sources = right.acquisition.source, left.acquisition.source
-    return inter_eye, build_comparison(header, inter_eye, sources, right.segmenter, replaces)
+    report = build_comparison(header, inter_eye, sources, right.segmenter, replaces)
+    return inter_eye, mark_as_reviewed(report, [right.findings, left.findings])
 
 
 def build_report(
@@ -32,7 +34,8 @@ def build_report(
     inter_eye = compare_eyes(*(each.findings for each in eyes)) if fellow else None
     page = render_page(header, eyes, inter_eye, report_ms=report_ms)
     fellow_source = fellow.acquisition.source if fellow else None
-    return build_pdf(header, page, new.acquisition.eye, fellow_source)
+    pdf = build_pdf(header, page, new.acquisition.eye, fellow_source)
+    return mark_as_reviewed(pdf, [each.findings for each in eyes])
 
 
 def _report_eye(scan: MeasuredScan) -> ReportEye:

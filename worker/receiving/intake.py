@@ -125,6 +125,7 @@ class Intake:
             scan.report_ms, scan.from_archive = sender.report_ms, sender.is_archive
         if route := route_for(self._settings.routes, caller.ae_title, header):
             scan.route, scan.priority = route.name, Priority[route.priority.upper()]
+            scan.review = route.review
             if route.destinations is not None:
                 scan.destinations = list(route.destinations)
             if route.analyses is not None:

@@ -24,7 +24,9 @@ def footnotes(eyes: Sequence[Findings], pair: InterEyeDiff | None, *, report_ms:
         paragraphs.append(" ".join(["Thinning pattern:", *about_ms]))
     assert eyes[0].models is not None
     paragraphs.append(
-        "Automated quality check passed. Total thickness is ILM to Bruch's membrane, on the ETDRS "
+        "Automated quality check passed. "
+        * all(not each.quality.accepted for each in eyes)
+        + "Total thickness is ILM to Bruch's membrane, on the ETDRS "
         "grid. The annulus is 4.8 x 4.0 mm. RPE elevation includes drusen. "
         f"n/a and grey: {WITHHELD_BECAUSE}. Not corrected for axial length. "
         f"{PRODUCT} {VERSION}, segmenter {eyes[0].models.segmenter_sha256[:12]}."

@@ -54,7 +54,9 @@ class Pictures:
         # In a wet eye, choose the second B-scan by IRF and SRF alone, so that drusen cannot win.
         kinds = [not is_wet or kind != Fluid.PED for kind in Fluid]
         amounts = (seg.fluid_rows[kinds] * retina.readable.fluid).sum((0, 2))
-        fovea = round(frame.bscan)
+        kept = np.setdiff1d(np.arange(len(amounts)), seg.excluded)
+        amounts[list(seg.excluded)] = 0
+        fovea = int(kept[abs(kept - round(frame.bscan)).argmin()])
         shown = list(dict.fromkeys([fovea, int(np.argmax(amounts)) if np.any(amounts) else fovea]))
         readable = retina.readable.layers[shown, None].repeat(len(SURFACES), 1)
         readable[:, [ILM, BM]] = retina.readable.total[shown, None]

@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.anatomy import Eye
-from ai.core.findings import NOTICE, Findings
+from ai.core.findings import Findings, joint_notice
 from dicom_io.core.product import PRODUCT, VERSION
 from worker.rendering import bscans, heading, maps, notes, numbers
 from worker.rendering.layout import A4_INCHES, FAINT, Box
@@ -54,7 +54,7 @@ def render_page(
         paragraphs.draw(box)
     _draw_eyes(middle, eyes, report_ms=report_ms)
     footer.rule()
-    footer.write(NOTICE, 9, down=0.04, weight="bold")
+    heading.write_fit(footer.inset(top=0.04), [joint_notice(findings)], 9, weight="bold")
     buffer = BytesIO()
     page.savefig(buffer, format="pdf", dpi=200, metadata={"Creator": f"{PRODUCT} {VERSION}"})
     return buffer.getvalue()

@@ -23,7 +23,11 @@ RGBA = np.array(
 
 
 def render_frames(
-    scan: SourceScan, labels: NDArray[np.uint8], cautions: Sequence[str], surfaces: ArrayLike = ()
+    scan: SourceScan,
+    labels: NDArray[np.uint8],
+    cautions: Sequence[str],
+    surfaces: ArrayLike = (),
+    notice: str = NOTICE,
 ) -> Iterator[Image.Image]:
     """Yield each B-scan as an RGB image with square pixels, a legend, cautions and the notice.
 
@@ -36,7 +40,7 @@ def render_frames(
     size = display_size(grays.shape, raster.axial_mm / raster.lateral_mm)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
     sides = side_labels(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
-    lines = [line for text in (*cautions, NOTICE) for line in textwrap.wrap(text, 120)]
+    lines = [line for text in (*cautions, notice) for line in textwrap.wrap(text, 120)]
     background = _draw_background(size[1], sides, lines, font)
     for number, (gray, label) in enumerate(zip(grays, labels[:, rows], strict=True), 1):
         frame = background.copy()

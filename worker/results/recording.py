@@ -14,19 +14,21 @@ from dicom_io.core.product import VERSION
 from dicom_io.reading.scan import geometry_signature
 from dicom_io.reading.study import Study
 from dicom_io.writing.attributes import mark_as_replacement
-from worker.core.enums import ObjectKind
+from worker.core.enums import ObjectKind, ReviewPolicy
 from worker.core.provenance import UsedSettings
 from worker.db.engine import Database, LockKind, acquire_lock, now
-from worker.db.tables import Delivery, Measurement, Result, Scan
+from worker.db.tables import Delivery, Measurement, Result, Scan, SignedReview
 from worker.delivery.outbox import OutgoingFile, enqueue_deliveries
 from worker.patients.filing import Filing
 from worker.patients.stored_history import PICTURES, load_history, save_matches
 from worker.pipeline.processing import ProcessedScan
+from worker.pipeline.reviewing import review_rank
 from worker.pipeline.visit_reports import build_report
 from worker.queue import claims
 from worker.results.impact import Impact
 from worker.results.invalidation import replace_reports
 from worker.results.pairing import record_comparison
+from worker.results.reviews import CUBE
 from worker.results.studies import load_study
 from worker.results.superseding import supersede
 from worker.settings.peers import Destination
@@ -51,6 +53,8 @@ class AnalysisInputs:
     study: Study
     geometry: GeometrySignature | None
     filing: Filing
+    policy: ReviewPolicy
+    review: SignedReview | None
     history: set[tuple[int, Eye]] | None = None  # the number and eye of each scan, once it is read
 
 
@@ -74,10 +78,12 @@ class ResultRecorder:
     def _record(self, outgoing: list[OutgoingFile], session: Session) -> Recorded:
         if self._is_outdated(session):
             return Recorded.OUTDATED
-        result = record_result(session, self.claim, self.processed.findings, outgoing, self.to)
+        findings, is_held = self.processed.findings, self.processed.is_held
+        result = record_result(session, self.claim, findings, [] if is_held else outgoing, self.to)
         if result is None:
             return Recorded.FENCED
         result.geometry, result.files = self.inputs.geometry, dict(self.files)
+        result.held, result.review_rank = is_held, review_rank(findings, is_held=is_held)
         discard_damaged_results(session, self.staged)
         self._add_provenance(result)
         self._join_history(session, result)
@@ -91,7 +97,9 @@ class ResultRecorder:
             if kind not in self.files:
                 self.files[kind] = self.staged.write_object(dataset)
         if measured and isinstance(measured.pictures, bytes) and PICTURES not in self.files:
-            self.files[PICTURES] = self.staged.write_pictures(measured.pictures)
+            self.files[PICTURES] = self.staged.write_arrays(measured.pictures)
+        if (segmentation := self.processed.segmentation) and CUBE not in self.files:
+            self.files[CUBE] = self.staged.write_arrays(segmentation.to_npz())
         return [
             OutgoingFile(kind, each.SOPInstanceUID, self.files[kind])
             for kind, each in objects.items()
@@ -119,6 +127,9 @@ class ResultRecorder:
     def _add_provenance(self, result: Result) -> None:
         claim, metadata = self.claim, self.processed.particulars
         result.particulars = metadata.model_dump(mode="json") if metadata else None
+        result.review_id = self.inputs.review.id if self.inputs.review else None
+        if automatic := self.processed.automatic:
+            result.automatic = automatic.model_dump(mode="json")
         result.settings = UsedSettings(
             route=result.scan.route,
             analyze=claim.analyze,
@@ -137,7 +148,7 @@ class ResultRecorder:
         scan.acquisition = measured.acquisition.model_dump(mode="json")
         result.pattern = measured.pattern
         save_matches(session, scan.id, self.processed.matches)
-        if scan.amends_history:
+        if scan.amends_history and not result.held:
             scan.amends_history, day = False, measured.acquisition.day
             visits = load_history(session, scan.id).of_eye(measured.acquisition)
             later = {e.scan_id for e in visits if day and (e.acquisition.day or day) > day}

@@ -25,7 +25,9 @@ from worker.patients.stored_history import StoredResult, load_history, save_matc
 from worker.pipeline.comparability import have_same_setup
 from worker.pipeline.matching import VesselMatcher
 from worker.pipeline.processing import read_error_findings
+from worker.pipeline.reviewing import analyze_as_reviewed
 from worker.queue.claims import study_is_retained
+from worker.results.reviews import last_review, load_standing
 from worker.results.studies import check_inputs, load_study
 from worker.settings.model import Settings
 from worker.storage.integrity import DamagedFileError
@@ -111,11 +113,14 @@ class Remeasurer:
                 load_study(session, scan.id, root),
                 load_history(session, scan.id, root),
             )
+            signed = last_review(session, scan.id)
         matcher, pattern = VesselMatcher(visit.acquisition, self._segmenter), None
         try:
             check_inputs(self.database, root, scan, study)
-            volume = read_scan(root / scan.path, study, Filing.of(scan).correction).volume
-            analysis = self.analyzer.analyze(volume, partial(matcher.match, history))
+            source = read_scan(root / scan.path, study, Filing.of(scan).correction)
+            review = load_standing(self.database, root, signed)
+            place_grid = partial(matcher.match, history)
+            analysis, _ = analyze_as_reviewed(source, self.analyzer, place_grid, review)
             findings, pattern = analysis.findings, analysis.pattern and analysis.pattern.to_bytes()
         except ReadError as error:
             findings = read_error_findings(error)

@@ -13,7 +13,8 @@ def supersede(session: Session, result_ids: Collection[int]) -> ColumnElement[bo
     """Mark results and their inter-eye comparisons as superseded, and cancel what is undelivered of
     them. Return an SQL condition that selects all their deliveries.
     """
-    session.execute(update(Result).where(Result.id.in_(result_ids)).values(superseded=True))
+    outdated = update(Result).where(Result.id.in_(result_ids))
+    session.execute(outdated.values(superseded=True, review_rank=None))
     own = _of_scans(session, result_ids) & Delivery.result_id.in_(result_ids)
     cancel(session, deliveries := own | supersede_comparisons(session, result_ids))
     return deliveries

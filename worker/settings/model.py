@@ -58,6 +58,13 @@ class TlsSettings(Section, frozen=True):
         return Credentials(self.certificate, self.key, self.trusted, password)
 
 
+class ReviewSettings(Section, frozen=True):
+    """`[review]`: the organisation that a signed SR names, and how long a held result may wait."""
+
+    organization: str = Field("", max_length=64)
+    max_wait_hours: PositiveFloat = Field(24, le=24 * 366)
+
+
 class WorkerSettings(Section, frozen=True):
     """`[worker]`: how many scans are analysed at once, and the time limit and lease of each."""
 
@@ -112,6 +119,7 @@ class Settings(
     destinations: list[AnyDestination] = []
     routes: list[Route] = []
     worker: WorkerSettings = WorkerSettings()
+    review: ReviewSettings = ReviewSettings()
     retention: RetentionSettings = RetentionSettings()
     models: ModelSettings = ModelSettings()
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from worker.core.enums import ReviewPolicy
 from worker.settings.values import AeTitle, AnyCase, OneOrMore, Section
 
 _MATCHABLE_VRS = {
@@ -28,6 +29,7 @@ class Route(Section, frozen=True, coerce_numbers_to_str=True):
     destinations: Annotated[tuple[str, ...], OneOrMore] | None = None
     analyses: Annotated[tuple[Annotated[AnalysisKind, AnyCase], ...], OneOrMore] | None = None
     priority: Annotated[Literal["urgent", "routine", "low"], AnyCase] = "routine"
+    review: Annotated[ReviewPolicy, AnyCase] = ReviewPolicy.NONE
 
     @field_validator("match")
     @classmethod

@@ -10,7 +10,7 @@ from dicom_io.reading.content import fingerprint, pixel_fingerprint, read_identi
 from worker.core.enums import UNDELIVERED, DeliveryState, ObjectKind, ScanState
 from worker.db.engine import Database, now
 from worker.db.paging import iter_pages
-from worker.db.tables import Delivery, Result, Scan
+from worker.db.tables import Delivery, Draft, Result, Scan
 from worker.settings.model import Settings
 from worker.storage.integrity import forget_files, hash_or_none
 from worker.storage.reconciliation import lock_scan_files, sweep_files
@@ -107,7 +107,7 @@ class Retention:
             if each.kind != ObjectKind.SOURCE and each.identity is None:
                 each.identity = read_identity(self._spool.root / each.path)
         for result in session.scalars(select(Result).filter_by(scan_id=scan.id)):
-            result.files = {}
+            result.files, result.review_rank = {}, None
         scan.deleted_at = now(session)
         record_event(session, Action.DELETION, [scan.id])
 
@@ -128,9 +128,11 @@ def _is_deletable(cutoff: datetime) -> ColumnElement[bool]:
 
 
 def _is_expired(scan: type[Scan], cutoff: datetime) -> ColumnElement[bool]:
-    """SQL condition: the scan is old, finished, held by a PACS, and has nothing left to send."""
+    """SQL condition: the scan is old, finished, held by a PACS, and has nothing to send or sign."""
     unsent = select(Delivery.id).where(Delivery.scan_id == scan.id, Delivery.state.in_(UNDELIVERED))
     is_old = func.coalesce(scan.returned_at, scan.received_at) < cutoff
     is_archived = scan.from_archive | Delivery.of_source(scan.id, DeliveryState.DELIVERED)
     is_archived |= scan.replaced_by.is_not(None)  # its corrected copy has the same pixels
-    return is_old & scan.state.in_(_FINISHED) & is_archived & ~unsent.exists()
+    edited = select(Draft.id).where(Draft.scan_id == scan.id, scan.state == ScanState.ANALYZED)
+    is_done = ~(unsent.exists() | edited.exists() | scan.is_held)
+    return is_old & scan.state.in_(_FINISHED) & is_archived & is_done

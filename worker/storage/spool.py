@@ -176,8 +176,8 @@ class StagedFiles:
         """Mark and durably write a DICOM object. Return its path in the spool."""
         return self._write(f"{RESULTS}/{dataset.SOPInstanceUID}.dcm", _encode(dataset))
 
-    def write_pictures(self, packed: bytes) -> str:
-        """Mark and durably write a report's packed pictures. Return their path in the spool."""
+    def write_arrays(self, packed: bytes) -> str:
+        """Mark and durably write an .npz file. Return its path in the spool."""
         return self._write(f"{RESULTS}/{uuid4().hex}.npz", packed)
 
     def _write(self, name: str, content: bytes, owner: int | None = None) -> str:

@@ -27,6 +27,7 @@ class Action(StrEnum):
     ERASURE = "erasure"
     NEURITIS = "neuritis"
     CORRECTION = "correction"
+    REVIEW = "review"
     REFILING = "refiling"
     REMEASUREMENT = "remeasurement"
     RECALL = "recall"

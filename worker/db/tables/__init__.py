@@ -12,6 +12,7 @@ from worker.db.tables.patients import (
     Remeasurement,
     VesselMatch,
 )
+from worker.db.tables.reviews import Draft, SignedReview
 from worker.db.tables.scans import (
     Attempt,
     Comparison,
@@ -34,6 +35,7 @@ __all__ = [
     "Damage",
     "Delivery",
     "DeliveryResponse",
+    "Draft",
     "Event",
     "Heartbeat",
     "Login",
@@ -46,6 +48,7 @@ __all__ = [
     "Result",
     "ResultFile",
     "Scan",
+    "SignedReview",
     "SiteKey",
     "Subject",
     "Table",

@@ -29,6 +29,7 @@ from worker.core.enums import (
     IdentityDoubt,
     ObjectKind,
     RetrieveMethod,
+    ReviewPolicy,
     Rights,
     Role,
     ScanState,
@@ -80,6 +81,7 @@ class GeometryJson(TypeDecorator[GeometrySignature]):
 
 
 _ENUMS = (
+    ReviewPolicy,
     CorrectionKind, DeliveryState, Eye, EyeMatch, IdentityDoubt, MsOutcome, ObjectKind, Outcome,
     Quantity, ReasonCode, RetrieveMethod, Rights, Role, ScanState, StepKind, StepState, Verdict,
 )  # fmt: skip

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from datetime import date, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydicom import uid
 from sqlalchemy import (
@@ -23,7 +23,7 @@ from sqlalchemy import (
     union,
 )
 from sqlalchemy.ext.hybrid import hybrid_property
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, column_property, mapped_column, relationship
 
 from ai.comparison.inter_eye import Verdict
 from ai.core.anatomy import Eye
@@ -32,7 +32,14 @@ from ai.core.findings import MsOutcome, Outcome, Quantity
 from ai.core.volume import GeometrySignature
 from dicom_io.reading.acquisition import Acquisition
 from dicom_io.reading.demographics import Demographics
-from worker.core.enums import DeliveryState, IdentityDoubt, ObjectKind, Priority, ScanState
+from worker.core.enums import (
+    DeliveryState,
+    IdentityDoubt,
+    ObjectKind,
+    Priority,
+    ReviewPolicy,
+    ScanState,
+)
 from worker.db.tables.base import Table
 from worker.db.tables.patients import PatientRecord
 
@@ -105,6 +112,7 @@ class Scan(Table):
     route: Mapped[str | None]
     destinations: Mapped[list[str] | None] = mapped_column(JSON)  # None means all
     analyze: Mapped[bool] = mapped_column(server_default=true())
+    review: Mapped[ReviewPolicy] = mapped_column(server_default=ReviewPolicy.NONE)
     priority: Mapped[int] = mapped_column(server_default=_ROUTINE)
     from_archive: Mapped[bool] = mapped_column(server_default=false())  # a PACS holds a copy
     deleted_at: Mapped[datetime | None]  # when retention or an erasure deleted its files
@@ -121,6 +129,9 @@ class Scan(Table):
     lease_until: Mapped[datetime | None]
     hints: Mapped[int] = mapped_column(default=0)  # Celery messages sent since it was last queued
     next_hint_at: Mapped[datetime]  # when the dispatcher may send the next one
+
+    if TYPE_CHECKING:
+        is_held: Mapped[bool]  # its result waits to be signed; defined below `Result`
 
     record: Mapped[PatientRecord] = relationship(viewonly=True)
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id")
@@ -185,7 +196,11 @@ class Result(Versioned, Table):
     """The outcome and findings of one analysis of a scan, with their provenance."""
 
     __tablename__ = "results"
-    __table_args__ = (UniqueConstraint("scan_id", "attempt"),)
+    __table_args__ = (
+        UniqueConstraint("scan_id", "attempt"),
+        Index(None, "review_rank", "id"),
+        Index(None, "held", "superseded"),
+    )
 
     scan_id: Mapped[int] = mapped_column(ForeignKey("scans.id"))
     attempt: Mapped[int]
@@ -207,6 +222,12 @@ class Result(Versioned, Table):
     pattern: Mapped[bytes | None] = mapped_column(deferred=True)  # a `VesselPattern`
     # To be replaced only for what its reports show. Even if superseded, its numbers feed trends.
     reissuing: Mapped[bool] = mapped_column(server_default=false())
+    held: Mapped[bool] = mapped_column(server_default=false())  # not sent, as it is not signed
+    review_rank: Mapped[int | None]  # its place in the review list, while it is on it
+    review_id: Mapped[int | None]  # the signature whose edits it was made with
+    automatic: Mapped[dict[str, Any] | None] = mapped_column(
+        JSON(none_as_null=True)
+    )  # without them
 
     scan: Mapped[Scan] = relationship()
     measurements: Mapped[list["Measurement"]] = relationship()
@@ -227,10 +248,20 @@ class Result(Versioned, Table):
         """SQL condition: a segmenter made the result, and its numbers stand."""
         return (cls.is_current | cls.reissuing) & cls.segmenter_sha256.is_not(None)
 
+    @classmethod
+    def awaits_signature(cls) -> ColumnElement[bool]:
+        """SQL condition: the result is held. It compares with values, so as to use the index."""
+        return (cls.held == true()) & (cls.superseded == false())
+
     @property
     def current_comparison(self) -> "Comparison | None":
         """The comparison with the fellow eye, unless either eye has a later scan or result."""
         return next((each for each in self.comparisons if each.is_current), None)
+
+
+Scan.is_held = column_property(
+    (Scan.review != ReviewPolicy.NONE) & Scan.has_current_result(Result.held.is_(True))
+)
 
 
 class Measurement(Table):

@@ -1,0 +1,43 @@
+"""Load what a reviewer has signed for a scan, and the segmentation that they saw."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ai.analyses.stored_cube import StoredCube
+from worker.db.engine import Database
+from worker.db.tables import Result, Scan, SignedReview
+from worker.pipeline.reviewing import Decision, StandingReview
+from worker.storage.integrity import DamagedFileError, check_file
+
+CUBE = "cube"  # the key in `Result.files` of the .npz file that holds the model's segmentation
+
+
+def last_review(session: Session, scan_id: int) -> SignedReview | None:
+    """Return a scan's last signature. That of a copy which its device has corrected counts too."""
+    copies = session.scalars(select(Scan.id).filter_by(replaced_by=scan_id))
+    signed = select(SignedReview).where(SignedReview.scan_id.in_([scan_id, *copies]))
+    return session.scalar(signed.order_by(SignedReview.id.desc()).limit(1))
+
+
+def load_standing(
+    database: Database, root: Path, review: SignedReview | None
+) -> StandingReview | None:
+    if review is None:
+        return None
+    with database.begin() as session:
+        seen = session.get_one(Result, review.seen_result_id)
+    path = cube_path(database, root, seen)
+    cube = StoredCube.load_npz(path) if path else None
+    return StandingReview(Decision.model_validate(review.decision), cube)
+
+
+def cube_path(database: Database, root: Path, result: Result) -> Path | None:
+    """Return the file of a result's segmentation, or None if it has none that is whole."""
+    with suppress(DamagedFileError):  # which has raised its alarm
+        if name := (result.files or {}).get(CUBE):
+            check_file(database, root, result.scan_id, name)
+            return root / name
+    return None

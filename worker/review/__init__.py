@@ -1,0 +1,1 @@
+"""Reviewing: drafts, signatures, and the list of results that wait for one."""
