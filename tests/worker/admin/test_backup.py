@@ -98,7 +98,8 @@ def test_corrupt_files_are_detected_and_never_overwrite_a_good_backup(
         assert line in output
     (picture,) = (tmp_path / "backup").glob("results/*.npz")
     picture.write_bytes(b"rot")
-    assert "of which new: 1" in command("backup", "backup", "--check")
+    assert "of which new: 1" in (output := command("backup", "backup", "--check", exits=1))
+    assert f"damaged in data_dir: {report.path}" in output
     assert picture.read_bytes() == (data / "results" / picture.name).read_bytes()
     assert all((tmp_path / "backup" / e.path).read_bytes() != b"rot" for e in (scan, report))
 

@@ -135,8 +135,8 @@ def test_resend_gives_the_same_objects_to_a_pacs_that_is_new_or_has_left_shadow_
     site.send(exam("R"), exam("L"))
     first = {each.sop_instance_uid for each in site.rows(Delivery)}
     site.mark_delivered()
-    assert "deliver: 4" in command("resend", 1)
-    assert "Deliveries canceled: 4" in command("cancel", "--to", "pacs", "--all")
+    assert "deliver: 5" in command("resend", 1)
+    assert "Deliveries canceled: 5" in command("cancel", "--to", "pacs", "--all")
     with (tmp_path / "octopacs.toml").open("a") as file:
         file.write('[[destinations]]\nname="new"\nae_title="B"\nhost="b"\nport=104\nshadow=true\n')
     assert "deliver: 2" in command("resend", "--all", "--to", "new")

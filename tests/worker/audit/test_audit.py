@@ -258,6 +258,7 @@ def test_rerun_reproduces_a_result_or_says_why_it_cannot(small_site, small_analy
     assert "identical" in command("audit", "rerun", "--scan", 1)
     site.change(Result, segmenter_sha256="f" * 64)
     assert "was not found" in command("audit", "rerun", "--scan", 1, exits=1)
+    site.change(Result, segmenter_sha256=site.models.segmenter_sha256)
     (site.settings.data_dir / site.rows(Scan)[0].path).write_bytes(b"damaged")
     assert "is damaged" in command("audit", "rerun", "--scan", 1, exits=1)
     for options, words in {(): "Name the results", ("--scan", 9): "No result matches"}.items():

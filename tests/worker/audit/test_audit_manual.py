@@ -45,7 +45,8 @@ def clinic(small_site, small_analysis, exam, command, analyzer, monkeypatch, tmp
     poor = Findings(outcome="analyzed", reason="It is dark.", quality=Quality(), models=real.models)
     visit("55555", "20260112", "L", instead=poor)  # 8
     site.send(photograph())  # 9
-    del (unreadable := exam(PatientID="55555", StudyDate="20260113")).ImageLaterality
+    unreadable = exam(PatientID="55555", PatientName="Doe^Jane", StudyDate="20260113")
+    del unreadable.ImageLaterality
     site.send(unreadable)  # 10
     with peers.storescp(tmp_path / "pacs", site.settings.destinations[0].port):
         site.deliver()

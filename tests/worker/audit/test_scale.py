@@ -84,6 +84,7 @@ def test_exports_name_the_issuer_mark_superseded_rows_and_drift_keeps_a_withdraw
     before = audit(ward.database, "drift")
     command("withdraw", 1, 3, "--reason", "x")
     ward.work()
+    ward.mark_delivered()
     assert (audit(ward.database, "drift"), before[0]["rejected_percent"]) == (before, 33.3)
     for query in ("scans", "problems", "results", "comparisons", "provenance", "held", "patients"):
         rows = csv.DictReader(command("audit", query, "--format", "csv").splitlines())

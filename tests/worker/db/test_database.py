@@ -19,6 +19,7 @@ from sqlalchemy import Table as SqlTable
 from sqlalchemy.orm import sessionmaker
 
 from ai.core.errors import UserError
+from ai.models.cards import file_sha256
 from tests.support import peers
 from tests.support.builders import photograph, save, tiny_scan
 from tests.support.peers import free_port
@@ -115,10 +116,11 @@ def test_the_upgrade_fills_search_columns_and_the_input_hash_only_where_certain(
 def test_pending_work_and_file_records_survive_the_upgrade(service_settings, revision, tmp_path):
     url, spool = service_settings.database, Spool(service_settings.data_dir)
     save(scan := tiny_scan(), spool.root / "scans/a.dcm")
+    sha256 = file_sha256(spool.root / "scans/a.dcm")
     pending = {"destination": "pacs", "state": "pending", "tries": 2}
     rows = {
         "scans": [
-            {"path": "scans/a.dcm", "state": "analyzed"},
+            {"path": "scans/a.dcm", "state": "analyzed", "sha256": sha256},
             {"path": "scans/b.dcm", "state": "queued", "sha256": "b", "attempt": 2},
         ],
         "results": [{"findings": {}}, {"findings": {}, "scan_id": 2}],

@@ -85,7 +85,7 @@ def site(small_site, monkeypatch):
             findings, {kind: make_conformant(tiny_scan()) for kind in ("seg", "sr")}
         ),
     )
-    monkeypatch.setattr(runner, "connect", lambda _: small_site.database)
+    monkeypatch.setattr(runner, "connect", lambda *_: small_site.database)
     small_site.worker = runner.Runner(small_site.settings)
     small_site.worker._analyzer = None
     return small_site
