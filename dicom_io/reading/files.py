@@ -1,26 +1,24 @@
 """Read a DICOM file, check that it is complete and within the size limit, and encode data sets."""
 
 import re
-import zlib
 from pathlib import Path
 from typing import TypeGuard
 
-from pydicom import Dataset, dcmread, uid
+from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.filebase import DicomBytesIO
-from pydicom.filereader import read_dataset, read_preamble
 from pydicom.filewriter import write_dataset
 from pydicom.pixels.utils import get_expected_length
 
 from ai.core.codes import ReasonCode
 from dicom_io.core.errors import UnreadableError
-from dicom_io.reading.header import frame_count, text
+from dicom_io.reading.header import check_pixel_description, frame_count, text
+from dicom_io.reading.lazy_dataset import LazyDataset
+from dicom_io.reading.limits import MAX_BYTES, too_large, truncated
+from dicom_io.reading.structure import UNDEFINED_LENGTH
 
-# The largest cubes in use, 512 x 992 x 512 at 16 bits, are half of this.
-MAX_BYTES = 1 << 30
-_UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
-ZEISS_FRAMES = 0x0407  # the private group in which Zeiss stores scrambled frames
+_ZEISS_FRAMES = 0x0407
 _PIXEL_GROUP = 0x7FE00000
 PIXEL_DESCRIPTION = (
     "Rows",
@@ -29,7 +27,6 @@ PIXEL_DESCRIPTION = (
     "BitsAllocated",
     "PhotometricInterpretation",
 )
-_TRUNCATED = ReasonCode.DAMAGED, "The object is truncated or damaged. Export or send it again."
 
 
 def looks_like_dicom(path: Path) -> bool:
@@ -48,16 +45,19 @@ def read_header(path: Path) -> Dataset:
         raise UnreadableError(
             ReasonCode.DAMAGED, "The file is not DICOM, or its beginning is missing."
         )
+    if path.stat().st_size > MAX_BYTES:
+        raise too_large(f"is larger than the limit of {MAX_BYTES >> 20} MB")
     try:
-        size = _check_size(path)
-        header = dcmread(path, defer_size=1 << 16, force=True)
-        _check_complete(header, size)
+        header = LazyDataset(path)
+        _check_complete(header, header.size)
         if "Image Storage" in uid.UID(text(header, "SOPClassUID")).name:
             _normalize_and_check_pixels(header)
     except UnreadableError:
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
-        raise UnreadableError(*_TRUNCATED) from error
+        raise truncated() from error
+    if not isinstance(header.file_meta.get("TransferSyntaxUID") or uid.UID(""), uid.UID):
+        raise truncated()
     if not header.file_meta.get("TransferSyntaxUID"):
         header.file_meta.TransferSyntaxUID = (
             uid.ImplicitVRLittleEndian
@@ -67,33 +67,21 @@ def read_header(path: Path) -> Dataset:
     return header
 
 
-def _check_size(path: Path) -> int:
-    """Check the size limit and return the size. A deflated data set counts as inflated."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        read_preamble(file, force=True)
-        meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
-        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-            inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-            while size <= MAX_BYTES and (chunk := file.read(1 << 14)):
-                size += len(inflater.decompress(chunk))
-    if size > MAX_BYTES:
-        raise UnreadableError(
-            ReasonCode.TOO_LARGE, f"The object is larger than the limit of {MAX_BYTES >> 20} MB."
-        )
-    return size
+def has_zeiss_frames(header: Dataset) -> bool:
+    """Whether an object has the private group in which Zeiss stores scrambled frames."""
+    return any(tag.group == _ZEISS_FRAMES for tag in header.keys())  # noqa: SIM118 (keys load no value)
 
 
 def _check_complete(header: Dataset, size: int) -> None:
     if not header:
-        raise UnreadableError(*_TRUNCATED)
+        raise truncated()
     last = header.get_item(max(header.keys()), keep_deferred=True)
     # One extra byte may be padding. Two to seven are the start of a truncated element.
     if _has_length(last) and (
         (extra := size - last.value_tell - last.length) < 0
         or (1 < extra < 8 and last.tag < _PIXEL_GROUP)
     ):
-        raise UnreadableError(*_TRUNCATED)
+        raise truncated()
     if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER, "The object has no SOP Class UID or no SOP Instance UID."
@@ -106,24 +94,27 @@ def _normalize_and_check_pixels(header: Dataset) -> None:
     An object whose attributes are missing or invalid passes, so that it is stored and its analysis
     reports the fault.
     """
-    if not (any(keyword in header for keyword in _PIXELS) or header.group_dataset(ZEISS_FRAMES)):
-        raise UnreadableError(*_TRUNCATED)
+    if not (any(keyword in header for keyword in _PIXELS) or has_zeiss_frames(header)):
+        raise truncated()
     if not all(header.get(keyword) for keyword in PIXEL_DESCRIPTION):
         return
     pixels = header.get_item("PixelData", keep_deferred=True)
-    header.PhotometricInterpretation = text(header, "PhotometricInterpretation").upper()
-    header.BitsStored = header.get("BitsStored") or header.BitsAllocated
-    header.PixelRepresentation = header.get("PixelRepresentation") or 0
+    header.add_new(
+        "PhotometricInterpretation", "CS", text(header, "PhotometricInterpretation").upper()
+    )
     try:
+        check_pixel_description(header)
+        header.add_new("BitsStored", "US", header.get("BitsStored") or header.BitsAllocated)
+        header.add_new("PixelRepresentation", "US", header.get("PixelRepresentation") or 0)
         header.add_new("NumberOfFrames", "IS", frame_count(header))
     except UnreadableError:
         return
     if _has_length(pixels) and pixels.length < get_expected_length(header):
-        raise UnreadableError(*_TRUNCATED)
+        raise truncated()
 
 
 def _has_length(element: object) -> TypeGuard[RawDataElement]:
-    return isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH
+    return isinstance(element, RawDataElement) and element.length != UNDEFINED_LENGTH
 
 
 def encode_dataset(dataset: Dataset, *, implicit_vr: bool = False) -> bytes:

@@ -7,18 +7,33 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset
+from pydicom import Dataset, Sequence
 from pydicom.multival import MultiValue
 
 from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
 from dicom_io.core.errors import UnreadableError
+from dicom_io.reading.limits import MAX_FRAMES
 
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
 _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
 _MAX_DEPTH_MM, MAX_WIDTH_MM = 13, 30
+_MAX_NUMBER = 1e9  # no length or count in a header comes near it, and its square is finite
+_UNDECODABLE = b"?"
 YEAR_FIRST = re.compile(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)")
+_WHOLE_NUMBERS = (
+    "Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "HighBit",
+    "PixelRepresentation",
+)  # fmt: skip
 _VALID_YEARS = range(1850, 2200)  # years such as 1 and 9999 are placeholders for an unknown date
+
+
+def check_frame_count(count: int) -> None:
+    """Raise UnreadableError if a scan has too many frames."""
+    if count > MAX_FRAMES:
+        raise UnreadableError(
+            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MAX_FRAMES}."
+        )
 
 
 def frame_count(header: Dataset) -> int:
@@ -31,9 +46,55 @@ def frame_count(header: Dataset) -> int:
     return int(found[1]) or 1
 
 
+def value_of(header: Dataset, keyword: str) -> Any:
+    """Return an attribute's value, or its bytes if they cannot be decoded, or None if absent."""
+    try:
+        value = header.get(keyword)
+    except MemoryError:
+        raise
+    except Exception:  # a damaged value makes the parser raise nearly anything
+        raw: Any = header.get_item(keyword, keep_deferred=True)
+        if raw.value is None and raw.length:  # it is the file that cannot be read
+            raise
+        return raw.value
+    # A sequence in place of a value cannot even be printed safely.
+    return _UNDECODABLE if isinstance(value, Sequence) and "Sequence" not in keyword else value
+
+
+def items_of(header: Dataset, keyword: str) -> list[Dataset]:
+    """Return a sequence's items, or none if it is absent. Raise UnreadableError if damaged."""
+    return as_items(value_of(header, keyword), keyword)
+
+
+def as_items(value: Any, keyword: str) -> list[Dataset]:
+    """Return the items in the value of a sequence. Raise UnreadableError if it is no sequence."""
+    if value and not isinstance(value, Sequence):
+        raise UnreadableError(
+            ReasonCode.DAMAGED, f"The {keyword} is damaged. Export or send the scan again."
+        )
+    return list(value or ())
+
+
+def check_pixel_description(header: Dataset) -> None:
+    """Raise UnreadableError if an Image Pixel attribute holds anything but one whole number."""
+    for keyword in _WHOLE_NUMBERS:
+        value = value_of(header, keyword)
+        if value is not None and not (isinstance(value, int) and 0 <= value <= 0xFFFF):
+            raise UnreadableError(
+                ReasonCode.INVALID_HEADER, f"{keyword} is not a number. Check the device's export."
+            )
+
+
 def text(header: Dataset, keyword: str) -> str:
     """Return an attribute as text, or "" if absent. Junk after a NUL is dropped."""
-    value = header.get(keyword)
+    return _as_text(value_of(header, keyword))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, Sequence):
+        return ""
+    if isinstance(value, bytes):
+        value = value.decode("latin-1")
     parts = value if isinstance(value, MultiValue) else [value or ""]
     return "\\".join(map(str, parts)).partition("\0")[0].strip()
 
@@ -54,11 +115,13 @@ def per_frame(header: Dataset, group: str, keyword: str) -> list[Any]:
     """
 
     def value_in(item: Dataset) -> Any:
-        return (item.get(group) or [Dataset()])[0].get(keyword)
+        return value_of(items[0], keyword) if (items := items_of(item, group)) else None
 
-    shared = value_in((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
-    common = header.get(keyword) if shared is None else shared
-    frames = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * frame_count(header)
+    shared = value_in((items_of(header, "SharedFunctionalGroupsSequence") or [Dataset()])[0])
+    common = value_of(header, keyword) if shared is None else shared
+    if not (frames := items_of(header, "PerFrameFunctionalGroupsSequence")):
+        check_frame_count(frame_count(header))  # nothing else bounds it
+        frames = [Dataset()] * frame_count(header)
     if len(frames) != frame_count(header):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER,
@@ -70,18 +133,22 @@ def per_frame(header: Dataset, group: str, keyword: str) -> list[Any]:
 def numbers(header: Dataset, group: str, keyword: str, count: int) -> NDArray[np.float64] | None:
     """Return a numeric attribute as an array of (frames, count).
 
-    Return None unless every frame has exactly `count` finite values.
+    Return None unless every frame has exactly `count` values, none of them absurdly large.
     """
-    try:
-        values = np.array([_fix_commas(each) for each in per_frame(header, group, keyword)], float)
-    except (TypeError, ValueError):
-        return None
-    values = values.reshape(len(values), -1)
-    return values if values.shape[1] == count and np.isfinite(values).all() else None
+    rows = []
+    for each in per_frame(header, group, keyword):
+        try:
+            rows.append(np.array(_fix_commas(each), float).reshape(count))
+        except (TypeError, ValueError, OverflowError):
+            return None
+    values = np.array(rows)
+    return values if (np.abs(values) <= _MAX_NUMBER).all() else None
 
 
 def _fix_commas(value: Any) -> Any:
     """Split numbers that pydicom left as text because commas stand for separators or points."""
+    if isinstance(value, bytes | Sequence):
+        raise TypeError
     parts = value if isinstance(value, MultiValue) else [value]
     if not any(isinstance(part, str) for part in parts):
         return value
@@ -91,6 +158,7 @@ def _fix_commas(value: Any) -> Any:
 
 def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
     """Return each frame's axial and lateral spacing in mm. Raise UnreadableError if unusable."""
+    check_pixel_description(header)
     spacing = numbers(header, "PixelMeasuresSequence", "PixelSpacing", 2)
     if spacing is None:
         raise UnreadableError(
@@ -118,8 +186,9 @@ def is_plausible(spacing: NDArray[np.float64], shape: tuple[int, int]) -> NDArra
 def stated_eyes(header: Dataset) -> set[Eye]:
     """Return every eye that Image Laterality, Laterality or Frame Laterality names."""
     stated = [text(header, "ImageLaterality"), text(header, "Laterality")]
-    stated += per_frame(header, "FrameAnatomySequence", "FrameLaterality")
-    words = {str(value).partition("\0")[0].strip().upper() for value in stated}
+    in_frames = per_frame(header, "FrameAnatomySequence", "FrameLaterality")
+    stated += map(_as_text, {id(each): each for each in in_frames}.values())  # a shared one, once
+    words = {each.upper() for each in stated}
     return {eye for word, eye in EYES.items() if word in words}
 
 

@@ -1,18 +1,22 @@
 """Recognize from the header what is not a macular cube: another SOP class, region or pattern."""
 
 import re
+import struct
 from contextlib import suppress
+from os import SEEK_CUR
 from pathlib import Path
 
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.encaps import generate_fragments, parse_basic_offsets
+from pydicom.tag import ItemTag, Tag
 
 from ai.core.codes import ReasonCode
 from dicom_io.core.errors import NotAnalyzableError
 from dicom_io.core.product import PRODUCT
-from dicom_io.reading.files import ZEISS_FRAMES
-from dicom_io.reading.header import per_frame, text
+from dicom_io.reading.files import has_zeiss_frames
+from dicom_io.reading.header import as_items, check_pixel_description, per_frame, text
+from dicom_io.reading.lazy_dataset import LazyDataset
+from dicom_io.reading.limits import MAX_ITEMS_IN_SCAN, too_large
 from dicom_io.reading.localizer import FRAME_LOCATION
 
 _ONLY_CUBES = "Only macular cubes are analysed."
@@ -50,7 +54,8 @@ def is_own_result(header: Dataset) -> bool:
 def check_tomogram(path: Path, header: Dataset) -> None:
     """Raise NotAnalyzableError unless the object is a device's unscrambled Ophthalmic Tomography.
 
-    The SOP class decides, because Zeiss also gives its raw data and PDFs the modality OPT.
+    The SOP class decides, because Zeiss also gives its raw data and PDFs the modality OPT. Raise
+    UnreadableError if it is one, but has too many items or invalid pixel attributes.
     """
     sop_class = uid.UID(text(header, "SOPClassUID"))
     if is_own_result(header):
@@ -75,6 +80,9 @@ def check_tomogram(path: Path, header: Dataset) -> None:
             ReasonCode.NOT_TOMOGRAPHY,
             f"The object is {kind}. Only Ophthalmic Tomography Image Storage is analysed.",
         )
+    if isinstance(header, LazyDataset) and header.counts.items > MAX_ITEMS_IN_SCAN:
+        raise too_large(f"has more items than the limit of {MAX_ITEMS_IN_SCAN:,} for a scan")
+    check_pixel_description(header)
 
 
 def check_scan_pattern(header: Dataset) -> None:
@@ -85,7 +93,7 @@ def check_scan_pattern(header: Dataset) -> None:
     words = " ".join(text(header, key) for key in ("SeriesDescription", "ProtocolName")).casefold()
     coded = [header.get("AnatomicRegionSequence"), header.get("ScanPatternTypeCodeSequence")]
     coded += per_frame(header, "FrameAnatomySequence", "AnatomicRegionSequence")[:1]
-    codes = {text(item, "CodeValue") for items in coded for item in items or []}
+    codes = {text(item, "CodeValue") for each in coded for item in as_items(each, "code sequence")}
     # Frame locations show the scan pattern more reliably than a description does.
     located = any(per_frame(header, FRAME_LOCATION, "ReferenceCoordinates"))
     kinds = ({} if located else _NOT_RASTERS) | ({} if _MACULAR.search(words) else _NOT_MACULAR)
@@ -98,17 +106,21 @@ def _is_scrambled(path: Path, header: Dataset, sop_class: str) -> bool:
     """Whether the object is a Zeiss export whose pixels are in a private, scrambled format."""
     if "zeiss" not in text(header, "Manufacturer").casefold():
         return False
-    if "PixelData" not in header and header.group_dataset(ZEISS_FRAMES):
+    if "PixelData" not in header and has_zeiss_frames(header):
         return True
     if sop_class == uid.RawDataStorage:
-        kind = str(header[_ZEISS_TYPE_TAG].value) if _ZEISS_TYPE_TAG in header else ""
-        return "CapeCod" in kind or "PixelData" in header
+        kind = header.get_item(_ZEISS_TYPE_TAG, keep_deferred=True)  # a large one stays on disk
+        return "CapeCod" in str(kind and kind.value) or "PixelData" in header
     pixels = header.get_item("PixelData", keep_deferred=True)
     is_jpeg_2000 = header.file_meta.TransferSyntaxUID in uid.JPEG2000TransferSyntaxes
     if not (is_jpeg_2000 and isinstance(pixels, RawDataElement)):
         return False
-    with path.open("rb") as file, suppress(ValueError):  # the decoder reports other damage
+    with path.open("rb") as file, suppress(struct.error):  # the decoder reports other damage
         file.seek(pixels.value_tell)
-        parse_basic_offsets(file)
-        return not next(generate_fragments(file), b"").startswith(_JPEG_2000_MAGIC)
+        for skip in (True, False):  # the Basic Offset Table, and then the first fragment
+            group, element, length = struct.unpack("<HHL", file.read(8))
+            if Tag(group, element) != ItemTag:
+                return False
+            file.seek(length * skip, SEEK_CUR)
+        return not file.read(min(length, 8)).startswith(_JPEG_2000_MAGIC)
     return False

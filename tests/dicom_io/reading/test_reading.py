@@ -231,7 +231,7 @@ def test_a_scan_that_would_decode_past_the_limit_is_refused_unopened(read):
     scan.compress(uid.RLELossless)
     scan.Rows = scan.Columns = 10_000
     measures(scan).PixelSpacing = [0.001, 0.003]
-    with pytest.raises(UnreadableError, match="decoded scan is larger than the limit of 1024 MB"):
+    with pytest.raises(UnreadableError, match="has 1,200,000,000 pixels, and the limit is 268,"):
         read(scan)
 
 
@@ -305,6 +305,6 @@ def test_pixel_data_that_is_too_short_is_refused(read):
 def test_an_object_that_inflates_past_the_limit_is_refused(read, monkeypatch):
     scan = tiny_scan(PixelData=bytes(1 << 21))
     deflated(scan)
-    monkeypatch.setattr("dicom_io.reading.files.MAX_BYTES", 1 << 20)
+    monkeypatch.setattr("dicom_io.reading.limits.MAX_INFLATED_BYTES", 1 << 20)
     with pytest.raises(UnreadableError, match="limit of 1 MB"):
         read(scan)
