@@ -11,10 +11,14 @@ from torch import Tensor
 
 from ai.network.design import Design
 from ai.network.mdan_unet import Logits, MdanUnet
+from ai.segmentation.pixel_budget import PixelBudget
 from ai.segmentation.prepare import resample
 from ai.segmentation.surfaces import decode
 
 POSSIBLE_P = 0.2  # at a higher probability than this, a fluid is not ruled out
+# This many take 330 MB, and all CPU threads share them. A band of 12 x 3 mm has half as many.
+MAX_BAND_PIXELS = 1_500_000
+_OVERLAP = 64  # columns of context on each side of a tile
 # The next three size a GPU's batches. They are estimates: none has been measured on a GPU.
 _MAX_BATCH = 16
 _BYTES_PER_CELL = 100  # times the network's width, this is its peak memory in float32
@@ -37,6 +41,7 @@ class BandRunner:
 
     def __init__(self, engine: Engine, device: torch.device, network: MdanUnet) -> None:
         self.engine, self._device, self._design = engine, device, network.design
+        self._budget = PixelBudget(MAX_BAND_PIXELS)
         rows, columns = network.design.fold
         self._pixel_bytes = _BYTES_PER_PIXEL + _BYTES_PER_CELL * network.width // (rows * columns)
 
@@ -50,6 +55,9 @@ class BandRunner:
             by_height.setdefault(self._design.input_shape(*band.shape[1:])[0], []).append(n)
         decoded: dict[int, DecodedBand] = {}
         for rows, pending in by_height.items():
+            if rows * bands[0].shape[2] > MAX_BAND_PIXELS:
+                decoded.update((n, self._run_tiles(bands[n], rows)) for n in pending)
+                continue
             limit = self._batch_size(rows * bands[0].shape[2])
             while pending:
                 # The batch size is a power of two, since cuDNN plans anew for each size.
@@ -62,6 +70,22 @@ class BandRunner:
                         raise
         return [decoded[n] for n in range(len(bands))]
 
+    def _run_tiles(self, band: NDArray[np.float32], rows: int) -> DecodedBand:
+        """Run a band that is too large for one pass in overlapping tiles, side by side."""
+        width, fluid_p, lines = max(1, MAX_BAND_PIXELS // rows), None, []
+        overlap = min(_OVERLAP, width // 4)
+        for start in range(0, band.shape[2], step := width - 2 * overlap):
+            left = min(start, overlap)
+            (tile,) = self._run([band[..., start - left : start + step + overlap]])
+            own = slice(left, left + step)
+            lines.append([each[:, own] for each in (tile.surfaces, tile.confidence, tile.doubt)])
+            if tile.fluid_p is not None:
+                if fluid_p is None:
+                    fluid_p = np.zeros((len(tile.fluid_p), *band.shape[1:]), np.float32)
+                fluid_p[..., start : start + step] = tile.fluid_p[..., own]
+        surfaces, confidence, doubt = map(np.hstack, zip(*lines, strict=True))
+        return DecodedBand(surfaces, confidence, doubt, fluid_p)
+
     def _batch_size(self, pixels: int) -> int:
         """The number of bands of this many pixels to run in one batch."""
         if self._device.type == "cpu":
@@ -69,8 +93,12 @@ class BandRunner:
         free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
         return max(1, min(_MAX_BATCH, free // (2 * self._pixel_bytes * pixels)))
 
-    @torch.inference_mode()
     def _run(self, bands: list[NDArray[np.float32]]) -> list[DecodedBand]:
+        with self._budget.reserve(sum(band[0].size for band in bands)):
+            return self._infer_and_decode(bands)
+
+    @torch.inference_mode()
+    def _infer_and_decode(self, bands: list[NDArray[np.float32]]) -> list[DecodedBand]:
         heights, columns = [band.shape[1] for band in bands], bands[0].shape[2]
         images = np.stack([pad_band(band, self._design) for band in bands])
         logits, step = self.engine(torch.from_numpy(images)), self._design.fold[1]

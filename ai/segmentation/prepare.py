@@ -30,11 +30,7 @@ def prepare(
     bscan: NDArray[Any], axial_mm: float, lateral_mm: float, *, mask_sides: bool = True
 ) -> PreparedBscan:
     """Resample a B-scan to network pixels, scale its brightness and mask the device's padding."""
-    rows, columns = bscan.shape
-    shape = (
-        max(1, round(rows * axial_mm / AXIAL_MM)),
-        max(1, round(columns * lateral_mm / LATERAL_MM)),
-    )
+    shape = network_shape(bscan.shape, axial_mm, lateral_mm)
     white = _white_padding(bscan)
     imaged = ~(white | (_blank_sides(bscan) & mask_sides))
     image = resample(bscan * imaged, shape)
@@ -52,6 +48,15 @@ def prepare(
     if white.any():
         image = _fill_blank_columns(image, imaged)
     return PreparedBscan(image, smooth, imaged, band)
+
+
+def network_shape(shape: tuple[int, ...], axial_mm: float, lateral_mm: float) -> tuple[int, int]:
+    """The rows and columns that a B-scan of this shape has in network pixels."""
+    rows, columns = shape
+    return (
+        max(1, round(rows * axial_mm / AXIAL_MM)),
+        max(1, round(columns * lateral_mm / LATERAL_MM)),
+    )
 
 
 def resample(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:

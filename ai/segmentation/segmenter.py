@@ -1,5 +1,6 @@
 """Segment a stack of B-scans into surfaces and fluid, on every CPU core or on a GPU."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +18,14 @@ from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.band import Band
 from ai.segmentation.band_runner import POSSIBLE_P, BandRunner, DecodedBand
 from ai.segmentation.network_input import NetworkInput, prepare_input
-from ai.segmentation.prepare import AXIAL_MM, PreparedBscan, resample, resample_surfaces
+from ai.segmentation.pixel_budget import PixelBudget, return_freed_memory
+from ai.segmentation.prepare import (
+    AXIAL_MM,
+    PreparedBscan,
+    network_shape,
+    resample,
+    resample_surfaces,
+)
 from ai.segmentation.result import Doubt, Segmentation
 from ai.segmentation.signal import is_lit, signal_db
 from ai.segmentation.smoothing import smooth
@@ -30,7 +38,10 @@ _FRAME_CLEARANCE = 2  # rows of vitreous and choroid that must be seen to trust 
 _FLUID_LIMITS = ((ILM, ISE_OS), (OPL_ONL, BM), (ISM_ISE, BM))
 # ISE/OS to BM. It is about 28 µm in health, and over this in 99% of the validation eyes' PED.
 _MIN_RAISED_UM = 37
-_GROUP_ON_GPU = 128  # prepared B-scans that are in memory at one time
+# The prepared B-scans that are in memory at one time. A usual one has 300,000 pixels.
+_GROUP_ON_GPU, _MAX_GROUP_PIXELS = 128, 40_000_000
+_MAX_PIXELS_ON_CPU = 5_000_000  # enough for eight threads on B-scans of 12 x 2.3 mm
+_MIN_PIXELS_TO_TRIM = 50_000_000  # after a smaller scan, keeping the reserve is worth its speed
 
 MapFn = Callable[..., Iterable[Any]]
 
@@ -75,13 +86,17 @@ class Segmenter:
         # On a CPU, each thread takes one B-scan through every step. On a GPU, the network runs
         # on batches, and the threads do the steps before and after it.
         parallel: MapFn = self._threads.map if len(chosen) > 1 else map
+        pixels = max(stack[0].size, math.prod(network_shape(stack.shape[1:], axial_mm, lateral_mm)))
+        on_gpu = max(1, min(_GROUP_ON_GPU, _MAX_GROUP_PIXELS // pixels))
+        budget = PixelBudget(_MAX_PIXELS_ON_CPU)
         size, over_groups, in_group = (
-            (1, parallel, map) if self.runtime.device == "cpu" else (_GROUP_ON_GPU, map, parallel)
+            (1, parallel, map) if self.runtime.device == "cpu" else (on_gpu, map, parallel)
         )
         # A model of card format 1 was validated with blank side columns left in.
         get = partial(prepare_input, self._network, stack, mask_sides=self._reports_doubt)
         get = partial(get, axial_mm=axial_mm, lateral_mm=lateral_mm)
 
+        @budget.reserve(pixels)
         def group(at: int) -> list[tuple[NDArray[Any], ...]]:
             inputs = list(in_group(get, chosen[at : at + size]))
             passes = self._run_passes(inputs, in_group)
@@ -89,6 +104,9 @@ class Segmenter:
 
         done = [each for part in over_groups(group, range(0, len(chosen), size)) for each in part]
         surfaces, confidence, intact, signal, *parts = map(np.stack, zip(*done, strict=True))
+        del done
+        if stack.size >= _MIN_PIXELS_TO_TRIM:
+            return_freed_memory()
         drop_specks(fluid, axial_mm, lateral_mm, adjacent=only is None)
         doubt = Doubt(*parts) if self._reports_doubt else None
         return Segmentation(surfaces, fluid, confidence, intact, signal, doubt, self.has_layers)

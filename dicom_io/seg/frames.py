@@ -16,6 +16,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import ItemTag, Tag
 
 from dicom_io.reading.files import encode_dataset
+from dicom_io.seg.pixel_stream import PixelStream
 from dicom_io.writing.attributes import item
 
 _PER_FRAME = Tag("PerFrameFunctionalGroupsSequence")
@@ -28,39 +29,37 @@ def stub_labels(labels: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def add_frames(template: Dataset, labels: NDArray[np.uint8]) -> Dataset:
-    """Return a copy of `template`, the SEG of `stub_labels(labels)`, with the real frames."""
+    """Return a copy of `template`, the SEG of `stub_labels(labels)`, with the real frames.
+
+    Its Pixel Data is a stream that reads `labels`, which must not change before it is written.
+    """
     seg = Dataset({each.tag: each for each in template})
     seg.file_meta = template.file_meta
     numbers = [each.SegmentNumber for each in seg.SegmentSequence]
     ids = {n: _encode_group("SegmentIdentification", ReferencedSegmentNumber=n) for n in numbers}
-    items, pixels = defaultdict[int, list[bytes]](list), defaultdict[int, list[bytes]](list)
+    items, shown = defaultdict[int, list[bytes]](list), defaultdict[int, list[int]](list)
     is_blank = not labels.max()  # then every frame is kept, since a SEG must have some
     for frame in seg.PerFrameFunctionalGroupsSequence:
         source = frame.DerivationImageSequence[0].SourceImageSequence[0]
-        bscan = np.ascontiguousarray(labels[int(source.get("ReferencedFrameNumber", 1)) - 1])
+        bscan = np.ascontiguousarray(labels[at := int(source.get("ReferencedFrameNumber", 1)) - 1])
         index = frame.FrameContentSequence[0].DimensionIndexValues[1:]
         derivation = encode_dataset(item(DerivationImageSequence=frame.DerivationImageSequence))
         position = encode_dataset(item(PlanePositionSequence=frame.PlanePositionSequence))
         for n in numbers:
-            if (mask := bscan == n).any() or is_blank:
+            if (bscan == n).any() or is_blank:
                 content = _encode_group("FrameContent", DimensionIndexValues=[n, *index])
                 groups = derivation + content + position + ids[n]  # in the order of their tags
                 items[n].append(pack("<HHL", ItemTag.group, ItemTag.element, len(groups)) + groups)
-                pixels[n].append(_encode_mask(mask, seg))
+                shown[n].append(at)
     order = sorted(items)
     sequence = b"".join(each for n in order for each in items[n])
     seg[_PER_FRAME] = RawDataElement(_PER_FRAME, "SQ", len(sequence), sequence, 0, False, True)
     seg.NumberOfFrames, (seg.Rows, seg.Columns) = sum(map(len, items.values())), labels.shape[1:]
-    seg.add_new("PixelData", "OB", b"".join(each for n in order for each in pixels[n]))
+    frames = [(at, n) for n in order for at in shown[n]]
+    seg.add_new("PixelData", "OB", PixelStream(labels, frames, seg.get("MaximumFractionalValue")))
     # Declaring the encoding stops pydicom from decoding the sequence only to encode it again.
     seg.set_original_encoding(False, True, convert_encodings(seg.SpecificCharacterSet))
     return seg
-
-
-def _encode_mask(mask: NDArray[np.bool_], seg: Dataset) -> bytes:
-    if seg.SegmentationType == "BINARY":
-        return np.packbits(mask, bitorder="little").tobytes()
-    return bytes(mask * np.uint8(seg.MaximumFractionalValue))
 
 
 def _encode_group(name: str, **attributes: object) -> bytes:

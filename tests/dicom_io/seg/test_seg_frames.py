@@ -1,6 +1,7 @@
 """The SEG writer's own frame encoding, against highdicom's."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import dcmread
@@ -9,6 +10,7 @@ from ai.core.anatomy import Eye
 from dicom_io.seg.building import build_seg, highdicom_seg
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import noise_volume, save, with_frames, without_patient_geometry
+from tests.support.memory import allocating_under
 
 GENERATED_UIDS = {"SOPInstanceUID", "SeriesInstanceUID", "TrackingUID", "DimensionOrganizationUID"}
 
@@ -36,3 +38,13 @@ def test_the_seg_equals_the_one_that_highdicom_would_write(
     ours = dcmread(save(build_seg(scan, labels, Eye.LEFT, "a"), folder / "ours.dcm"))
     whole = highdicom_seg(scan, labels, ours.SegmentationType, Eye.LEFT, "a", "MDAN-UNet")
     assert content(ours) == content(dcmread(save(whole, folder / "whole.dcm")))
+
+
+@pytest.mark.parametrize("columns", [512, 511], ids=["binary", "fractional"])
+def test_a_seg_is_built_and_written_without_holding_its_pixels(tmp_path, columns):
+    scan = build_tomogram(noise_volume(shape=(4, 2, 8)))
+    labels = np.resize(np.arange(11, dtype=np.uint8), (4, 1001, columns))
+    build_seg(scan, labels[:, :2], Eye.LEFT, "a")  # highdicom loads its tables on first use
+    with allocating_under(2.3):
+        path = save(build_seg(scan, labels, Eye.LEFT, "a"), tmp_path / "seg.dcm")
+    assert path.stat().st_size > 2.3 * 2**20
