@@ -14,11 +14,13 @@ from pynetdicom.events import Event
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
+from dicom_io.network.configuration import configure_pynetdicom
 from dicom_io.network.errors import NoAnswerError, RejectedError, SendError, UnreachableError
-from dicom_io.network.limits import configure_pynetdicom
+from dicom_io.network.limits import ConnectionLimits
 from dicom_io.network.tls import diagnose_handshake
 
 CONNECT_S, TIMEOUT_S = 10, 120  # timeouts: to connect, and for each later read or write
+_LIMITS = ConnectionLimits(TIMEOUT_S)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def associate(
     roles: Sequence[Any] = (),
     handlers: Sequence[evt.EventHandlerType] = (),
     answer_s: float = TIMEOUT_S,
+    limits: ConnectionLimits = _LIMITS,
 ) -> Iterator[Association]:
     """Open an association under the AE title `calling`, and release it at the end.
 
@@ -60,7 +63,7 @@ def associate(
             peer.ae_title,
             ext_neg=list(roles),
             tls_args=(peer.tls, peer.tls_name or peer.host) if peer.tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, _configure_socket), *handlers],
+            evt_handlers=[(evt.EVT_CONN_OPEN, _send_at_once), limits.handler(), *handlers],
         )
     except OSError as error:
         raise _unreachable(peer) from error
@@ -87,10 +90,8 @@ def check_status(peer: Peer, response: Dataset, request_name: str) -> int:
     return status
 
 
-def _configure_socket(event: Event) -> None:
+def _send_at_once(event: Event) -> None:
     if event.assoc.dul.socket and (connection := event.assoc.dul.socket.socket):
-        # Without a socket timeout, a send to a frozen peer hangs for ever.
-        connection.settimeout(TIMEOUT_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 

@@ -47,9 +47,9 @@ def caller_of(event: Event) -> Caller:
     """Return the remote peer of an event's association, whichever side opened it."""
     association = event.assoc
     remote = association.requestor if association.is_acceptor else association.acceptor
-    request = association.requestor.primitive
-    assert request is not None
-    title = request.calling_ae_title if association.is_acceptor else request.called_ae_title
+    title = ""
+    if request := association.requestor.primitive:
+        title = request.calling_ae_title if association.is_acceptor else request.called_ae_title
     connection = association.dul.socket and association.dul.socket.socket
     return Caller(
         title.strip(), plain_address(remote.address), isinstance(connection, ssl.SSLSocket)

@@ -11,6 +11,7 @@ from pydicom import Dataset, uid
 from pynetdicom import build_context, build_role, evt
 from pynetdicom.events import Event
 
+from dicom_io.core.errors import UnreadableError
 from dicom_io.network.association import Peer, associate, check_status
 from dicom_io.network.callers import (
     SUCCESS,
@@ -122,6 +123,8 @@ def _handle(
     caller = caller_of(event)
     try:
         message = read(event)
+    except UnreadableError as error:
+        status, reason = _INVALID_ARGUMENT, str(error)
     except Exception:  # a damaged stream makes the parser raise nearly anything
         status = _INVALID_ARGUMENT
         reason = f"The message needs a Transaction UID, and 1 to {_MAX_OBJECTS} objects."

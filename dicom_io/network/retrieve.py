@@ -1,6 +1,6 @@
 """Find OCT studies in a PACS, and fetch their objects by C-MOVE or C-GET."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -9,6 +9,7 @@ from pynetdicom import build_context, build_role
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
+from dicom_io.core.errors import UnreadableError
 from dicom_io.network.association import Peer, associate, check_status
 from dicom_io.network.errors import SendError
 from dicom_io.network.storage_scp import StorageSCP
@@ -25,6 +26,7 @@ _SOP_CLASSES = (
     uid.OphthalmicPhotography16BitImageStorage,
 )
 _MAX_MATCHES = 50_000
+_MAX_KEY_LENGTH = 256  # four times the standard's, and what is kept of each match is bounded
 _FETCH_S = 1800  # an archive may have to recall a study from tape
 
 
@@ -61,8 +63,8 @@ def find_studies(peer: Peer, calling: str, search: StudyQuery) -> list[str]:
     }
     with associate(peer, calling, [build_context(_FIND)]) as association:
         found = [each for each in _find(peer, association, "STUDY", keys) if _matches(each, search)]
-    found.sort(key=lambda each: (text(each, "StudyDate"), text(each, "StudyTime")))
-    return list(dict.fromkeys(filter(None, (text(each, "StudyInstanceUID") for each in found))))
+    found.sort(key=lambda each: (each["StudyDate"], each["StudyTime"]))
+    return list(dict.fromkeys(filter(None, (each["StudyInstanceUID"] for each in found))))
 
 
 def find_objects(peer: Peer, calling: str, study_uid: str) -> list[RemoteObject]:
@@ -70,9 +72,7 @@ def find_objects(peer: Peer, calling: str, study_uid: str) -> list[RemoteObject]
     study, objects = {"StudyInstanceUID": study_uid}, []
     with associate(peer, calling, [build_context(_FIND)]) as association:
         found = _find(peer, association, "SERIES", dict(study, SeriesInstanceUID="", Modality=""))
-        series = [
-            (text(each, "Modality").upper(), text(each, "SeriesInstanceUID")) for each in found
-        ]
+        series = [(each["Modality"].upper(), each["SeriesInstanceUID"]) for each in found]
         if all(modality != "OPT" for modality, _ in series):
             return []
         for series_uid in (
@@ -83,8 +83,8 @@ def find_objects(peer: Peer, calling: str, study_uid: str) -> list[RemoteObject]
                 RemoteObject(study_uid, series_uid, instance_uid)
                 for each in _find(peer, association, "IMAGE", keys)
                 # Without its UID, a retrieval would match everything.
-                if (instance_uid := text(each, "SOPInstanceUID"))
-                and text(each, "SOPClassUID") in ("", *_SOP_CLASSES)
+                if (instance_uid := each["SOPInstanceUID"])
+                and each["SOPClassUID"] in ("", *_SOP_CLASSES)
             ]
     return objects
 
@@ -103,7 +103,13 @@ def get(peer: Peer, calling: str, wanted: RemoteObject, storing: StorageSCP) -> 
     contexts += [build_context(kind, syntax) for kind in _SOP_CLASSES for syntax in syntaxes]
     roles = [build_role(kind, scp_role=True) for kind in _SOP_CLASSES]
     with associate(
-        peer, calling, contexts, roles=roles, handlers=storing.handlers(), answer_s=_FETCH_S
+        peer,
+        calling,
+        contexts,
+        roles=roles,
+        handlers=storing.handlers(),
+        answer_s=_FETCH_S,
+        limits=storing.limits,
     ) as association:
         if all(each.abstract_syntax != _GET for each in association.accepted_contexts):
             raise SendError(f"{peer} does not accept {_GET.name}.")
@@ -113,26 +119,36 @@ def get(peer: Peer, calling: str, wanted: RemoteObject, storing: StorageSCP) -> 
 
 def _find(
     peer: Peer, association: Association, level: str, keys: dict[str, str]
-) -> Iterator[Dataset]:
-    """Yield the matches of a C-FIND. Raise SendError rather than end on an incomplete list."""
+) -> Iterator[dict[str, str]]:
+    """Yield each C-FIND match's `keys`. Raise SendError rather than end on an incomplete list."""
     for count, (status, found) in enumerate(association.send_c_find(_query(level, keys), _FIND)):
         category = "Status" in status and code_to_category(status.Status)
         if category == "Cancel":
             raise SendError(f"{peer} cut its answer short: raise its limit on C-FIND results.")
         if category != "Pending":
             check_status(peer, status, "C-FIND")
-        elif found is None or count >= _MAX_MATCHES:
+        elif (match := _read_match(found, keys)) is None or count >= _MAX_MATCHES:
             association.abort()
             raise SendError(f"{peer} sent an unreadable C-FIND match, or over {_MAX_MATCHES}.")
         else:
-            yield found
+            yield match
 
 
-def _matches(study: Dataset, search: StudyQuery) -> bool:
-    day = as_date(text(study, "StudyDate"))
+def _read_match(found: Dataset | None, keywords: Iterable[str]) -> dict[str, str] | None:
+    """Return the values of a match that were asked for, or None if it is unreadable."""
+    if found is None:
+        return None
+    try:
+        return {keyword: text(found, keyword)[:_MAX_KEY_LENGTH] for keyword in keywords}
+    except UnreadableError:
+        return None
+
+
+def _matches(study: dict[str, str], search: StudyQuery) -> bool:
+    day = as_date(study["StudyDate"])
     in_range = bool(day and (search.since or day) <= day <= (search.until or day))
     undated = not (search.since or search.until)
-    return (undated or in_range) and search.patient_id in (None, text(study, "PatientID"))
+    return (undated or in_range) and search.patient_id in (None, study["PatientID"])
 
 
 def _identifier(wanted: RemoteObject) -> Dataset:

@@ -22,8 +22,10 @@ from dicom_io.network.callers import (
     caller_of,
     log_refusal,
 )
-from dicom_io.network.limits import limit_connection, receive_in_files, take_incoming_file
-from dicom_io.reading.files import MAX_BYTES, read_header
+from dicom_io.network.incoming_file import receive_in_files, take_incoming_file
+from dicom_io.network.limits import ConnectionLimits
+from dicom_io.reading.files import read_header
+from dicom_io.reading.limits import MAX_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +43,14 @@ class StorageSCP:
     most_bytes: int = MAX_BYTES
     timeout_s: float = TIMEOUT_S
 
+    @property
+    def limits(self) -> ConnectionLimits:
+        """The limits that a connection must have for `handlers` to work on it."""
+        return ConnectionLimits(self.timeout_s, self.refused, self.incoming, self.most_bytes)
+
     def handlers(self) -> list[evt.EventHandlerType]:
         receive_in_files()
-        limits = [self.incoming, self.most_bytes, self.timeout_s, self._on_too_large]
-        return [(evt.EVT_CONN_OPEN, limit_connection, limits), (evt.EVT_C_STORE, self._on_store)]
-
-    def _on_too_large(self, event: Event) -> None:
-        self.refused(caller_of(event), "The peer sent more than the limit, and was cut off.", None)
+        return [(evt.EVT_C_STORE, self._on_store)]
 
     def _on_store(self, event: Event) -> Dataset:
         file, caller = take_incoming_file(event), caller_of(event)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydicom import dcmread, uid
+from pydicom import uid
 from pydicom.filereader import read_file_meta_info
 from pynetdicom import _config, build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
@@ -38,9 +38,8 @@ def store(peer: Peer, calling: str, path: Path) -> int:
             response = association.send_c_store(path)
         else:
             try:
-                dataset = (
-                    decompress(path, read_header(path)) if own.is_compressed else dcmread(path)
-                )
+                header = read_header(path)
+                dataset = decompress(path, header) if own.is_compressed else header
                 response = association.send_c_store(dataset)
             except (UnreadableError, ValueError, RuntimeError) as error:
                 raise SendError(

@@ -1,25 +1,35 @@
 """Accept TCP connections and do the TLS handshake, before an association is negotiated.
 
-Connections from unknown addresses have their own limit, so that they cannot crowd out devices.
+The handshake, from the TCP connection to the association request, has one deadline as a whole.
 """
 
 import os
 import socket
 import ssl
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from threading import BoundedSemaphore, Thread
+from threading import Event, Thread
 
 from pynetdicom import AE, evt
+from pynetdicom.association import Association
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from ai.core.errors import UserError
 from dicom_io.network.callers import Caller, OnRefusal, plain_address
+from dicom_io.network.shares import MAX_CONNECTIONS, MAX_HANDSHAKES, ConnectionShares
 from dicom_io.network.tls import cause
 
 HANDSHAKE_S = 10
-MAX_UNKNOWN_CALLERS = 4  # served at once, so that their AE titles are recorded with the refusal
+_POLL_S = 0.1  # past the deadline, while the listener itself is still deciding
+_UNKNOWN = "The caller's address is not in the settings."
+_TOO_MANY = f"The caller's address already has {MAX_CONNECTIONS} connections."
+_DISPLACED = (
+    f"The caller's address had over {MAX_HANDSHAKES} connections without an association, and the "
+    "oldest was closed."
+)
 
 
 @dataclass(frozen=True)
@@ -29,9 +39,8 @@ class TcpAcceptor:
     knows: Callable[[str], bool]
     refused: OnRefusal
     tls: ssl.SSLContext | None
-    strangers: BoundedSemaphore = field(
-        default_factory=partial(BoundedSemaphore, MAX_UNKNOWN_CALLERS)
-    )
+    shares: ConnectionShares
+    handshake_s: float
 
     def open(self, ae: AE, host: str, port: int, handlers: list[evt.EventHandlerType]) -> None:
         """Serve in the background until the AE is shut down."""
@@ -63,30 +72,65 @@ class _Connection(RequestHandler):
         super().__init__(*arguments)  # type: ignore[arg-type]
 
     def handle(self) -> None:
-        gate, caller = self._gate, Caller("", plain_address(self.client_address[0]))
-        if gate.knows(caller.address):
-            self._serve(caller)
-        elif gate.strangers.acquire(blocking=False):
-            try:
-                self._serve(caller)
-            finally:
-                gate.strangers.release()
-        else:
-            gate.refused(caller, "The caller's address is not in the settings.", None)
+        gate = self._gate
+        self._deadline = time.monotonic() + gate.handshake_s
+        self._caller = Caller("", plain_address(self.client_address[0]))
+        self._was_cut = False
+        is_known = gate.knows(self._caller.address)
+        try:
+            with gate.shares.connection(self._caller.address if is_known else None) as has_room:
+                if has_room:
+                    self._serve()
+                else:
+                    self._cut(_TOO_MANY if is_known else _UNKNOWN)
+        finally:
             self.request.close()
 
-    def _serve(self, caller: Caller) -> None:
-        if tls := self._gate.tls:
-            self.request.settimeout(HANDSHAKE_S)
-            try:
-                self.request = tls.wrap_socket(self.request, server_side=True)
-            except OSError as error:
-                self._gate.refused(caller, f"The TLS handshake failed: {cause(error)}.", None)
+    def _serve(self) -> None:
+        with self._gate.shares.handshake(self._caller.address, partial(self._cut, _DISPLACED)):
+            if not self._start_tls():
                 return
-        association = self._create_association()
+            association = self._create_association()
+            self._negotiate(association)
+        association.join()
+
+    def _start_tls(self) -> bool:
+        """Do the TLS handshake if the port has TLS, and return False if it fails."""
+        if tls := self._gate.tls:
+            try:
+                self.request.settimeout(self._gate.handshake_s)  # for the whole handshake
+                self.request = tls.wrap_socket(self.request, True, do_handshake_on_connect=False)
+                self.request.do_handshake()
+            except OSError as error:
+                self._cut(f"The TLS handshake failed: {cause(error)}.")
+                return False
+        return True
+
+    def _negotiate(self, association: Association) -> None:
+        """Start the association, and wait until it is accepted, closed or past the deadline."""
+        is_settled = Event()
+        for event in (evt.EVT_ACCEPTED, evt.EVT_CONN_CLOSE):
+            association.bind(event, lambda _: is_settled.set())
         evt.trigger(association, evt.EVT_CONN_OPEN, {"address": self.client_address})
         association.start()
-        association.join()
+        while not is_settled.wait(max(self._deadline - time.monotonic(), _POLL_S)):
+            if not association.requestor.primitive:
+                self._cut(f"No association was requested within {self._gate.handshake_s:g} s.")
+                break
+            if association.is_rejected or not association.is_alive():
+                self._cut(None)
+                break
+        if not association.requestor.primitive:
+            # Wake the association's thread, which would wait for a request until its timeout.
+            association.dul.to_user_queue.put(None)  # type: ignore[arg-type]
+
+    def _cut(self, reason: str | None) -> None:
+        """End the connection, from any thread, and record the first reason that is given."""
+        was_cut, self._was_cut = self._was_cut, True
+        if reason and not was_cut:
+            self._gate.refused(self._caller, reason, None)
+        with suppress(OSError):  # SSLSocket's own method would drop the TLS state under a reader
+            socket.socket.shutdown(self.request, socket.SHUT_RDWR)
 
 
 def listen(host: str, port: int, section: str) -> socket.socket:

@@ -22,7 +22,8 @@ class Receiver:
 
     @contextmanager
     def listening(self, tls=None, **options):
-        who = {key: options.pop(key) for key in ("admit", "knows", "committing") if key in options}
+        own = ("admit", "knows", "committing", "handshake_s")
+        who = {key: options.pop(key) for key in own if key in options}
         defaults = {"keep": self.keep, "refused": lambda *refusal: self.refusals.append(refusal)}
         listener = Listener("OCTOPACS", StorageSCP(self.incoming, **defaults | options), **who)
         ae = listener.start("127.0.0.1", {self.peer.port: tls})

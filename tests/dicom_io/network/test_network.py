@@ -18,9 +18,8 @@ from ai.core.errors import UserError
 from dicom_io.network.association import Peer
 from dicom_io.network.callers import OutOfResourcesError
 from dicom_io.network.errors import RejectedError, SendError
-from dicom_io.network.listener import MAX_ASSOCIATIONS
+from dicom_io.network.shares import MAX_ASSOCIATIONS, MAX_UNKNOWN_CALLERS
 from dicom_io.network.storage_scu import echo, store
-from dicom_io.network.tcp_acceptor import MAX_UNKNOWN_CALLERS
 from tests.support import peers
 from tests.support.builders import save, tiny_scan
 from tests.support.receiver import Receiver
