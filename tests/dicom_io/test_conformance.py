@@ -11,12 +11,14 @@ from pydicom import uid
 
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.anatomy import Eye, Fluid, Layer
-from dicom_io.network import callers
+from dicom_io.network import callers, shares, tcp_acceptor
+from dicom_io.network.configuration import MAX_IN_MESSAGE
+from dicom_io.network.limits import MAX_MESSAGE_BYTES, MIN_PROGRESS_BYTES
+from dicom_io.reading import limits, scan_size
 from dicom_io.reading.acquisition import Reference
 from dicom_io.reading.decoder import MAX_DECODED_BYTES, SYNTAXES
-from dicom_io.reading.files import MAX_BYTES, read_header
+from dicom_io.reading.files import read_header
 from dicom_io.reading.pixels import is_lossy, read_frames
-from dicom_io.reading.scan import MAX_FRAMES
 from dicom_io.seg.building import build_seg
 from dicom_io.writing.codes import SEGMENT_STYLES
 from dicom_io.writing.comparison import build_comparison
@@ -66,7 +68,7 @@ def made(analysis):
     }
 
 
-def test_statuses_limits_and_transfer_syntaxes_are_as_stated():
+def test_statuses_and_transfer_syntaxes_are_as_stated():
     statuses = (
         callers.SUCCESS,
         callers.NOT_AUTHORIZED,
@@ -74,9 +76,31 @@ def test_statuses_limits_and_transfer_syntaxes_are_as_stated():
         callers.CANNOT_UNDERSTAND,
     )
     assert [row[0] for row in table("Statuses")] == [f"`0x{each:04X}`" for each in statuses]
-    limits = [f"{MAX_BYTES >> 20} MB", f"{MAX_DECODED_BYTES >> 20} MB", str(MAX_FRAMES)]
-    assert [row[1] for row in table("Limits")] == limits
     assert [row[0] for row in table("Transfer syntaxes")] == list(SYNTAXES)
+
+
+def test_the_limits_are_as_stated():
+    def stated(heading):
+        units = {"kB": 1 << 10, "MB": 1 << 20}
+        cells = (row[1].replace(",", "").partition(" ") for row in table(heading))
+        return [int(number) * units.get(unit, 1) for number, _, unit in cells]
+
+    assert stated("Limits on an object") == [
+        limits.MAX_BYTES, limits.MAX_INFLATED_BYTES, limits.MAX_ATTRIBUTE_BYTES, limits.MAX_DEPTH,
+        *vars(limits.MAX_IN_OBJECT).values(), limits.MAX_TOP_LEVEL_ELEMENTS,
+        limits.MAX_TEXT_BYTES, limits.MAX_NUMBER_BYTES,
+    ]  # fmt: skip
+    assert stated("Limits on a scan") == [
+        limits.MAX_FRAMES, limits.MAX_ITEMS_IN_SCAN, scan_size.MAX_PIXELS,
+        scan_size.MAX_UNPACKED_PIXELS, scan_size.MAX_PIXEL_BYTES, scan_size.MAX_ASCANS,
+        scan_size.MAX_BSCAN_PIXELS, scan_size.MAX_BSCAN_MM2, scan_size.MAX_SCAN_MM2,
+    ]  # fmt: skip
+    assert stated("Limits on a peer") == [
+        tcp_acceptor.HANDSHAKE_S, shares.MAX_HANDSHAKES, shares.MAX_CONNECTIONS,
+        shares.MAX_UNKNOWN_CALLERS, shares.MAX_ASSOCIATIONS, shares.MAX_ASSOCIATIONS // 2,
+        MIN_PROGRESS_BYTES, MAX_MESSAGE_BYTES, MAX_IN_MESSAGE.items, MAX_IN_MESSAGE.elements,
+    ]  # fmt: skip
+    assert f"decompressed only up to {MAX_DECODED_BYTES >> 20} MB" in STATEMENT
 
 
 @pytest.mark.parametrize(("syntax", "name", "lossy"), table("Transfer syntaxes"))
