@@ -12,13 +12,11 @@ from dicom_io.core.errors import ReadError, UnreadableError
 from dicom_io.reading.demographics import NO_CORRECTION, HeaderCorrection
 from dicom_io.reading.files import PIXEL_DESCRIPTION, read_header
 from dicom_io.reading.geometry import read_raster
-from dicom_io.reading.header import frame_count, read_eye, stated_eyes, text
+from dicom_io.reading.header import check_frame_count, frame_count, read_eye, stated_eyes, text
 from dicom_io.reading.pixels import is_lossy, read_frames
 from dicom_io.reading.scan_type import check_scan_pattern, check_tomogram
 from dicom_io.reading.stack import Placement
 from dicom_io.reading.study import Study, check_no_other_part, check_not_split, find_localizer
-
-MAX_FRAMES = 2048
 
 
 @dataclass(frozen=True)
@@ -28,13 +26,6 @@ class SourceScan:
     header: Dataset
     volume: Volume
     placement: Placement
-
-
-def check_frame_count(count: int) -> None:
-    if count > MAX_FRAMES:
-        raise UnreadableError(
-            ReasonCode.TOO_LARGE, f"The scan has more frames than the limit of {MAX_FRAMES}."
-        )
 
 
 def read_tomogram_header(path: Path) -> Dataset:

@@ -90,6 +90,7 @@ def segment(paths: Paths, out: Out, config: Config = None) -> None:
                 f"{path}: wrote {save_objects({ObjectKind.SEG: seg}, out)[ObjectKind.SEG]}",
                 flush=True,
             )
+            del seg  # it holds the labels, which would add to the next scan's memory
     if failed:
         raise typer.Exit(1)
 

@@ -64,9 +64,11 @@ class FileBatch:
             if metadata := processed.particulars:
                 unmeasured = MeasuredScan(metadata.acquisition, processed.findings)
                 own[path] = processed.measured or unmeasured
+            findings = processed.findings
+            del processed  # its SEG holds the labels, which would add to the next scan's memory
             for given in self._inputs[path]:
                 converted: Files = {} if given == path else {ObjectKind.SOURCE: str(path)}
-                yield given, processed.findings, converted | files
+                yield given, findings, converted | files
 
     def pairs(self) -> Iterator[tuple[list[Path], InterEyeDiff, Files]]:
         """After `scans`, yield the inputs, inter-eye finding and files of each pair of eyes."""

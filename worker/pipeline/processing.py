@@ -206,12 +206,14 @@ def segment_only(path: Path, segmenter: Segmenter, card: SegmenterCard) -> Datas
     """Build a SEG for any B-scans. It measures nothing, so it needs no eye or scan direction."""
     header = read_tomogram_header(path)
     spacing, frames = pixel_spacing(header), read_frames(path, header)
-    labels = np.zeros(frames.shape, np.uint8)
     # A disc scan holds lines and circles in one object, each with a spacing of its own.
-    for mm in np.unique(spacing, axis=0):
-        same = (spacing == mm).all(1)
-        segmentation = segmenter.segment(frames[same], *mm)
-        readable = check_bscans(frames[same], segmentation, segmenter, *mm)
+    spacings = np.unique(spacing, axis=0)
+    groups = [(spacing == mm).all(1) for mm in spacings]
+    labels, stacks = np.zeros(frames.shape, np.uint8), [frames[same] for same in groups]
+    del frames  # each copy is freed once it has been used, as a cube can take 512 MB
+    for mm, same in zip(spacings, groups, strict=True):
+        segmentation = segmenter.segment(stacks[0], *mm)
+        readable = check_bscans(stacks.pop(0), segmentation, segmenter, *mm)
         labels[same] = segmentation.labels(readable)
     eyes = stated_eyes(header)
     cautions = device_cautions(text(header, "Manufacturer"), card.validated_makes)

@@ -1,5 +1,6 @@
 """Crop, scale and label B-scans for display, and save one with its segmentation overlaid."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +39,15 @@ def to_grayscale(bscans: NDArray[Any]) -> NDArray[np.uint8]:
 
     Devices use any part of their pixel range, and a few bright pixels must not dim the rest.
     """
+    return np.stack(list(each_in_grayscale(bscans, range(len(bscans)))))
+
+
+def each_in_grayscale(bscans: NDArray[Any], order: Iterable[int]) -> Iterator[NDArray[np.uint8]]:
+    """Yield the B-scans of `to_grayscale` in this order, without holding them all."""
     low, high = np.percentile(bscans[:, ::2, ::4], (1, 99.9))
     scale = np.float32(255 / max(high - low, 1))
-    return np.stack(
-        [((each - np.float32(low)) * scale).clip(0, 255).astype(np.uint8) for each in bscans]
-    )
+    for index in order:
+        yield ((bscans[index] - np.float32(low)) * scale).clip(0, 255).astype(np.uint8)
 
 
 def side_labels(angle_deg: float) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from ai.core.anatomy import SEGMENTS, Layer
 from ai.core.findings import NOTICE
 from dicom_io.reading.scan import SourceScan
 from dicom_io.writing.codes import SEGMENT_STYLES
-from worker.rendering.overlay import STRETCH, retina_rows, side_labels, to_grayscale
+from worker.rendering.overlay import STRETCH, each_in_grayscale, retina_rows, side_labels
 
 _WIDTH, _MAX_HEIGHT, _LINE, _MARGIN = 1024, 1024, 22, 10
 RGBA = np.array(
@@ -32,8 +32,9 @@ def render_frames(
     """
     volume, raster = scan.volume, scan.volume.raster
     rows = retina_rows(labels, raster.axial_mm, surfaces)
-    grays = to_grayscale(scan.placement.to_source(volume.bscans[:, rows]))
-    size = display_size(grays.shape, raster.axial_mm / raster.lateral_mm)
+    bscans = volume.bscans[:, rows, :: -1 if scan.placement.mirrored else 1]
+    grays = each_in_grayscale(bscans, np.argsort(scan.placement.order))
+    size = display_size(bscans.shape, raster.axial_mm / raster.lateral_mm)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
     sides = side_labels(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
     lines = [line for text in (*cautions, NOTICE) for line in textwrap.wrap(text, 120)]
@@ -43,7 +44,7 @@ def render_frames(
         frame.paste(Image.fromarray(gray).resize(size, Image.Resampling.BICUBIC), (0, _LINE + 6))
         colors = Image.fromarray(RGBA[label]).resize(size, Image.Resampling.NEAREST)
         frame.paste(colors, (0, _LINE + 6), colors)
-        title = f"{volume.eye.name.capitalize()} eye, frame {number} of {len(grays)}"
+        title = f"{volume.eye.name.capitalize()} eye, frame {number} of {len(bscans)}"
         ImageDraw.Draw(frame).text((_WIDTH / 2, 5), title, font=font, anchor="ma")
         yield frame
 
