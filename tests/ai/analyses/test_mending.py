@@ -1,6 +1,7 @@
 """Edits to a segmented cube, and the file that keeps the cube for them."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from ai.analyses.measuring import measure
 from ai.analyses.mending import first_crossing, mend
 from ai.analyses.stored_cube import CubeOrigin, StoredCube
 from ai.core.edits import Edits
+from worker.pipeline.reviewing import Decision, numbers_sha256, to_canonical
 
 
 def random_edits(rng, frames, rows, columns):
@@ -87,3 +89,12 @@ def test_edits_are_described_by_frame():
     line = {"surface": 7, "start": 0, "rows": [1]}
     edits = Edits(surfaces=[line | {"frame": n} for n in (3, 4, 5, 9)], excluded=[2])
     assert edits.describe() == ["moved the BM in frames 3-5, 9", "excluded frame 2"]
+
+
+def test_a_stored_segmentation_and_decision_of_format_1_give_the_signed_numbers():
+    stored = Path(__file__).parents[2] / "stored"
+    seen = StoredCube.load_npz(stored / "cube-format-1.npz")
+    decision = Decision.model_validate_json((stored / "review-0010.json").read_text())
+    findings = measure(seen.cube, None, to_canonical(decision.edits, seen.origin, 128)).findings
+    assert numbers_sha256(findings) == decision.numbers_sha256
+    assert numbers_sha256(measure(seen.cube, None).findings) != decision.numbers_sha256
