@@ -59,5 +59,5 @@ def _words(text: str) -> list[str]:
 @lru_cache(2000)
 def _width_ems(word: str, weight: str) -> float:
     """Return the width of a word and one trailing space, in ems."""
-    font = FontProperties(families_for(word), size=1, weight=weight)
+    font = FontProperties(family=families_for(word), size=1, weight=weight)
     return text_to_path.get_text_width_height_descent(f"{word} ", font, ismath=False)[0]

@@ -30,7 +30,7 @@ from worker.db.tables import Result
 from worker.pipeline.reviewing import to_canonical
 from worker.results.reviews import cube_path
 
-_PLACES, _PLACE_MM, _APART_MM, _MACULA_MM = 10, 0.25, 0.75, 3.0
+_PLACES, _PLACE_MM, _APART_MM, _MACULA_MM = 10, 0.25, 0.75, 2.8
 _UNREAD_UM = 20  # added to the doubt of an A-scan that is not measured
 
 _load_cube = lru_cache(4)(StoredCube.load_npz)  # a result's file never changes
@@ -154,14 +154,15 @@ class ResultUnderReview:
         )
 
     def least_sure(self) -> list[Point]:
-        """List separate places in the central 6 mm where the model is least sure, worst first."""
+        """List separate places in the macula where the model is least sure, worst first."""
         cube = self._cube.cube
         seg, raster, shape = cube.segmentation, cube.raster, cube.readable.total.shape
         doubt = (1 - seg.confidence) * _UNREAD_UM + ~cube.readable.total * _UNREAD_UM
         if seg.doubt:  # the borders count twice, since every total depends on them
             doubt += seg.doubt.surfaces_um.max(1) + seg.doubt.surfaces_um[:, [ILM, BM]].max(1)
         doubt = ndimage.uniform_filter1d(doubt, max(1, round(_PLACE_MM / raster.lateral_mm)))
-        doubt[cube.likely_fovea.distance(shape) > _MACULA_MM] = 0
+        # Doubt counts for less further out, where an A-scan is a small part of its zone.
+        doubt *= (1 - cube.likely_fovea.distance(shape) / _MACULA_MM).clip(0) ** 0.5
         places: list[Point] = []
         while len(places) < _PLACES and doubt.max() > 0:
             bscan, column = divmod(int(doubt.argmax()), shape[1])

@@ -123,7 +123,7 @@ def expected_rows(site):
         ),
         "held --patient 12345": (
             "scan results files sent_to",
-            [(number, 1, 7 if number in (4, 6) else 6, "pacs") for number in range(3, 8)],
+            [(number, 1, 6 if number in (4, 6) else 5, "pacs") for number in range(3, 8)],
         ),
     }  # fmt: skip
 
