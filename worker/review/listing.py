@@ -71,5 +71,7 @@ def next_to_review(session: Session, after: Result | None, reviewer: str) -> int
 
 def _waiting() -> Select[Result]:
     query = select(Result).join(Result.scan).outerjoin(Draft, Draft.scan_id == Result.scan_id)
-    query = query.where(Result.review_rank >= 0, Scan.state == ScanState.ANALYZED)
+    # NOT IN, since for an equality SQLite would go through every analysed scan.
+    is_analyzed = Scan.state.not_in([each for each in ScanState if each != ScanState.ANALYZED])
+    query = query.where(Result.review_rank >= 0, is_analyzed)
     return query.order_by(Result.review_rank, Result.id)

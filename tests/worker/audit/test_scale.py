@@ -13,11 +13,17 @@ from tests.support.ward import visit
 from worker.audit.ledger_counts import count_ledger, quick_ledger
 from worker.db.engine import connect
 from worker.db.tables import Delivery, Scan
+from worker.review.listing import load_review_list, next_to_review
 from worker.settings.model import Settings
 from worker.storage.retention import Retention
 from worker.storage.spool import Spool
 
 only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+def reviews(database):
+    with database.begin() as session:
+        return load_review_list(session).scans or next_to_review(session, None, "")
 
 
 def steps_of(count, folder):
@@ -35,6 +41,7 @@ def steps_of(count, folder):
         "flags": lambda: audit(database, "flags", since="2199-01-01"),
         "scans": lambda: audit(database, "scans", since="2199-01-01"),
         "in doubt": lambda: audit(database, "patients", in_doubt=True),
+        "reviews": lambda: reviews(database),
         "retention": Retention(settings, database, Spool(folder)).delete_next,
     }
     steps = {}
