@@ -238,7 +238,8 @@ def test_a_rerun_compares_all_that_was_stored_and_nothing_else(small_analysis):
     stored = fresh.model_dump(mode="json")
     first_release = {k: v for k, v in stored.items() if k not in ("volume_mm3", "fluid_zones_nl")}
     replaced = fresh.with_cautions([Caution("replaces_earlier", "It replaces.")])
-    assert compare(first_release, fresh) == ("identical", [])
+    without_makes = fresh.with_cautions([Caution("device_not_validated", "Its card names none.")])
+    assert compare(first_release, without_makes) == ("identical", [])
     assert compare(replaced.model_dump(mode="json"), fresh) == ("identical", [])
     assert compare(stored, fresh.with_cautions([Caution("may_be_wet", "Wet?")]))[0] == "differs"
     assert compare(stored | {"volume_mm3": None}, fresh)[0] == "differs"
