@@ -166,8 +166,7 @@ def restore(settings: Settings, backup: Path) -> RestoreSummary:
         for each in (SCANS, RESULTS):
             fsync_path(spool.root / each)
         with _opened(db_file) as database:
-            was_routed = any(each.destinations is not None for each in settings.routes)
-            adopted = record_orphans(database, spool, was_routed=was_routed)
+            adopted = record_orphans(database, spool, settings.routes)
             with database.begin() as session:
                 record_event(session, Action.RESTORE, by=cli_actor(), adopted=adopted)
         copy_rows(_url(db_file), settings.database)

@@ -1,7 +1,7 @@
 """Check the files in data_dir against the database, for `verify`, `backup` and `restore`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,10 +12,11 @@ from dicom_io.core.errors import UnreadableError
 from dicom_io.network.callers import Caller
 from dicom_io.reading.files import read_header
 from worker.admin.selection import Selection
-from worker.core.enums import ScanState
+from worker.core.enums import ReviewPolicy, ScanState
 from worker.db.engine import Database
 from worker.db.tables import ResultFile, Scan
 from worker.receiving.intake import new_scan, record_scan
+from worker.settings.routes import Route
 from worker.storage.integrity import DamagedFileError, check_file
 from worker.storage.records import owners_of_files
 from worker.storage.spool import RESULTS, SCANS, Mark, Spool
@@ -71,12 +72,14 @@ def take_inventory(database: Database, spool: Spool) -> Inventory:
     return Inventory(intact, missing, damaged, orphans)
 
 
-def record_orphans(database: Database, spool: Spool, *, was_routed: bool) -> int:
+def record_orphans(database: Database, spool: Spool, routes: Sequence[Route]) -> int:
     """Record each readable scan file that has no row, after a restore, and return their count.
 
-    They are marked failed instead of queued, so that an operator decides what to do. With
-    `was_routed` they get no destination, because their route is unknown.
+    They are marked failed instead of queued, so that an operator decides what to do. Their route
+    is unknown, so they get no destination if any route names some, and the strictest review.
     """
+    is_routed = any(each.destinations is not None for each in routes)
+    review = max((ReviewPolicy.NONE, *(e.review for e in routes)), key=list(ReviewPolicy).index)
     adopted = 0
     orphans = _find_orphans(database, spool, with_marked=True)
     # Go in order of arrival: of two files with the same UID, the PACS has the first.
@@ -86,7 +89,7 @@ def record_orphans(database: Database, spool: Spool, *, was_routed: bool) -> int
         file = spool.root / path
         with suppress(UnreadableError), database.begin() as session:
             scan = new_scan(file, read_header(file), Caller("", ""))
-            scan.destinations = [] if was_routed else None
+            scan.destinations, scan.review = [] if is_routed else None, review
             if scan.path == path:
                 record_scan(session, scan)
                 if scan.state == ScanState.QUEUED:

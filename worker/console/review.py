@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
+from ai.core.codes import QualityCode
 from ai.core.edits import Edits, Point
 from ai.core.findings import Findings, Review
 from worker.admin import reprocessing
@@ -47,6 +48,7 @@ class ReviewState(BaseModel):
     can_edit: bool = Field(description="False if the result's segmentation is not stored.")
     held: bool
     signature: Review | None
+    is_rejected: bool = Field(description="Signing it again without `reject` reverses that.")
     layout: Layout | None
     edits: Edits = Field(description="The draft, or else the edits of the last signature.")
     revision: int
@@ -93,6 +95,7 @@ def review_state(user: Reader, scan: Number, signed: bool = False) -> ReviewStat
         next_scan = next_to_review(session, result, name)
     user.record_view("review", [scan], in_parts=True)
     opened = result and _open(user, result)
+    findings = Findings.model_validate(result.findings) if result else None
     editable = opened if opened and opened.stored else None
     edits = editable.fitted(edits) if editable else edits
     return ReviewState(
@@ -102,7 +105,8 @@ def review_state(user: Reader, scan: Number, signed: bool = False) -> ReviewStat
         may_review=user.may_review and row.state == ScanState.ANALYZED,
         can_edit=bool(editable),
         held=bool(result and result.held),
-        signature=Findings.model_validate(result.findings).signature if result else None,
+        signature=findings.signature if findings else None,
+        is_rejected=bool(findings and QualityCode.REJECTED_BY_REVIEWER in findings.quality.codes),
         layout=editable.layout() if editable else None,
         edits=edits,
         revision=draft.revision if draft else 0,

@@ -79,7 +79,7 @@ class CorrectionKind(StrEnum):
 
 
 class ReviewPolicy(StrEnum):
-    """Which results of a route are held until a reviewer signs them."""
+    """Which results of a route are held until a reviewer signs them, from fewest to most."""
 
     NONE = "none"
     FLAGGED = "flagged"

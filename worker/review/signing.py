@@ -83,6 +83,7 @@ def _decide(
         reviewer, moment = actor_of(session).name, now(session)
         result = lock_for_review(session, scan_id, request, reviewer)
         draft, earlier = find_draft(session, scan_id), edits_behind(session, result)
+        was_measured = any(each.quality_passed for each in result.scan.results)
     edits = Edits.model_validate(draft.edits) if draft else earlier
     opened = ResultUnderReview.load(database, settings.data_dir, result)
     if not opened.stored and edits != earlier:
@@ -106,7 +107,7 @@ def _decide(
         grid_center=opened.grid_center,
     )
     if request.reject:
-        return decision, result.quality_passed
+        return decision, was_measured
     has_other_numbers = (
         numbers_sha256(Findings.model_validate(result.findings)) != decision.numbers_sha256
     )

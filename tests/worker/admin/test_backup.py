@@ -130,12 +130,12 @@ def test_recovered_scans_keep_their_order_and_get_no_destination_a_route_may_exc
     for k in range(6):
         small_site.receive(tiny_scan(SOPInstanceUID="1.2.3", PatientID=str(k)))
         os.utime(small_site.settings.data_dir / small_site.rows(Scan)[-1].path, (k, k))
-    routes = [{"name": "private", "senders": "DEVICE", "destinations": []}]
+    routes = [{"name": "private", "senders": "DEVICE", "destinations": [], "review": "flagged"}]
     settings = configure(database_url=f"sqlite:///{tmp_path}/new.sqlite", routes=routes)
     restore(settings, tmp_path / "backup")
     rows = Site(settings, connect(settings.database), None).rows(Scan)
-    assert [(each.patient_id, each.destinations) for each in rows] == [
-        (str(k), []) for k in range(6)
+    assert [(each.patient_id, each.destinations, each.review) for each in rows] == [
+        (str(k), [], "flagged") for k in range(6)
     ]
 
 
