@@ -104,6 +104,7 @@ def _tables(count: int, is_sqlite: bool) -> list[tuple[str, str, dict[str, str]]
             "sop_instance_uid": f"{uid} || n", "study_instance_uid": f"{uid} || {visit}",
             "study_date": "''", "study_day": f"date({at()})", "accession_number": f"'A' || {visit}",
             "patient_id": f"'P' || {patient}", "patient_id_issuer": "''",
+            "patient_id_key": f"'p' || {patient}", "accession_key": f"'a' || {visit}",
             "patient_name": f"'Family' || {patient} || '^Given'",
             "name_key": f"'family' || {patient} || 'given'", "manufacturer": "'Maker'",
             "model_name": "'Model'", "state": "'analyzed'", "attempt": "1", "attempts_left": "2",

@@ -33,6 +33,17 @@ def search_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", bare)[:256]
 
 
+def search_keys(name: str) -> tuple[str, str | None, str | None]:
+    """Return the search keys of a whole name, and of its ideographic and phonetic forms if any."""
+    _, ideographic, phonetic, *_ = f"{name}==".split("=")
+    return search_key(name), search_key(ideographic) or None, search_key(phonetic) or None
+
+
+def id_key(identifier: str) -> str:
+    """Drop the letter case and the character width of an ID. Its punctuation still counts."""
+    return unicodedata.normalize("NFKC", identifier).casefold()[:256]
+
+
 @lru_cache(4096)
 def may_be_one_name(one: str, other: str) -> bool:
     """Whether two names could be one person's, in any of their scripts.

@@ -24,6 +24,7 @@ from worker.db.tables import (
     Remeasurement,
     Scan,
     VesselMatch,
+    WithdrawalReason,
 )
 from worker.delivery.outbox import cancel
 from worker.patients.filing import PatientKey
@@ -148,6 +149,7 @@ def _erase_scan(session: Session, scan: Scan) -> None:
     session.execute(delete(Measurement).where(Measurement.result_id.in_(results)))
     session.execute(delete(Remeasurement).where(Remeasurement.result_id.in_(results)))
     session.execute(delete(VesselMatch).where(VesselMatch.of([scan.id])))
+    session.execute(update(WithdrawalReason).filter_by(scan_id=scan.id).values(text="Erased."))
     stop_recalls(session, [scan.id])
     for result in scan.results:
         result.superseded, result.findings, result.files = True, {"outcome": result.outcome}, {}
@@ -169,3 +171,4 @@ def _erase_scan(session: Session, scan: Scan) -> None:
     scan.path = scan.sha256 = scan.study_date = scan.sex = ""
     scan.birth_date = scan.pixel_fingerprint = scan.doubt = scan.corrected_eye = None
     scan.name_key = scan.study_day = scan.fingerprint = scan.acquisition = None
+    scan.ideographic_key = scan.phonetic_key = scan.patient_id_key = scan.accession_key = None

@@ -10,8 +10,7 @@ from worker.results.invalidation import Invalidation, invalidate_results
 from worker.results.refiling import refile_patient, settle_arrival
 from worker.storage.reconciliation import reconcile_files
 from worker.storage.spool import Spool, StagedFiles
-from worker.trail.actions import Action
-from worker.trail.writing import record_event
+from worker.trail.writing import record_withdrawal
 
 
 def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Invalidation:
@@ -30,7 +29,7 @@ def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Inv
             return Invalidation()  # already withdrawn or erased: keep the first reason
         done = invalidate_results(session, staged)
         claims.withdraw(session, scan_id, reason)
-        record_event(session, Action.WITHDRAWAL, [scan_id])
+        record_withdrawal(session, scan_id, reason)
         refile_patient(session, staged)  # it may have been all that made its patient ID shared
         return done
 

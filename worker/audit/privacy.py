@@ -14,10 +14,13 @@ from worker.audit.records import Record, Time
 from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import iter_by_id, iter_pages, iter_rows
-from worker.db.tables import Event, Neuritis, Scan, Subject
+from worker.db.tables import MAX_ID, Event, Neuritis, Scan, Subject
 from worker.storage.records import files_of
 from worker.trail.actions import Action
-from worker.trail.chain import LONGEST_RUN, Run, runs_of
+from worker.trail.chain import LONGEST_RUN, Run, read_head, runs_of
+
+_EVENT_PARTS = selectinload(Event.subjects), selectinload(Event.reason)
+_EVENTS_PER_READ = 20_000  # bounds each transaction, because a reader blocks SQLite's writers
 
 
 class TrailFilters(Period, IdFilters, frozen=True):
@@ -32,6 +35,15 @@ class TrailFilters(Period, IdFilters, frozen=True):
             raise ValueError("an issuer needs its patient ID: give both")
         return self
 
+    def on_events(self) -> Conditions:
+        """SQL conditions on `Event` for the period, the actions and the user."""
+        which = self.during(Event.at)
+        if self.action:
+            which.append(Event.action.in_(self.action))
+        if self.user is not None:
+            which.append(func.lower(Event.actor) == func.lower(self.user))
+        return which
+
 
 class TrailEventRow(Record, frozen=True):
     """One event of the audit trail. `scans` holds ranges of scan numbers, as first and last."""
@@ -44,18 +56,23 @@ class TrailEventRow(Record, frozen=True):
     action: str
     scans: list[Run]
     detail: dict[str, JsonValue]
+    reason: str | None  # of a withdrawal; it is not hashed, and an erasure blanks it
     hash: str
 
     COLUMNS: ClassVar = {
         **{name: name for name in ("event", "at", "user", "via", "place", "action")},
         "scans": "listed",
         "detail": "detail",
+        "reason": "reason",
     }
 
     @property
     def listed(self) -> str:
         """The scan ranges as text, such as "3 to 5": a spreadsheet would read 3-5 as a date."""
         return ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in self.scans)
+
+    def scan_ids(self) -> list[int]:
+        return [first for first, _ in self.scans] if self.reason else []
 
     @classmethod
     def of(cls, event: Event) -> "TrailEventRow":
@@ -68,6 +85,7 @@ class TrailEventRow(Record, frozen=True):
             action=event.action,
             scans=event.runs,
             detail=json.loads(event.detail),
+            reason=event.reason.text if event.reason else None,
             hash=event.hash,
         )
 
@@ -100,21 +118,40 @@ def latest_events(
 
 def trail(database: Database, filters: TrailFilters) -> Iterator[TrailEventRow]:
     """List who received, analysed, sent, viewed, exported or deleted what, and when."""
-    which = filters.during(Event.at)
-    if filters.action:
-        which.append(Event.action.in_(filters.action))
-    if filters.user is not None:
-        which.append(func.lower(Event.actor) == func.lower(filters.user))
-    if not filters.is_narrow:
-        query = select(Event).where(*which).options(selectinload(Event.subjects))
-        yield from map(TrailEventRow.of, iter_rows(database, query, Event.id))
-        return
+    query = select(Event).options(*_EVENT_PARTS)
+    if filters.is_narrow:
+        events = iter_by_id(database, query, Event.id, _named_event_ids(database, filters))
+    else:
+        events = iter_rows(database, query.where(*filters.on_events()), Event.id)
+    yield from map(TrailEventRow.of, events)
+
+
+def newest_events(
+    database: Database, filters: TrailFilters, before: int | None, limit: int
+) -> list[TrailEventRow]:
+    """Return the latest matching events whose numbers are below `before`, newest first."""
+    with database.begin() as session:
+        end = min(read_head(session).number + 1, before or MAX_ID)
+    if filters.is_narrow:
+        numbers = [each for each in _named_event_ids(database, filters) if each < end][-limit:]
+    else:
+        numbers, matching = [], select(Event.id).where(*filters.on_events())
+        while end > 1 and len(numbers) < limit:
+            part = matching.where(Event.id.between(end - _EVENTS_PER_READ, end - 1))
+            with database.begin() as session:
+                numbers += session.scalars(part.order_by(Event.id.desc()).limit(limit))
+            end -= _EVENTS_PER_READ
+    with database.begin() as session:
+        return _load_events(session, numbers[:limit])[::-1]
+
+
+def _named_event_ids(database: Database, filters: TrailFilters) -> list[int]:
+    """Return the sorted IDs of the matching events of the scans that narrow filters pick."""
     found = set[int]()
     for run in runs_of(iter_rows(database, select(Scan.id).where(*filters.named()), Scan.id)):
         with database.begin() as session:
-            found.update(_event_ids(session, run, which))
-    query = select(Event).options(selectinload(Event.subjects))
-    yield from map(TrailEventRow.of, iter_by_id(database, query, Event.id, sorted(found)))
+            found.update(_event_ids(session, run, filters.on_events()))
+    return sorted(found)
 
 
 def _event_ids(session: Session, run: Run, which: Conditions) -> Sequence[int]:
@@ -130,7 +167,7 @@ def _event_ids(session: Session, run: Run, which: Conditions) -> Sequence[int]:
 
 
 def _load_events(session: Session, numbers: list[int]) -> list[TrailEventRow]:
-    query = select(Event).where(Event.id.in_(numbers)).options(selectinload(Event.subjects))
+    query = select(Event).where(Event.id.in_(numbers)).options(*_EVENT_PARTS)
     return list(map(TrailEventRow.of, session.scalars(query.order_by(Event.id))))
 
 

@@ -41,6 +41,7 @@ class DeliveryRow(BaseModel, frozen=True):
     status: str | None
     error: str | None
     delivered_at: Time | None
+    may_have_arrived: bool  # whatever its state: a cancellation takes nothing back
     rejected: bool
     answers: list[ResponseRow]
 
@@ -55,6 +56,7 @@ class DeliveryRow(BaseModel, frozen=True):
             status=as_hex(row.status),
             error=row.error,
             delivered_at=row.delivered_at,
+            may_have_arrived=row.tries > row.turned_away,
             rejected=row.rejected,
             answers=[
                 ResponseRow(

@@ -96,7 +96,10 @@ def withdraw_form(
     scan: Number,
     reason: Annotated[Text, Form(), Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")],
 ) -> Response:
-    withdraw(user, scan, WithdrawRequest(reason=reason))
+    """Withdraw a scan and show its page. A form that is sent twice keeps the first reason."""
+    _select_scan(user, scan)
+    spool = Spool(user.site.settings.data_dir)
+    withdrawing.withdraw(user.database, spool, scan, printable(reason.strip()))
     return RedirectResponse(f"/scans/{scan}", 303)
 
 

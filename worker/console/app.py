@@ -16,6 +16,7 @@ from dicom_io.core.product import PRODUCT, VERSION
 from worker.console import actions, api, corrections, login, monitoring, pages, pictures
 from worker.console.state import ConsoleState
 from worker.console.templating import render
+from worker.console.trail_page import router as trail_router
 from worker.db.engine import Database
 from worker.settings.model import Settings
 
@@ -51,6 +52,7 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
     app.state.site = ConsoleState(settings, database)
     for router in (login.router, pages.router, actions.forms, corrections.forms, monitoring.router):
         app.include_router(router)
+    app.include_router(trail_router)
     error = {"model": ErrorResponse, "description": "Why the request failed."}
     for router in (api.router, actions.api, corrections.api, pictures.router):
         app.include_router(router, prefix=API, responses={"4XX": error, "5XX": error})

@@ -1,6 +1,7 @@
 """Authenticate and authorize requests, by proxy header, bearer token or session cookie."""
 
 import hmac
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy import select
 
 from dicom_io.network.callers import plain_address
 from worker.access import logins, tokens
@@ -17,11 +19,13 @@ from worker.access.rights import is_valid_name, rights_by_proxy
 from worker.console.state import ConsoleState, StateDep, get_state
 from worker.core.enums import Rights
 from worker.db.engine import Database
+from worker.db.tables import Scan
 from worker.trail.actions import Action, Actor, Via
 from worker.trail.writing import acting_as, record_event
 
 SESSION_COOKIE = "octopacs_session"
 _SECRET_HEADER, _LIVE_HEADER = "Octopacs-Proxy-Secret", "Octopacs-Live"
+_NUMBER = re.compile(r"[0-9]{1,9}")
 _BEARER = HTTPBearer(auto_error=False, description="A token from `octopacs token issue`.")
 
 
@@ -55,12 +59,17 @@ class User:
         user has had no such view of in the last ten minutes.
         """
         keys = {(self.actor, what, scan): scan for scan in scans}
-        if is_repeated := in_parts or self.is_live:
-            keys = {key: scan for key, scan in keys.items() if key not in self.site.views}
-        if keys or not is_repeated:
-            with self.database.begin() as session:
-                record_event(session, Action.VIEW, keys.values(), of=what)
-            self.site.views.add(keys)
+        if not (in_parts or self.is_live):
+            self._record_views(what, keys)
+        elif any(key not in self.site.views for key in keys):
+            with self.site.views_lock:  # a page asks for several pictures at once
+                if new := {key: scan for key, scan in keys.items() if key not in self.site.views}:
+                    self._record_views(what, new)
+
+    def _record_views(self, what: str, keys: dict[tuple[Actor, str, int], int]) -> None:
+        with self.database.begin() as session:
+            record_event(session, Action.VIEW, keys.values(), of=what)
+        self.site.views.add(keys)
 
 
 def is_through_proxy(request: Request) -> bool:
@@ -87,18 +96,30 @@ def client_ip(request: Request) -> str:
     return plain_address(request.client.host) if request.client else ""
 
 
-def record_failure(
-    request: Request, via: Via, name: str = "", action: Action = Action.LOGIN_FAILED
-) -> None:
-    """Record a failed login or a denied request in the audit trail.
-
-    Each name and action is recorded at most once in ten seconds, to prevent flooding.
-    """
+def record_failure(request: Request, via: Via, name: str = "") -> None:
+    """Record a failed login in the audit trail: for each name, at most once in ten seconds."""
     site = get_state(request)
-    if (name, action) not in site.failures:
-        site.failures.add([(name, action)])
+    if name not in site.failures:
+        site.failures.add([name])
         with site.database.begin() as session:
-            record_event(session, action, by=Actor(name, via, client_ip(request)))
+            record_event(session, Action.LOGIN_FAILED, by=Actor(name, via, client_ip(request)))
+
+
+def _record_denial(request: Request, user: User) -> None:
+    """Record a denied request's method, route and scan: each route at most once in ten seconds.
+
+    The route is its pattern, such as /scans/{scan}, since a caller can put any text in a path.
+    """
+    pattern = request.scope["route"].path
+    prefix = request.scope["path"].rsplit("/", pattern.count("/"))[0]  # that of its router
+    key = user.actor.name, request.method, (route := prefix + pattern)
+    if key not in user.site.failures:
+        user.site.failures.add([key])
+        number = request.path_params.get("scan", "")
+        named = select(Scan.id).filter_by(id=int(number) if _NUMBER.fullmatch(number) else 0)
+        with user.database.begin() as session:
+            scans = session.scalars(named).all()
+            record_event(session, Action.DENIAL, scans, method=request.method, route=route)
 
 
 def authenticate(
@@ -122,7 +143,7 @@ Reader = Annotated[User, Depends(authenticate)]
 def require_admin(request: Request, user: Reader) -> User:
     """Return the user if an administrator; otherwise record the denial and answer 403."""
     if not user.is_administrator:
-        record_failure(request, user.actor.via, user.actor.name, Action.DENIAL)
+        _record_denial(request, user)
         raise HTTPException(403, "This request needs the administrator role.")
     return user
 
@@ -133,7 +154,7 @@ Administrator = Annotated[User, Depends(require_admin)]
 def require_reviewer(request: Request, user: Reader) -> User:
     """Return the user if they may mend and sign; otherwise record the denial and answer 403."""
     if not user.may_review:
-        record_failure(request, user.actor.via, user.actor.name, Action.DENIAL)
+        _record_denial(request, user)
         raise HTTPException(403, "This request needs the reviewer role.")
     return user
 

@@ -15,7 +15,7 @@ from worker.console.auth import (
     is_through_proxy,
     record_failure,
 )
-from worker.console.csrf import check_csrf, check_origin
+from worker.console.csrf import check_origin
 from worker.console.state import StateDep
 from worker.console.templating import render
 from worker.trail.actions import Action, Actor, Via
@@ -23,7 +23,9 @@ from worker.trail.writing import record_event
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(enforce_proxy)])
 
-_REDIRECT_TARGETS = re.compile(r"/operations|/scans/[0-9]+(/patient)?|/\?[\w=&%-]+", re.ASCII)
+_REDIRECT_TARGETS = re.compile(
+    r"/operations|/scans/[0-9]+(/patient|/review)?|/(review|trail)?(\?[\w=&%+.-]+)?", re.ASCII
+)
 
 
 def login_page(request: Request, then: str, *, status: int = 401, failed: bool = False) -> Response:
@@ -48,6 +50,7 @@ def sign_in(
     """Exchange a valid token for a session cookie, and record the attempt in the audit trail."""
     with site.database.begin() as session:
         if valid := tokens.find(session, token):
+            logins.end(session, request.cookies.get(SESSION_COOKIE, ""))  # the one it replaces
             cookie = logins.start(session, valid, site.settings.console)
             actor = Actor(valid.holder, Via.TOKEN, client_ip(request))
             record_event(session, Action.LOGIN, by=actor, token=valid.id, role=valid.role)
@@ -60,8 +63,11 @@ def sign_in(
     return response
 
 
-@router.post("/logout", dependencies=[Depends(check_csrf)])
+@router.post("/logout", dependencies=[Depends(check_origin)])
 def sign_out(request: Request, user: Reader) -> Response:
+    """End the browser's session. It needs no CSRF token, because a tab from before the latest
+    sign-in has an outdated one, and must still sign out.
+    """
     with user.database.begin() as session:
         logins.end(session, request.cookies.get(SESSION_COOKIE, ""))
         record_event(session, Action.LOGOUT)

@@ -7,20 +7,28 @@ from sqlalchemy.orm import Session, selectinload
 from sqlalchemy.orm.interfaces import ORMOption
 
 from dicom_io.reading.acquisition import Acquisition
+from worker.admin.correcting import WithdrawnObject
 from worker.audit.privacy import TrailEventRow, latest_events
 from worker.audit.provenance import ProvenanceRow
 from worker.audit.results import ResultRow
 from worker.audit.scans import WITH_DELIVERIES, ScanRow
 from worker.console.auth import User
 from worker.console.timeline import TimelineEntry, build_timeline
-from worker.core.enums import UNDELIVERED, IdentityDoubt
+from worker.core.enums import UNDELIVERED, IdentityDoubt, ScanState
 from worker.core.provenance import ScanMetadata
-from worker.db.tables import Result, Scan, VesselMatch
+from worker.db.tables import Delivery, Result, Scan, VesselMatch
 from worker.patients.lookup import select_mismatches
 from worker.queue.claims import attempts_exhausted
 from worker.trail.actions import Action
 
 _READS = (Action.VIEW, Action.EXPORT)
+_ACCESS_EXAMINED, _ACCESS_SHOWN = 500, 20
+
+
+class ObjectToDelete(WithdrawnObject):
+    """A withdrawn object that a PACS may hold, and the scan that it was delivered with."""
+
+    scan_id: int
 
 
 class ScanDetail(BaseModel, frozen=True):
@@ -35,6 +43,7 @@ class ScanDetail(BaseModel, frozen=True):
     is_tomogram: bool
     doubt: IdentityDoubt | None
     differs_from: list[int]  # scans of this patient and side whose vessels differ
+    to_delete: list[ObjectToDelete]  # for a withdrawn scan: its own, and reports that showed it
     timeline: list[TimelineEntry]
     access: list[TrailEventRow] | None  # the latest views and exports; None for a reader
 
@@ -71,8 +80,31 @@ def load_scan_detail(user: User, scan_id: int) -> ScanDetail:
             is_tomogram=scan.is_evidence,
             doubt=scan.doubt,
             differs_from=sorted(differing - {scan_id}),
+            to_delete=_objects_to_delete(session, scan),
             timeline=build_timeline(session, scan),
-            access=latest_events(session, scan_id, _READS, 20) if user.is_administrator else None,
+            access=_latest_access(session, scan_id) if user.is_administrator else None,
         )
     user.record_view("scan", {scan_id, *pair_ids})
     return detail
+
+
+def _objects_to_delete(session: Session, scan: Scan) -> list[ObjectToDelete]:
+    if scan.state != ScanState.WITHDRAWN:
+        return []
+    is_due_to_scan = (Delivery.scan_id == scan.id) | (Delivery.rejected_for == scan.id)
+    rejected = select(Delivery).where(is_due_to_scan, Delivery.rejected)
+    rows = session.scalars(rejected.where(Delivery.may_have_arrived()).order_by(Delivery.id))
+    return [ObjectToDelete.model_validate(each) for each in rows if each.sop_instance_uid]
+
+
+def _latest_access(session: Session, scan_id: int) -> list[TrailEventRow]:
+    """Return the latest view or export of each kind, for each user, address and day.
+
+    A view of pictures is listed only if that user did not open the scan's page on that day.
+    """
+    latest: dict[tuple[object, ...], TrailEventRow] = {}
+    for each in latest_events(session, scan_id, _READS, _ACCESS_EXAMINED):
+        visit = each.user, each.place, each.at.date(), each.action
+        latest.setdefault((*visit, each.detail.get("of")), each)
+    shown = (e for (*v, of), e in latest.items() if of != "pictures" or (*v, "scan") not in latest)
+    return list(shown)[:_ACCESS_SHOWN]

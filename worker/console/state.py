@@ -45,7 +45,7 @@ class ConsoleState:
         self.settings, self.database = settings, database
         self.proxy_secret = settings.console.proxy.secret() if settings.console.proxy else None
         self.overviews = OverviewBuilder(settings, database)
-        self.views = ExpiringSet(600)
+        self.views, self.views_lock = ExpiringSet(600), Lock()
         self.proxy_logins = ExpiringSet(settings.console.idle.total_seconds())
         self.failures = ExpiringSet(10)
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from worker.audit.privacy import TrailEventRow, latest_events
 from worker.audit.records import Time, as_hex
-from worker.db.tables import Attempt, Delivery, Scan
+from worker.db.tables import Attempt, Delivery, Scan, WithdrawalReason
 from worker.trail.actions import Action
 
 KIND_LABELS = {
@@ -26,7 +26,7 @@ _ACTION_LABELS = {
     Action.RETRY: "Retried",
     Action.RESEND: "Resent",
     Action.REPROCESS: "Queued for reprocessing",
-    Action.CANCEL: "Delivery canceled",
+    Action.CANCEL: "Delivery cancelled",
     Action.WITHDRAWAL: "Withdrawn",
     Action.CORRECTION: "Patient or eye corrected",
     Action.REFILING: "Patient ID checked again",
@@ -56,6 +56,7 @@ def build_timeline(session: Session, scan: Scan) -> list[TimelineEntry]:
     entries = [TimelineEntry(at=scan.received_at, what="Received", text=sender)]
     entries += _analysis_entries(session, scan)
     entries += (entry for each in scan.deliveries for entry in _delivery_entries(each))
+    entries += _undated_withdrawals(session, scan)
     events = latest_events(session, scan.id, _ACTION_LABELS, 100)
     entries += (_entry(e) for e in events if e.action != Action.RECEIPT or e.detail.get("again"))
     return sorted(entries, key=lambda each: each.at)
@@ -79,6 +80,14 @@ def _analysis_entries(session: Session, scan: Scan) -> Iterator[TimelineEntry]:
         )
 
 
+def _undated_withdrawals(session: Session, scan: Scan) -> Iterator[TimelineEntry]:
+    """Describe a withdrawal from before the audit trail. It is placed at the scan's arrival."""
+    undated = select(WithdrawalReason.text).filter_by(scan_id=scan.id, event_id=None)
+    for reason in session.scalars(undated):
+        what = "Withdrawn later, at a time that was not recorded"
+        yield TimelineEntry(at=scan.received_at, what=what, text=f"Reason: {reason}")
+
+
 def _delivery_entries(delivery: Delivery) -> Iterator[TimelineEntry]:
     """Describe a delivery's responses. Repeated errors are merged, as an outage can last days."""
     kind, to = KIND_LABELS[delivery.kind], delivery.destination
@@ -99,6 +108,8 @@ def _delivery_entries(delivery: Delivery) -> Iterator[TimelineEntry]:
 
 def _entry(event: TrailEventRow) -> TimelineEntry:
     parts = [f"By {event.user}."]
+    if event.reason:
+        parts.append(f"Reason: {event.reason}")
     if other := event.detail.get("for_showing"):
         parts.append(f"This scan's report showed scan {other}, whose results were withdrawn.")
     if other := event.detail.get("outdated_by"):

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, selectinload
 from ai.core.anatomy import Layer
 from ai.core.codes import CautionCode, ReasonCode
 from ai.core.findings import TOTAL, Findings
-from dicom_io.reading.names import search_key
+from dicom_io.reading.names import id_key, search_key
 from worker.audit.filters import Number, Options, Text
 from worker.audit.problems import needs_attention
 from worker.audit.records import Patient, Study, Time
@@ -18,6 +18,7 @@ from worker.audit.scans import worst_state
 from worker.console.auth import User
 from worker.core.enums import IN_FLIGHT, SET_ASIDE, UNFINISHED
 from worker.db.engine import now
+from worker.db.paging import Likely
 from worker.db.tables import Delivery, Scan
 from worker.patients.lookup import in_doubt
 
@@ -102,7 +103,7 @@ def _conditions(session: Session, query: WorklistQuery) -> list[ColumnElement[bo
     if query.search:
         where.append(_matches(query.search))
     if query.show == Tab.NEEDS_ATTENTION:
-        where.append(needs_attention(now(session)) | in_doubt())
+        where.append(_needs_attention(session))
     elif query.show == Tab.SKIPPED:
         where.append(Scan.state.in_(SET_ASIDE))
     elif query.show == Tab.IN_PROGRESS:
@@ -112,18 +113,26 @@ def _conditions(session: Session, query: WorklistQuery) -> list[ColumnElement[bo
     return where
 
 
-def _matches(text: str) -> ColumnElement[bool]:
-    """Build the condition for a search by patient ID, accession, name prefix or scan number.
+def _needs_attention(session: Session) -> ColumnElement[bool]:
+    """SQL condition: a scan is stuck, is in doubt, or failed quality and can still be looked at."""
+    is_poor = (Scan.reason_code == ReasonCode.POOR_QUALITY) & Likely(Scan.deleted_at.is_(None))
+    return _any_of([needs_attention(now(session)), in_doubt(), is_poor])
 
-    It is a UNION, because with OR the query planner would not use each column's index.
-    """
-    spellings = {text, text.upper(), text.lower()}
+
+def _matches(text: str) -> ColumnElement[bool]:
+    """Build the condition for a search by patient ID, accession, name prefix or scan number."""
     conditions: list[ColumnElement[bool]] = [
-        Scan.patient_id.in_(spellings),
-        Scan.accession_number.in_(spellings),
+        Scan.patient_id_key == id_key(text),
+        Scan.accession_key == id_key(text),
     ]
     if prefix := search_key(text):
-        conditions.append((Scan.name_key >= prefix) & (Scan.name_key < f"{prefix}\U0010ffff"))
+        for key in (Scan.name_key, Scan.ideographic_key, Scan.phonetic_key):
+            conditions.append((key >= prefix) & (key < f"{prefix}\U0010ffff"))
     if re.fullmatch(r"#[0-9]{1,18}", text):  # without #, a number is more likely a patient ID
         conditions.append(Scan.id == int(text[1:]))
+    return _any_of(conditions)
+
+
+def _any_of(conditions: list[ColumnElement[bool]]) -> ColumnElement[bool]:
+    """Join conditions by UNION, because with OR the query planner would not use their indexes."""
     return Scan.id.in_(union(*(select(Scan.id).where(e).correlate(None) for e in conditions)))

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from pydicom import Dataset
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
 from dicom_io.reading.content import read_identity
@@ -32,7 +32,8 @@ def reject_deliveries(
     if staged is None:
         return dict.fromkeys(found, True)
     rows = {row: load_identity(row, staged.spool.root) for row in found}
-    session.execute(update(Delivery).where(which).values(rejected=True))
+    cause = func.coalesce(Delivery.rejected_for, staged.scan_id)
+    session.execute(update(Delivery).where(which).values(rejected=True, rejected_for=cause))
     notes: dict[tuple[int, str, str, str], list[Dataset]] = {}
     for row, each in rows.items():
         if each:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from ai.core.anatomy import Eye
 from dicom_io.reading.demographics import Demographics, HeaderCorrection
-from dicom_io.reading.names import search_key
+from dicom_io.reading.names import id_key, search_keys
 from worker.core.enums import IdentityDoubt
 from worker.db.tables import MAX_ID, Correction, PatientRecord, Scan
 from worker.pipeline.identity import FiledObject, Person, group_by_person
@@ -48,7 +48,8 @@ class Filing(BaseModel, frozen=True):
 def stated_columns(who: Demographics) -> dict[str, Any]:
     """Return the values of a scan's patient columns."""
     columns = {column.key: value for column, (_, value) in zip(_STATED, who, strict=True)}
-    return columns | {"name_key": search_key(who.name)}
+    names = zip(("name_key", "ideographic_key", "phonetic_key"), search_keys(who.name), strict=True)
+    return columns | dict(names) | {"patient_id_key": id_key(who.patient_id)}
 
 
 def before_any_move(session: Session, scan: Scan) -> Demographics:

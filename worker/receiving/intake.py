@@ -17,6 +17,7 @@ from ai.models.cards import file_sha256
 from dicom_io.network.callers import Caller, NotAuthorizedError, OutOfResourcesError
 from dicom_io.reading.demographics import MAX_TEXT_LENGTH, Demographics
 from dicom_io.reading.header import as_date, text
+from dicom_io.reading.names import id_key
 from dicom_io.reading.scan_type import is_own_result
 from worker.core.enums import ObjectKind, Priority, ScanState
 from worker.db.engine import Database, now
@@ -150,6 +151,7 @@ def new_scan(file: Path, header: Dataset, caller: Caller) -> Scan:
     return Scan(
         **{name: text(header, key)[:MAX_TEXT_LENGTH] for name, key in _COLUMNS.items()},
         **stated_columns(Demographics.of(header)),
+        accession_key=id_key(text(header, "AccessionNumber")),
         study_day=as_date(text(header, "StudyDate")),
         sender_ae_title=caller.ae_title,
         sender_address=caller.address,

@@ -10,7 +10,7 @@ from sqlalchemy import event, func, select
 from sqlalchemy.orm import Session, sessionmaker
 
 from worker.db.engine import Database, LockKind, acquire_lock, now
-from worker.db.tables import Event, Subject
+from worker.db.tables import Event, Subject, WithdrawalReason
 from worker.trail.actions import SERVICE, Action, Actor
 from worker.trail.chain import Head, Run, hash_event, read_head, runs_of
 
@@ -21,6 +21,7 @@ class _PendingEvent:
     action: Action
     runs: list[Run]
     detail: str
+    reason: WithdrawalReason | None = None
 
 
 def acting_as(database: Database, actor: Actor) -> Database:
@@ -52,6 +53,13 @@ def record_event(
     session.info.setdefault(_PendingEvent, []).append(pending)
 
 
+def record_withdrawal(session: Session, scan_id: int, reason: str) -> None:
+    """Add a withdrawal to the audit trail, and store its reason beside the event."""
+    stored = WithdrawalReason(scan_id=scan_id, text=reason)
+    pending = _PendingEvent(actor_of(session), Action.WITHDRAWAL, runs_of([scan_id]), "{}", stored)
+    session.info.setdefault(_PendingEvent, []).append(pending)
+
+
 @event.listens_for(Session, "before_commit")
 def _append_pending(session: Session) -> None:
     """Write the session's events just before it commits. Every writer needs the trail's lock, so it
@@ -73,6 +81,7 @@ def _append_pending(session: Session) -> None:
             place=each.actor.place,
             action=each.action,
             detail=each.detail,
+            reason=each.reason,
             subjects=[Subject(first_scan=first, last_scan=last) for first, last in each.runs],
         )
         added.hash = hash_event(head.hash, added, each.runs)

@@ -15,7 +15,7 @@ from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.console import console
 from tests.support.queries import audit
-from worker.console import actions, api, corrections, login, monitoring, pages, pictures
+from worker.console import actions, api, corrections, login, monitoring, pages, pictures, trail_page
 from worker.console.app import API
 from worker.db.tables import Delivery, Login, Token
 
@@ -36,7 +36,7 @@ CHANGES = routes(actions.forms, corrections.forms) + routes(
     actions.api, corrections.api, prefix=API
 )
 GUARDED = [
-    *routes(pages.router),
+    *routes(pages.router, trail_page.router),
     *routes(api.router, pictures.router, prefix=API),
     *CHANGES,
     ("POST", "/logout"),
@@ -104,16 +104,17 @@ def test_readers_and_cross_site_requests_can_change_nothing(web, site):
         "Resend" in reader.get("/scans/1").text,
         reader.get(f"{API}/scans/1").json()["access"],
     ) == (False, None)
-    for _, path in [*CHANGES, ("POST", "/logout"), ("POST", "/search")]:
+    for _, path in [*CHANGES, ("POST", "/search")]:
         for sent, headers in [
             ("", {}),
-            (web.browser()[1] if path == "/logout" else "é", {}),
+            (web.browser()[1] if path == "/search" else "é", {}),
             (csrf, {"Sec-Fetch-Site": "same-site"}),
             (csrf, {"Origin": "http://127.0.0.1:1"}),
         ]:
             assert browser.post(path, data={"csrf": sent}, headers=headers).status_code == 403, path
     forged = {"Sec-Fetch-Site": "cross-site"}
     assert browser.post("/login", data={"token": web.token()}, headers=forged).status_code == 403
+    assert browser.post("/logout", data={"csrf": csrf}, headers=forged).status_code == 403
     assert site.rows(Delivery, state="pending") == []
     resent = browser.post(f"{API}/scans/1/resend", headers={"X-CSRF-Token": csrf})
     assert resent.json() == {"objects": 1, "deleted": 0}
@@ -146,6 +147,34 @@ def test_a_session_ends_when_idle_old_revoked_or_signed_out(web, site, command):
         browser, _ = web.browser()
         end()
         assert browser.get("/").status_code == 401
+
+
+@only_sqlite
+def test_a_tab_from_before_the_latest_sign_in_still_signs_out(web, site):
+    browser, outdated = web.browser()
+    browser.post("/login", data={"token": web.token("bob")})
+    assert len(site.rows(Login)) == 1
+    assert browser.post("/logout", data={"csrf": outdated}).status_code == 303
+    assert site.rows(Login) == []
+
+
+@only_sqlite
+def test_a_denial_records_the_method_and_route_and_no_text_from_the_caller(web, site):
+    reader = web.api_client("bob", "reader")
+    for _ in range(2):
+        reader.post(f"{API}/scans/1/withdraw", json={"reason": "Zzyzx"})
+        reader.post("/scans/Zzyzx/resend")
+        reader.post("/scans/2/retry")
+        reader.get(f"{API}/audit/trail?patient=Zzyzx")
+        reader.get("/trail")
+    denials = audit(site.database, "trail", action=["denial"])
+    assert [(*each["detail"].values(), each["scans"]) for each in denials] == [
+        ("POST", "/api/v1/scans/{scan}/withdraw", [[1, 1]]),
+        ("POST", "/scans/{scan}/resend", []),
+        ("POST", "/scans/{scan}/retry", []),
+        ("GET", "/api/v1/audit/trail", []),
+        ("GET", "/trail", []),
+    ]
 
 
 @only_sqlite

@@ -21,7 +21,7 @@ from worker.db.tables.scans import (
     Result,
     Scan,
 )
-from worker.db.tables.trail import Event, Subject
+from worker.db.tables.trail import Event, Subject, WithdrawalReason
 
 __all__ = [
     "MAX_ID",
@@ -52,4 +52,5 @@ __all__ = [
     "Token",
     "UtcDateTime",
     "VesselMatch",
+    "WithdrawalReason",
 ]

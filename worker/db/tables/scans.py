@@ -83,7 +83,12 @@ class Scan(Table):
     patient_id: Mapped[str] = mapped_column(index=True)
     patient_id_issuer: Mapped[str]
     patient_name: Mapped[str]
-    name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)  # for name search
+    # What the console's search compares: see `search_keys` and `id_key`.
+    name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
+    ideographic_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
+    phonetic_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
+    patient_id_key: Mapped[str | None] = mapped_column(index=True)
+    accession_key: Mapped[str | None] = mapped_column(index=True)
     birth_date: Mapped[date | None]
     sex: Mapped[str] = mapped_column(server_default="")
     manufacturer: Mapped[str]
@@ -114,7 +119,7 @@ class Scan(Table):
 
     state: Mapped[ScanState]
     reason: Mapped[str | None]
-    reason_code: Mapped[ReasonCode | None]
+    reason_code: Mapped[ReasonCode | None] = mapped_column(index=True)
     requeued_at: Mapped[datetime | None]
     attempt: Mapped[int] = mapped_column(default=0)  # fencing token: only its holder may write
     attempts_left: Mapped[int]
@@ -294,6 +299,7 @@ class Delivery(Table):
     # Note can still refer to it.
     identity: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     rejected: Mapped[bool] = mapped_column(server_default=false())  # withdrawn by us
+    rejected_for: Mapped[int | None] = mapped_column(index=True)  # the scan that caused that
 
     state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
     queued_at: Mapped[datetime]  # the start of its wait, which the alarm goes by

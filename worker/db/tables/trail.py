@@ -23,6 +23,7 @@ class Event(Table):
     hash: Mapped[str]
 
     subjects: Mapped[list["Subject"]] = relationship(order_by="Subject.first_scan")
+    reason: Mapped["WithdrawalReason | None"] = relationship()
 
     @property
     def runs(self) -> list[tuple[int, int]]:
@@ -40,3 +41,16 @@ class Subject(Table):
     event_id: Mapped[int] = mapped_column(ForeignKey("events.id"), index=True)
     first_scan: Mapped[int] = mapped_column(index=True)
     last_scan: Mapped[int]
+
+
+class WithdrawalReason(Table):
+    """Why a scan was withdrawn. The text may name a patient, so it is kept beside the hash chain,
+    where an erasure can blank it.
+    """
+
+    __tablename__ = "withdrawal_reasons"
+
+    # None for a withdrawal from before the trail.
+    event_id: Mapped[int | None] = mapped_column(ForeignKey("events.id"), index=True)
+    scan_id: Mapped[int] = mapped_column(index=True)  # no foreign key, as in `Subject`
+    text: Mapped[str]
