@@ -47,6 +47,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "optic-neuritis": corrections.optic_neuritis,
     "analyze": files.analyze,
     "segment": files.segment,
+    "export-labels": segmenter.export_labels,
     "train": segmenter.train,
     "evaluate": segmenter.evaluate,
 }

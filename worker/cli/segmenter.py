@@ -1,4 +1,4 @@
-"""The `train` and `evaluate` commands, for the segmentation model."""
+"""The `export-labels`, `train` and `evaluate` commands, for the segmentation model."""
 
 import sys
 from pathlib import Path
@@ -9,11 +9,45 @@ from rich.progress import Progress
 
 from ai.core.errors import UserError
 from ai.models.cards import SHIPPED_SEGMENTER
-from worker.cli.options import Config, settings_from
+from worker.cli.options import Config, open_service, settings_from
 
 DataOption = Annotated[
     Path, typer.Option(exists=True, file_okay=False, help="Folder that holds the data sets.")
 ]
+
+
+def export_labels(
+    folder: Annotated[
+        Path, typer.Argument(file_okay=False, help="An empty folder, or an earlier export.")
+    ],
+    test_percent: Annotated[
+        int, typer.Option(min=0, max=100, help="Share of new people to hold out for `evaluate`.")
+    ] = 20,
+    config: Config = None,
+) -> None:
+    """Export signed scans and their SEGs as a data set for `train`, split by person.
+
+    The files name their patients. Exits with 1 if a scan is left out for a damaged file.
+    """
+    from worker.admin import label_export
+    from worker.admin.training_set import Omission
+    from worker.core.enums import Split
+    from worker.storage.spool import Spool
+
+    settings, database = open_service(config)
+    spool = Spool(settings.data_dir)
+    held, removed = label_export.export_labels(database, spool, folder, test_percent)
+    for split in Split:
+        people = [each.person for each in held.scans if each.split == split]
+        print(f"In {folder / split}: scans: {len(people)}; people: {len(set(people))}.")
+    if removed:
+        print(f"Scans removed since the last export: {removed}.")
+    for omission, count in held.omitted.items():
+        print(f"Left out, because {omission}: {count}.")
+    if not (held.scans or held.omitted):
+        print("No scan that passed quality is signed. Sign some in the console, under Review.")
+    if held.omitted[Omission.DAMAGED]:
+        raise typer.Exit(1)
 
 
 def train(

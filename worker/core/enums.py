@@ -78,6 +78,13 @@ class CorrectionKind(StrEnum):
     SAME_EYE = "same_eye"
 
 
+class Split(StrEnum):
+    """The side of a training set that a person is on."""
+
+    TRAIN = "train"
+    TEST = "test"
+
+
 class Role(StrEnum):
     """The processes that make up the service."""
 

@@ -1,5 +1,6 @@
 """Read a site's own scans and corrected SEGs as a data set for training and evaluation."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import filterfalse
@@ -9,7 +10,7 @@ from pydicom import Dataset, uid
 
 from ai.core.anatomy import Layer
 from ai.core.errors import UserError
-from ai.datasets.example import Example
+from ai.datasets.example import AllowedClasses, Example
 from ai.datasets.label_map import read_label_map
 from ai.datasets.readers import Reader
 from dicom_io.core.errors import ReadError
@@ -19,8 +20,11 @@ from dicom_io.reading.media import find_scan_files, is_vol
 from dicom_io.reading.pixels import read_frames
 from dicom_io.reading.scan import read_scan, read_tomogram_header
 from dicom_io.seg.parsing import read_segments, source_uids
+from worker.core.enums import Split
 
-_SPLITS = ("train", "test")
+EXPORT_MARKER = "octopacs-export.txt"  # in a folder that `export-labels` has written
+EXPORTED_PERSON = re.compile(r"P[0-9a-f]{20}")
+_SPLITS = tuple(Split)
 _SEG_CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # the second: label maps
 
 
@@ -34,7 +38,10 @@ def split(folder: Path) -> tuple[list[str], list[str]]:
     for subdir in folders.values():
         for header in _headers(subdir).values():
             patient = text(header, "PatientID") or header.SOPInstanceUID
-            if owners.setdefault(patient, subdir) != subdir:
+            owner = owners.setdefault(patient, subdir)
+            # An export goes by patient record: two people can share an ID, and a scan that was
+            # moved keeps the wrong one.
+            if owner != subdir and not (_is_exported(owner) and _is_exported(subdir)):
                 raise UserError(
                     f"{owners[patient]} and {subdir} hold the same patient ID or the same scan. "
                     "Give each person one folder and an ID of their own."
@@ -52,7 +59,7 @@ def examples(folder: Path, people: list[str]) -> Iterator[Example]:
         if not pairs:
             raise UserError(f"{subdir} holds no SEG: add a corrected one, or remove the folder.")
         for scan, seg in pairs.items():
-            yield from _read_pair(person, scan, seg)
+            yield from _read_pair(person, scan, seg, is_exported=_is_exported(subdir))
 
 
 READER = Reader("The site's own scans and corrected SEGs", split, examples)
@@ -66,6 +73,11 @@ def _person_dirs(folder: Path) -> dict[str, Path]:
     if len({path.name.casefold() for path in found}) < len(found):
         raise UserError(f"In {folder}, a person has a folder under both train/ and test/.")
     return {path.name: path for path in found}
+
+
+def _is_exported(subdir: Path) -> bool:
+    is_marked = (subdir.parents[1] / EXPORT_MARKER).exists()
+    return is_marked and bool(EXPORTED_PERSON.fullmatch(subdir.name))
 
 
 def _headers(subdir: Path) -> dict[Path, Dataset]:
@@ -90,7 +102,7 @@ def _pairs(subdir: Path) -> dict[Path, Path]:
     return pairs
 
 
-def _read_pair(person: str, scan: Path, seg: Path) -> Iterator[Example]:
+def _read_pair(person: str, scan: Path, seg: Path, *, is_exported: bool) -> Iterator[Example]:
     with _errors_naming(scan):
         header = read_tomogram_header(scan)
         frames, spacing = read_frames(scan, header), pixel_spacing(header)
@@ -106,6 +118,8 @@ def _read_pair(person: str, scan: Path, seg: Path) -> Iterator[Example]:
     for labels, place, (axial_mm, lateral_mm) in zip(parsed.labels, places, spacing, strict=True):
         if labels.any():
             bounds, fluid = read_label_map(labels, parsed.segments)
+            if is_exported:  # a blank A-scan was unreadable, even if the SEG holds only fluid
+                fluid[:, ~labels.any(0)] = AllowedClasses.ANY
             yield Example(person, *place, axial_mm, lateral_mm, *bounds, fluid, has_layers)
 
 
