@@ -10,7 +10,7 @@ from alembic import op
 from dicom_io.reading.names import id_key, search_keys
 
 revision = "0011"
-down_revision = "0009"
+down_revision = "0010"
 
 audit = import_module("migrations.versions.0006_audit")
 codes = import_module("migrations.versions.0007_codes")

@@ -85,6 +85,14 @@ class Split(StrEnum):
     TEST = "test"
 
 
+class ReviewPolicy(StrEnum):
+    """Which results of a route are held until a reviewer signs them."""
+
+    NONE = "none"
+    FLAGGED = "flagged"
+    REQUIRED = "required"
+
+
 class Role(StrEnum):
     """The processes that make up the service."""
 
