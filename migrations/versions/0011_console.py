@@ -1,4 +1,4 @@
-"""Search keys, the reasons for withdrawals, and the scan for which each object was rejected."""
+"""Search keys, reasons for withdrawals, causes of rejections, and sides of a training set."""
 
 import json
 from importlib import import_module
@@ -24,6 +24,7 @@ def upgrade() -> None:
     op.create_index("ix_scans_reason_code", "scans", ["reason_code"])
     add_withdrawal_reasons()
     add_rejection_causes()
+    op.add_column("scans", sa.Column("split", TEXT))
 
 
 def add_search_keys() -> None:

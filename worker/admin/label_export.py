@@ -16,7 +16,7 @@ from worker.storage.spool import Spool
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
-_OWN_FILE = re.compile(r"\.?scan-[0-9]+(-seg-[0-9]+)?\.dcm")  # with the dot, a copy in progress
+_OWN_FILE = re.compile(r"(\._)?scan-[0-9]+(-seg-[0-9]+)?\.dcm")
 _MARKER_TEXT = """Signed scans with reviewer-corrected model labels, from `octopacs export-labels`.
 The DICOM files name their patients. Export again after a withdrawal, a correction or an erasure.
 """
@@ -109,7 +109,7 @@ def _copy_file(file: Path, target: Path, sha256: str) -> None:
     if hash_or_none(target) == sha256:
         return
     target.parent.mkdir(0o700, exist_ok=True)
-    partial = target.with_name(f".{target.name}")
+    partial = target.with_name(f"._{target.name}")  # a name that the readers skip
     partial.touch(0o600)
     shutil.copyfile(file, partial)
     if hash_or_none(partial) != sha256:

@@ -57,7 +57,9 @@ def choose_scans(database: Database, test_percent: int) -> TrainingSet:
         records = session.scalars(reviewed.distinct().order_by(Scan.record_id)).all()
     for record in records:
         digest = hmac.digest(key, str(record).encode(), "sha256")
-        drawn = Split.TEST if int.from_bytes(digest[-8:], "big") % 100 < test_percent else Split.TRAIN
+        drawn = (
+            Split.TEST if int.from_bytes(digest[-8:], "big") % 100 < test_percent else Split.TRAIN
+        )
         with database.begin() as session:
             acquire_lock(session, LockKind.PATIENT)
             _add_person(session, chosen, record, f"P{digest[:10].hex()}", drawn)

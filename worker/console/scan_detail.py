@@ -106,5 +106,9 @@ def _latest_access(session: Session, scan_id: int) -> list[TrailEventRow]:
     for each in latest_events(session, scan_id, _READS, _ACCESS_EXAMINED):
         visit = each.user, each.place, each.at.date(), each.action
         latest.setdefault((*visit, each.detail.get("of")), each)
-    shown = (e for (*v, of), e in latest.items() if of != "pictures" or (*v, "scan") not in latest)
+
+    def is_opened(*visit: object) -> bool:
+        return any((*visit, page) in latest for page in ("scan", "review"))
+
+    shown = (e for (*v, of), e in latest.items() if of != "pictures" or not is_opened(*v))
     return list(shown)[:_ACCESS_SHOWN]

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ai.core.findings import MS_CAVEAT, NOTICE, WET_NL, WITHHELD_BECAUSE, number, zone_text
+from ai.core.findings import MS_CAVEAT, RESEARCH_USE, WET_NL, WITHHELD_BECAUSE, number, zone_text
 from dicom_io.core.product import VERSION
 from dicom_io.reading.header import as_date
 from dicom_io.reading.names import format_name
@@ -43,7 +43,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals |= {
     "KIND_LABELS": KIND_LABELS,
     "MS_CAVEAT": MS_CAVEAT,
-    "NOTICE": NOTICE,
+    "NOTICE": f"A result is automated unless it is marked as signed. {RESEARCH_USE}",
     "VERSION": VERSION,
     "WET_NL": WET_NL,
     "WITHHELD_BECAUSE": WITHHELD_BECAUSE,

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ai.core.findings import Quality
 from worker.audit.privacy import TrailEventRow, latest_events
 from worker.audit.records import Time, as_hex
 from worker.db.tables import Attempt, Delivery, Scan, WithdrawalReason
@@ -29,6 +30,7 @@ _ACTION_LABELS = {
     Action.CANCEL: "Delivery cancelled",
     Action.WITHDRAWAL: "Withdrawn",
     Action.CORRECTION: "Patient or eye corrected",
+    Action.REVIEW: "Reviewed",
     Action.REFILING: "Patient ID checked again",
     Action.REMEASUREMENT: "Measured again for a trend",
     Action.RECALL: "Asked back from the PACS",
@@ -71,7 +73,10 @@ def _analysis_entries(session: Session, scan: Scan) -> Iterator[TimelineEntry]:
                 at=each.ended_at, what="Attempt failed", text=each.error, is_fault=True
             )
     for result in scan.results:
-        note = result.findings.get("reason") or "Quality passed." * result.quality_passed
+        quality = Quality.model_validate(result.findings.get("quality", {}))
+        note = result.findings.get("reason") or f"Quality {quality.verdict}." * quality.passed
+        note += " Made with the reviewer's decision." * bool(result.review_id)
+        note += " Held for review." * result.held
         yield TimelineEntry(
             at=result.created_at,
             what={"analyzed": "Analysed"}.get(result.outcome, result.outcome.capitalize()),
@@ -111,12 +116,15 @@ def _entry(event: TrailEventRow) -> TimelineEntry:
     if event.reason:
         parts.append(f"Reason: {event.reason}")
     if other := event.detail.get("for_showing"):
-        parts.append(f"This scan's report showed scan {other}, whose results were withdrawn.")
+        parts.append(f"This scan's report showed scan {other}, whose results were taken back.")
     if other := event.detail.get("outdated_by"):
         parts.append(f"Scan {other} changed this scan's geometry.")
     if other := event.detail.get("corrected_by"):
         parts.append(f"The device sent it again, corrected, as scan {other}.")
-    if number := event.detail.get("number"):
+    if event.action == Action.REVIEW:
+        signed = "Signed, with changes." if event.detail.get("changed") else "Signed."
+        parts.append("Rejected." if event.detail.get("rejected") else signed)
+    elif number := event.detail.get("number"):
         parts.append(f"Correction {number}{', undone' * bool(event.detail.get('undone'))}.")
     if event.detail.get("returned") is False:
         parts.append("It was not returned: see the listener's log.")

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, selectinload
 
 from ai.core.anatomy import Layer
 from ai.core.codes import CautionCode, ReasonCode
-from ai.core.findings import TOTAL, Findings
+from ai.core.findings import TOTAL, Findings, Quality, Review
 from dicom_io.reading.names import id_key, search_key
 from worker.audit.filters import Number, Options, Text
 from worker.audit.problems import needs_attention
@@ -19,7 +19,7 @@ from worker.console.auth import User
 from worker.core.enums import IN_FLIGHT, SET_ASIDE, UNFINISHED
 from worker.db.engine import now
 from worker.db.paging import Likely
-from worker.db.tables import Delivery, Scan
+from worker.db.tables import Delivery, Result, Scan
 from worker.patients.lookup import in_doubt
 
 _PAGE_SIZE = 50
@@ -51,6 +51,9 @@ class WorklistRow(BaseModel, frozen=True):
     is_held_up: bool  # a delivery has an error
     eye: str | None
     passed_quality: bool | None
+    quality: Quality | None
+    review: Review | None
+    held: bool  # its result is not sent until it is signed
     center_um: float | None
     gcipl_um: float | None
     wet: bool | None
@@ -70,10 +73,15 @@ class WorklistRow(BaseModel, frozen=True):
             state=scan.state,
             reason=scan.reason,
             reason_code=scan.reason_code,
-            delivery=worst_state(scan.deliveries, owes_more=scan.state in UNFINISHED),
+            delivery=worst_state(
+                scan.deliveries, owes_more=scan.state in UNFINISHED or scan.is_held
+            ),
             is_held_up=any(each.error for each in scan.deliveries),
             eye=findings.eye if findings else None,
             passed_quality=findings.quality.passed if findings and findings.models else None,
+            quality=findings.quality if findings and findings.models else None,
+            review=findings.review if findings else None,
+            held=scan.is_held,
             center_um=um.get(TOTAL, {}).get("center"),
             gcipl_um=um.get(Layer.GCIPL, {}).get("annulus"),
             wet=findings.wet if findings and findings.wet_nl() is not None else None,
@@ -109,14 +117,16 @@ def _conditions(session: Session, query: WorklistQuery) -> list[ColumnElement[bo
     elif query.show == Tab.IN_PROGRESS:
         analyzing = select(Scan.id).where(Scan.state.in_(UNFINISHED)).correlate(None)
         sending = select(Delivery.scan_id).where(Delivery.state.in_(IN_FLIGHT))
-        where.append(Scan.id.in_(union(analyzing, sending)))
+        held = select(Result.scan_id).where(Result.awaits_signature())
+        where.append(Scan.id.in_(union(analyzing, sending, held)))
     return where
 
 
 def _needs_attention(session: Session) -> ColumnElement[bool]:
-    """SQL condition: a scan is stuck, is in doubt, or failed quality and can still be looked at."""
+    """SQL condition: a scan is stuck, is in doubt, or failed quality and awaits a reviewer."""
     is_poor = (Scan.reason_code == ReasonCode.POOR_QUALITY) & Likely(Scan.deleted_at.is_(None))
-    return _any_of([needs_attention(now(session)), in_doubt(), is_poor])
+    is_signed = Scan.has_current_result(Result.review_id.is_not(None), Result.review_rank.is_(None))
+    return _any_of([needs_attention(now(session)), in_doubt(), is_poor & ~is_signed])
 
 
 def _matches(text: str) -> ColumnElement[bool]:

@@ -33,6 +33,7 @@ from worker.core.enums import (
     Rights,
     Role,
     ScanState,
+    Split,
     StepKind,
     StepState,
 )
@@ -81,7 +82,7 @@ class GeometryJson(TypeDecorator[GeometrySignature]):
 
 
 _ENUMS = (
-    ReviewPolicy,
+    ReviewPolicy, Split,
     CorrectionKind, DeliveryState, Eye, EyeMatch, IdentityDoubt, MsOutcome, ObjectKind, Outcome,
     Quantity, ReasonCode, RetrieveMethod, Rights, Role, ScanState, StepKind, StepState, Verdict,
 )  # fmt: skip

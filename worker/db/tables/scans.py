@@ -39,6 +39,7 @@ from worker.core.enums import (
     Priority,
     ReviewPolicy,
     ScanState,
+    Split,
 )
 from worker.db.tables.base import Table
 from worker.db.tables.patients import PatientRecord
@@ -113,6 +114,7 @@ class Scan(Table):
     # The device's corrected copy. It is no foreign key, since it may point to a later row.
     replaced_by: Mapped[int | None] = mapped_column(index=True)
     amends_history: Mapped[bool] = mapped_column(server_default=false())  # reissue later visits
+    split: Mapped[Split | None]  # its side in every exported training set, once it has been in one
 
     route: Mapped[str | None]
     destinations: Mapped[list[str] | None] = mapped_column(JSON)  # None means all
