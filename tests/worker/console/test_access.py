@@ -15,7 +15,17 @@ from tests.support import peers
 from tests.support.builders import photograph
 from tests.support.console import console
 from tests.support.queries import audit
-from worker.console import actions, api, corrections, login, monitoring, pages, pictures, trail_page
+from worker.console import (
+    actions,
+    api,
+    corrections,
+    login,
+    monitoring,
+    pages,
+    pictures,
+    review,
+    trail_page,
+)
 from worker.console.app import API
 from worker.db.tables import Delivery, Login, Token
 
@@ -37,7 +47,7 @@ CHANGES = routes(actions.forms, corrections.forms) + routes(
 )
 GUARDED = [
     *routes(pages.router, trail_page.router),
-    *routes(api.router, pictures.router, prefix=API),
+    *routes(api.router, pictures.router, review.router, prefix=API),
     *CHANGES,
     ("POST", "/logout"),
 ]
