@@ -86,7 +86,7 @@ class Split(StrEnum):
 
 
 class ReviewPolicy(StrEnum):
-    """Which results of a route are held until a reviewer signs them."""
+    """Which results of a route are held until a reviewer signs them, from fewest to most."""
 
     NONE = "none"
     FLAGGED = "flagged"
