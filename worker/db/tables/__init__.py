@@ -22,7 +22,7 @@ from worker.db.tables.scans import (
     Result,
     Scan,
 )
-from worker.db.tables.trail import Event, Subject
+from worker.db.tables.trail import Event, Subject, WithdrawalReason
 
 __all__ = [
     "MAX_ID",
@@ -55,4 +55,5 @@ __all__ = [
     "Token",
     "UtcDateTime",
     "VesselMatch",
+    "WithdrawalReason",
 ]
