@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+JS_TOOLS := $(VENV)/js/node_modules/.bin
 
 .PHONY: demo test lint env viewer
 
@@ -14,11 +15,13 @@ test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-lint: env
+lint: env $(JS_TOOLS)/tsc
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(JS_TOOLS)/biome check --error-on-warnings
+	$(JS_TOOLS)/tsc
 
 env: $(VENV)/.installed
 
@@ -28,6 +31,10 @@ viewer: env $(VENV)/ohif/package/dist
 $(VENV)/ohif/package/dist: | env
 	mkdir -p $(VENV)/ohif
 	cd $(VENV)/ohif && tar -xzf "$$(npm pack --silent @ohif/app@3.13.2)"
+
+# The linter and type checker of the console's scripts. The scripts themselves need no build.
+$(JS_TOOLS)/tsc: | env
+	npm install --silent --ignore-scripts --prefix $(VENV)/js @biomejs/biome@2.6.12 typescript@7.1.2
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("octopacs needs Python 3.11 or newer: try make PYTHON=python3.11")'

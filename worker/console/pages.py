@@ -9,16 +9,15 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
-from ai.core.anatomy import SEGMENTS
 from worker.audit.filters import Number, Text
 from worker.audit.patients import CorrectionFilters, corrections, load_patients
 from worker.audit.results import HistoryFilters, history
 from worker.console.auth import Reader, User
 from worker.console.charts import build_charts
 from worker.console.csrf import check_csrf
-from worker.console.scan_detail import ScanDetail, get_scan, load_scan_detail
-from worker.console.scan_files import ScanFiles
+from worker.console.scan_detail import get_scan, load_scan_detail
 from worker.console.templating import render
+from worker.console.viewer import viewer_values
 from worker.console.worklist import Tab, WorklistQuery, load_worklist
 from worker.db.tables import PatientRecord
 from worker.patients.stored_history import load_history
@@ -56,16 +55,12 @@ def search(user: Reader, text: Annotated[Text, Form()] = "") -> Response:
 def scan_page(
     request: Request, user: Reader, scan: Number, done: _Done = None, count: int = 0
 ) -> Response:
-    from dicom_io.writing.codes import SEGMENT_STYLES
-
     detail = load_scan_detail(user, scan)
     return render(
         request,
         "scan",
         detail=detail,
-        files=ScanFiles.of(user, scan),
-        sides=_side_labels(detail),
-        colors={each: f"#{bytes(SEGMENT_STYLES[each].rgb).hex()}" for each in SEGMENTS},
+        **viewer_values(user, detail),
         destinations=[each.name for each in user.site.settings.destinations],
         done=done,
         count=count,
@@ -110,12 +105,3 @@ def operations_page(request: Request, user: Reader, done: _Done = None, count: i
 def _search_url(user: User, text: str) -> str:
     encrypted = user.site.search_cipher.encrypt(text.strip().encode()).decode()
     return f"/?{urlencode({'found': encrypted})}" if text.strip() else "/"
-
-
-def _side_labels(detail: ScanDetail) -> tuple[str, ...]:
-    """Return the anatomical directions of the source's first and last columns, if known."""
-    from worker.rendering.overlay import side_labels
-
-    if not (metadata := detail.particulars):
-        return ()
-    return side_labels(metadata.acquisition.protocol.angle_deg)[:: -1 if metadata.mirrored else 1]

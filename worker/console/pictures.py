@@ -1,34 +1,60 @@
 """API routes for a scan's images and PDF report."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
 from fastapi import APIRouter, HTTPException, Response
-from pydicom import dcmread
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from pydicom import Dataset, dcmread
+from sqlalchemy import select
 
 from ai.core.findings import Findings
 from dicom_io.core.errors import ReadError
+from dicom_io.reading.files import read_header
+from dicom_io.reading.localizer import localizer_uid
 from worker.audit.filters import Number
 from worker.console.auth import Reader, User
-from worker.console.scan_files import ScanFiles
+from worker.console.scan_files import DecodedFiles, ScanFiles
+from worker.db.tables import Scan
+from worker.rendering.bscan_pixels import BscanPixels
+from worker.rendering.fundus import Line, locate_bscans, render_fundus
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
 if TYPE_CHECKING:
-    from worker.rendering.console_images import Bscans
     from worker.rendering.pictures import Pictures
 
 router = APIRouter(prefix="/scans/{scan}", tags=["pictures"])
 
 T = TypeVar("T")
-_DECODING, _DRAWING = Lock(), Lock()  # decode one volume at a time; matplotlib is not thread-safe
-# The last scans shown, by the paths of their source and SEG, whose content never changes.
-_decoded: OrderedDict[tuple[Path, Path | None], "Bscans"] = OrderedDict()
-_MAX_DECODED = 3
+_DRAWING = Lock()  # matplotlib is not thread-safe
+_PIXELS, _LABELS = DecodedFiles[BscanPixels](), DecodedFiles[NDArray[np.uint8]]()
+
+
+class PixelLayout(BaseModel, frozen=True):
+    """The size of a scan's B-scans. A spacing is null if the header has none that is usable."""
+
+    frames: int
+    rows: int
+    columns: int
+    axial_mm: float | None
+    lateral_mm: float | None
+
+
+class FundusLines(BaseModel, frozen=True):
+    """Each frame's ends as (x, y, x, y), in fractions of the photograph's width and height."""
+
+    lines: list[Line] | None
+
+
+class Octets(Response):
+    media_type = "application/octet-stream"
 
 
 class Png(Response):
@@ -42,14 +68,60 @@ class Pdf(Response):
 @router.get("/frames/{frame}.png", name="bscan", response_class=Png)
 def bscan(user: Reader, scan: Number, frame: Number) -> Png:
     """Get one B-scan as a PNG. Frames are numbered from 1, as in the source object."""
-    return Png(_load_bscans(user, scan, frame).frame_png(frame - 1))
+    from worker.rendering.console_images import render_frame
+
+    return Png(render_frame(_load_pixels(user, scan, frame)[1], frame - 1))
 
 
 @router.get("/overlays/{frame}.png", name="overlay", response_class=Png)
 def overlay(user: Reader, scan: Number, frame: Number) -> Png:
     """Get one B-scan's segmentation as a PNG of the same size, transparent where unlabeled."""
-    _or_404((bscans := _load_bscans(user, scan, frame)).labels)
-    return Png(bscans.overlay(frame - 1))
+    from worker.rendering.console_images import render_overlay
+    from worker.rendering.overlay import read_labels
+
+    files, pixels = _load_pixels(user, scan, frame)
+    seg = _or_404(files.seg)
+    read = partial(read_labels, source_uid=pixels.header.SOPInstanceUID, frames=files.frames)
+    labels = _LABELS.get(seg, lambda: _or_404(_try_read(read, files.check(user, scan, seg))))
+    return Png(render_overlay(pixels, labels[frame - 1]))
+
+
+@router.get("/pixels", name="pixel_layout")
+def pixel_layout(user: Reader, scan: Number) -> PixelLayout:
+    """Get the number, size and pixel spacing of the B-scans."""
+    pixels = _load_pixels(user, scan)[1]
+    frames, rows, columns = pixels.frames.shape
+    axial_mm, lateral_mm = pixels.spacing_mm or (None, None)
+    return PixelLayout(
+        frames=frames, rows=rows, columns=columns, axial_mm=axial_mm, lateral_mm=lateral_mm
+    )
+
+
+@router.get("/pixels/{frame}", name="bscan_pixels", response_class=Octets)
+def bscan_pixels(user: Reader, scan: Number, frame: Number) -> Octets:
+    """Get one B-scan at its own resolution: a byte for each pixel, row by row."""
+    return Octets(_load_pixels(user, scan, frame)[1].gray(frame - 1).tobytes())
+
+
+@router.get("/projection", name="projection", response_class=Octets)
+def projection(user: Reader, scan: Number) -> Octets:
+    """Get the en-face projection: a byte for each A-scan, frame by frame."""
+    return Octets(_load_pixels(user, scan)[1].projection.tobytes())
+
+
+@router.get("/fundus", name="fundus_lines")
+def fundus_lines(user: Reader, scan: Number) -> FundusLines:
+    """Get where each B-scan lies on the fundus photograph. `lines` is null if there is none."""
+    tomogram = _load_pixels(user, scan)[1].header
+    path = _find_fundus(user, scan, tomogram)
+    return FundusLines(lines=_try_read(lambda it: locate_bscans(tomogram, read_header(it)), path))
+
+
+@router.get("/fundus.png", name="fundus", response_class=Png)
+def fundus(user: Reader, scan: Number) -> Png:
+    """Get the fundus photograph that the scan refers to, as a PNG."""
+    path = _find_fundus(user, scan, _load_pixels(user, scan)[1].header)
+    return Png(_or_404(_try_read(render_fundus, path)))
 
 
 @router.get("/maps.png", name="maps", response_class=Png)
@@ -104,23 +176,32 @@ def _read_pdf(path: Path) -> bytes | None:
     return pdf if len(pdf) == document.EncapsulatedDocumentLength else None
 
 
-def _load_bscans(user: User, scan: int, frame: int) -> "Bscans":
+def _load_pixels(user: User, scan: int, frame: int = 1) -> tuple[ScanFiles, BscanPixels]:
     files = ScanFiles.of(user, scan)
     source = _or_404(files.source if frame <= files.frames else None)
     user.record_view("pictures", [scan], in_parts=True)
     try:
-        with _DECODING:
-            if (key := (source, files.seg)) not in _decoded:
-                from worker.rendering.console_images import Bscans
-
-                intact, seg = (files.check(user, scan, each) for each in key)
-                _decoded[key] = Bscans.read(_or_404(intact), seg)
-                if len(_decoded) > _MAX_DECODED:
-                    _decoded.popitem(last=False)
-            _decoded.move_to_end(key)
-            return _decoded[key]
+        return files, _PIXELS.get(
+            source, lambda: BscanPixels.read(_or_404(files.check(user, scan, source)))
+        )
     except ReadError as error:
         raise HTTPException(422, str(error)) from None
+
+
+def _find_fundus(user: User, scan: int, tomogram: Dataset) -> Path | None:
+    """Return the intact file of the photograph that a scan refers to, if its study has it."""
+    with user.database.begin() as session:
+        found = session.execute(
+            select(Scan.id, Scan.path).filter_by(
+                sop_instance_uid=localizer_uid(tomogram),
+                study_instance_uid=session.get_one(Scan, scan).study_instance_uid,
+                deleted_at=None,
+                conflicts_with=None,
+                replaced_by=None,
+            )
+        ).first()
+    root = user.site.settings.data_dir
+    return ScanFiles.check(user, found.id, root / found.path) if found else None
 
 
 def _load_pictures(user: User, scan: int) -> tuple[Findings, "Pictures"]:

@@ -1,9 +1,13 @@
-"""Find the stored files of one scan that the console can show."""
+"""Find the stored files of one scan that the console can show, and keep the latest decoded."""
 
+from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
+from typing import Generic, TypeVar
 
 from sqlalchemy.orm import selectinload
 
@@ -16,6 +20,9 @@ from worker.core.enums import ObjectKind
 from worker.db.tables import Result, Scan
 from worker.patients.stored_history import PICTURES
 from worker.storage.integrity import DamagedFileError, check_file
+
+T = TypeVar("T")
+_MAX_DECODED = 4  # two reviewers, each with a scan and its last visit
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,35 @@ class ScanFiles:
     def frames(self) -> int:
         """The number of B-scans in the source file, or 0 if it is missing or unreadable."""
         return _count_frames(self.source) if self.source else 0
+
+
+class DecodedFiles(Generic[T]):
+    """The last few files that were decoded, by path. A stored file's content never changes."""
+
+    def __init__(self) -> None:
+        self._decoded = OrderedDict[Path, T]()
+        self._lookup, self._decoding = Lock(), Lock()
+
+    def get(self, path: Path, decode: Callable[[], T]) -> T:
+        """Return the file's content. Files are decoded one at a time, which bounds the memory,
+        but one that is already decoded does not wait for that.
+        """
+        if (found := self._find(path)) is not None:
+            return found
+        with self._decoding:
+            if (found := self._find(path)) is None:
+                found = decode()
+                with self._lookup:
+                    self._decoded[path] = found
+                    if len(self._decoded) > _MAX_DECODED:
+                        self._decoded.popitem(last=False)
+            return found
+
+    def _find(self, path: Path) -> T | None:
+        with self._lookup:
+            if path in self._decoded:
+                self._decoded.move_to_end(path)
+            return self._decoded.get(path)
 
 
 @lru_cache(256)

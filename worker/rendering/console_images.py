@@ -1,9 +1,6 @@
 """Draw the console's PNG images. B-scans come from the source and SEG alone, as in a viewer."""
 
-from contextlib import suppress
-from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,48 +9,24 @@ from PIL import Image
 
 from ai.core.anatomy import Eye
 from ai.core.findings import Findings
-from dicom_io.core.errors import NotAnalyzableError, UnreadableError
-from dicom_io.reading.header import pixel_spacing
-from dicom_io.reading.pixels import read_frames
-from dicom_io.reading.scan import read_tomogram_header
+from worker.rendering.bscan_pixels import BscanPixels
 from worker.rendering.layout import A4_INCHES, Box
 from worker.rendering.maps import SCALE, draw_maps, draw_thinning
-from worker.rendering.overlay import read_labels, to_grayscale
 from worker.rendering.pictures import Pictures
 from worker.rendering.secondary_capture import RGBA, display_size
 
 
-@dataclass(frozen=True)
-class Bscans:
-    """A scan's uncropped B-scans and labels, in the source's frame order and direction."""
+def render_frame(pixels: BscanPixels, frame: int) -> bytes:
+    """Return a B-scan as a PNG at display size. `frame` counts from 0."""
+    picture = Image.fromarray(pixels.gray(frame))
+    return _png(picture.resize(_size(pixels), Image.Resampling.BICUBIC))
 
-    greys: NDArray[np.uint8]
-    labels: NDArray[np.uint8] | None
-    size: tuple[int, int]
 
-    @classmethod
-    def read(cls, source: Path, seg: Path | None) -> "Bscans":
-        """Decode a source object and its SEG. `labels` is None if the SEG is absent or damaged."""
-        header = read_tomogram_header(source)
-        greys, aspect = to_grayscale(read_frames(source, header)), None
-        with suppress(NotAnalyzableError, UnreadableError):
-            axial_mm, lateral_mm = pixel_spacing(header)[0]
-            aspect = axial_mm / lateral_mm
-        labels = None
-        with suppress(Exception):  # pydicom raises many error types on a damaged SEG
-            labels = read_labels(seg, header.SOPInstanceUID, len(greys)) if seg else None
-        return cls(greys, labels, display_size(greys.shape, aspect or 0.5))
-
-    def frame_png(self, frame: int) -> bytes:
-        """Return a B-scan as a PNG at display size. `frame` counts from 0."""
-        return _png(Image.fromarray(self.greys[frame]).resize(self.size, Image.Resampling.BICUBIC))
-
-    def overlay(self, frame: int) -> bytes:
-        """Return a B-scan's labels as a transparent PNG at display size. `frame` counts from 0."""
-        assert self.labels is not None
-        picture = Image.fromarray(self.labels[frame]).resize(self.size, Image.Resampling.NEAREST)
-        picture.putpalette(RGBA.tobytes(), "RGBA")
-        return _png(picture)
+def render_overlay(pixels: BscanPixels, labels: NDArray[np.uint8]) -> bytes:
+    """Return one B-scan's labels as a transparent PNG at display size."""
+    picture = Image.fromarray(labels).resize(_size(pixels), Image.Resampling.NEAREST)
+    picture.putpalette(RGBA.tobytes(), "RGBA")
+    return _png(picture)
 
 
 def render_maps(findings: Findings, pictures: Pictures, eye: Eye) -> bytes:
@@ -72,6 +45,11 @@ def render_thinning(pictures: Pictures, eye: Eye) -> bytes:
         Box(page, 0.5, 0.5, 3, SCALE + 0.05 + 3 * half_y / half_x), pictures.thinning, eye
     )
     return _cropped_png(page)
+
+
+def _size(pixels: BscanPixels) -> tuple[int, int]:
+    axial_mm, lateral_mm = pixels.spacing_mm or (1, 2)
+    return display_size(pixels.frames.shape, axial_mm / lateral_mm)
 
 
 def _cropped_png(page: Figure) -> bytes:

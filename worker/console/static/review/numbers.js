@@ -1,0 +1,90 @@
+// The review page's numbers, quality problems and list of changes.
+
+/** @import { Draft } from "./draft.js" */
+/** @import { Scan } from "./scan.js" */
+/** @import { Numbers } from "./types.js" */
+import { build, element } from "./dom.js";
+import { FLUIDS } from "./segmentation.js";
+
+/** @type {[string, (numbers: Numbers) => number | null | undefined][]} */
+const MEASURES = [
+  ["Central subfield, µm", (it) => it.thickness_um?.total?.center],
+  ["GCIPL annulus, µm", (it) => it.thickness_um?.GCIPL?.annulus],
+];
+for (const name of FLUIDS) MEASURES.push([`${name}, nL`, (it) => it.fluid_nl?.[name]]);
+
+/** @param {string} text */
+export const withMicroSign = (text) => text.replace(/(?<=\d) um\b/g, " µm");
+
+/**
+ * @param {string} id
+ * @param {string[]} sentences
+ */
+export function showList(id, sentences) {
+  const list = element(id, HTMLUListElement);
+  list.replaceChildren(...sentences.map((each) => build("li", withMicroSign(each))));
+  list.hidden = !sentences.length;
+}
+
+export class NumbersPanel {
+  /** @type {Numbers | null} */
+  lastVisit = null;
+  /** @type {unknown[]} */
+  #shown = [];
+  #opened;
+  #scan;
+  #draft;
+
+  /**
+   * @param {Scan} scan
+   * @param {Draft} draft
+   */
+  constructor(scan, draft) {
+    this.#scan = scan;
+    this.#draft = draft;
+    this.#opened = scan.numbers;
+  }
+
+  show() {
+    const { numbers } = this.#scan;
+    element("numbers", HTMLElement).ariaBusy = String(!this.#draft.isSaved);
+    const key = [numbers, this.lastVisit, this.#draft.canEdit, this.#scan.state.accepted];
+    if (!numbers || key.every((each, index) => each === this.#shown[index])) return;
+    this.#shown = key;
+    element("earlier-heading", HTMLElement).hidden = !this.lastVisit;
+    element("measures", HTMLElement).replaceChildren(...MEASURES.map((it) => this.#row(numbers, it)));
+    const focused = document.activeElement?.id;
+    const problems = element("problems", HTMLUListElement);
+    problems.replaceChildren(...numbers.problems.map((each) => this.#problem(each)));
+    problems.hidden = !numbers.problems.length;
+    if (focused?.startsWith("accept-")) document.getElementById(focused)?.focus();
+    showList("cautions", numbers.cautions);
+    showList("changes", numbers.changes);
+  }
+
+  /** @type {(numbers: Numbers, measure: (typeof MEASURES)[number]) => HTMLElement} */
+  #row(numbers, [name, read]) {
+    const [now, opened] = [read(numbers), this.#opened && read(this.#opened)];
+    const change = now != null && opened != null && now !== opened ? now - opened : null;
+    const signed = change === null ? "" : `${change > 0 ? "+" : "−"}${Math.abs(change).toFixed(1)}`;
+    const cells = [now?.toFixed(1) ?? "n/a", signed];
+    if (this.lastVisit) cells.push(read(this.lastVisit)?.toFixed(1) ?? "n/a");
+    return build("tr", build("th", name), ...cells.map((each) => build("td", each)));
+  }
+
+  /** @param {Numbers["problems"][number]} problem */
+  #problem({ code, text, can_accept }) {
+    const item = build("li", withMicroSign(text));
+    if (!can_accept) return item;
+    const box = Object.assign(build("input"), { type: "checkbox", id: `accept-${code}` });
+    box.checked = this.#scan.state.accepted.includes(code);
+    box.disabled = !this.#draft.canEdit;
+    box.addEventListener("change", () => {
+      const { state } = this.#draft.history;
+      const others = state.accepted.filter((each) => each !== code);
+      this.#draft.commit({ ...state, accepted: box.checked ? [...others, code] : others });
+    });
+    item.append(build("label", box, " Accept: the scan can be measured despite this"));
+    return item;
+  }
+}

@@ -1,0 +1,69 @@
+// Everything that the page has loaded about one scan.
+
+/** @import { Numbers, PixelLayout, Review } from "./types.js" */
+import { ScanApi } from "./api.js";
+import { Bscans } from "./bscans.js";
+import { fromEdits } from "./edits.js";
+import { Geometry } from "./geometry.js";
+import { Segmentation, UNCORRECTED } from "./segmentation.js";
+
+export class Scan {
+  /** @type {Review | null} */
+  review = null;
+  /** @type {Numbers | null} */
+  numbers = null;
+  /** @type {Geometry | null} */
+  geometry = null;
+  /** @type {Segmentation | null} Without it, the viewer shows the SEG as a picture. */
+  segmentation = null;
+  state = UNCORRECTED;
+
+  /** @param {number} id */
+  static async open(id) {
+    const api = new ScanApi(id);
+    return new Scan(api, await api.json("pixels"));
+  }
+
+  /**
+   * @param {ScanApi} api
+   * @param {PixelLayout} size
+   */
+  constructor(api, size) {
+    this.api = api;
+    this.size = size;
+    this.bscans = new Bscans(api, size);
+    // Without a spacing, the B-scan is drawn at the size of a usual one, with no scale bar.
+    this.lateralMm = size.lateral_mm ?? 6 / size.columns;
+    this.axialMm = size.axial_mm ?? 2 / size.rows;
+  }
+
+  /**
+   * Load the result. Only the review page shows a draft: elsewhere, unsigned edits could be taken
+   * for the result.
+   * @param {boolean} showsDraft
+   */
+  async loadResult(showsDraft) {
+    /** @type {Review} */
+    const review = await this.api.json("review");
+    const isShown = showsDraft || !review.revision;
+    if (review.layout && review.can_edit && isShown) {
+      this.segmentation = await Segmentation.load(this.api, review.layout);
+      this.state = fromEdits(this.segmentation, review.edits);
+    }
+    this.review = review;
+    this.numbers = isShown ? review.numbers : null;
+    this.geometry = review.layout && new Geometry(review.layout);
+  }
+
+  /** The grid's centre, if there is one. */
+  get center() {
+    return this.state.center ?? this.numbers?.center ?? null;
+  }
+
+  /** The frames as neighbours on the retina, counting in the source's direction. */
+  get sequence() {
+    const order = this.geometry?.layout.order;
+    if (!order) return Array.from({ length: this.size.frames }, (_, index) => index + 1);
+    return order[0] < order[order.length - 1] ? order : order.toReversed();
+  }
+}

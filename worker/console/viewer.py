@@ -1,0 +1,28 @@
+"""The values that the viewer's template needs, on the scan page and the review page."""
+
+from typing import Any
+
+from ai.core.anatomy import SEGMENTS
+from worker.console.auth import User
+from worker.console.scan_detail import ScanDetail
+from worker.console.scan_files import ScanFiles
+
+
+def viewer_values(user: User, detail: ScanDetail) -> dict[str, Any]:
+    """Return a scan's files, the labels of its B-scans' two sides, and each segment's colour."""
+    from dicom_io.writing.codes import SEGMENT_STYLES
+
+    return {
+        "files": ScanFiles.of(user, detail.received.scan),
+        "sides": _side_labels(detail),
+        "colors": {each: f"#{bytes(SEGMENT_STYLES[each].rgb).hex()}" for each in SEGMENTS},
+    }
+
+
+def _side_labels(detail: ScanDetail) -> tuple[str, ...]:
+    """Return the anatomical directions of the source's first and last columns, if known."""
+    from worker.rendering.overlay import side_labels
+
+    if not (metadata := detail.particulars):
+        return ()
+    return side_labels(metadata.acquisition.protocol.angle_deg)[:: -1 if metadata.mirrored else 1]

@@ -1,0 +1,46 @@
+"""The fundus photograph (the localizer) as a PNG, and where each B-scan lies on it."""
+
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pydicom import Dataset
+from pydicom.pixels.utils import pixel_array
+
+from dicom_io.reading.decoder import decoded_size, decompress
+from dicom_io.reading.files import read_header
+from dicom_io.reading.header import numbers
+from dicom_io.reading.localizer import FRAME_LOCATION
+
+_MAX_SIDE = 1024
+
+Line = tuple[float, float, float, float]
+
+
+def render_fundus(path: Path) -> bytes:
+    """Return a photograph's first frame as a PNG, in grey or in colour."""
+    header = read_header(path)
+    decoded_size(header)
+    is_compressed = header.file_meta.TransferSyntaxUID.is_compressed
+    pixels = pixel_array(decompress(path, header) if is_compressed else header, index=0)
+    low, high = np.percentile(pixels[::4, ::4], (0.5, 99.8))
+    scaled = ((pixels - np.float32(low)) * np.float32(255 / max(high - low, 1))).clip(0, 255)
+    if header.PhotometricInterpretation == "MONOCHROME1":
+        scaled = 255 - scaled
+    picture = Image.fromarray(scaled.astype(np.uint8))
+    picture.thumbnail((_MAX_SIDE, _MAX_SIDE))
+    picture.save(file := BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def locate_bscans(tomogram: Dataset, photograph: Dataset) -> list[Line] | None:
+    """Return each frame's ends as (x, y, x, y), in fractions of the photograph's width and height.
+
+    Return None unless every frame is a straight line on it.
+    """
+    ends = numbers(tomogram, FRAME_LOCATION, "ReferenceCoordinates", 4)
+    if ends is None:
+        return None
+    fractions = ends / ([photograph.Rows, photograph.Columns] * 2)
+    return [(x0, y0, x1, y1) for y0, x0, y1, x1 in fractions.tolist()]
