@@ -71,6 +71,7 @@ def console(folder):
         page.goto(f"http://127.0.0.1:{port}/scans/1")
         page.get_by_label("Access token").fill(octopacs(*issue).stdout.strip())
         page.keyboard.press("Enter")
+        page.locator("#viewer[aria-busy=false]").wait_for()
         page.get_by_label("Frame").fill("32")
         page.wait_for_function(
             "() => shown.value == 32 && document.querySelector('.maps').complete"

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from pydicom import dcmread
 
 from ai.core.anatomy import SEGMENTS, Eye
@@ -12,7 +13,7 @@ from dicom_io.network.storage_scu import Peer, store
 from dicom_io.seg.building import build_seg
 from dicom_io.writing.codes import SEGMENT_STYLES
 from dicom_io.writing.tomogram import build_tomogram, make_conformant
-from tests.support import peers, reports
+from tests.support import browsers, peers, reports
 from tests.support.builders import (
     noise_volume,
     on_localizer,
@@ -21,7 +22,10 @@ from tests.support.builders import (
     without_patient_geometry,
 )
 from tests.support.command import Service
+from tests.support.console import console
+from tests.support.reviewing import corrected_labels, eye_to_review, mend_and_sign, reviewing_site
 from tests.support.viewer import ohif
+from worker.db.tables import Result
 from worker.rendering.overlay import read_labels
 
 
@@ -70,3 +74,23 @@ def test_sources_that_a_plain_seg_would_mirror_or_shift_get_their_exact_overlay(
                 )
             viewer.open(source.StudyInstanceUID)
             assert np.array_equal(viewer.overlay(source), labels)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_surface_mended_in_the_console_reaches_ohif_voxel_for_voxel(
+    service_settings, configure, database, analyzer, small_cube, stub_pages, tmp_path
+):
+    site = reviewing_site(service_settings, database, analyzer)
+    site.send(cube := eye_to_review(small_cube))
+    with console(site.settings, database) as web, browsers.chromium(web) as new_window:
+        mended = mend_and_sign(new_window(), web)
+    site.work()
+    with ohif(tmp_path / "orthanc") as (orthanc, viewer):
+        site.settings = configure(destinations=[orthanc.as_destination()])
+        site.deliver()
+        viewer.open(cube.StudyInstanceUID)
+        overlay = viewer.overlay(cube)
+
+    seg = site.settings.data_dir / site.rows(Result)[0].files["seg"]
+    automatic = read_labels(seg, cube.SOPInstanceUID, cube.NumberOfFrames)
+    assert np.array_equal(overlay, corrected_labels(automatic, mended))

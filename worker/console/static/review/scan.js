@@ -44,14 +44,13 @@ export class Scan {
    */
   async loadResult(showsDraft) {
     /** @type {Review} */
-    const review = await this.api.json("review");
-    const isShown = showsDraft || !review.revision;
-    if (review.layout && review.can_edit && isShown) {
+    const review = await this.api.json(`review?signed=${!showsDraft}`);
+    if (review.layout && review.can_edit) {
       this.segmentation = await Segmentation.load(this.api, review.layout);
       this.state = fromEdits(this.segmentation, review.edits);
     }
     this.review = review;
-    this.numbers = isShown ? review.numbers : null;
+    this.numbers = review.numbers;
     this.geometry = review.layout && new Geometry(review.layout);
   }
 
