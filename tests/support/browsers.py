@@ -16,13 +16,13 @@ _FIND_COLOR = """([share, color]) => {
     const canvas = document.getElementById("bscan"), box = canvas.getBoundingClientRect();
     const x = Math.round(share * canvas.width);
     const pixels = canvas.getContext("2d").getImageData(x, 0, 1, canvas.height).data, rows = [];
+    // Blending with the grey beneath keeps a colour's hue.
+    const hue = ([red, green, blue]) => Math.atan2(green - blue, red - blue);
     for (let y = 0; y < canvas.height; y++) {
-        const [red, green, blue] = pixels.slice(4 * y), length = Math.hypot(red - blue, green - blue);
-        const hue = Math.atan2(green - blue, red - blue);
-        if (length > 40 && Math.abs(hue - Math.atan2(color[1] - color[2], color[0] - color[2])) < 0.02)
-            rows.push(y);
+        const rgb = pixels.slice(4 * y, 4 * y + 3), chroma = Math.max(...rgb) - Math.min(...rgb);
+        if (chroma > 40 && Math.abs(hue(rgb) - hue(color)) < 0.02) rows.push(y);
     }
-    return rows.length ? [box.left + x, box.top + rows.reduce((a, b) => a + b) / rows.length] : null;
+    return rows.length && [box.left + x, box.top + rows.reduce((a, b) => a + b) / rows.length];
 }"""
 
 
@@ -60,10 +60,10 @@ class Browser:
         return self.wait(_FIND_COLOR, [across, list(rgb)])
 
     def sign_in(self, web, *holder):
-        self.open(f"{web.url.rstrip('/')}/review")
+        self.open(web.url)
         self.evaluate("() => document.querySelector('[name=token]').focus()")
         self.type(web.token(*holder), "Enter")
-        self.wait("() => document.readyState == 'complete' && document.title.startsWith('Review')")
+        self.wait_for_text("header", "Sign out")
 
 
 class Chromium(Browser):

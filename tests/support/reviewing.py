@@ -46,6 +46,7 @@ def mend_and_sign(browser, web):
     """Open scan 1 from the list, pull its ILM up beside the fovea, move its grid and sign it."""
     api = web.api_client("observer", "reader")
     browser.sign_in(web, "Dr Reed", "reviewer")
+    browser.open(f"{web.url.rstrip('/')}/review")
     browser.type("n")
     browser.wait_for_viewer()
     frame, before = int(browser.text("#shown")), browser.text("#measures td")

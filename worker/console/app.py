@@ -14,7 +14,17 @@ from ai.core.edits import InvalidEditsError
 from ai.core.errors import UserError
 from ai.core.findings import NOTICE
 from dicom_io.core.product import PRODUCT, VERSION
-from worker.console import actions, api, corrections, login, monitoring, pages, pictures, review
+from worker.console import (
+    actions,
+    api,
+    corrections,
+    login,
+    monitoring,
+    pages,
+    pictures,
+    review,
+    review_pages,
+)
 from worker.console.state import ConsoleState
 from worker.console.templating import render
 from worker.db.engine import Database
@@ -53,6 +63,7 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
     app.state.site = ConsoleState(settings, database)
     for router in (login.router, pages.router, actions.forms, corrections.forms, monitoring.router):
         app.include_router(router)
+    app.include_router(review_pages.router)
     error = {"model": ErrorResponse, "description": "Why the request failed."}
     for router in (api.router, actions.api, corrections.api, pictures.router, review.router):
         app.include_router(router, prefix=API, responses={"4XX": error, "5XX": error})

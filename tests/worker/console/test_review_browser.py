@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from pydicom import dcmread
 
-from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Eye
+from ai.core.anatomy import BM, IPL_INL, RNFL_GCL, Eye
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support import browsers
 from tests.support.builders import on_localizer, with_localizer

@@ -59,7 +59,7 @@ function belongsToTarget(/** @type {KeyboardEvent} */ { target, key }) {
   if (document.querySelector("dialog[open]")) return true;
   if (target.matches("textarea, input:not([type=range], [type=checkbox])")) return true;
   if (target.matches("select") && ["ArrowUp", "ArrowDown"].includes(key)) return true;
-  return [" ", "Enter"].includes(key) && target.matches("a, button, input, select, summary");
+  return [" ", "Enter"].includes(key) && target.matches("a, button, [type=checkbox], select, summary");
 }
 
 // In the capture phase, so that these keys come before the shortcuts of console.js.
@@ -83,4 +83,10 @@ addEventListener("click", ({ target, detail }) => {
   if (!command) return;
   if (detail) button?.blur(); // after a mouse click, Space and Enter stay shortcuts
   run(command);
+});
+
+// Likewise after a choice by mouse in one of the viewer's lists, the arrows stay shortcuts.
+addEventListener("pointerdown", ({ target }) => {
+  if (!(target instanceof HTMLSelectElement && target.closest("#viewer"))) return;
+  target.addEventListener("change", () => target.blur(), { once: true });
 });

@@ -5,7 +5,7 @@
 /** @import { Segmentation } from "./segmentation.js" */
 /** @import { Place } from "./types.js" */
 /** @import { Viewer } from "./viewer.js" */
-import { addCommands } from "./commands.js";
+import { addCommands, showCommands } from "./commands.js";
 import { element, pointOn, showText, writeLabel } from "./dom.js";
 import { eraseAll, paint } from "./fluid.js";
 import { LineTool } from "./line_tool.js";
@@ -27,6 +27,7 @@ export class Editor {
   #tool = "line";
   #label = 1;
   #isDragging = false;
+  #isOverBscan = false;
   #viewer;
   #draft;
   #automatic;
@@ -46,9 +47,17 @@ export class Editor {
     // In the capture phase, to come before the listeners that pan and navigate.
     viewer.root.addEventListener("pointerdown", (event) => this.#press(event), { capture: true });
     for (const type of ["pointerup", "pointercancel"]) {
-      addEventListener(type, () => this.#release(), { capture: true });
+      const release = () => {
+        this.#isDragging = false;
+      };
+      addEventListener(type, release, { capture: true });
     }
-    viewer.pane.canvas.addEventListener("pointermove", () => this.#emphasize());
+    for (const type of ["pointerenter", "pointermove", "pointerleave"]) {
+      viewer.pane.canvas.addEventListener(type, () => {
+        this.#isOverBscan = type !== "pointerleave";
+        this.#emphasize();
+      });
+    }
     element("carry", HTMLInputElement).addEventListener("input", () => this.#showCarry());
     LINE_COLORS.forEach((color, surface) => {
       element(`surface-${surface}`, HTMLElement).style.setProperty("--swatch", color);
@@ -80,6 +89,7 @@ export class Editor {
 
   /** @type {(tool: "line" | "fluid" | "grid", which: number | null) => void} */
   #choose(tool, which) {
+    if (this.#isDragging) return;
     this.#tool = tool;
     this.#lines.chosen = tool === "line" ? which : null;
     if (tool === "fluid") this.#label = which ?? 0;
@@ -97,13 +107,15 @@ export class Editor {
   /** The surface that a drag would take. */
   get #surface() {
     const isShown = element("overlay", HTMLSelectElement).value === "lines";
-    return this.#tool === "line" && isShown ? this.#lines.surface : this.#lines.chosen;
+    const isPointedAt = this.#viewer.cursor.isMarked || this.#isOverBscan;
+    return this.#tool === "line" && isShown && isPointedAt ? this.#lines.surface : this.#lines.chosen;
   }
 
   #emphasize() {
     if (this.#isDragging) return;
     const viewer = this.#viewer;
     viewer.active = this.#draft.canEdit ? this.#surface : null;
+    showCommands();
     const isPlacing = this.#tool !== "line" || this.#lines.chosen !== null;
     const shape = isPlacing ? "crosshair" : viewer.active === null ? "" : "ns-resize";
     viewer.pane.canvas.style.cursor = shape;
@@ -119,10 +131,6 @@ export class Editor {
     else if (event.target !== pane.canvas || !this.#dragOnBscan(event)) return;
     this.#isDragging = true;
     event.stopPropagation();
-  }
-
-  #release() {
-    this.#isDragging = false;
   }
 
   /** Start the tool's drag, if it has one here. */
@@ -191,7 +199,7 @@ export class Editor {
   /** @param {CanvasRenderingContext2D} context */
   #drawCursor(context) {
     const { pane, cursor, active, frame, scan } = this.#viewer;
-    if (!this.#draft.canEdit || !(cursor.isMarked || pane.canvas.matches(":hover"))) return;
+    if (!this.#draft.canEdit || !(cursor.isMarked || this.#isOverBscan)) return;
     const { x, y } = pane.toScreen.transformPoint({ x: cursor.column, y: cursor.row });
     Object.assign(context, { strokeStyle: "#fff", lineWidth: 1 });
     if (this.#tool === "fluid") {
@@ -214,7 +222,7 @@ export class Editor {
     /** @type {(keys: string[], tool: "line" | "fluid" | "grid", which: number | null) => Command} */
     const choice = (keys, tool, which) => ({
       keys,
-      isEnabled: () => this.#isFree,
+      isEnabled: () => this.#draft.canEdit,
       isOn: () => this.#tool === tool && which === (tool === "fluid" ? this.#label : this.#lines.chosen),
       run: () => this.#choose(tool, which),
     });

@@ -31,7 +31,9 @@ export function fromEdits(automatic, edits) {
   for (const { frame, label, runs } of edits.fluid) {
     const parts = frames.get(frame) ?? {};
     parts.fluid ??= automatic.fluid(UNCORRECTED, frame);
+    parts.painted ??= new Uint8Array(columns);
     for (const [row, start, length] of runs) {
+      parts.painted.fill(FLUID, start, start + length);
       parts.fluid.fill(label, row * columns + start, row * columns + start + length);
     }
   }

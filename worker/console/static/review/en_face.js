@@ -5,9 +5,10 @@
 /** @import { Place } from "./types.js" */
 import { clamp } from "./arithmetic.js";
 import { clearCanvas, element, pointOn, writeLabel } from "./dom.js";
-import { mapPicture, projectionPicture, THICKNESS_MAPS } from "./maps.js";
+import { mapPicture, projectionPicture, rangeOf } from "./maps.js";
 
 const MARGIN = 9;
+const LEGIBLE_PIXELS_PER_MM = 26;
 const RINGS_MM = [0.5, 1.5, 3];
 /** Each quadrant's direction, as (nasal, superior). */
 const QUADRANTS = { nasal: [1, 0], superior: [0, 1], temporal: [-1, 0], inferior: [0, -1] };
@@ -15,6 +16,7 @@ const QUADRANTS = { nasal: [1, 0], superior: [0, 1], temporal: [-1, 0], inferior
 export class EnFace {
   canvas = element("en-face", HTMLCanvasElement);
   choice = element("map", HTMLSelectElement);
+  marksLeastSure = false;
   /** @type {HTMLCanvasElement | null} */
   #projection = null;
   /** @type {{state: unknown, name: string, picture: HTMLCanvasElement} | null} */
@@ -56,10 +58,11 @@ export class EnFace {
     const context = clearCanvas(this.canvas);
     const { segmentation, state } = this.#scan;
     const name = this.choice.value;
+    const um = rangeOf(name, this.#scan.review?.numbers ?? null);
     this.#toScreen = this.#fit();
     if (segmentation && name !== "projection") {
       if (this.#map?.state !== state || this.#map.name !== name) {
-        this.#map = { state, name, picture: mapPicture(segmentation, state, name) };
+        this.#map = { state, name, picture: mapPicture(segmentation, state, name, um) };
       }
     } else this.#map = null;
     const { a, b, c, d, e, f } = this.#toScreen;
@@ -74,7 +77,6 @@ export class EnFace {
     this.#drawCursor(context, cursor);
     if (this.#scan.center) this.#drawGrid(context, this.#scan.center);
     this.#drawSides(context);
-    const um = THICKNESS_MAPS[name]?.um;
     const scale = element("map-scale", HTMLElement);
     Object.assign(scale, { hidden: !um, textContent: um ? `${um[0]}–${um[1]} µm` : "" });
   }
@@ -110,10 +112,10 @@ export class EnFace {
    */
   #drawMarks(context) {
     const { state, review, size } = this.#scan;
-    Object.assign(context, { strokeStyle: "#ffb020", lineWidth: 1.5 });
-    for (const place of review?.least_sure ?? []) {
+    for (const place of this.marksLeastSure ? (review?.least_sure ?? []) : []) {
       const { x, y } = this.#onScreen(place);
-      context.strokeRect(x - 3, y - 3, 6, 6);
+      Object.assign(context, { strokeStyle: "#000a", lineWidth: 3 }).strokeRect(x - 3, y - 3, 6, 6);
+      Object.assign(context, { strokeStyle: "#ffb020", lineWidth: 1.5 }).strokeRect(x - 3, y - 3, 6, 6);
     }
     for (const frame of [...state.frames.keys(), ...state.excluded]) {
       context.fillStyle = state.excluded.includes(frame) ? "#ff6b6b" : "#4cc3cc";
@@ -136,6 +138,7 @@ export class EnFace {
   #drawGrid(context, center) {
     const toScreen = this.#about(center);
     drawGrid(context, toScreen);
+    if (Math.hypot(toScreen.a, toScreen.b) < LEGIBLE_PIXELS_PER_MM) return;
     const zones = this.#scan.numbers?.thickness_um?.[this.choice.value];
     /** @type {(zone: string, x: number, y: number) => void} */
     const write = (zone, x, y) => {

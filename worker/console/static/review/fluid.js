@@ -2,7 +2,7 @@
 
 /** @import { Segmentation, State } from "./segmentation.js" */
 import { mix } from "./arithmetic.js";
-import { BM, ILM, withFrame } from "./segmentation.js";
+import { BM, FLUID, ILM, withFrame } from "./segmentation.js";
 
 /**
  * Move an elliptical brush from one point to another. Label 0 erases. Fluid is painted only
@@ -21,6 +21,7 @@ export function paint(automatic, state, { frame, label, from, to, radii }) {
   const fluid = automatic.fluid(state, frame).slice();
   const [ilm, bm] = [ILM, BM].map((each) => automatic.line(state, frame, each));
   const steps = Math.ceil(3 * Math.hypot((to.x - from.x) / radii.x, (to.y - from.y) / radii.y));
+  const painted = state.frames.get(frame)?.painted?.slice() ?? new Uint8Array(columns);
   let hasChanged = false;
   for (let step = 0; step <= steps; step++) {
     const [x, y] = [mix(from.x, to.x, step / (steps || 1)), mix(from.y, to.y, step / (steps || 1))];
@@ -30,12 +31,14 @@ export function paint(automatic, state, { frame, label, from, to, radii }) {
       const top = Math.max(y - half, label ? ilm[column] : 0, 0);
       const bottom = Math.min(y + half, label ? bm[column] - 0.5 : rows, rows - 1);
       for (let row = Math.ceil(top); row <= bottom; row++) {
-        hasChanged ||= fluid[row * columns + column] !== label;
+        if (fluid[row * columns + column] === label) continue;
+        hasChanged = true;
+        painted[column] = FLUID;
         fluid[row * columns + column] = label;
       }
     }
   }
-  return hasChanged ? withFrame(state, frame, { fluid }) : state;
+  return hasChanged ? withFrame(state, frame, { fluid, painted }) : state;
 }
 
 /** @type {(automatic: Segmentation, state: State, frame: number) => State} */

@@ -10,7 +10,7 @@ const SEGMENT_COLORS = (element("viewer", HTMLElement).dataset.colors ?? "").spl
 export const LINE_COLORS = [...SEGMENT_COLORS.slice(0, BM), "#ff6b8b"]
   .with(1, "#1fd6a0")
   .with(4, "#4aa8ff")
-  .with(6, "#d9a066");
+  .with(6, "#c77b30");
 export const FLUID_RGB = SEGMENT_COLORS.slice(BM).map((hex) =>
   [1, 3, 5].map((at) => Number.parseInt(hex.slice(at, at + 2), 16)),
 );
@@ -35,8 +35,7 @@ export function drawLines(context, { segmentation, state, frame, toScreen }, act
   SURFACES.forEach((_, surface) => {
     const line = segmentation.line(state, frame, surface);
     const bit = isExcluded ? 0 : surface === ILM || surface === BM ? TOTAL : LAYERS;
-    context.strokeStyle = LINE_COLORS[surface];
-    context.lineWidth = surface === active ? 2.25 : 1.1;
+    const lineWidth = surface === active ? 2.25 : 1.2;
     for (const isTrusted of [true, false]) {
       context.setLineDash(isTrusted ? [] : [3, 4]);
       context.beginPath();
@@ -47,7 +46,9 @@ export function drawLines(context, { segmentation, state, frame, toScreen }, act
           context.lineTo(toScreen.a * at + toScreen.e, toScreen.d * line[at] + toScreen.f);
         }
       }
-      context.stroke();
+      // A dark edge keeps a pale line visible on a bright band.
+      Object.assign(context, { strokeStyle: "#0005", lineWidth: lineWidth + 1.4 }).stroke();
+      Object.assign(context, { strokeStyle: LINE_COLORS[surface], lineWidth }).stroke();
     }
   });
   context.setLineDash([]);

@@ -16,6 +16,7 @@ export const EVERYTHING = TOTAL | LAYERS | FLUID;
  * @typedef {object} FrameCorrection
  * @property {Float32Array} [surfaces] Rows, as (surfaces, columns).
  * @property {Uint8Array} [fluid] Labels, as (rows, columns).
+ * @property {Uint8Array} [painted] FLUID in each A-scan whose fluid was changed, which makes it count.
  * @property {Uint8Array} [trust] The bits that the reviewer adds to each A-scan.
  */
 
@@ -88,8 +89,8 @@ export class Segmentation {
   trust(state, frame) {
     const { columns } = this.layout;
     const automatic = this.#readable.subarray((frame - 1) * columns, frame * columns);
-    const added = state.frames.get(frame)?.trust;
-    return added ? automatic.map((bits, column) => bits | added[column]) : automatic;
+    const { trust, painted } = state.frames.get(frame) ?? {};
+    return trust || painted ? automatic.map((bits, at) => bits | (trust?.[at] ?? 0) | (painted?.[at] ?? 0)) : automatic;
   }
 
   /** @type {(state: State, frame: number) => Uint8Array} */

@@ -36,6 +36,7 @@ export function addSurvey(viewer, onLastVisit) {
 function addLeastSure(viewer) {
   const places = viewer.scan.review?.least_sure ?? [];
   const counter = element("unsure-count", HTMLElement);
+  if (viewer.enFace) viewer.enFace.marksLeastSure = true;
   let at = -1;
   /** @type {(keys: string[], step: number) => import("./commands.js").Command} */
   const command = (keys, step) => ({

@@ -41,6 +41,7 @@ export class Viewer {
     try {
       const viewer = new Viewer(await Scan.open(Number(scan)), Number(frame), prefetch);
       await viewer.pane.show(viewer.frame);
+      viewer.cursor.row = viewer.pane.bscan?.middleRow ?? 0;
       return viewer;
     } catch (error) {
       showText("bscan-note", `The B-scans cannot be shown. ${messageOf(error)}`);
@@ -61,7 +62,6 @@ export class Viewer {
     /** The column in the middle of the pane. */
     this.column = (scan.size.columns - 1) / 2;
     this.cursor.column = this.column;
-    this.cursor.row = scan.size.rows / 2;
     this.redrawOnResize(this.pane.canvas);
   }
 
