@@ -147,8 +147,7 @@ def firefox(_):
     options.binary_location = peers.program("firefox-esr", "firefox-esr")
     options.add_argument("-headless")
     options.set_preference("network.dns.disabled", True)
-    options.set_preference("network.proxy.type", 0)
-    options.ignore_local_proxy_environment_variables()
+    options.proxy = webdriver.Proxy({"proxyType": "direct"})
     # Given the driver's path, Selenium neither downloads one nor reports its use.
     driver = peers.program("geckodriver", "geckodriver, or take it from conda-forge")
     service = webdriver.FirefoxService(driver, port=peers.free_port())
