@@ -45,7 +45,8 @@ def clinic(small_site, small_analysis, exam, command, analyzer, monkeypatch, tmp
     poor = Findings(outcome="analyzed", reason="It is dark.", quality=Quality(), models=real.models)
     visit("55555", "20260112", "L", instead=poor)  # 8
     site.send(photograph())  # 9
-    del (unreadable := exam(PatientID="55555", StudyDate="20260113")).ImageLaterality
+    unreadable = exam(PatientID="55555", PatientName="Doe^Jane", StudyDate="20260113")
+    del unreadable.ImageLaterality
     site.send(unreadable)  # 10
     with peers.storescp(tmp_path / "pacs", site.settings.destinations[0].port):
         site.deliver()
@@ -122,7 +123,7 @@ def expected_rows(site):
         ),
         "held --patient 12345": (
             "scan results files sent_to",
-            [(number, 1, 6 if number in (4, 6) else 5, "pacs") for number in range(3, 8)],
+            [(number, 1, 7 if number in (4, 6) else 6, "pacs") for number in range(3, 8)],
         ),
     }  # fmt: skip
 
