@@ -11,18 +11,15 @@ from selenium import webdriver
 from tests.support import peers
 
 WIDTH, HEIGHT = 1400, 900
-# The mean height of a colour in one column of the B-scan's canvas, as a point in the window.
-_FIND_COLOR = """([share, color]) => {
+# The topmost coloured pixel in one column of the B-scan's canvas, as a point in the window.
+_FIND_ILM = """share => {
     const canvas = document.getElementById("bscan"), box = canvas.getBoundingClientRect();
     const x = Math.round(share * canvas.width);
-    const pixels = canvas.getContext("2d").getImageData(x, 0, 1, canvas.height).data, rows = [];
-    // Blending with the grey beneath keeps a colour's hue.
-    const hue = ([red, green, blue]) => Math.atan2(green - blue, red - blue);
+    const pixels = canvas.getContext("2d").getImageData(x, 0, 1, canvas.height).data;
     for (let y = 0; y < canvas.height; y++) {
-        const rgb = pixels.slice(4 * y, 4 * y + 3), chroma = Math.max(...rgb) - Math.min(...rgb);
-        if (chroma > 40 && Math.abs(hue(rgb) - hue(color)) < 0.02) rows.push(y);
+        const rgb = pixels.slice(4 * y, 4 * y + 3);
+        if (Math.max(...rgb) - Math.min(...rgb) > 40) return [box.left + x, box.top + y];
     }
-    return rows.length && [box.left + x, box.top + rows.reduce((a, b) => a + b) / rows.length];
 }"""
 
 
@@ -54,10 +51,10 @@ class Browser:
         )
         return box["x"] + across * box["width"], box["y"] + down * box["height"]
 
-    def find_line(self, across, rgb):
-        """Where the line of this colour is drawn, at a fraction of the B-scan pane's width."""
+    def find_ilm(self, across):
+        """Where the ILM is drawn, at a fraction of the B-scan pane's width."""
         self.painted()
-        return self.wait(_FIND_COLOR, [across, list(rgb)])
+        return self.evaluate(_FIND_ILM, across)
 
     def sign_in(self, web, *holder):
         self.open(web.url)

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from pydicom import dcmread
 
-from ai.core.anatomy import Layer
 from ai.core.edits import Edits
-from dicom_io.writing.codes import SEGMENT_STYLES
 from dicom_io.writing.tomogram import build_tomogram, make_conformant
 from tests.support.builders import with_frames
 from tests.support.site import Site
 from worker.settings.model import Settings
 
-ILM_RGB = SEGMENT_STYLES[Layer.RNFL].rgb
 PULL_PIXELS = 30
 
 
@@ -51,10 +48,10 @@ def mend_and_sign(browser, web):
     browser.wait_for_viewer()
     frame, before = int(browser.text("#shown")), browser.text("#measures td")
 
-    x, y = browser.find_line(0.47, ILM_RGB)
+    x, y = browser.find_ilm(0.47)
     browser.drag((x, y), (x, y - 10), (x, y - PULL_PIXELS))
     browser.wait_for_text("#changes", f"ILM in frame {frame}")
-    assert abs(browser.find_line(0.47, ILM_RGB)[1] - (y - PULL_PIXELS)) < 2
+    np.testing.assert_allclose(browser.find_ilm(0.47), (x, y - PULL_PIXELS), atol=3)
     assert float(browser.text("#measures td")) > float(before)
 
     browser.type("g")

@@ -47,8 +47,8 @@ class BscanPixels:
         """
         means = self.frames[:, ::2].mean(1, dtype=np.float32)
         means /= np.median(means, axis=1, keepdims=True).clip(1e-6)
-        low, high = np.percentile(means, (1, 99))
-        return _to_bytes(means, low, high)
+        spread = 3 * float(np.ptp(np.percentile(means, (25, 75))))  # a dark border has no say
+        return _to_bytes(means, 1 - spread, 1 + spread)
 
     @cached_property
     def _window(self) -> tuple[float, float]:

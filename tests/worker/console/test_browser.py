@@ -1,6 +1,7 @@
 """What a person does with the console, in Chromium."""
 
 import re
+from base64 import b64decode
 from dataclasses import replace
 from io import BytesIO
 
@@ -9,8 +10,6 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from ai.core.anatomy import SEGMENTS
-from dicom_io.writing.codes import SEGMENT_STYLES
 from tests.support import peers
 from tests.support.builders import photograph, with_frames
 from tests.support.console import console
@@ -19,11 +18,8 @@ from worker.db.tables import Delivery, Result
 from worker.rendering.overlay import read_labels
 
 HOSTILE = "<b>=1+1'"
-_PIXELS = """image => {
-    const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
-    canvas.drawImage(image, 0, 0);
-    return canvas.canvas.convertToBlob().then(blob => blob.bytes()).then(bytes => [...bytes]);
-}"""
+_PIXELS = """() => new Promise(done => requestAnimationFrame(() => bscan.toBlob(done)))
+    .then(blob => blob.bytes()).then(bytes => bytes.toBase64())"""
 
 pytestmark = [
     pytest.mark.parametrize("database_url", ["sqlite"], indirect=True),
@@ -57,14 +53,19 @@ def press(page, key, then):
         page.keyboard.press(key)
 
 
-def shown_labels(page, frame, shape):
-    """The label that the on-screen overlay shows for each pixel of the source frame."""
+def shown_depths(page, frame, columns):
+    """How many screen pixels the overlay colours in each A-scan."""
     expect(page.locator("#shown")).to_have_text(str(frame))
-    expect(page.locator("#stage-note")).to_be_hidden()
-    picture = Image.open(BytesIO(bytes(page.locator("#overlay").evaluate(_PIXELS))))
-    rgba = np.array(picture.resize(shape[::-1], Image.Resampling.NEAREST), int)
-    colors = np.array([SEGMENT_STYLES[each].rgb for each in SEGMENTS])
-    return (1 + abs(rgba[..., None, :3] - colors).sum(-1).argmin(-1)) * (rgba[..., 3] > 0)
+    rgb = np.array(Image.open(BytesIO(b64decode(page.evaluate(_PIXELS)))))[..., :3]
+    rgb = rgb[:, np.count_nonzero(rgb.max(2), axis=0) > 0.8 * len(rgb)]  # the B-scan's columns
+    depths = (np.ptp(rgb, axis=2) > 10).sum(0)
+    return depths[((np.arange(columns) + 0.5) * len(depths) / columns).astype(int)]
+
+
+def likest_frame(depths, labels):
+    """The frame whose coloured labels (ISE is grey) have most nearly these depths."""
+    counts = ((labels > 0) & (labels != 6)).sum(1)
+    return 1 + np.argmax([np.corrcoef(depths, each)[0, 1] for each in counts])
 
 
 def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
@@ -92,16 +93,18 @@ def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
 
     seg = site.settings.data_dir / site.rows(Result)[0].files["seg"]
     labels = read_labels(seg, wanted.SOPInstanceUID, 13)
-    assert not np.array_equal(labels[4], labels[8])
-    assert np.array_equal(shown_labels(page, 7, labels.shape[1:]), labels[6])
+    picture = Image.open(BytesIO(page.request.get("/api/v1/scans/1/overlays/5.png").body()))
+    assert np.array_equal(picture.resize(labels.shape[:0:-1], Image.Resampling.NEAREST), labels[4])
+    expect(page.locator("#viewer")).to_have_attribute("aria-busy", "false")
+    assert likest_frame(shown_depths(page, 7, wanted.Columns), labels) == 7
     for _ in range(2):
         page.keyboard.press("ArrowRight")
-    assert np.array_equal(shown_labels(page, 9, labels.shape[1:]), labels[8])
-    page.locator(".stage").hover()
+    assert likest_frame(shown_depths(page, 9, wanted.Columns), labels) == 9
+    page.locator("#bscan").hover()
     page.mouse.wheel(0, -100)
-    assert np.array_equal(shown_labels(page, 8, labels.shape[1:]), labels[7])
+    assert likest_frame(shown_depths(page, 8, wanted.Columns), labels) == 8
     page.keyboard.press("o")
-    expect(page.locator("#overlay")).to_be_hidden()
+    assert not shown_depths(page, 8, wanted.Columns).any()
 
     site.mark_delivered()
     page.get_by_role("button", name="Resend…").press("Enter")
@@ -119,7 +122,7 @@ def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
         e["detail"].get("of", e["action"])
         for e in audit(site.database, "trail", scan=[1], user=HOSTILE)
     ]
-    assert seen == ["worklist", "worklist", "scan", "pictures", "resend", "scan"]
+    assert seen == ["worklist", "worklist", "scan", "pictures", "review", "resend", "scan"]
 
 
 def test_html_in_a_name_is_escaped_on_every_page(tab, small_site, exam, command):
@@ -145,7 +148,7 @@ def test_html_in_a_name_is_escaped_on_every_page(tab, small_site, exam, command)
     page.get_by_role("textbox", name="Reason").fill(HOSTILE)
     press(page, "Enter", "/scans/1")
     expect(page.locator(".note.fault:visible")).to_have_text(f"Withdrawn. {HOSTILE}")
-    assert page.locator(".figures, #overlay, .maps").count() == 0
+    assert page.locator(".figures, [data-seg], .maps").count() == 0
     is_text()
 
     page.goto("/scans/1/patient")

@@ -15,7 +15,6 @@ from tests.support import browsers
 from tests.support.builders import on_localizer, with_localizer
 from tests.support.console import console
 from tests.support.reviewing import (
-    ILM_RGB,
     corrected_labels,
     eye_to_review,
     mend_and_sign,
@@ -197,7 +196,7 @@ def test_the_views_agree_on_a_place_in_a_left_eye_scanned_backwards(site, open_r
     expect(page.get_by_role("button", name="Sign…")).to_be_disabled()
 
     # The ILM is drawn on the edge between the dark vitreous and the bright retina.
-    x, y = map(round, browser.find_line(0.3, ILM_RGB))
+    x, y = map(round, browser.find_ilm(0.3))
     press(browser, "o o")
     browser.painted()
     gray = np.array(Image.open(BytesIO(page.screenshot())).convert("L"), float)[:, x - 20 : x + 20]

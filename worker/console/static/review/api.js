@@ -52,7 +52,7 @@ export class ScanApi {
    * @param {RequestInit} [options]
    */
   async #request(path, options) {
-    const response = await fetch(`${this.address}/${path}`, options).catch(() => {
+    const response = await fetch(path ? `${this.address}/${path}` : this.address, options).catch(() => {
       throw new ApiError("The console is not answering.", 0);
     });
     if (response.ok) return response;

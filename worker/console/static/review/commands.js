@@ -45,8 +45,9 @@ async function run(command) {
 /** @param {KeyboardEvent} event */
 function nameOf(event) {
   const { key, shiftKey } = event;
-  // The case comes from Shift alone, so that Caps Lock does not change what a key does.
-  const letter = shiftKey ? key.toUpperCase() : key.toLowerCase();
+  // Caps Lock does not change what a key does.
+  const byShift = shiftKey ? key.toUpperCase() : key.toLowerCase();
+  const letter = event.getModifierState("CapsLock") ? byShift : key;
   const name = key.length === 1 ? letter : `${shiftKey ? "Shift+" : ""}${key}`;
   if (event.getModifierState("AltGraph")) return name;
   if (event.altKey) return "";

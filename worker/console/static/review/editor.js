@@ -6,7 +6,7 @@
 /** @import { Place } from "./types.js" */
 /** @import { Viewer } from "./viewer.js" */
 import { addCommands, showCommands } from "./commands.js";
-import { element, pointOn, showText, writeLabel } from "./dom.js";
+import { element, pointOn, writeLabel } from "./dom.js";
 import { eraseAll, paint } from "./fluid.js";
 import { LineTool } from "./line_tool.js";
 import { followDrag } from "./navigation.js";
@@ -14,8 +14,8 @@ import { LINE_COLORS } from "./overlay.js";
 import { EVERYTHING, FLUIDS, SURFACES, withFrame } from "./segmentation.js";
 
 const HINTS = {
-  any: "Drag a line up or down to pull it, or along to trace it. Drag elsewhere to pan.",
-  chosen: "Click or trace where the line belongs. Shift+← → move the cursor, ↑ ↓ move the line.",
+  any: "Drag a line up or down to pull it, or along to trace it.",
+  chosen: "Click or trace where the line belongs. Shift+arrows move the cursor, and ↑↓ the line.",
   fluid: "Drag to paint, or move the brush with Shift+arrows and press Enter.",
   erase: "Drag to erase, or press Enter. Delete erases all fluid in this B-scan.",
   grid: "Click the fovea on the B-scan or the map, or press Enter to use the cursor.",
@@ -100,7 +100,7 @@ export class Editor {
       fluid: which ? HINTS.fluid : HINTS.erase,
       grid: HINTS.grid,
     };
-    showText("hint", hints[tool]);
+    element("hint", HTMLElement).textContent = this.#draft.canEdit ? hints[tool] : "";
     this.#emphasize();
   }
 
@@ -213,7 +213,10 @@ export class Editor {
         const end = pane.toScreen.transformPoint({ x: column, y: line[Math.round(column)] });
         context.strokeRect(end.x, end.y - 6, 0, 12);
       }
-      writeLabel(context, SURFACES[active], { x, y: y - 26 });
+      const { value } = element("carry", HTMLInputElement);
+      const label = value === "0" ? SURFACES[active] : `${SURFACES[active]}, carried ±${value}`;
+      const at = pane.toScreen.transformPoint({ x: cursor.column, y: line[Math.round(cursor.column)] });
+      writeLabel(context, label, { x, y: Math.min(y, at.y) - 26 });
     }
   }
 

@@ -9,6 +9,7 @@ const SEGMENT_COLORS = (element("viewer", HTMLElement).dataset.colors ?? "").spl
 /** A line has the colour of the layer below it, lightened where that is too dark for a line. */
 export const LINE_COLORS = [...SEGMENT_COLORS.slice(0, BM), "#ff6b8b"]
   .with(1, "#1fd6a0")
+  .with(3, "#f59be0")
   .with(4, "#4aa8ff")
   .with(6, "#c77b30");
 export const FLUID_RGB = SEGMENT_COLORS.slice(BM).map((hex) =>
@@ -35,7 +36,7 @@ export function drawLines(context, { segmentation, state, frame, toScreen }, act
   SURFACES.forEach((_, surface) => {
     const line = segmentation.line(state, frame, surface);
     const bit = isExcluded ? 0 : surface === ILM || surface === BM ? TOTAL : LAYERS;
-    const lineWidth = surface === active ? 2.25 : 1.2;
+    const lineWidth = surface === active ? 2.4 : 1.35;
     for (const isTrusted of [true, false]) {
       context.setLineDash(isTrusted ? [] : [3, 4]);
       context.beginPath();
@@ -47,7 +48,7 @@ export function drawLines(context, { segmentation, state, frame, toScreen }, act
         }
       }
       // A dark edge keeps a pale line visible on a bright band.
-      Object.assign(context, { strokeStyle: "#0005", lineWidth: lineWidth + 1.4 }).stroke();
+      Object.assign(context, { strokeStyle: "#0003", lineWidth: lineWidth + 1.2 }).stroke();
       Object.assign(context, { strokeStyle: LINE_COLORS[surface], lineWidth }).stroke();
     }
   });

@@ -100,7 +100,7 @@ export class Pane {
     if (size.axial_mm) this.#drawScaleBar(context, view);
     if (state.excluded.includes(frame)) {
       const at = { x: this.canvas.clientWidth / 2, y: 44 };
-      writeLabel(context, "Excluded: the numbers use the B-scans on either side", at);
+      writeLabel(context, "This B-scan is excluded", at);
     }
     return context;
   }

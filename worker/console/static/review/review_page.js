@@ -29,6 +29,8 @@ function addReview(viewer, draft) {
   addRemedies(scan, draft);
   addSigning(scan, draft);
   if (scan.segmentation) new Editor(viewer, draft, scan.segmentation);
+  element("tools", HTMLElement).hidden = !(scan.segmentation && draft.review.may_review);
+  element("numbers", HTMLElement).hidden = !scan.numbers;
   draft.addEventListener("change", show);
   show();
 }

@@ -88,6 +88,9 @@ function addLastVisit(viewer, onLoad) {
   let loading = null;
   const load = async () => {
     const visit = await LastVisit.open(viewer, Number(id));
+    const { result } = await visit.scan.api.json("");
+    const textContent = result?.scanned_on ?? `scan #${id}`;
+    Object.assign(element("earlier-link", HTMLAnchorElement), { href: `/scans/${id}`, textContent });
     onLoad(visit);
     addWheelAndPan(viewer, visit.pane.canvas);
     return visit;
@@ -104,10 +107,6 @@ function addLastVisit(viewer, onLoad) {
       showText("earlier-note", `The last visit cannot be shown. ${messageOf(error)}`);
     }
   };
-  if (id) {
-    const link = element("earlier-link", HTMLAnchorElement);
-    Object.assign(link, { href: `/scans/${id}`, textContent: `scan #${id}` });
-  }
   addCommands({
     "last-visit": { keys: ["l"], isEnabled: () => Boolean(id), isOn: () => !stage.hidden, run: toggle },
   });

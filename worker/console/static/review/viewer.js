@@ -73,11 +73,14 @@ export class Viewer {
       showText("viewer-note", `The result cannot be loaded. ${messageOf(error)}`);
     });
     this.pane.showsSeg = hasSeg && !scan.segmentation;
-    this.root.dataset.overlay = scan.segmentation ? "surfaces" : hasSeg ? "seg" : "none";
+    const overlay = element("overlay", HTMLSelectElement);
+    if (!scan.segmentation) overlay.options[0].remove(); // there are no lines to show
+    overlay.hidden = !(scan.segmentation || hasSeg);
     if (scan.geometry) {
       this.enFace = new EnFace(scan, scan.geometry);
       this.redrawOnResize(this.enFace.canvas);
     }
+    await this.pane.show(this.frame);
     this.goTo(this.frame);
   }
 
