@@ -122,6 +122,7 @@ def test_by_keyboard_log_in_find_a_scan_scroll_its_overlay_and_resend_it(
         e["detail"].get("of", e["action"])
         for e in audit(site.database, "trail", scan=[1], user=HOSTILE)
     ]
+    seen[3:5] = sorted(seen[3:5])  # the viewer asks for both at once
     assert seen == ["worklist", "worklist", "scan", "pictures", "review", "resend", "scan"]
 
 
