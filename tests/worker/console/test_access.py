@@ -24,6 +24,7 @@ from worker.console import (
     pages,
     pictures,
     review,
+    review_pages,
     trail_page,
 )
 from worker.console.app import API
@@ -46,7 +47,7 @@ CHANGES = routes(actions.forms, corrections.forms) + routes(
     actions.api, corrections.api, prefix=API
 )
 GUARDED = [
-    *routes(pages.router, trail_page.router),
+    *routes(pages.router, trail_page.router, review_pages.router),
     *routes(api.router, pictures.router, review.router, prefix=API),
     *CHANGES,
     ("POST", "/logout"),
