@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ai.core.codes import QualityCode, QualityProblem
 from ai.core.errors import PoorScanError
@@ -89,8 +90,7 @@ def place_retina(
     if frame is None:
         raise no_fovea_error(cube.rnfl, cube.gcipl, raster)
     check_in_scan(frame, readable.total.shape)
-    x, y = frame.positions(readable.total.shape)
-    near_disc = (x > _DISC_FROM_MM) & (abs(y) < _DISC_HALF_HEIGHT_MM)
+    near_disc = disc_region(frame, readable.total.shape)
     retina = Retina(seg, readable.without(near_disc), frame)
     if any(layer_problems(retina)) and is_wet(fluid_volumes(retina)):
         # Oedema explains implausible inner layers: withhold them, and still measure the total.
@@ -104,6 +104,12 @@ def place_retina(
     ]:
         raise PoorScanError(*problems)
     return retina
+
+
+def disc_region(frame: FovealFrame, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Mask the A-scans near the optic disc, in which nothing is measured."""
+    x, y = frame.positions(shape)
+    return (x > _DISC_FROM_MM) & (abs(y) < _DISC_HALF_HEIGHT_MM)
 
 
 def header_problems(cube: SegmentedCube) -> list[QualityProblem]:

@@ -24,6 +24,7 @@ from ai.core.edits import (
 )
 from ai.core.findings import ByZone, Findings
 from ai.measure.maps import FovealFrame
+from ai.quality.scan_checks import disc_region
 from dicom_io.reading.stack import Placement
 from worker.db.engine import Database
 from worker.db.tables import Result
@@ -176,7 +177,9 @@ class ResultUnderReview:
 
     def readable(self) -> NDArray[np.uint8]:
         """Bits for each (frame, column): 1 for total thickness, 2 for layers and 4 for fluid."""
-        masks = self._cube.cube.readable
+        cube, carried = self._cube.cube, self.grid_center
+        frame = FovealFrame(cube.raster, *carried) if carried else cube.likely_fovea
+        masks = cube.readable.without(disc_region(frame, cube.readable.total.shape))
         bits = np.packbits([masks.total, masks.layers, masks.fluid], 0, bitorder="little")[0]
         return self._placement.to_source(bits)
 
