@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ai.analyses.mending import mend
 from ai.core.anatomy import Eye
-from ai.core.codes import Caution, CautionCode, QualityProblem, ReasonCode
+from ai.core.codes import Caution, CautionCode, QualityCode, QualityProblem, ReasonCode
 from ai.core.edits import NO_EDITS, Edits
 from ai.core.errors import DiscScanError, PoorScanError
 from ai.core.findings import Findings, MsFinding, Outcome, Quality
@@ -23,6 +23,7 @@ from ai.quality.foveal_shape import has_clear_pit
 from ai.quality.scan_checks import Acceptance, place_retina
 
 _MIN_CAUTION_SHARE = 0.01  # of the central 5 mm; a smaller unmeasured area gets no caution
+_MAX_ACCEPTED_UNREAD = 0.15  # of the central 5 mm; the check itself allows 10% of 6 mm
 _MAX_GRID_OFFSET_MM = 0.25  # from the scan's own pit; that is a quarter of the central zone
 
 
@@ -46,6 +47,9 @@ def measure(
     center = (edits.center.frame - 1, edits.center.column) if edits.center else carried
     try:
         retina = place_retina(cube, center, acceptance)
+        if acceptance.met and (unread := share_unread(retina)) > _MAX_ACCEPTED_UNREAD:
+            text = f"{unread:.0%} of the central 5 mm could not be read, and may hide fluid."
+            raise PoorScanError(QualityProblem(QualityCode.FLUID_HIDDEN, text))
     except PoorScanError as error:
         if isinstance(error, DiscScanError) and edits == NO_EDITS:
             raise

@@ -66,15 +66,16 @@ def _restore_order(surfaces: NDArray[np.float32], is_moved: NDArray[np.bool_]) -
 
 
 def _painted_fluid(seg: Segmentation, edits: Edits) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """Return a copy of the fluid labels as painted, and the mask of the A-scans that changed."""
+    """Return a copy of the fluid labels as edited, and the mask of the edited A-scans."""
     fluid, is_painted = np.zeros(seg.fluid.shape, np.uint8), np.zeros(seg.intact.shape, bool)
     for n in np.flatnonzero(seg.fluid_rows.any((0, 2))):  # dry B-scans then take no memory
         fluid[n] = seg.fluid[n]
     for patch in edits.fluid:
         for row, start, length in patch.runs:
             fluid[patch.frame - 1, row, start : start + length] = patch.label
+            is_painted[patch.frame - 1, start : start + length] |= patch.label > 0
     for k in {each.frame - 1 for each in edits.fluid}:
-        is_painted[k] = (fluid[k] != seg.fluid[k]).any(0)
+        is_painted[k] |= (fluid[k] != seg.fluid[k]).any(0)
     return fluid, is_painted
 
 

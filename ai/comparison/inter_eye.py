@@ -69,9 +69,14 @@ def compare_eyes(right: Findings, left: Findings) -> InterEyeDiff:
         difference_um=difference,
         difference_percent=percent,
         thinner_eye=thinner,
-        cautions=[CAVEAT, *dict.fromkeys(right.cautions + left.cautions)],
+        cautions=[CAVEAT, *dict.fromkeys([*_cautions(right, "Right"), *_cautions(left, "Left")])],
         notice=notice,
     )
+
+
+def _cautions(eye: Findings, side: str) -> list[str]:
+    """Return an eye's cautions. Those of a reviewed eye name it, as they say what was edited."""
+    return [f"{side} eye: {each}" for each in eye.cautions] if eye.review else eye.cautions
 
 
 def _verdict(difference_um: float) -> tuple[Verdict, str]:

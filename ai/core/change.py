@@ -20,6 +20,7 @@ _OMITTED_BECAUSE = {
     VisitCode.OTHER_PROTOCOL: "scanned with another protocol",
     VisitCode.OTHER_SEGMENTER: "measured by another model, and not available to measure again",
     VisitCode.NOT_MEASURED: "failed quality",
+    VisitCode.OTHER_GRID: "measured about another centre, and not available to measure again",
     VisitCode.AWAITS_REVIEW: "not yet signed",
 }
 

@@ -106,6 +106,7 @@ class VisitCode(StrEnum):
     OTHER_SEGMENTER = "other_segmenter"
     NOT_MEASURED = "not_measured"
     OTHER_VESSELS = "other_vessels"
+    OTHER_GRID = "other_grid"
     AWAITS_REVIEW = "awaits_review"
 
 

@@ -92,6 +92,7 @@ class Review(BaseModel, frozen=True):
     organization: str = ""
     at: datetime
     changes: list[str] = []
+    editors: list[str] = []  # who made them, which an earlier reviewer may have
     reason: str = ""
     changes_labels: bool = False  # whether the SEG differs from the model's
     is_signed: bool = True  # False once the numbers are no longer those that were signed
@@ -155,6 +156,8 @@ class Findings(BaseModel, frozen=True):
     cautions: list[str] = []
     caution_codes: list[CautionCode] = []  # one for each caution
     models: Provenance | None = None
+    # When a reviewer chose the spot that the grid is on, in this scan or in one that it matches.
+    grid_moved_at: datetime | None = None
     review: Review | None = None
     notice: str = NOTICE
 

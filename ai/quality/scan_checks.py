@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # A wide scan takes in the optic disc. The layers end there, and its hollows can pass for fluid.
 _DISC_FROM_MM, _DISC_HALF_HEIGHT_MM = 3.1, 2.0
+_PIT_RADIUS_MM = 0.75
 
 
 @dataclass
@@ -82,11 +83,12 @@ def place_retina(
     unaccepted = (acceptance or Acceptance()).others
     if problems := list(unaccepted(filter(None, [cube.weak_signal]))):
         raise PoorScanError(*problems)
-    # A wrong spacing can put a true pit off centre. But another visit's grid shows it to be false.
-    is_false_pit = center and cube.pit != cube.likely_fovea
+    # A wrong spacing can put a true pit off centre. But a grid far from it shows it to be false.
+    frame = FovealFrame(raster, *center) if center else cube.pit
+    is_apart = frame and cube.pit and cube.pit.distance_to(frame) > _PIT_RADIUS_MM
+    is_false_pit = is_apart and cube.pit != cube.likely_fovea
     if not is_false_pit and (problems := list(unaccepted(header_problems(cube)))):
         raise PoorScanError(*problems)  # alone, since the other checks rely on the header
-    frame = FovealFrame(raster, *center) if center else cube.pit
     if frame is None:
         raise no_fovea_error(cube.rnfl, cube.gcipl, raster)
     check_in_scan(frame, readable.total.shape)

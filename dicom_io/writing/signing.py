@@ -13,7 +13,7 @@ _NO_ORGANIZATION = "Not stated"
 def mark_as_reviewed(dataset: Dataset, eyes: Sequence[Findings]) -> Dataset:
     """Mark an object that shows these eyes. It is VERIFIED only if each of them is signed."""
     reviews = [each.review for each in eyes if each.review]
-    if not all(f"{e.reviewer}{e.organization}{e.reason}".isascii() for e in reviews):
+    if not all(f"{e.reviewer}{e.editors}{e.organization}{e.reason}".isascii() for e in reviews):
         dataset.SpecificCharacterSet = "ISO_IR 192"
     if reviews and dataset.get("Modality") == "SEG":
         _mark_seg(dataset, reviews[0], eyes[0].notice)
@@ -29,7 +29,7 @@ def mark_as_reviewed(dataset: Dataset, eyes: Sequence[Findings]) -> Dataset:
 def _mark_seg(seg: Dataset, review: Review, notice: str) -> None:
     seg.ImageComments = seg.ImageComments.replace(NOTICE, notice)
     if review.changes_labels:
-        seg.ContentCreatorName = sanitize_value("ContentCreatorName", review.reviewer)
+        seg.ContentCreatorName = sanitize_value("ContentCreatorName", review.editors[-1])
         for segment in seg.SegmentSequence:
             segment.SegmentAlgorithmType = "SEMIAUTOMATIC"
 

@@ -74,11 +74,11 @@ def add_tables() -> None:
     table(
         "remeasurements",
         refers("result_id", "results"),
-        *(needed(name, TEXT) for name in ("segmenter_sha256", "software_version")),
+        *(needed(name, TEXT) for name in ("basis", "software_version")),
         needed("created_at", TIME),
         needed("findings", sa.JSON()),
         sa.Column("pattern", sa.LargeBinary()),
-        sa.UniqueConstraint("result_id", "segmenter_sha256"),
+        sa.UniqueConstraint("result_id", "basis"),
     )
     table(
         "recalls",

@@ -25,7 +25,7 @@ from worker.core.provenance import ScanMetadata
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
 from worker.db.tables import Result, SignedReview
-from worker.pipeline.reviewing import Decision, StandingReview, analyze_as_reviewed
+from worker.pipeline.reviewing import Decision, PlacedGrid, StandingReview, analyze_as_reviewed
 from worker.results.studies import check_inputs, load_study
 from worker.settings.model import Settings
 from worker.trail.actions import Action
@@ -110,7 +110,7 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
     )
     # Without the stored segmentation, so that the model runs again too.
     review = StandingReview(Decision.model_validate(signed.decision)) if signed else None
-    return analyze_as_reviewed(scan, analyzer, lambda _: center, review)[0].findings
+    return analyze_as_reviewed(scan, analyzer, lambda _: PlacedGrid(center), review)[0].findings
 
 
 def _corrected_eye(result: Result) -> Eye | None:

@@ -12,7 +12,7 @@ _TOLERANCE = {
     "thickness_um": 0.5, "volume_mm3": 0.015, "fluid_nl": 1.0, "fluid_zones_nl": 1.0, "ms": 0.05,
 }  # fmt: skip
 # These come from the patient's other scans, the model's card or the run, and not from the input.
-_NOT_FROM_INPUT = {"change", "not_compared", "models", "review"}
+_NOT_FROM_INPUT = {"change", "not_compared", "models", "review", "grid_moved_at"}
 _CAUTIONS_NOT_FROM_INPUT = {
     CautionCode.REPLACES_EARLIER, CautionCode.EARLIER_REJECTED, CautionCode.CHANGE_WITHDRAWN,
     CautionCode.SHARED_ID, CautionCode.PATIENT_UNCLEAR, CautionCode.VESSELS_DIFFER,

@@ -154,6 +154,8 @@ def _review_method(found: Findings) -> dict[str, str]:
     method = (
         {"manual_correction": "; ".join(found.review.changes) or "none"} if found.review else {}
     )
+    if found.grid_moved_at:
+        method["grid"] = _METHOD["grid"].replace("found automatically", "placed by a reviewer")
     if found.signature:
         method["quality_control"] = f"{_METHOD['quality_control']}, and a reviewer"
     return method

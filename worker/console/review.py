@@ -45,7 +45,7 @@ class ReviewState(BaseModel):
     result: int | None
     is_queued: bool
     may_review: bool
-    can_edit: bool = Field(description="False if the result's segmentation is not stored.")
+    can_edit: bool = Field(description="False if it must first be analysed again.")
     held: bool
     signature: Review | None
     is_rejected: bool = Field(description="Signing it again without `reject` reverses that.")
@@ -93,10 +93,11 @@ def review_state(user: Reader, scan: Number, signed: bool = False) -> ReviewStat
         edits = Edits.model_validate(draft.edits) if draft else drafts.edits_behind(session, result)
         previous = result and _previous_visit(session, result)
         next_scan = next_to_review(session, result, name)
+        is_outdated = bool(result and not signed and signing.has_older_segmenter(session, result))
     user.record_view("review", [scan], in_parts=True)
     opened = result and _open(user, result)
     findings = Findings.model_validate(result.findings) if result else None
-    editable = opened if opened and opened.stored else None
+    editable = opened if opened and opened.stored and not is_outdated else None
     edits = editable.fitted(edits) if editable else edits
     return ReviewState(
         scan=scan,

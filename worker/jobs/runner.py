@@ -156,6 +156,7 @@ class Runner:
                     partial(load_standing, self._database, self._spool.root, inputs.review)
                 ),
                 policy=inputs.policy,
+                align=lambda new: _retry_on_outage(partial(self._remeasurer(claim).align, new)),
             )
             _retry_on_outage(partial(self._check_again, claim, inputs))
         recorder = ResultRecorder(claim, processed, inputs, staged, to)
@@ -198,11 +199,16 @@ class Runner:
     ) -> History[StoredResult]:
         """Load the patient's history as this segmenter measures it, and note that in `inputs`."""
         if inputs.history is None:
-            Remeasurer(self._settings, self._database, self._analyzer, claim.scan_id).run(new)
+            self._remeasurer(claim).run(new)
         with self._database.begin() as session:
             history = load_history(session, claim.scan_id, self._spool.root)
-        inputs.history = {(each.scan_id, each.acquisition.eye) for each in history.scans}
+        inputs.history = {
+            (each.scan_id, each.acquisition.eye, each.review_id) for each in history.scans
+        }
         return history
+
+    def _remeasurer(self, claim: claims.Claim) -> Remeasurer:
+        return Remeasurer(self._settings, self._database, self._analyzer, claim.scan_id)
 
     @contextmanager
     def _renewing_lease(self, claim: claims.Claim) -> Iterator[None]:

@@ -29,6 +29,7 @@ class StoredResult(MeasuredScan):
 
     result_id: int
     scan_id: int
+    review_id: int | None = None
 
 
 def load_history(session: Session, scan_id: int, root: Path = Path()) -> History[StoredResult]:
@@ -73,10 +74,11 @@ def _stored(result: Result, again: list[Remeasurement], root: Path) -> StoredRes
         Findings.model_validate(result.findings),
         result.id,
         result.scan_id,
+        result.review_id,
         pictures=root / name if (name := (result.files or {}).get(PICTURES)) else None,
         pattern=result.pattern,
         remeasured={
-            each.segmenter_sha256: MeasuredScan(
+            each.basis: MeasuredScan(
                 acquisition, Findings.model_validate(each.findings), pattern=each.pattern
             )
             for each in again

@@ -32,7 +32,7 @@ class MeasuredScan:
     findings: Findings
     pictures: Path | bytes | None = field(default=None, kw_only=True)  # an .npz file or its bytes
     pattern: bytes | None = field(default=None, kw_only=True, compare=False)  # a `VesselPattern`
-    # The same scan as other segmenters have measured it since, by their SHA-256.
+    # The same scan as it has been measured since for a trend, by `basis`.
     remeasured: Mapping[str, "MeasuredScan"] = field(
         default_factory=dict, kw_only=True, compare=False
     )
@@ -49,9 +49,23 @@ class MeasuredScan:
         assert self.findings.models is not None
         return self.findings.models.segmenter_sha256
 
+    @property
+    def basis(self) -> str:
+        """What the visits of one trend must share: the segmenter, and the spot under the grid."""
+        return basis_of(self.segmenter, self.findings.grid_moved_at)
+
+    def on(self, basis: str) -> "MeasuredScan | None":
+        """Return the scan as measured on this basis, or None if it has not been."""
+        return self.remeasured.get(basis, self if self.basis == basis else None)
+
     def by(self, segmenter: str) -> "MeasuredScan | None":
-        """Return the scan as this segmenter measured it, or None if it has not."""
-        return self.remeasured.get(segmenter, self if self.segmenter == segmenter else None)
+        """Return the scan as this segmenter measured it, if possible about its own grid."""
+        others = (each for basis, each in self.remeasured.items() if basis.startswith(segmenter))
+        return self.on(basis_of(segmenter, self.findings.grid_moved_at)) or next(others, None)
+
+
+def basis_of(segmenter: str, grid_moved_at: datetime | None) -> str:
+    return f"{segmenter} {grid_moved_at.timestamp()}" if grid_moved_at else segmenter
 
 
 M_co = TypeVar("M_co", bound=MeasuredScan, covariant=True)
@@ -77,7 +91,7 @@ class History(Generic[M_co]):
         """Return the other scans that share a trend with `new`, as its segmenter measured them."""
         omitted = self._omitted(new)
         found = (each for each in self.of_eye(new.acquisition) if each.uid not in omitted)
-        return [measured for each in found if (measured := each.by(new.segmenter))]
+        return [measured for each in found if (measured := each.on(new.basis))]
 
     def trends(self, segmenters: Mapping[Eye, str]) -> list[list[MeasuredScan]]:
         """Split the scans that passed quality into trends, each oldest first, and the latest trend
@@ -110,7 +124,7 @@ class History(Generic[M_co]):
         is_new_doubt = CautionCode.VESSELS_DIFFER not in findings.caution_codes
         if (
             VisitCode.OTHER_VESSELS in codes
-            and not codes & {None, VisitCode.AWAITS_REVIEW}
+            and not codes & {None, VisitCode.AWAITS_REVIEW, VisitCode.OTHER_GRID}
             and is_new_doubt
         ):
             findings = findings.with_cautions([_VESSELS_DIFFER])
@@ -154,11 +168,12 @@ class History(Generic[M_co]):
         others, omitted = self.of_eye(new.acquisition), {}
         same_eye = of_same_eye(new.uid, [each.uid for each in others], self.matches)
         for each in others:
+            measured = each.on(new.basis) or each.by(new.segmenter) or each
             if each.acquisition.device != new.acquisition.device:
                 omitted[each.uid] = VisitCode.OTHER_DEVICE
             elif not have_same_setup(each.acquisition, new.acquisition):
                 omitted[each.uid] = VisitCode.OTHER_PROTOCOL
-            elif not (measured := each.by(new.segmenter) or each).findings.quality.passed:
+            elif not measured.findings.quality.passed:
                 omitted[each.uid] = VisitCode.NOT_MEASURED
             elif measured.segmenter != new.segmenter:
                 omitted[each.uid] = VisitCode.OTHER_SEGMENTER
@@ -166,6 +181,8 @@ class History(Generic[M_co]):
                 omitted[each.uid] = VisitCode.OTHER_VESSELS
             elif each.is_held:
                 omitted[each.uid] = VisitCode.AWAITS_REVIEW
+            elif not each.on(new.basis):
+                omitted[each.uid] = VisitCode.OTHER_GRID
         return omitted
 
     def _by_time(self) -> list[M_co]:

@@ -91,10 +91,12 @@ def process(
     doubt: IdentityDoubt | None = None,
     review: StandingReview | None = None,
     policy: ReviewPolicy = ReviewPolicy.NONE,
+    align: Callable[[MeasuredScan], None] = lambda _: None,
 ) -> ProcessedScan:
     """Analyse one file and build its SEG, SR and PDF, and a Secondary Capture if `capture`.
 
     A fault in the object itself is returned as findings. An exception may be worth a retry.
+    `align` measures the eye's earlier visits about the same spot as this scan, if they are not.
     """
     try:
         scan = read_scan(path, study, correction)
@@ -113,12 +115,14 @@ def process(
         report = build_sr(scan.header, findings, None, report_ms=False, replaces=replaces)
         processed = ProcessedScan(findings, {ObjectKind.SR: mark_as_reviewed(report, [findings])})
     else:
+        pattern = analysis.pattern.to_bytes() if analysis.pattern else None
+        align(new := MeasuredScan(acquisition, findings, pattern=pattern))
         past = history(acquisition)  # again, since other scans may have finished meanwhile
         if analysis.pattern:
             matcher.match(past, analysis.pattern)
         past = past.with_matches(matcher.matches)
-        findings = past.follow_up(MeasuredScan(acquisition, findings))
-        new = MeasuredScan(acquisition, findings, is_held=must_hold(findings, policy))
+        findings = past.follow_up(new)
+        new = replace(new, findings=findings, is_held=must_hold(findings, policy))
         processed = _report(scan, analysis, new, past, analyzer, report_ms, capture, replaces)
     origin = origin_of(scan, analyzer.models.segmenter_sha256)
     return _versioned(
@@ -150,8 +154,7 @@ def _report(
     assert retina is not None
     labels = retina.labels()
     pictures = Pictures.of(scan, retina, labels, analysis.thinning, is_wet=findings.wet).to_npz()
-    pattern = analysis.pattern.to_bytes() if analysis.pattern else None
-    measured = replace(new, pictures=pictures, pattern=pattern)
+    measured = replace(new, pictures=pictures)
     fellow, labels = past.fellow_of(measured), scan.placement.to_source(labels)
     seg = build_seg(
         scan.header, labels, eye, new.segmenter, findings.cautions, analyzer.architecture

@@ -1,22 +1,23 @@
 """Analyse a scan as its reviewer left it, and decide whether a result needs a reviewer."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel
 
 from ai.analyses.measuring import failed_quality
 from ai.analyses.stored_cube import CubeOrigin, StoredCube
-from ai.core.anatomy import Eye
 from ai.core.codes import Caution, CautionCode, QualityCode, QualityProblem
-from ai.core.edits import Edits
+from ai.core.edits import NO_EDITS, Edits, Point
 from ai.core.findings import RESEARCH_USE, Findings, Review
 from dicom_io.reading.scan import SourceScan
 from worker.core.enums import ReviewPolicy
 
 if TYPE_CHECKING:
-    from ai.analyses.analyzer import Analysis, Analyzer, PlaceGrid
+    from ai.analyses.analyzer import Analysis, Analyzer
     from ai.comparison.same_eye import VesselPattern
 
 REJECTED = QualityProblem(QualityCode.REJECTED_BY_REVIEWER, "A reviewer has rejected it.")
@@ -35,8 +36,16 @@ class Decision(BaseModel, frozen=True):
     edits: Edits  # in the source's frames and columns
     is_rejection: bool
     numbers_sha256: str
-    eye: Eye | None
-    grid_center: tuple[float, float] | None  # as carried from another visit when it was signed
+    classifier_sha256: str | None
+    carried_center: Point | None  # where another visit had put the grid, in the source
+    grid_moved_at: datetime | None
+
+
+class PlacedGrid(NamedTuple):
+    """A grid's centre from another visit, as (B-scan, column), and when a reviewer chose it."""
+
+    center: tuple[float, float] | None = None
+    moved_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -45,11 +54,19 @@ class StandingReview:
 
     decision: Decision
     seen: StoredCube | None = None
+    keeps_grid: bool = True
+
+    def without_grid(self) -> "StandingReview":
+        """Return the review for measuring about another centre than the one that was signed."""
+        edits = self.decision.edits.model_copy(update={"center": None})
+        return StandingReview(self.decision.model_copy(update={"edits": edits}), self.seen, False)
 
 
 def numbers_sha256(findings: Findings) -> str:
-    """Hash the numbers that a signature covers: the scan's own, and no comparison."""
-    return hashlib.sha256(findings.model_dump_json(include=_SIGNED_FIELDS).encode()).hexdigest()
+    """Hash what a signature covers: the scan's own numbers and failed checks, and no comparison."""
+    checks = " ".join([*findings.quality.codes, "accepted", *findings.quality.accepted])
+    numbers = findings.model_dump_json(include=_SIGNED_FIELDS)
+    return hashlib.sha256(f"{numbers} {checks}".encode()).hexdigest()
 
 
 def origin_of(scan: SourceScan, segmenter_sha256: str) -> CubeOrigin:
@@ -69,44 +86,53 @@ def to_canonical(edits: Edits, origin: CubeOrigin, columns: int) -> Edits:
 
 
 def analyze_as_reviewed(
-    scan: SourceScan, analyzer: "Analyzer", place_grid: "PlaceGrid", standing: StandingReview | None
+    scan: SourceScan,
+    analyzer: "Analyzer",
+    place_grid: Callable[["VesselPattern"], PlacedGrid],
+    standing: StandingReview | None,
 ) -> tuple["Analysis", tuple[float, float] | None]:
     """Analyse a scan with its reviewer's edits, if it has any. Return the analysis, and the grid's
-    centre if that was carried from another visit.
+    centre if that was carried from another visit. A signed scan keeps the grid that was signed.
     """
-    carried = None
+    origin, columns = origin_of(scan, analyzer.models.segmenter_sha256), scan.volume.bscans.shape[2]
+    grid, edits, cube = PlacedGrid(), NO_EDITS, None
+    if standing:
+        decision = standing.decision
+        cube = standing.seen.cube if standing.seen and standing.seen.origin == origin else None
+        edits = to_canonical(decision.edits, origin, columns)
+        at = to_canonical(Edits(center=decision.carried_center), origin, columns).center
+        grid = PlacedGrid((at.frame - 1, at.column) if at else None, decision.grid_moved_at)
 
     def place(pattern: "VesselPattern") -> tuple[float, float] | None:
-        nonlocal carried
-        carried = place_grid(pattern)
-        if standing and standing.decision.eye == scan.volume.eye:
-            carried = standing.decision.grid_center
-        return carried
+        nonlocal grid
+        found = place_grid(pattern)
+        grid = grid if standing and standing.keeps_grid else found
+        return grid.center
 
-    if not standing:
-        return analyzer.analyze(scan.volume, place), carried
-    decision, origin = standing.decision, origin_of(scan, analyzer.models.segmenter_sha256)
-    cube = standing.seen.cube if standing.seen and standing.seen.origin == origin else None
-    edits = to_canonical(decision.edits, origin, scan.volume.bscans.shape[2])
     analysis = analyzer.analyze(scan.volume, place, edits, cube)
-    if not (findings := analysis.findings).models:
-        return analysis, carried
+    findings = analysis.findings.model_copy(update={"grid_moved_at": grid.moved_at})
+    if not (standing and findings.models):
+        return replace(analysis, findings=findings), grid.center
     if decision.is_rejection:
         rejected = failed_quality(scan.volume.eye, REJECTED)
         analysis = replace(analysis, retina=None, automatic=analysis.automatic or findings)
         findings = rejected.model_copy(update={"models": findings.models})
-    return replace(analysis, findings=_with_review(findings, decision)), carried
+    return replace(analysis, findings=_with_review(findings, decision)), grid.center
 
 
 def _with_review(findings: Findings, decision: Decision) -> Findings:
     """Say who changed what. The signature holds only for the numbers that its reviewer saw."""
     review, cautions = decision.review, []
     if review.changes:
-        text = f"{review.reviewer} {'; '.join(review.changes)}."
+        text = f"Corrected by {' and '.join(review.editors)}, who {'; '.join(review.changes)}."
         cautions.append(Caution(CautionCode.MENDED, text))
     if review.reason:
         cautions.append(Caution(CautionCode.REVIEWER_REASON, f"Reviewer's reason: {review.reason}"))
-    if decision.is_rejection or numbers_sha256(findings) == decision.numbers_sha256:
+    is_same = numbers_sha256(findings) == decision.numbers_sha256
+    is_same &= bool(
+        findings.models and findings.models.classifier_sha256 == decision.classifier_sha256
+    )
+    if decision.is_rejection or is_same:
         notice = f"Checked and signed {review.signed_by}. {RESEARCH_USE}"
     else:
         text = (

@@ -21,7 +21,7 @@ from dicom_io.reading.names import id_key
 from dicom_io.reading.scan_type import is_own_result
 from worker.core.enums import ObjectKind, Priority, ScanState
 from worker.db.engine import Database, now
-from worker.db.tables import Delivery, Scan
+from worker.db.tables import Delivery, Draft, Scan, SignedReview
 from worker.delivery.outbox import OutgoingFile, cancel, enqueue_deliveries
 from worker.patients.filing import Filing, file_arrival, stated_columns
 from worker.queue.claims import MAX_ATTEMPTS, requeue, withdraw
@@ -229,11 +229,21 @@ def _supersede(session: Session, wrong: Scan, right: Scan, by: Actor) -> str:
     cancel(session, (Delivery.scan_id == wrong.id) & (Delivery.kind != ObjectKind.REJECTION))
     outdated = (Scan.id == wrong.id) | (Scan.replaced_by == wrong.id)
     session.execute(update(Scan).where(outdated).values(replaced_by=right.id, doubt=None))
+    _hand_over_reviews(session, wrong, right)
     right.replaced_by, right.conflicts_with, right.amends_history = None, None, True
     if right.state != ScanState.QUEUED:  # it was sent before, and set aside
         requeue(session, Scan.id == right.id)
     record_event(session, Action.WITHDRAWAL, [wrong.id], by=by, corrected_by=right.id)
     return f"scan {right.id} received, as the correction of scan {wrong.id}."
+
+
+def _hand_over_reviews(session: Session, wrong: Scan, right: Scan) -> None:
+    """Give a corrected copy the edits of the same pixels. A reason may name the wrong patient."""
+    session.execute(update(Draft).filter_by(scan_id=wrong.id).values(scan_id=right.id))
+    for each in session.scalars(select(SignedReview).filter_by(scan_id=wrong.id)):
+        each.scan_id = right.id
+        if right.patient_id != wrong.patient_id:
+            each.decision = each.decision | {"review": each.decision["review"] | {"reason": ""}}
 
 
 def _sender_of(scan: Scan) -> Actor:

@@ -20,17 +20,17 @@ def draw_heading(box: Box, header: Dataset, title: str) -> None:
     top, name, details = box.rows([0.29, 0.26, 0.2])
     top.write(title, 15, weight="bold")
     device = " ".join(text(header, key) for key in ("Manufacturer", "ManufacturerModelName"))
-    write_fit(top.inset(left=4.7, top=0.06), [device], 8.5, ha="right", color=FAINT)
-    write_fit(name, format_name(text(header, "PatientName")) or ["No name given"], 12)
+    _write_fit(top.inset(left=4.7, top=0.06), [device], 8.5, ha="right", color=FAINT)
+    _write_fit(name, format_name(text(header, "PatientName")) or ["No name given"], 12)
     born, taken = as_date(text(header, "PatientBirthDate")), time_taken(header)
     days = {"Born": born, "Scanned": taken and taken.date()}
     details.write(
         "     ".join(f"{k}: {day or 'not given'}" for k, day in days.items()), 9, ha="right"
     )
-    write_fit(details.inset(right=4.2), [f"ID: {text(header, 'PatientID') or 'not given'}"], 9)
+    _write_fit(details.inset(right=4.2), [f"ID: {text(header, 'PatientID') or 'not given'}"], 9)
 
 
-def write_fit(box: Box, texts: list[str], size: float, **style: Any) -> None:
+def _write_fit(box: Box, texts: list[str], size: float, **style: Any) -> None:
     """Write `texts` on one line, shrinking the font to fit.
 
     A text that is too long or lacks a font is left out whole, and never truncated.

@@ -18,7 +18,7 @@ from worker.rendering.paragraphs import Paragraphs
 from worker.rendering.pictures import Pictures
 from worker.rendering.trend import draw_trend
 
-_MARGIN, _GAP, _FOOTER, _EYE_TITLE = 0.5, 0.35, 0.24, 0.29
+_MARGIN, _GAP, _FOOTER_RULE, _EYE_TITLE = 0.5, 0.35, 0.025, 0.29
 _EYE_TITLES = {Eye.RIGHT: "Right eye (OD)", Eye.LEFT: "Left eye (OS)"}
 
 
@@ -43,7 +43,8 @@ def render_page(
         notes.footnotes(findings, pair, report_ms=report_ms), sheet.width, 6.8, color=FAINT
     )
     above = [heading.HEIGHT + 0.06, verdict.height]
-    below = [cautions.height, footnotes.height, _FOOTER]
+    notice = Paragraphs([joint_notice(findings)], sheet.width, 9, "bold")
+    below = [cautions.height, footnotes.height, notice.height + _FOOTER_RULE]
     top, first, middle, *last, footer = sheet.rows(
         [*above, sheet.height - sum(above + below), *below]
     )
@@ -54,7 +55,7 @@ def render_page(
         paragraphs.draw(box)
     _draw_eyes(middle, eyes, report_ms=report_ms)
     footer.rule()
-    heading.write_fit(footer.inset(top=0.04), [joint_notice(findings)], 9, weight="bold")
+    notice.draw(footer.inset(top=0.04))
     buffer = BytesIO()
     page.savefig(buffer, format="pdf", dpi=200, metadata={"Creator": f"{PRODUCT} {VERSION}"})
     return buffer.getvalue()

@@ -55,7 +55,7 @@ class AnalysisInputs:
     filing: Filing
     policy: ReviewPolicy
     review: SignedReview | None
-    history: set[tuple[int, Eye]] | None = None  # the number and eye of each scan, once it is read
+    history: set[tuple[int, Eye, int | None]] | None = None  # each scan's number, eye and review
 
 
 @dataclass(frozen=True)
@@ -107,16 +107,20 @@ class ResultRecorder:
 
     def _is_outdated(self, session: Session) -> bool:
         """Whether the inputs changed during the analysis: a localizer or another part of the cube
-        arrived, or an earlier visit was withdrawn or moved to another patient.
+        arrived, or an earlier visit was mended, withdrawn or moved to another patient.
         """
         root, inputs, scan_id = self.staged.spool.root, self.inputs, self.claim.scan_id
         latest = load_study(session, scan_id, root) if inputs.geometry else inputs.study
         # With this lock, two workers who finish opposite eyes at once still compare them.
         acquire_lock(session, LockKind.PATIENT)
         if inputs.history and self.processed.findings.follow_up():
-            standing = select(Scan.id, Result.eye).join(Result.scan).where(Result.feeds_trends())
-            standing = standing.where(Scan.record_id == inputs.filing.record_id)
-            if inputs.history - {(number, eye) for number, eye in session.execute(standing)}:
+            standing = select(Scan.id, Result.eye, Result.review_id).join(Result.scan)
+            standing = standing.where(
+                Result.feeds_trends(), Scan.record_id == inputs.filing.record_id
+            )
+            if inputs.history - {
+                (scan, eye, review) for scan, eye, review in session.execute(standing)
+            }:
                 return True
         path, correction = root / self.claim.path, inputs.filing.correction
         return (

@@ -1,9 +1,10 @@
-"""Measure an eye's other visits with the current segmenter, so that its trend survives an upgrade.
+"""Measure an eye's other visits again, so that its trend survives an upgrade or a moved grid.
 
 The numbers are stored beside each visit's result, and nothing is sent to a PACS.
 """
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -12,6 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ai.analyses.analyzer import Analyzer
+from ai.comparison.same_eye import VesselPattern
 from dicom_io.core.errors import ReadError
 from dicom_io.core.product import VERSION
 from dicom_io.reading.acquisition import Acquisition
@@ -23,9 +25,10 @@ from worker.patients.filing import Filing
 from worker.patients.recalls import request_recalls
 from worker.patients.stored_history import StoredResult, load_history, save_matches
 from worker.pipeline.comparability import have_same_setup
-from worker.pipeline.matching import VesselMatcher
+from worker.pipeline.history import MeasuredScan, basis_of
+from worker.pipeline.matching import VesselMatcher, same_spot
 from worker.pipeline.processing import read_error_findings
-from worker.pipeline.reviewing import analyze_as_reviewed
+from worker.pipeline.reviewing import PlacedGrid, analyze_as_reviewed
 from worker.queue.claims import study_is_retained
 from worker.results.reviews import last_review, load_standing
 from worker.results.studies import check_inputs, load_study
@@ -70,6 +73,25 @@ class Remeasurer:
             if each.scan_id in at_hand:
                 self._measure(each)
 
+    def align(self, new: MeasuredScan) -> None:
+        """Measure the earlier visits whose grid is on another spot than that of `new`."""
+        with self.database.begin() as session:
+            visits = load_history(session, self.scan_id).of_eye(new.acquisition)
+            apart = [
+                each
+                for each in visits
+                if have_same_setup(each.acquisition, new.acquisition)
+                and str(each.acquisition.taken) < str(new.acquisition.taken)
+                and (measured := each.by(new.segmenter))
+                and measured.findings.quality.passed
+                and not (each.on(new.basis) or each.is_held)
+            ]
+            retained = select(Scan.id).where(Scan.id.in_(e.scan_id for e in apart))
+            at_hand = set(session.scalars(retained.where(study_is_retained())))
+        for each in apart:
+            if each.scan_id in at_hand:
+                self._measure(each, new)
+
     @property
     def _segmenter(self) -> str:
         return self.analyzer.models.segmenter_sha256
@@ -81,7 +103,8 @@ class Remeasurer:
             each
             for each in history.of_eye(new)
             if have_same_setup(each.acquisition, new)
-            and self._segmenter not in each.remeasured
+            and not any(basis.startswith(self._segmenter) for basis in each.remeasured)
+            and (each.findings.quality.passed or not each.findings.signature)  # signed as failed
             and (
                 each.segmenter != self._segmenter
                 or (each.findings.quality.passed and not each.pattern)
@@ -105,7 +128,8 @@ class Remeasurer:
         is_recent = Recall.requested_at > now(session) - MAX_RECALL_WAIT
         return bool(session.scalar(asked.filter_by(state=StepState.PENDING).where(is_recent)))
 
-    def _measure(self, visit: StoredResult) -> None:
+    def _measure(self, visit: StoredResult, like: MeasuredScan | None = None) -> None:
+        """Measure a visit about its own grid, or on the spot where `like` has its grid."""
         root = self.settings.data_dir
         with self.database.begin() as session:
             scan = session.get_one(Scan, visit.scan_id)
@@ -119,7 +143,10 @@ class Remeasurer:
             check_inputs(self.database, root, scan, study)
             source = read_scan(root / scan.path, study, Filing.of(scan).correction)
             review = load_standing(self.database, root, signed)
-            place_grid = partial(matcher.match, history)
+            place_grid: Callable[[VesselPattern], PlacedGrid] = partial(matcher.match, history)
+            if like and (center := same_spot(like, visit.by(self._segmenter) or visit)):
+                place_grid = partial(_fixed_grid, PlacedGrid(center, like.findings.grid_moved_at))
+                review = review and review.without_grid()
             analysis, _ = analyze_as_reviewed(source, self.analyzer, place_grid, review)
             findings, pattern = analysis.findings, analysis.pattern and analysis.pattern.to_bytes()
         except ReadError as error:
@@ -131,7 +158,8 @@ class Remeasurer:
             return
         with self.database.begin() as session:
             acquire_lock(session, LockKind.PATIENT)
-            row = {"result_id": visit.result_id, "segmenter_sha256": self._segmenter}
+            basis = like.basis if like else basis_of(self._segmenter, findings.grid_moved_at)
+            row = {"result_id": visit.result_id, "basis": basis}
             stands = select(Result.id).where(Result.id == visit.result_id, Result.feeds_trends())
             if not session.scalar(stands) or session.scalar(
                 select(Remeasurement.id).filter_by(**row)
@@ -155,3 +183,7 @@ class Remeasurer:
                 after=self.scan_id,
             )
         logger.info("Scan %d is measured again, for the trend of scan %d.", scan.id, self.scan_id)
+
+
+def _fixed_grid(grid: PlacedGrid, _: VesselPattern) -> PlacedGrid:
+    return grid

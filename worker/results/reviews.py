@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from ai.analyses.stored_cube import StoredCube
 from worker.db.engine import Database
-from worker.db.tables import Result, Scan, SignedReview
+from worker.db.tables import Result, SignedReview
 from worker.pipeline.reviewing import Decision, StandingReview
 from worker.storage.integrity import DamagedFileError, check_file
 
@@ -16,9 +16,7 @@ CUBE = "cube"  # the key in `Result.files` of the .npz file that holds the model
 
 
 def last_review(session: Session, scan_id: int) -> SignedReview | None:
-    """Return a scan's last signature. That of a copy which its device has corrected counts too."""
-    copies = session.scalars(select(Scan.id).filter_by(replaced_by=scan_id))
-    signed = select(SignedReview).where(SignedReview.scan_id.in_([scan_id, *copies]))
+    signed = select(SignedReview).filter_by(scan_id=scan_id)
     return session.scalar(signed.order_by(SignedReview.id.desc()).limit(1))
 
 

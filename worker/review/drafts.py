@@ -55,7 +55,9 @@ def lock_for_review(
 
 def save_draft(session: Session, scan_id: int, editor: str, edits: Edits) -> int:
     """Store the edits of a scan that `lock_for_review` has locked, and return their revision."""
-    draft = find_draft(session, scan_id) or Draft(scan_id=scan_id, revision=0)
+    # Revisions start from the time, so that a stale window never meets its own in a later draft.
+    first = round(now(session).timestamp() * 1e6)
+    draft = find_draft(session, scan_id) or Draft(scan_id=scan_id, revision=first)
     if draft.editor != editor:
         draft.editor, draft.started_at = editor, now(session)
     draft.revision, draft.edits = draft.revision + 1, edits.model_dump(mode="json")

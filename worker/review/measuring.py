@@ -91,6 +91,10 @@ class ResultUnderReview:
         found = (self.result.particulars or {}).get("grid_center")
         return (found[0], found[1]) if found else None
 
+    def carried_center(self) -> Point | None:
+        """Return `grid_center` in the source's coordinates."""
+        return self._to_source(*at) if self.stored and (at := self.grid_center) else None
+
     def measure(self, edits: Edits, *, is_new: bool) -> tuple[Findings, Numbers]:
         """Measure with the edits. Raise InvalidEditsError if they are new, and do not fit."""
         center, most_fluid, accepted = None, None, []

@@ -12,7 +12,7 @@ from ai.core.errors import UserError
 from ai.core.findings import Findings, Review
 from worker.audit.formats import printable
 from worker.db.engine import Database, LockKind, acquire_lock, now
-from worker.db.tables import Scan, SignedReview, VesselMatch
+from worker.db.tables import Remeasurement, Result, Scan, SignedReview, VesselMatch
 from worker.pipeline.reviewing import Decision, numbers_sha256
 from worker.queue.claims import requeue, study_is_retained
 from worker.results.invalidation import invalidate_results
@@ -83,35 +83,54 @@ def _decide(
         reviewer, moment = actor_of(session).name, now(session)
         result = lock_for_review(session, scan_id, request, reviewer)
         draft, earlier = find_draft(session, scan_id), edits_behind(session, result)
-        was_measured = any(each.quality_passed for each in result.scan.results)
-    edits = Edits.model_validate(draft.edits) if draft else earlier
+        remeasured = session.scalar(
+            select(Remeasurement.id).filter_by(result_id=result.id).limit(1)
+        )
+        was_measured = bool(remeasured) or any(each.quality_passed for each in result.scan.results)
+        is_outdated = has_older_segmenter(session, result)
+    edits, stored = (
+        Edits.model_validate(draft.edits) if draft else earlier,
+        Findings.model_validate(result.findings),
+    )
     opened = ResultUnderReview.load(database, settings.data_dir, result)
-    if not opened.stored and edits != earlier:
-        raise UserError("The scan's segmentation is lost: analyse it again, and then sign it.")
+    if not request.reject and (is_outdated or (edits != earlier and not opened.stored)):
+        raise UserError(
+            "An earlier model made this result, or its segmentation is lost: analyse it "
+            "again, and then sign it."
+        )
     findings, _ = opened.measure(edits, is_new=False)
     if not request.reason and (request.reject or findings.quality.accepted):
         raise UserError("Give a reason to reject a scan, or to accept one that failed a check.")
+    editors = stored.review.editors if stored.review and earlier.describe() else []
+    moved_at = stored.grid_moved_at
+    if edits.center != earlier.center:
+        moved_at = moment if edits.center else None
     decision = Decision(
         review=Review(
             reviewer=reviewer,
             organization=settings.review.organization,
             at=moment,
             changes=[] if request.reject else edits.describe(),
+            editors=list(dict.fromkeys(editors + [reviewer] * (edits != earlier))),
             reason=printable(request.reason),
             changes_labels=edits.change_labels,
         ),
         edits=edits,
         is_rejection=request.reject,
         numbers_sha256=numbers_sha256(findings),
-        eye=result.eye,
-        grid_center=opened.grid_center,
+        classifier_sha256=result.classifier_sha256,
+        carried_center=opened.carried_center(),
+        grid_moved_at=moved_at,
     )
-    if request.reject:
+    if request.reject or not findings.quality.passed:
         return decision, was_measured
-    has_other_numbers = (
-        numbers_sha256(Findings.model_validate(result.findings)) != decision.numbers_sha256
-    )
-    return decision, has_other_numbers or edits != earlier
+    return decision, numbers_sha256(stored) != decision.numbers_sha256 or edits != earlier
+
+
+def has_older_segmenter(session: Session, result: Result) -> bool:
+    """Whether the service has since used another segmenter, which signing would then run."""
+    used = select(Result.segmenter_sha256).where(Result.segmenter_sha256.is_not(None))
+    return session.scalar(used.order_by(Result.id.desc()).limit(1)) != result.segmenter_sha256
 
 
 def _take_back(session: Session, staged: StagedFiles) -> None:

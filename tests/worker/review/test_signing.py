@@ -2,7 +2,6 @@
 
 import csv
 import io
-from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -10,9 +9,8 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from tests.support.console import console
-from tests.support.site import Site
-from tests.support.ward import PEOPLE, Ward, corrected
+from tests.support.desk import texts
+from tests.support.ward import PEOPLE, corrected
 from worker.audit.ledger_counts import count_ledger
 from worker.db.tables import Delivery, Draft, Result, SignedReview
 from worker.pipeline import reviewing
@@ -20,68 +18,6 @@ from worker.rendering.overlay import read_labels
 
 only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 ANNA = PEOPLE["anna"]
-
-
-class Desk(Site):
-    """A Site with the real analyzer, and a reviewer at its console."""
-
-    alarms = Ward.alarms
-
-    def __init__(self, settings, database, analyzer, stack):
-        super().__init__(settings, database, None)
-        self.worker._analyzer = analyzer
-        self.console = stack.enter_context(console(settings, database))
-        self.client = stack.enter_context(self.console.api_client("Zoë Łaska", "reviewer"))
-
-    def call(self, method, scan, part="", *, by=None, status=200, **body):
-        url = f"/api/v1/scans/{scan}/review{part}"
-        answer = (by or self.client).request(method, url, json=body or None)
-        assert answer.status_code == status, answer.text
-        return answer
-
-    def state(self, scan):
-        return self.call("GET", scan).json()
-
-    def version(self, scan):
-        return {key: self.state(scan)[key] for key in ("result", "revision")}
-
-    def edit(self, scan, **edits):
-        return self.call("PUT", scan, "/draft", edits=edits, **self.version(scan)).json()["numbers"]
-
-    def sign(self, scan, **options):
-        answer = self.call("POST", scan, "/sign", **self.version(scan) | options).json()
-        self.work()
-        return answer
-
-    def surfaces(self, scan):
-        layout = self.state(scan)["layout"]
-        rows = np.frombuffer(self.call("GET", scan, "/surfaces").content, "<f4")
-        return rows.reshape(layout["frames"], 8, layout["columns"])
-
-    def raise_ilm(self, scan, rows=4, start=0, stop=None):
-        """Edits that raise the ILM in every frame."""
-        return [
-            {"frame": n, "surface": 0, "start": start, "rows": (ilm[start:stop] - rows).tolist()}
-            for n, ilm in enumerate(self.surfaces(scan)[:, 0], 1)
-        ]
-
-    def findings(self, scan):
-        return self.rows(Result, scan_id=scan, superseded=False)[0].findings
-
-    def file(self, scan, kind):
-        return self.settings.data_dir / self.rows(Result, scan_id=scan)[-1].files[kind]
-
-
-@pytest.fixture
-def open_desk(configure, database, analyzer, stub_pages):
-    with ExitStack() as stack:
-        yield lambda review="none": Desk(
-            configure(routes=[{"name": "all", "review": review}]), database, analyzer, stack
-        )
-
-
-def texts(dataset):
-    return " ".join(str(each.value) for each in dataset.iterall() if each.VR in "UT LT LO")
 
 
 def test_a_mended_result_replaces_the_automatic_one_everywhere(open_desk, exam, command):
@@ -103,7 +39,7 @@ def test_a_mended_result_replaces_the_automatic_one_everywhere(open_desk, exam, 
     assert (report.VerificationFlag, page.VerificationFlag) == ("VERIFIED", "VERIFIED")
     assert report.VerifyingObserverSequence[0].VerifyingObserverName == "Zoë Łaska"
     for each in (seg, report):
-        assert "Zoë Łaska moved the ILM in frames 1-13." in texts(each)
+        assert "Corrected by Zoë Łaska, who moved the ILM in frames 1-13." in texts(each)
     assert not any("unreviewed" in texts(e) or "automated" in texts(e) for e in (seg, report, page))
     assert desk.findings(2)["change"]["visits"][0]["center_um"] == mended
     assert "identical" in command("audit", "rerun", "--scan", 1, "--superseded")
@@ -166,7 +102,9 @@ def test_invalid_edits_and_a_second_editor_change_nothing(open_desk, exam):
         for method, part, body in [("PUT", "/draft", {"edits": {}}), ("POST", "/sign", {})]:
             refused = desk.call(method, 1, part, by=other, status=409, **body, **version)
             assert "Zoë Łaska is editing" in refused.text
-        assert [(e.revision, e.edits["excluded"]) for e in desk.rows(Draft)] == [(1, [2])]
+        assert [(e.revision, e.edits["excluded"]) for e in desk.rows(Draft)] == [
+            (version["revision"], [2])
+        ]
         desk.call("PUT", 1, "/draft", by=other, edits={}, take_over=True, **version)
     assert desk.state(1)["editor"]["name"] == "Cy"
 
@@ -206,7 +144,7 @@ def test_a_doubtful_scan_comes_first_and_can_be_accepted_or_rejected(open_desk, 
     listed = desk.client.get("/api/v1/reviews").json()["scans"]
     assert [(each["scan"], each["held"]) for each in listed] == [(2, True), (1, False)]
     assert [each["code"] for each in desk.state(2)["numbers"]["problems"]] == ["blink"]
-    zones = desk.edit(2, accepted=["blink"])["thickness_um"]["total"]
+    zones = desk.edit(2, accepted=["blink", "unreadable_area"])["thickness_um"]["total"]
     assert (bool(zones["center"]), zones["inner_nasal"]) == (True, None)
     desk.call("POST", 2, "/sign", status=400, **desk.version(2))
     desk.sign(2, reason="Outside the centre, $x$ <b>")

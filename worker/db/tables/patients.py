@@ -76,10 +76,10 @@ class Remeasurement(Table):
     """A result's scan as another segmenter measures it. It feeds trends, and is sent nowhere."""
 
     __tablename__ = "remeasurements"
-    __table_args__ = (UniqueConstraint("result_id", "segmenter_sha256"),)
+    __table_args__ = (UniqueConstraint("result_id", "basis"),)
 
     result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
-    segmenter_sha256: Mapped[str]
+    basis: Mapped[str]  # see `MeasuredScan.basis`
     created_at: Mapped[datetime]
     software_version: Mapped[str]
     findings: Mapped[dict[str, Any]] = mapped_column(JSON)
