@@ -23,9 +23,8 @@ from tests.support.builders import (
 )
 from tests.support.command import Service
 from tests.support.console import console
-from tests.support.reviewing import corrected_labels, eye_to_review, mend_and_sign, reviewing_site
+from tests.support.reviewing import checked_correction, eye_to_review, mend_and_sign, reviewing_site
 from tests.support.viewer import ohif
-from worker.db.tables import Result
 from worker.rendering.overlay import read_labels
 
 
@@ -91,6 +90,4 @@ def test_a_surface_mended_in_the_console_reaches_ohif_voxel_for_voxel(
         viewer.open(cube.StudyInstanceUID)
         overlay = viewer.overlay(cube)
 
-    seg = site.settings.data_dir / site.rows(Result)[0].files["seg"]
-    automatic = read_labels(seg, cube.SOPInstanceUID, cube.NumberOfFrames)
-    assert np.array_equal(overlay, corrected_labels(automatic, mended))
+    assert np.array_equal(overlay, checked_correction(site, cube, mended))

@@ -1,15 +1,18 @@
 """A scan to review, and the steps by which a reviewer mends it in a browser."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydicom import dcmread
 
+from ai.core.anatomy import Eye
 from ai.core.edits import Edits
 from dicom_io.writing.tomogram import build_tomogram, make_conformant
 from tests.support.builders import with_frames
 from tests.support.site import Site
+from worker.db.tables import Result
+from worker.rendering.overlay import read_labels
 from worker.settings.model import Settings
 
 PULL_PIXELS = 30
@@ -24,11 +27,11 @@ def reviewing_site(settings, database, analyzer):
 
 
 def eye_to_review(volume):
-    """A phantom with its frames reversed, or the real cube in the file that REVIEW_SCAN names."""
+    """A phantom with its frames and columns reversed, or the cube that REVIEW_SCAN names."""
     if path := os.environ.get("REVIEW_SCAN"):
         return dcmread(path)
     backwards = range(len(volume.bscans) - 1, -1, -1)
-    return with_frames(make_conformant(build_tomogram(volume)), backwards)
+    return with_frames(make_conformant(build_tomogram(replace(volume, eye=Eye.LEFT))), backwards)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Mended:
     frame: int
     edits: Edits
     surfaces: np.ndarray  # the model's, as (frames, 8, columns)
+    lateral_mm: float
     numbers: dict
 
 
@@ -64,19 +68,25 @@ def mend_and_sign(browser, web):
     surfaces = np.frombuffer(api.get("/api/v1/scans/1/review/surfaces").content, "<f4")
     browser.type("s", "Enter")
     browser.wait_for_text("main", "Signed scan #1.")
-    shape = draft["layout"]["frames"], 8, -1
-    return Mended(frame, Edits(**draft["edits"]), surfaces.reshape(shape), draft["numbers"])
+    edits, layout = Edits(**draft["edits"]), draft["layout"]
+    surfaces = surfaces.reshape(layout["frames"], 8, -1)
+    return Mended(frame, edits, surfaces, layout["lateral_mm"], draft["numbers"])
 
 
-def corrected_labels(automatic, mended):
-    """The automatic labels, with the RNFL grown up to the ILM that the browser sent."""
+def checked_correction(site, cube, mended):
+    """Return the signed SEG's labels, having checked that they are the automatic ones with the
+    RNFL grown up to the ILM that the browser sent.
+    """
+    segs = (site.settings.data_dir / each.files["seg"] for each in site.rows(Result))
+    automatic, signed = (read_labels(e, cube.SOPInstanceUID, cube.NumberOfFrames) for e in segs)
     (patch,) = mended.edits.surfaces
     assert (patch.frame, patch.surface) == (mended.frame, 0)
-    labels = automatic.copy()
+    expected, bottoms = automatic.copy(), np.arange(cube.Rows, dtype=np.float32) + 0.5
     for column, row in enumerate(patch.rows, patch.start):
         old = mended.surfaces[patch.frame - 1, 0, column]
-        bottoms = np.arange(labels.shape[1], dtype=np.float32) + 0.5
-        grown = (bottoms > np.float32(row)) & (bottoms <= old)
-        labels[patch.frame - 1, grown, column] = labels[patch.frame - 1, :, column].any()
-    assert (labels != automatic).sum() > 50
-    return labels
+        expected[patch.frame - 1, (bottoms > np.float32(row)) & (bottoms <= old), column] = 1
+    assert (expected != automatic).sum() > 50
+    # Further out, the area that is left blank about the optic disc has moved with the grid.
+    mm = (np.arange(cube.Columns) - mended.edits.center.column) * mended.lateral_mm
+    assert np.argwhere((signed != expected) & (abs(mm) < 2.5)).tolist() == []
+    return signed

@@ -15,13 +15,12 @@ from tests.support import browsers
 from tests.support.builders import on_localizer, with_localizer
 from tests.support.console import console
 from tests.support.reviewing import (
-    corrected_labels,
+    checked_correction,
     eye_to_review,
     mend_and_sign,
     reviewing_site,
 )
 from worker.db.tables import Result
-from worker.rendering.overlay import read_labels
 
 HOSTILE = "<b>=1+1'"
 
@@ -93,21 +92,15 @@ def test_a_surface_is_mended_the_grid_moved_and_the_result_signed(launch, site, 
         mended = mend_and_sign(new_window(), web)
     site.work()
 
-    old, new = site.rows(Result)
-    automatic, corrected = (
-        read_labels(
-            site.settings.data_dir / each.files["seg"], cube.SOPInstanceUID, cube.NumberOfFrames
-        )
-        for each in (old, new)
-    )
-    assert np.array_equal(corrected, corrected_labels(automatic, mended))
+    checked_correction(site, cube, mended)
+    new = site.rows(Result)[-1]
     assert mended.edits.center.frame == mended.frame
     assert mended.edits.center.column / cube.Columns == pytest.approx(0.45, abs=0.03)
     assert new.findings["thickness_um"] == mended.numbers["thickness_um"]
     assert dcmread(site.settings.data_dir / new.files["sr"]).VerificationFlag == "VERIFIED"
 
 
-def test_each_tool_works_by_keyboard_and_the_draft_survives_a_reload(site, open_review, exam):
+def test_each_tool_works_and_the_draft_survives_a_reload(site, open_review, exam):
     site.send(exam())
     browser = open_review()
     press(browser, "f 2" + " PageDown" * 6)
@@ -148,6 +141,18 @@ def test_each_tool_works_by_keyboard_and_the_draft_survives_a_reload(site, open_
     before = SavedDraft(browser)
     assert (before.edits["excluded"], before.edits["center"]["frame"]) == ([13], 7)
 
+    go_to(browser, 9)
+    press(browser, "1")
+    browser.painted()
+    start, end = (browser.point_in("#bscan", across, 0.2) for across in (0.4, 0.6))
+    browser.drag(start, (start[0] + 20, start[1]), end)  # a trace, which is level
+    traced = [browser.find_ilm(across)[1] for across in (0.41, 0.5, 0.59)]
+    assert traced == pytest.approx([start[1]] * 3, abs=3)
+    browser.page.get_by_role("button", name="SRF").click()
+    browser.drag(*(browser.point_in("#bscan", across, 0.5) for across in (0.3, 0.35)))
+    before = SavedDraft(browser)
+    assert [(each["frame"], each["label"]) for each in before.edits["fluid"]] == [(7, 1), (9, 2)]
+
     browser.page.reload()
     browser.wait_for_viewer()
     press(browser, "End x x")
@@ -158,8 +163,11 @@ def test_each_tool_works_by_keyboard_and_the_draft_survives_a_reload(site, open_
     assert browser.page.request.get("/api/v1/scans/1/review").json()["revision"] == 0
 
 
-def test_a_second_editor_is_told_and_a_rejection_needs_a_reason(site, open_review, exam):
-    site.send(exam(PatientName=HOSTILE))
+def test_a_second_editor_is_told_and_accepting_or_rejecting_needs_a_reason(site, open_review, exam):
+    pixels = (blink := exam(PatientName=HOSTILE)).pixel_array.copy()
+    pixels[2] = 0
+    blink.PixelData = pixels.tobytes()
+    site.send(blink)
     first, second = open_review(name=HOSTILE), open_review(name="Dr Bell")
     press(first, "1 ArrowUp")
     edits = SavedDraft(first).edits
@@ -174,12 +182,16 @@ def test_a_second_editor_is_told_and_a_rejection_needs_a_reason(site, open_revie
     press(first, "ArrowUp")
     expect(first.page.locator("#obstacle")).to_contain_text("Dr Bell has been editing")
 
-    press(second, "Shift+R Enter")
-    assert second.evaluate("() => document.getElementById('sign-reason').validity.valueMissing")
+    expect(second.page.locator("#measures td").first).to_have_text("n/a")
+    press(second, "k")
+    assert SavedDraft(second).numbers["passed"]
+    for keys in ("s Enter", "Escape z Shift+R Enter"):
+        press(second, keys)
+        expect(second.page.locator("#sign[open] input:invalid")).to_be_focused()
     second.type("Wrong eye", "Enter")
     expect(second.page.get_by_text("Rejected scan #1.")).to_be_visible()
     site.work()
-    assert site.rows(Result)[-1].findings["thickness_um"] is None
+    assert "rejected_by_reviewer" in site.rows(Result)[-1].findings["quality"]["codes"]
 
 
 def test_the_views_agree_on_a_place_in_a_left_eye_scanned_backwards(site, open_review, small_cube):

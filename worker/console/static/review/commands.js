@@ -58,6 +58,7 @@ function nameOf(event) {
 function belongsToTarget(/** @type {KeyboardEvent} */ { target, key }) {
   if (!(target instanceof Element)) return false;
   if (document.querySelector("dialog[open]")) return true;
+  if (target.closest("dialog")) return false; // the focus lingers in a dialog that has just closed
   if (target.matches("textarea, input:not([type=range], [type=checkbox])")) return true;
   if (target.matches("select") && ["ArrowUp", "ArrowDown"].includes(key)) return true;
   return [" ", "Enter"].includes(key) && target.matches("a, button, [type=checkbox], select, summary");

@@ -5,6 +5,7 @@
 /** @import { Segmentation } from "./segmentation.js" */
 /** @import { Place } from "./types.js" */
 /** @import { Viewer } from "./viewer.js" */
+import { clamp } from "./arithmetic.js";
 import { addCommands, showCommands } from "./commands.js";
 import { element, pointOn, writeLabel } from "./dom.js";
 import { eraseAll, paint } from "./fluid.js";
@@ -141,7 +142,7 @@ export class Editor {
     const inImage = (event) => pointOn(pane.canvas, event).matrixTransform(pane.toScreen.inverse());
     /** @param {PointerEvent} event */
     const placeOf = (event) => {
-      const column = Math.min(Math.max(inImage(event).x, 0), viewer.scan.size.columns - 1);
+      const column = clamp(inImage(event).x, 0, viewer.scan.size.columns - 1);
       return { frame, column };
     };
     viewer.cursor = { column: placeOf(press).column, row: inImage(press).y, isMarked: false };
@@ -334,6 +335,7 @@ export class Editor {
         return { ...this.#state, excluded: [...without(frame), ...(wasExcluded ? [] : [frame])] };
       }),
       restore: edit(["A"], (frame) => {
+        if (!(this.#state.frames.has(frame) || this.#state.excluded.includes(frame))) return this.#state;
         const frames = new Map([...this.#state.frames].filter(([it]) => it !== frame));
         return { ...this.#state, frames, excluded: without(frame) };
       }),

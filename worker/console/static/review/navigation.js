@@ -2,6 +2,7 @@
 
 /** @import { Place } from "./types.js" */
 /** @import { Viewer } from "./viewer.js" */
+import { clamp } from "./arithmetic.js";
 import { addCommands } from "./commands.js";
 import { element, pointOn } from "./dom.js";
 
@@ -73,6 +74,7 @@ export function addWheelAndPan(viewer, canvas) {
     "wheel",
     (event) => {
       event.preventDefault();
+      if (event.buttons) return; // a drag stays in its B-scan
       const delta = event.deltaMode ? Math.sign(event.deltaY) * WHEEL_STEP : event.deltaY;
       if (event.ctrlKey || event.metaKey) {
         const limited = Math.sign(delta) * Math.min(Math.abs(delta), 25);
@@ -98,7 +100,7 @@ export function addWheelAndPan(viewer, canvas) {
   canvas.addEventListener("pointermove", (event) => {
     if (canvas !== viewer.pane.canvas) return;
     const { x, y } = pointOn(canvas, event).matrixTransform(viewer.pane.toScreen.inverse());
-    const column = Math.min(Math.max(x, 0), viewer.scan.size.columns - 1);
+    const column = clamp(x, 0, viewer.scan.size.columns - 1);
     viewer.cursor = { column, row: y, isMarked: false };
     viewer.redraw();
   });

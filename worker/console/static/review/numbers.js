@@ -3,6 +3,7 @@
 /** @import { Draft } from "./draft.js" */
 /** @import { Scan } from "./scan.js" */
 /** @import { Numbers } from "./types.js" */
+import { addCommands } from "./commands.js";
 import { build, element } from "./dom.js";
 import { FLUIDS } from "./segmentation.js";
 
@@ -43,6 +44,9 @@ export class NumbersPanel {
     this.#scan = scan;
     this.#draft = draft;
     this.#opened = scan.numbers;
+    const unticked = () => document.querySelector("#problems input:enabled:not(:checked)");
+    const accept = () => /** @type {HTMLInputElement} */ (unticked()).click();
+    addCommands({ accept: { keys: ["k"], isEnabled: () => unticked() !== null, run: accept } });
   }
 
   show() {
@@ -84,7 +88,7 @@ export class NumbersPanel {
       const others = state.accepted.filter((each) => each !== code);
       this.#draft.commit({ ...state, accepted: box.checked ? [...others, code] : others });
     });
-    item.append(build("label", box, " Accept: the scan can be measured despite this"));
+    item.append(build("label", box, " Accept, and measure it all the same ", build("kbd", "k")));
     return item;
   }
 }
