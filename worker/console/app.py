@@ -24,6 +24,7 @@ from worker.console import (
     pictures,
     review,
     review_pages,
+    trail_page,
 )
 from worker.console.state import ConsoleState
 from worker.console.templating import render
@@ -63,7 +64,8 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
     app.state.site = ConsoleState(settings, database)
     for router in (login.router, pages.router, actions.forms, corrections.forms, monitoring.router):
         app.include_router(router)
-    app.include_router(review_pages.router)
+    for router in (trail_page.router, review_pages.router):
+        app.include_router(router)
     error = {"model": ErrorResponse, "description": "Why the request failed."}
     for router in (api.router, actions.api, corrections.api, pictures.router, review.router):
         app.include_router(router, prefix=API, responses={"4XX": error, "5XX": error})

@@ -7,9 +7,10 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ai.core.findings import Quality
 from worker.audit.privacy import TrailEventRow, latest_events
 from worker.audit.records import Time, as_hex
-from worker.db.tables import Attempt, Delivery, Scan
+from worker.db.tables import Attempt, Delivery, Scan, WithdrawalReason
 from worker.trail.actions import Action
 
 KIND_LABELS = {
@@ -26,9 +27,10 @@ _ACTION_LABELS = {
     Action.RETRY: "Retried",
     Action.RESEND: "Resent",
     Action.REPROCESS: "Queued for reprocessing",
-    Action.CANCEL: "Delivery canceled",
+    Action.CANCEL: "Delivery cancelled",
     Action.WITHDRAWAL: "Withdrawn",
     Action.CORRECTION: "Patient or eye corrected",
+    Action.REVIEW: "Reviewed",
     Action.REFILING: "Patient ID checked again",
     Action.REMEASUREMENT: "Measured again for a trend",
     Action.RECALL: "Asked back from the PACS",
@@ -56,6 +58,7 @@ def build_timeline(session: Session, scan: Scan) -> list[TimelineEntry]:
     entries = [TimelineEntry(at=scan.received_at, what="Received", text=sender)]
     entries += _analysis_entries(session, scan)
     entries += (entry for each in scan.deliveries for entry in _delivery_entries(each))
+    entries += _undated_withdrawals(session, scan)
     events = latest_events(session, scan.id, _ACTION_LABELS, 100)
     entries += (_entry(e) for e in events if e.action != Action.RECEIPT or e.detail.get("again"))
     return sorted(entries, key=lambda each: each.at)
@@ -70,13 +73,24 @@ def _analysis_entries(session: Session, scan: Scan) -> Iterator[TimelineEntry]:
                 at=each.ended_at, what="Attempt failed", text=each.error, is_fault=True
             )
     for result in scan.results:
-        note = result.findings.get("reason") or "Quality passed." * result.quality_passed
+        quality = Quality.model_validate(result.findings.get("quality", {}))
+        note = result.findings.get("reason") or f"Quality {quality.verdict}." * quality.passed
+        note += " Made with the reviewer's decision." * bool(result.review_id)
+        note += " Held for review." * result.held
         yield TimelineEntry(
             at=result.created_at,
             what={"analyzed": "Analysed"}.get(result.outcome, result.outcome.capitalize()),
             text=f"{note} This result is superseded." if result.superseded else note,
             is_fault=result.outcome == "failed",
         )
+
+
+def _undated_withdrawals(session: Session, scan: Scan) -> Iterator[TimelineEntry]:
+    """Describe a withdrawal from before the audit trail. It is placed at the scan's arrival."""
+    undated = select(WithdrawalReason.text).filter_by(scan_id=scan.id, event_id=None)
+    for reason in session.scalars(undated):
+        what = "Withdrawn later, at a time that was not recorded"
+        yield TimelineEntry(at=scan.received_at, what=what, text=f"Reason: {reason}")
 
 
 def _delivery_entries(delivery: Delivery) -> Iterator[TimelineEntry]:
@@ -99,13 +113,18 @@ def _delivery_entries(delivery: Delivery) -> Iterator[TimelineEntry]:
 
 def _entry(event: TrailEventRow) -> TimelineEntry:
     parts = [f"By {event.user}."]
+    if event.reason:
+        parts.append(f"Reason: {event.reason}")
     if other := event.detail.get("for_showing"):
-        parts.append(f"This scan's report showed scan {other}, whose results were withdrawn.")
+        parts.append(f"This scan's report showed scan {other}, whose results were taken back.")
     if other := event.detail.get("outdated_by"):
         parts.append(f"Scan {other} changed this scan's geometry.")
     if other := event.detail.get("corrected_by"):
         parts.append(f"The device sent it again, corrected, as scan {other}.")
-    if number := event.detail.get("number"):
+    if event.action == Action.REVIEW:
+        signed = "Signed, with changes." if event.detail.get("changed") else "Signed."
+        parts.append("Rejected." if event.detail.get("rejected") else signed)
+    elif number := event.detail.get("number"):
         parts.append(f"Correction {number}{', undone' * bool(event.detail.get('undone'))}.")
     if event.detail.get("returned") is False:
         parts.append("It was not returned: see the listener's log.")

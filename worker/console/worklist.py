@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session, selectinload
 
 from ai.core.anatomy import Layer
 from ai.core.codes import CautionCode, ReasonCode
-from ai.core.findings import TOTAL, Findings
-from dicom_io.reading.names import search_key
+from ai.core.findings import TOTAL, Findings, Quality, Review
+from dicom_io.reading.names import id_key, search_key
 from worker.audit.filters import Number, Options, Text
 from worker.audit.problems import needs_attention
 from worker.audit.records import Patient, Study, Time
@@ -18,7 +18,8 @@ from worker.audit.scans import worst_state
 from worker.console.auth import User
 from worker.core.enums import IN_FLIGHT, SET_ASIDE, UNFINISHED
 from worker.db.engine import now
-from worker.db.tables import Delivery, Scan
+from worker.db.paging import Likely
+from worker.db.tables import Delivery, Result, Scan
 from worker.patients.lookup import in_doubt
 
 _PAGE_SIZE = 50
@@ -50,6 +51,9 @@ class WorklistRow(BaseModel, frozen=True):
     is_held_up: bool  # a delivery has an error
     eye: str | None
     passed_quality: bool | None
+    quality: Quality | None
+    review: Review | None
+    held: bool  # its result is not sent until it is signed
     center_um: float | None
     gcipl_um: float | None
     wet: bool | None
@@ -69,10 +73,15 @@ class WorklistRow(BaseModel, frozen=True):
             state=scan.state,
             reason=scan.reason,
             reason_code=scan.reason_code,
-            delivery=worst_state(scan.deliveries, owes_more=scan.state in UNFINISHED),
+            delivery=worst_state(
+                scan.deliveries, owes_more=scan.state in UNFINISHED or scan.is_held
+            ),
             is_held_up=any(each.error for each in scan.deliveries),
             eye=findings.eye if findings else None,
             passed_quality=findings.quality.passed if findings and findings.models else None,
+            quality=findings.quality if findings and findings.models else None,
+            review=findings.review if findings else None,
+            held=scan.is_held,
             center_um=um.get(TOTAL, {}).get("center"),
             gcipl_um=um.get(Layer.GCIPL, {}).get("annulus"),
             wet=findings.wet if findings and findings.wet_nl() is not None else None,
@@ -102,28 +111,38 @@ def _conditions(session: Session, query: WorklistQuery) -> list[ColumnElement[bo
     if query.search:
         where.append(_matches(query.search))
     if query.show == Tab.NEEDS_ATTENTION:
-        where.append(needs_attention(now(session)) | in_doubt())
+        where.append(_needs_attention(session))
     elif query.show == Tab.SKIPPED:
         where.append(Scan.state.in_(SET_ASIDE))
     elif query.show == Tab.IN_PROGRESS:
         analyzing = select(Scan.id).where(Scan.state.in_(UNFINISHED)).correlate(None)
         sending = select(Delivery.scan_id).where(Delivery.state.in_(IN_FLIGHT))
-        where.append(Scan.id.in_(union(analyzing, sending)))
+        held = select(Result.scan_id).where(Result.awaits_signature())
+        where.append(Scan.id.in_(union(analyzing, sending, held)))
     return where
 
 
-def _matches(text: str) -> ColumnElement[bool]:
-    """Build the condition for a search by patient ID, accession, name prefix or scan number.
+def _needs_attention(session: Session) -> ColumnElement[bool]:
+    """SQL condition: a scan is stuck, is in doubt, or failed quality and awaits a reviewer."""
+    is_poor = (Scan.reason_code == ReasonCode.POOR_QUALITY) & Likely(Scan.deleted_at.is_(None))
+    is_signed = Scan.has_current_result(Result.review_id.is_not(None), Result.review_rank.is_(None))
+    return _any_of([needs_attention(now(session)), in_doubt(), is_poor & ~is_signed])
 
-    It is a UNION, because with OR the query planner would not use each column's index.
-    """
-    spellings = {text, text.upper(), text.lower()}
+
+def _matches(text: str) -> ColumnElement[bool]:
+    """Build the condition for a search by patient ID, accession, name prefix or scan number."""
     conditions: list[ColumnElement[bool]] = [
-        Scan.patient_id.in_(spellings),
-        Scan.accession_number.in_(spellings),
+        Scan.patient_id_key == id_key(text),
+        Scan.accession_key == id_key(text),
     ]
     if prefix := search_key(text):
-        conditions.append((Scan.name_key >= prefix) & (Scan.name_key < f"{prefix}\U0010ffff"))
+        for key in (Scan.name_key, Scan.ideographic_key, Scan.phonetic_key):
+            conditions.append((key >= prefix) & (key < f"{prefix}\U0010ffff"))
     if re.fullmatch(r"#[0-9]{1,18}", text):  # without #, a number is more likely a patient ID
         conditions.append(Scan.id == int(text[1:]))
+    return _any_of(conditions)
+
+
+def _any_of(conditions: list[ColumnElement[bool]]) -> ColumnElement[bool]:
+    """Join conditions by UNION, because with OR the query planner would not use their indexes."""
     return Scan.id.in_(union(*(select(Scan.id).where(e).correlate(None) for e in conditions)))

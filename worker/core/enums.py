@@ -78,6 +78,13 @@ class CorrectionKind(StrEnum):
     SAME_EYE = "same_eye"
 
 
+class Split(StrEnum):
+    """The side of a training set that a person is on."""
+
+    TRAIN = "train"
+    TEST = "test"
+
+
 class ReviewPolicy(StrEnum):
     """Which results of a route are held until a reviewer signs them, from fewest to most."""
 

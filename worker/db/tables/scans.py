@@ -39,6 +39,7 @@ from worker.core.enums import (
     Priority,
     ReviewPolicy,
     ScanState,
+    Split,
 )
 from worker.db.tables.base import Table
 from worker.db.tables.patients import PatientRecord
@@ -90,7 +91,12 @@ class Scan(Table):
     patient_id: Mapped[str] = mapped_column(index=True)
     patient_id_issuer: Mapped[str]
     patient_name: Mapped[str]
-    name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)  # for name search
+    # What the console's search compares: see `search_keys` and `id_key`.
+    name_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
+    ideographic_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
+    phonetic_key: Mapped[str | None] = mapped_column(_BY_CODE_POINT, index=True)
+    patient_id_key: Mapped[str | None] = mapped_column(index=True)
+    accession_key: Mapped[str | None] = mapped_column(index=True)
     birth_date: Mapped[date | None]
     sex: Mapped[str] = mapped_column(server_default="")
     manufacturer: Mapped[str]
@@ -108,6 +114,7 @@ class Scan(Table):
     # The device's corrected copy. It is no foreign key, since it may point to a later row.
     replaced_by: Mapped[int | None] = mapped_column(index=True)
     amends_history: Mapped[bool] = mapped_column(server_default=false())  # reissue later visits
+    split: Mapped[Split | None]  # its side in every exported training set, once it has been in one
 
     route: Mapped[str | None]
     destinations: Mapped[list[str] | None] = mapped_column(JSON)  # None means all
@@ -122,7 +129,7 @@ class Scan(Table):
 
     state: Mapped[ScanState]
     reason: Mapped[str | None]
-    reason_code: Mapped[ReasonCode | None]
+    reason_code: Mapped[ReasonCode | None] = mapped_column(index=True)
     requeued_at: Mapped[datetime | None]
     attempt: Mapped[int] = mapped_column(default=0)  # fencing token: only its holder may write
     attempts_left: Mapped[int]
@@ -325,6 +332,7 @@ class Delivery(Table):
     # Note can still refer to it.
     identity: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     rejected: Mapped[bool] = mapped_column(server_default=false())  # withdrawn by us
+    rejected_for: Mapped[int | None] = mapped_column(index=True)  # the scan that caused that
 
     state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
     queued_at: Mapped[datetime]  # the start of its wait, which the alarm goes by
