@@ -21,9 +21,10 @@ MAX_DATA_BYTES = 3 << 30
 def fuzz(folder, scratch, options):
     import atheris
 
-    for library in ("highdicom", "pynetdicom", "eyepy.io.he"):  # or they are instrumented too
+    for library in ("highdicom", "eyepy.io.he"):  # or they are instrumented too
         import_module(library)
-    with atheris.instrument_imports(include=["dicom_io"]):
+    # pynetdicom's branches guide the inputs that reach the guards through it.
+    with atheris.instrument_imports(include=["dicom_io", "pynetdicom"]):
         from tests.fuzz.harness import Harness
     from tests.fuzz.mutation import mutate
     from tests.fuzz.seeds import seeds

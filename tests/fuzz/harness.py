@@ -1,8 +1,9 @@
 """Pass an input to its target."""
 
 import warnings
+from unittest.mock import patch
 
-from tests.fuzz.inputs import Target, split
+from tests.fuzz.inputs import Flag, Target, split
 from tests.fuzz.objects import Objects
 from tests.fuzz.peers import Connections, message
 
@@ -19,9 +20,14 @@ class Harness:
             Target.VOL: objects.vol,
             Target.MESSAGE: message,
             Target.CONNECTION: self.connections.connection,
+            Target.HANDSHAKE: self.connections.handshake,
         }
 
     def run(self, data):
         target, flags, payload = split(data)
-        with warnings.catch_warnings(action="ignore"):
+        held_bytes = 24 if Flag.ON_DISK in flags else 1 << 16
+        with (
+            warnings.catch_warnings(action="ignore"),
+            patch("dicom_io.reading.lazy_dataset._MAX_HELD_VALUE_BYTES", held_bytes),
+        ):
             self._targets[target](flags, payload)

@@ -15,6 +15,7 @@ class Target(IntEnum):
     MESSAGE = 3  # the data set of a storage commitment message or of a C-FIND response
     CONNECTION = 4  # the bytes that a peer sends on an association
     VOL = 5  # a .vol file
+    HANDSHAKE = 6  # the bytes that a peer sends on a new connection
 
 
 class Flag(IntFlag):
@@ -23,6 +24,7 @@ class Flag(IntFlag):
     DEFLATED = 4
     JPEG_2000 = 8
     SEG = 16  # a SEG and an SR are built too, which is slow
+    ON_DISK = 32  # small values are left on disk, as large ones are
 
 
 def join(target, flags, payload):
@@ -31,7 +33,7 @@ def join(target, flags, payload):
 
 def split(data):
     target, flags = data[:2].ljust(2, b"\0")
-    return Target(target % len(Target)), Flag(flags % 32), data[2:]
+    return Target(target % len(Target)), Flag(flags % 64), data[2:]
 
 
 def try_decode(payload):

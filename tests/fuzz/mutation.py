@@ -50,7 +50,7 @@ def mutate(data, max_size, seed, mutate_bytes):
     random, (target, flags, payload) = Random(seed), split(data)
     is_data_set = target in (Target.SCAN, Target.NEIGHBOR, Target.MESSAGE)
     if random.random() < 0.05:
-        flags = random.getrandbits(5) & random.getrandbits(5)
+        flags = random.getrandbits(6) & random.getrandbits(6)
     if is_data_set and random.random() < 0.8 and (elements := try_decode(payload)):
         donors = list(_data_sets(try_decode(payload)))[1:]  # unchanged, or copies would snowball
         for _ in range(random.choice([1, 1, 2, 3])):

@@ -13,6 +13,7 @@ from ai.core.codes import ReasonCode
 from dicom_io.core.errors import ReadError, UnreadableError
 from dicom_io.network.callers import Caller
 from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.content import same_content
 from dicom_io.reading.files import encode_dataset, read_header
 from dicom_io.reading.header import pixel_spacing, stated_eyes
 from dicom_io.reading.heyex import read_export
@@ -52,6 +53,8 @@ class Objects:
             return
         check_same_as_pydicom(self._path)
         self._segment()
+        if Flag.ON_DISK in flags:
+            same_content(self._path, self._scan)
         study = [StudyObject(self._photo, _OP, NEIGHBOR_UID)]
         # The codecs are not ours, and their process takes as long as a hundred inputs.
         undecodable = UnreadableError(ReasonCode.UNDECODABLE, "")
@@ -112,7 +115,8 @@ def check_same_as_pydicom(path):
     assert ours.keys() == theirs.keys()
     for tag in theirs.keys():  # noqa: SIM118 (keys decode no value)
         one, other = (each.get_item(tag, keep_deferred=True) for each in (ours, theirs))
-        assert not (one.is_raw and other.is_raw) or (one.value or b"") == (other.value or b"")
+        if one.is_raw and other.is_raw and one.value is not None:
+            assert one.value == (other.value or b"")
 
 
 def check_counts(data_set):

@@ -12,7 +12,7 @@ from tests.fuzz.inputs import Flag, Target, encoded, join
 from tests.support import builders
 from tests.support.data_sets import write_vol
 from tests.support.encoding import SEQUENCE_END, UNDEFINED, as_file, head, sequence
-from tests.support.pdus import RELEASE, action_request, store_request
+from tests.support.pdus import RELEASE, action_request, association_request, store_request
 
 SCAN_UID, NEIGHBOR_UID = "1.2", "1.3"
 
@@ -97,4 +97,7 @@ def seeds(folder):
     made.append(join(Target.FILE, 0, encode_dataset(located, implicit_vr=True)))
     made += [join(Target.MESSAGE, 0, encode_dataset(each)) for each in _messages()]
     made += [join(Target.CONNECTION, 0, each) for each in _conversations()]
+    stored = store_request(1, encode_dataset(scan()))
+    made.append(join(Target.HANDSHAKE, 0, association_request() + stored + RELEASE))
+    made.append(join(Target.SCAN, Flag.DEFLATED | Flag.ON_DISK, encode_dataset(located)))
     return [*made, join(Target.VOL, 0, _vol(folder))]

@@ -19,7 +19,7 @@ def test_the_seeds_reach_every_target_and_the_end_of_the_reader(harness, tmp_pat
     for seed in seeds(tmp_path):
         harness.run(seed)
         reached.add(target := split(seed)[0])
-        if target == Target.CONNECTION:
+        if target in (Target.CONNECTION, Target.HANDSHAKE):
             assert (len(harness.connections.kept), harness.connections.refusals) == (1, [])
     assert reached == set(Target)
     harness.run(seeds(tmp_path)[0])

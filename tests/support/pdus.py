@@ -20,6 +20,21 @@ def p_data(context_id, *fragments):
     return pack(">BxL", 4, len(values)) + values
 
 
+def association_request():
+    """An A-ASSOCIATE-RQ from DEVICE to OCTOPACS, with context 1 for Ophthalmic Tomography."""
+
+    def part(kind, value):
+        return pack(">BxH", kind, len(value)) + value
+
+    context = b"\x01\0\0\0" + part(0x30, uid.OphthalmicTomographyImageStorage.encode())
+    context += part(0x40, uid.JPEGBaseline8Bit.encode()) + part(0x40, b"1.2.840.10008.1.2.1")
+    role = pack(">H", len(PUSH_MODEL)) + PUSH_MODEL.encode() + b"\0\x01"
+    user = part(0x51, pack(">L", 16384)) + part(0x52, b"1.2") + part(0x54, role)
+    body = pack(">H2x16s16s32x", 1, b"OCTOPACS".ljust(16), b"DEVICE".ljust(16))
+    body += part(0x10, b"1.2.840.10008.3.1.1.1") + part(0x20, context) + part(0x50, user)
+    return pack(">BxL", 1, len(body)) + body
+
+
 def command(**attributes):
     return encode_dataset(item(MessageID=1, CommandDataSetType=1, **attributes), implicit_vr=True)
 
