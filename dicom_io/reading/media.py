@@ -4,11 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from pydicom import dcmread
-
 from ai.core.errors import UserError
 from dicom_io.reading.files import looks_like_dicom
 from dicom_io.reading.header import text
+from dicom_io.reading.lazy_dataset import LazyDataset
 
 
 def is_vol(path: Path) -> bool:
@@ -43,12 +42,14 @@ def _is_dicomdir(path: Path) -> bool:
 
 def _read_dicomdir(dicomdir: Path) -> list[Path]:
     try:
-        records = dcmread(dicomdir, force=True).DirectoryRecordSequence
+        records = LazyDataset(dicomdir).DirectoryRecordSequence
         listed = [name.split("\\") for r in records if (name := text(r, "ReferencedFileID"))]
     except (FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # a damaged stream makes the parser raise nearly anything
-        raise UserError(f"{dicomdir} is damaged: give the folder that holds it instead.") from error
+        raise UserError(
+            f"{dicomdir} is damaged or too large: give the folder that holds it instead."
+        ) from error
     root = dicomdir.parent
     by_name = {tuple(map(_normalize, f.relative_to(root).parts)): f for f in root.rglob("*")}
     # Every returned path is under the root, even if the DICOMDIR points outside it.

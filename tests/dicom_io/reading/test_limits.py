@@ -9,10 +9,12 @@ from pydicom import dcmread, uid
 
 from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
+from ai.core.errors import UserError
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading import limits
 from dicom_io.reading.files import encode_dataset, read_header
 from dicom_io.reading.limits import MAX_DEPTH, MAX_FRAMES, MAX_IN_OBJECT, Counts
+from dicom_io.reading.media import find_scan_files
 from dicom_io.reading.scan import read_scan, read_tomogram_header
 from dicom_io.reading.structure import Walk
 from dicom_io.seg.building import build_seg
@@ -31,6 +33,7 @@ from tests.support.encoding import (
     sequence,
 )
 from tests.support.memory import allocating_under
+from worker.pipeline.processing import process
 
 RAW_DATA = item(SOPClassUID=uid.RawDataStorage, SOPInstanceUID="1.2")
 START, IMPLICIT_START = encode_dataset(RAW_DATA), encode_dataset(RAW_DATA, implicit_vr=True)
@@ -147,6 +150,18 @@ def test_an_object_is_not_inflated_past_the_limit(read, monkeypatch):
     content = as_file(deflate(START, head(PIXELS, 1 << 25, "OB"), bytes(1 << 25)), DEFLATED)
     with allocating_under(2), pytest.raises(UnreadableError, match="inflates past the limit of 16"):
         read(content)
+
+
+def test_such_an_object_in_the_spool_fails_with_its_reason(tmp_path):
+    (path := tmp_path / "object.dcm").write_bytes(explicit(nested(300)))
+    findings = process(path, analyzer=None, report_ms=False).findings
+    assert (findings.outcome, findings.reason_code) == ("failed", ReasonCode.TOO_LARGE)
+
+
+def test_a_dicomdir_has_the_same_limits(tmp_path):
+    (path := tmp_path / "DICOMDIR").write_bytes(as_file(sequence(0x00041220, [nested(300)])))
+    with pytest.raises(UserError, match="too large"):
+        find_scan_files(path)
 
 
 def test_a_deflated_object_that_is_cut_is_truncated(read):
