@@ -11,6 +11,7 @@ from pydicom.errors import InvalidDicomError
 
 from dicom_io.reading.decoder import decompress
 from dicom_io.reading.files import encode_dataset, read_header
+from dicom_io.reading.lazy_dataset import LazyDataset
 
 # Pixel Data, trailing padding, and the Derivation Description and Code Sequence that codecs set.
 _IGNORED_TAGS = {0x7FE00010, 0xFFFCFFFC, 0x00082111, 0x00089215}
@@ -30,7 +31,7 @@ def same_content(one: Path, other: Path) -> bool:
             return False
         if first.file_meta.TransferSyntaxUID != second.file_meta.TransferSyntaxUID:
             first, second = _uncompressed(one, first), _uncompressed(other, second)
-        return bool(first.get("PixelData") == second.get("PixelData"))
+        return _sha256(first) == _sha256(second)
     except Exception:  # a file that is gone, or one that pydicom cannot encode
         return False
 
@@ -42,17 +43,16 @@ def fingerprint(path: Path) -> str | None:
     """
     try:
         dataset = read_header(path)
-        digest = hashlib.sha256(_metadata_bytes(dataset))
-        digest.update(dataset.get("PixelData") or b"")
+        return _sha256(dataset, _metadata_bytes(dataset))
     except Exception:
         return None
-    return digest.hexdigest()
 
 
 def pixel_fingerprint(path: Path) -> str | None:
     """Return the SHA-256 of an image's uncompressed pixels. None if it has none, or on error."""
     try:
-        return hashlib.sha256(_uncompressed(path, read_header(path)).PixelData).hexdigest()
+        dataset = _uncompressed(path, read_header(path))
+        return _sha256(dataset) if "PixelData" in dataset else None
     except Exception:
         return None
 
@@ -70,6 +70,15 @@ def is_whole_result(path: Path) -> bool:
         )
     except Exception:  # a damaged stream makes the parser raise nearly anything
         return False
+
+
+def _sha256(dataset: Dataset, before: bytes = b"") -> str:
+    """Hash `before` and then any pixels, in pieces: the listener does this for a resent object."""
+    assert isinstance(dataset, LazyDataset)
+    digest = hashlib.sha256(before)
+    for chunk in dataset.chunks_of("PixelData"):
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _metadata_bytes(dataset: Dataset) -> bytes:

@@ -3,6 +3,8 @@
 pydicom's own deferred reading leaves out deflated files and sequences of undefined length.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,6 +22,7 @@ from dicom_io.reading.value_types import is_attribute
 
 _MAX_HELD_VALUE_BYTES, _MAX_HELD_BYTES = 1 << 16, 1 << 22  # one value, and all together
 _META_GROUP, _COMMAND_GROUP = 2, 0
+_PIXEL_DATA, _CHUNK = 0x7FE00010, 1 << 20
 
 
 class LazyDataset(Dataset):
@@ -72,13 +75,23 @@ class LazyDataset(Dataset):
             return self._on_disk[element.tag].size
         return len(element.value) if element and isinstance(element.value, bytes) else 0
 
+    def chunks_of(self, keyword: str) -> Iterator[bytes]:
+        """Yield the bytes of a bulk value, if it is there, without holding them all."""
+        element = self.get_item(keyword, keep_deferred=True)
+        if not (isinstance(element, RawDataElement) and element.value is None):
+            yield self.get(keyword) or b""
+            return
+        with self._open() as stream:
+            stream.seek(element.value_tell)
+            for left in range(self.size_of(keyword), 0, -_CHUNK):
+                yield stream.read(min(left, _CHUNK))
+
     def _load(self, wanted: int) -> None:
         """Read a value from the file. As inflating is slow, read others of its kind with it."""
         tags = [wanted]
         if self._deflated_from is not None:
-            tags = [tag for tag in self._on_disk if is_attribute(tag) == is_attribute(wanted)]
-        with self._path.open("rb") as file:
-            stream = file if self._deflated_from is None else self._inflate(file)
+            tags = [tag for tag in self._on_disk if _kind(tag) == _kind(wanted)]
+        with self._open() as stream:
             for element in sorted((self._on_disk[tag] for tag in tags), key=lambda e: e.start):
                 raw = self._dict.get(BaseTag(element.tag))
                 if isinstance(raw, RawDataElement) and raw.value is None:  # not replaced since
@@ -86,9 +99,19 @@ class LazyDataset(Dataset):
                     self._dict[raw.tag] = raw._replace(value=stream.read(element.size))
                 del self._on_disk[element.tag]
 
+    @contextmanager
+    def _open(self) -> Iterator[Stream]:
+        with self._path.open("rb") as file:
+            yield file if self._deflated_from is None else self._inflate(file)
+
     def _inflate(self, file: BinaryIO) -> Stream:
         file.seek(self._deflated_from or 0)
         return InflatingStream(file, limits.MAX_INFLATED_BYTES)
+
+
+def _kind(tag: int) -> tuple[bool, bool]:
+    """Tell apart the attributes, the pixels and other bulk data, which are used apart."""
+    return is_attribute(tag), tag == _PIXEL_DATA
 
 
 class _TopLevel:

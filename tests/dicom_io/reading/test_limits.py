@@ -1,6 +1,7 @@
 """The limits on an object's size and structure, and the real objects that must be within them."""
 
 import os
+from hashlib import sha256
 from io import BytesIO
 
 import numpy as np
@@ -12,6 +13,7 @@ from ai.core.codes import ReasonCode
 from ai.core.errors import UserError
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading import limits
+from dicom_io.reading.content import fingerprint, pixel_fingerprint, same_content
 from dicom_io.reading.files import encode_dataset, read_header
 from dicom_io.reading.limits import MAX_DEPTH, MAX_FRAMES, MAX_IN_OBJECT, Counts
 from dicom_io.reading.media import find_scan_files
@@ -143,6 +145,19 @@ def test_large_values_stay_on_disk_until_they_are_used(read, syntax, form):
     with allocating_under(7):
         header = read(content)
     assert list(header) == list(dcmread(BytesIO(content)))
+
+
+def test_a_resent_object_is_recognized_without_holding_its_pixels(tmp_path):
+    pixels, plain, deflated = bytes(range(251)) * 100_000, tmp_path / "plain", tmp_path / "deflated"
+    rest = head(PRIVATE, 100_000, "OB") + bytes(100_000) + head(PIXELS, len(pixels), "OB") + pixels
+    plain.write_bytes(explicit(rest))
+    deflated.write_bytes(as_file(deflate(START, rest), DEFLATED))
+    with allocating_under(7):
+        assert same_content(plain, deflated)
+        assert fingerprint(plain) == fingerprint(deflated)
+        assert pixel_fingerprint(deflated) == sha256(pixels).hexdigest()
+    plain.write_bytes(explicit(rest[:-1], b"!"))
+    assert not same_content(plain, deflated)
 
 
 def test_an_object_is_not_inflated_past_the_limit(read, monkeypatch):
