@@ -8,7 +8,7 @@ from pydicom import Dataset, config
 from pydicom.dataelem import DataElement
 
 from ai.core.anatomy import Eye
-from dicom_io.reading.header import as_date, text
+from dicom_io.reading.header import as_date, items_of, text
 
 MAX_TEXT_LENGTH = 256  # well past the standard's limits, and within PostgreSQL's for an index
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
@@ -59,15 +59,15 @@ class HeaderCorrection:
             for (keyword, vr), value in values.items():
                 header[keyword] = DataElement(keyword, vr, value, validation_mode=config.IGNORE)
             if not all(map(str.isascii, values.values())):
-                header.SpecificCharacterSet = "ISO_IR 192"
+                header.add_new("SpecificCharacterSet", "CS", "ISO_IR 192")
         if self.eye:
-            header.ImageLaterality = self.eye.value
+            header.add_new("ImageLaterality", "CS", self.eye.value)
             for keyword in ("Laterality", "FrameLaterality"):
                 header.pop(keyword, None)
             for kind in ("Shared", "PerFrame"):
-                for group in header.get(f"{kind}FunctionalGroupsSequence") or ():
-                    for anatomy in group.get("FrameAnatomySequence") or ():
-                        anatomy.FrameLaterality = self.eye.value
+                for group in items_of(header, f"{kind}FunctionalGroupsSequence"):
+                    for anatomy in items_of(group, "FrameAnatomySequence"):
+                        anatomy.add_new("FrameLaterality", "CS", self.eye.value)
 
 
 NO_CORRECTION = HeaderCorrection()

@@ -18,6 +18,7 @@ from dicom_io.reading.scan_size import check_scan_size
 from dicom_io.reading.stack import Lines, build_stack
 
 _BSCAN_COUNT, _MIN_BSCAN_BYTES = struct.Struct("<16xL"), 256  # in the file's header; a B-scan's own
+_MAX_POSITION_MM = 100  # the widest localizer is 30 mm
 _NOT_WHOLE = "The file is not a whole Heidelberg .vol export. Export it again."
 _NO_DATE = ("1601-01-01", "1899-12-30")  # zero, in each of the format's two date types
 
@@ -66,7 +67,10 @@ def read_export(path: Path) -> VolExport:
         )
     # B-scan end points are in mm on the localizer, whose y axis points down.
     starts = np.array([(bscan.start_x, -bscan.start_y) for bscan in vol.bscans])
-    lines = np.array([(bscan.end_x, -bscan.end_y) for bscan in vol.bscans]) - starts
+    ends = np.array([(bscan.end_x, -bscan.end_y) for bscan in vol.bscans])
+    if not (np.abs([starts, ends]) <= _MAX_POSITION_MM).all():
+        raise UnreadableError(ReasonCode.GEOMETRY_CONFLICT, "The B-scans lie outside any eye.")
+    lines = ends - starts
     lengths = np.linalg.norm(lines, axis=1, keepdims=True)
     if not np.allclose(lengths, vol.size_x * vol.scale_x, rtol=REL_TOLERANCE):
         raise UnreadableError(
@@ -81,7 +85,8 @@ def read_export(path: Path) -> VolExport:
     frames = np.empty((vol.n_bscans, vol.size_y, vol.size_x), np.uint8)
     check_scan_size(frames.shape, frames.nbytes, (vol.scale_y, vol.scale_x))
     for frame, bscan in zip(frames, vol.bscans, strict=True):
-        frame[:] = from_vol_intensity(bscan.data.copy())
+        # A value that is no reflectivity becomes black, like those that HEYEX marks as missing.
+        frame[:] = from_vol_intensity(np.where(np.isfinite(bscan.data), bscan.data, 0).clip(0))
     raster = Raster(stack.between_mm, vol.scale_y, vol.scale_x, stack.angle_deg)
     volume = Volume(stack.placement.to_canonical(frames), raster, eye, "Heidelberg Engineering")
     born, taken = (

@@ -10,6 +10,8 @@ from dicom_io.reading.header import frame_count, numbers, per_frame, pixel_spaci
 from dicom_io.reading.localizer import FRAME_LOCATION, Localizer
 from dicom_io.reading.stack import NOT_PARALLEL, Lines
 
+_MIN_LINE_PIXELS = 1e-6  # a shorter frame location is a point, and has no direction
+
 
 def width_mm(header: Dataset) -> float:
     """Return the B-scans' width according to their Pixel Spacing."""
@@ -88,7 +90,7 @@ def _frame_locations(
         return None
     # Patient geometry is no fallback for missing frame locations, since it may be nominal.
     ends = numbers(header, FRAME_LOCATION, "ReferenceCoordinates", 4)
-    if ends is None or not all(is_line):
+    if ends is None or (np.hypot(*(ends[:, 2:] - ends[:, :2]).T) < _MIN_LINE_PIXELS).any():
         raise UnreadableError(
             ReasonCode.GEOMETRY_MISSING,
             "Some B-scans lack their frame location. Export the scan again.",

@@ -123,7 +123,9 @@ def check_not_split(header: Dataset) -> None:
     """
 
     def count(keyword: str) -> int:
-        return int(value) if (value := text(header, keyword)).isdigit() else 0
+        # Ten digits hold any such count, and Python refuses to convert thousands.
+        value = text(header, keyword)
+        return int(value.lstrip("0")[:10] or 0) if value.isdecimal() else 0
 
     # Topcon marks a whole cube as part 1 of 1.
     parts = count("InConcatenationTotalNumber") or (2 if header.get("ConcatenationUID") else 1)

@@ -6,9 +6,11 @@ import pytest
 from pydicom import uid
 from pydicom.datadict import tag_for_keyword
 
+from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
 from dicom_io.core.errors import ReadError
 from dicom_io.reading.acquisition import read_acquisition
+from dicom_io.reading.demographics import Demographics, HeaderCorrection
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import stated_eyes, text
 from dicom_io.reading.scan import read_scan
@@ -33,7 +35,15 @@ def replaced(elements, tag, vr, value):
 @pytest.fixture
 def path_with(tmp_path):
     def path_with(keyword, vr, value):
-        elements = elements_of(on_localizer(tiny_scan(StudyDescription="OCT")))
+        elements = elements_of(
+            on_localizer(
+                tiny_scan(
+                    StudyDescription="OCT",
+                    InConcatenationNumber=1,
+                    SpecificCharacterSet="ISO_IR 100",
+                )
+            )
+        )
         elements = replaced(elements, tag_for_keyword(keyword), vr, value)
         (tmp_path / "scan.dcm").write_bytes(as_file(encode(elements)))
         return tmp_path / "scan.dcm"
@@ -56,6 +66,8 @@ def path_with(tmp_path):
         ("Rows", "CS", b"24", ReasonCode.INVALID_HEADER),
         ("Columns", "SS", pack("<h", -64), ReasonCode.INVALID_HEADER),
         ("ReferenceCoordinates", "FD", pack("<4d", 0, 0, 0, 1e308), ReasonCode.GEOMETRY_MISSING),
+        ("ReferenceCoordinates", "DS", b"1e-320\\0\\0\\0", ReasonCode.GEOMETRY_MISSING),
+        ("InConcatenationNumber", "LO", b"9" * 5000, ReasonCode.SPLIT_CUBE),
     ],
 )
 def test_a_value_that_the_scan_needs_fails_it_with_a_reason(path_with, keyword, vr, value, code):
@@ -68,6 +80,7 @@ def test_a_value_that_the_scan_needs_fails_it_with_a_reason(path_with, keyword, 
 @pytest.mark.parametrize(
     ("keyword", "vr", "value"),
     [
+        ("InConcatenationNumber", "LO", "² ".encode("latin-1")),
         ("StudyDate", "UL", b"abc"),
         ("SeriesDescription", "IS", b"1e999 "),
         ("StudyDescription", "SQ", [[[0x00220031, "SQ", b"junk"]]]),
@@ -85,6 +98,19 @@ def test_any_other_is_passed_over(path_with, keyword, vr, value):
 @pytest.mark.parametrize("vr", ["ZZ", "OB", "FD"])
 def test_text_under_a_vr_that_does_not_fit_is_still_read(path_with, vr):
     assert text(read_header(path_with("PatientID", vr, b"12345 ")), "PatientID") == "12345"
+
+
+@pytest.mark.parametrize(
+    ("keyword", "vr", "value"),
+    [
+        ("ImageLaterality", "SQ", [[]]),
+        ("ImageLaterality", "AT", bytes(4)),
+        ("SpecificCharacterSet", "DS", b""),
+    ],
+)
+def test_a_correction_replaces_a_value_of_any_type(path_with, keyword, vr, value):
+    correction = HeaderCorrection(Demographics(patient_id="Ä"), Eye.LEFT)
+    assert read_scan(path_with(keyword, vr, value), correction=correction).volume.eye == Eye.LEFT
 
 
 def test_a_number_of_frames_that_nothing_backs_allocates_nothing():

@@ -18,6 +18,7 @@ from tests.support.peers import validator_errors
 
 BSCANS = noise_volume().bscans
 SCALE_X, DISTANCE, EYE = 24, 32, 84  # where each lies in the file's header
+FIRST_START = 2048 + 64 + 16  # after the header, the localizer and a B-scan's first fields
 
 
 @pytest.fixture
@@ -42,6 +43,13 @@ def test_a_right_eye_is_read_as_it_is_and_a_left_one_mirrored(read):
     )
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("value", [-1, float("nan"), float("inf")])
+def test_a_pixel_that_is_no_reflectivity_is_black(read, value):
+    first_pixel = 2048 + 64 + 256 + 17 * 4 * BSCANS.shape[2]
+    assert read(at=first_pixel, put=struct.pack("<f", value)).bscans[0, 0, 0] == 0 < BSCANS[0, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -52,6 +60,7 @@ def test_a_right_eye_is_read_as_it_is_and_a_left_one_mirrored(read):
         ({"at": SCALE_X, "put": struct.pack("<d", float("nan"))}, "not plausible"),
         ({"at": SCALE_X, "put": struct.pack("<d", 0.025)}, "lengths do not agree"),
         ({"at": DISTANCE, "put": struct.pack("<d", 0.24)}, "positions do not agree"),
+        ({"at": FIRST_START, "put": struct.pack("<d", 1e308)}, "outside any eye"),
     ],
 )
 def test_a_damaged_or_inconsistent_file_is_refused(read, fault, words):
