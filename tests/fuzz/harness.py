@@ -3,6 +3,8 @@
 import warnings
 from unittest.mock import patch
 
+import numpy as np
+
 from tests.fuzz.inputs import Flag, Target, split
 from tests.fuzz.objects import Objects
 from tests.fuzz.peers import Connections, message
@@ -28,6 +30,7 @@ class Harness:
         held_bytes = 24 if Flag.ON_DISK in flags else 1 << 16
         with (
             warnings.catch_warnings(action="ignore"),
+            np.errstate(all="raise", under="ignore"),  # a NaN would pass most comparisons
             patch("dicom_io.reading.lazy_dataset._MAX_HELD_VALUE_BYTES", held_bytes),
         ):
             self._targets[target](flags, payload)

@@ -25,6 +25,7 @@ class Flag(IntFlag):
     JPEG_2000 = 8
     SEG = 16  # a SEG and an SR are built too, which is slow
     ON_DISK = 32  # small values are left on disk, as large ones are
+    CORRECTED = 64  # an administrator has corrected its patient and its eye
 
 
 def join(target, flags, payload):
@@ -33,7 +34,7 @@ def join(target, flags, payload):
 
 def split(data):
     target, flags = data[:2].ljust(2, b"\0")
-    return Target(target % len(Target)), Flag(flags % 64), data[2:]
+    return Target(target % len(Target)), Flag(flags % 128), data[2:]
 
 
 def try_decode(payload):

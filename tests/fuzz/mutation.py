@@ -50,7 +50,7 @@ def mutate(data, max_size, seed, mutate_bytes):
     random, (target, flags, payload) = Random(seed), split(data)
     is_data_set = target in (Target.SCAN, Target.NEIGHBOR, Target.MESSAGE)
     if random.random() < 0.05:
-        flags = random.getrandbits(6) & random.getrandbits(6)
+        flags = random.getrandbits(7) & random.getrandbits(7)
     if is_data_set and random.random() < 0.8 and (elements := try_decode(payload)):
         donors = list(_data_sets(try_decode(payload)))[1:]  # unchanged, or copies would snowball
         for _ in range(random.choice([1, 1, 2, 3])):
@@ -71,9 +71,10 @@ def _data_sets(elements):
 def _mutate_element(elements, random, donors, mutate_bytes):
     """Change one attribute: in one place, or alike in every frame that has it."""
     data_sets = list(_data_sets(elements))
-    if random.random() < 0.2 or not elements:
+    if random.random() < 0.3 or not elements:
         tag = random.choice(TAGS)
         vr = "LO" if tag & 0x10000 else dictionary_VR(tag)[:2]
+        vr = random.choice(_VRS) if random.random() < 0.3 else vr
         holder = random.choice([elements, random.choice(data_sets)])
         holder.append([tag, vr, _new_value(vr, random, donors)])
         holder.sort(key=lambda element: element[0])
@@ -116,7 +117,7 @@ def _new_value(vr, random, donors):
     numbers = random.choices(_NUMBERS, k=random.choice([0, 1, 1, 1, 2, 3, 4, 6]))
     if vr in _FORMATS:
         return b"".join(_pack(vr, each) for each in numbers)
-    if vr in ("DS", "IS") and random.random() < 0.8:
+    if vr in ("DS", "IS") and random.random() < 0.6:
         return "\\".join(map(str, numbers)).encode()
     word = random.choice(_WORDS)
     return word.encode(random.choice(["utf-8", "latin-1"]), "replace")

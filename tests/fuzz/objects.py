@@ -9,11 +9,13 @@ import numpy as np
 from pydicom import dcmread, uid
 from pydicom.filereader import read_dataset
 
+from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
 from dicom_io.core.errors import ReadError, UnreadableError
 from dicom_io.network.callers import Caller
 from dicom_io.reading.acquisition import read_acquisition
 from dicom_io.reading.content import same_content
+from dicom_io.reading.demographics import NO_CORRECTION, Demographics, HeaderCorrection
 from dicom_io.reading.files import encode_dataset, read_header
 from dicom_io.reading.header import pixel_spacing, stated_eyes
 from dicom_io.reading.heyex import read_export
@@ -22,16 +24,17 @@ from dicom_io.reading.limits import MAX_IN_OBJECT
 from dicom_io.reading.scan import geometry_signature, read_scan, read_tomogram_header
 from dicom_io.reading.scan_type import is_own_result
 from dicom_io.reading.structure import Walk
-from dicom_io.reading.study import StudyObject, may_affect_other_scans
+from dicom_io.reading.study import StudyObject, affected_by
 from dicom_io.seg.building import build_seg
 from dicom_io.seg.source_geometry import source_with_geometry
 from dicom_io.writing.sr import build_withdrawal
 from tests.fuzz.inputs import Flag, encoded
-from tests.fuzz.seeds import NEIGHBOR_UID, scan_and_localizer
+from tests.fuzz.seeds import NEIGHBOR_UID, SCAN_UID, scan_and_localizer
 from tests.support.encoding import as_file
 from worker.receiving.intake import new_scan
 
 _OPT, _OP = uid.OphthalmicTomographyImageStorage, uid.OphthalmicPhotography8BitImageStorage
+_CORRECTIONS = NO_CORRECTION, HeaderCorrection(Demographics(patient_id="1", name="Ä"), Eye.LEFT)
 
 
 class Objects:
@@ -60,7 +63,7 @@ class Objects:
         undecodable = UnreadableError(ReasonCode.UNDECODABLE, "")
         with patch("dicom_io.reading.pixels.decompress", side_effect=undecodable):
             try:
-                scan = read_scan(self._path, study)
+                scan = read_scan(self._path, study, _CORRECTIONS[Flag.CORRECTED in flags])
             except ReadError:
                 return
         raster = scan.volume.raster
@@ -98,8 +101,11 @@ class Objects:
             is_own_result(header)
         except UnreadableError:
             return False
-        with suppress(ReadError):
-            may_affect_other_scans(header)
+        study = [
+            StudyObject(self._scan, _OPT, SCAN_UID),
+            StudyObject(self._path, _OPT, NEIGHBOR_UID),
+        ]
+        affected_by(self._path, study)
         return True
 
 
