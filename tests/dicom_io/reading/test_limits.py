@@ -1,6 +1,7 @@
 """The limits on an object's size and structure, and the real objects that must be within them."""
 
 import os
+from hashlib import sha256
 from io import BytesIO
 
 import numpy as np
@@ -9,10 +10,13 @@ from pydicom import dcmread, uid
 
 from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
+from ai.core.errors import UserError
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading import limits
+from dicom_io.reading.content import fingerprint, pixel_fingerprint, same_content
 from dicom_io.reading.files import encode_dataset, read_header
 from dicom_io.reading.limits import MAX_DEPTH, MAX_FRAMES, MAX_IN_OBJECT, Counts
+from dicom_io.reading.media import find_scan_files
 from dicom_io.reading.scan import read_scan, read_tomogram_header
 from dicom_io.reading.structure import Walk
 from dicom_io.seg.building import build_seg
@@ -31,6 +35,7 @@ from tests.support.encoding import (
     sequence,
 )
 from tests.support.memory import allocating_under
+from worker.pipeline.processing import process
 
 RAW_DATA = item(SOPClassUID=uid.RawDataStorage, SOPInstanceUID="1.2")
 START, IMPLICIT_START = encode_dataset(RAW_DATA), encode_dataset(RAW_DATA, implicit_vr=True)
@@ -142,11 +147,36 @@ def test_large_values_stay_on_disk_until_they_are_used(read, syntax, form):
     assert list(header) == list(dcmread(BytesIO(content)))
 
 
+def test_a_resent_object_is_recognized_without_holding_its_pixels(tmp_path):
+    pixels, plain, deflated = bytes(range(251)) * 100_000, tmp_path / "plain", tmp_path / "deflated"
+    rest = head(PRIVATE, 100_000, "OB") + bytes(100_000) + head(PIXELS, len(pixels), "OB") + pixels
+    plain.write_bytes(explicit(rest))
+    deflated.write_bytes(as_file(deflate(START, rest), DEFLATED))
+    with allocating_under(7):
+        assert same_content(plain, deflated)
+        assert fingerprint(plain) == fingerprint(deflated)
+        assert pixel_fingerprint(deflated) == sha256(pixels).hexdigest()
+    plain.write_bytes(explicit(rest[:-1], b"!"))
+    assert not same_content(plain, deflated)
+
+
 def test_an_object_is_not_inflated_past_the_limit(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_INFLATED_BYTES", 1 << 24)
     content = as_file(deflate(START, head(PIXELS, 1 << 25, "OB"), bytes(1 << 25)), DEFLATED)
     with allocating_under(2), pytest.raises(UnreadableError, match="inflates past the limit of 16"):
         read(content)
+
+
+def test_such_an_object_in_the_spool_fails_with_its_reason(tmp_path):
+    (path := tmp_path / "object.dcm").write_bytes(explicit(nested(300)))
+    findings = process(path, analyzer=None, report_ms=False).findings
+    assert (findings.outcome, findings.reason_code) == ("failed", ReasonCode.TOO_LARGE)
+
+
+def test_a_dicomdir_has_the_same_limits(tmp_path):
+    (path := tmp_path / "DICOMDIR").write_bytes(as_file(sequence(0x00041220, [nested(300)])))
+    with pytest.raises(UserError, match="too large"):
+        find_scan_files(path)
 
 
 def test_a_deflated_object_that_is_cut_is_truncated(read):
