@@ -53,8 +53,15 @@ class BscanPixels:
     @cached_property
     def _window(self) -> tuple[float, float]:
         step = max(1, len(self.frames) // _WINDOW_FRAMES)
-        low, high = np.percentile(self.frames[::step, ::2, ::4], (1, 99.9))
-        return low, high
+        return gray_window(self.frames[::step])
+
+
+def gray_window(bscans: NDArray[Any]) -> tuple[float, float]:
+    """Return the values to show as black and white. Some devices pad with their highest value."""
+    sample = bscans[:, ::2, ::4]
+    tissue = sample[sample < sample.max()]
+    low, high = np.percentile(tissue if tissue.size else sample, (1, 99.9))
+    return (low, high) if high > low else (low, float(sample.max()))
 
 
 def _to_bytes(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:

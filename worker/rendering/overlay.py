@@ -16,6 +16,7 @@ from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing
 from dicom_io.reading.pixels import read_frames
 from dicom_io.writing.codes import SEGMENT_STYLES
+from worker.rendering.bscan_pixels import gray_window
 
 _RGB = np.array([SEGMENT_STYLES[segment].rgb for segment in SEGMENTS]) / 255
 _RGBA = np.vstack([np.zeros(4), np.column_stack([_RGB, np.full(len(_RGB), 0.45)])])
@@ -44,7 +45,7 @@ def to_grayscale(bscans: NDArray[Any]) -> NDArray[np.uint8]:
 
 def each_in_grayscale(bscans: NDArray[Any], order: Iterable[int]) -> Iterator[NDArray[np.uint8]]:
     """Yield the B-scans of `to_grayscale` in this order, without holding them all."""
-    low, high = np.percentile(bscans[:, ::2, ::4], (1, 99.9))
+    low, high = gray_window(bscans)
     scale = np.float32(255 / max(high - low, 1))
     for index in order:
         yield ((bscans[index] - np.float32(low)) * scale).clip(0, 255).astype(np.uint8)

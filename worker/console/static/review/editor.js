@@ -325,6 +325,9 @@ export class Editor {
         run: () => this.#applyAtCursor(),
       },
       dry: edit(["Delete", "Backspace"], (frame) => eraseAll(automatic, this.#state, frame)),
+      "dry-all": edit(["Shift+Delete", "Shift+Backspace"], () =>
+        automatic.layout.order.reduce((state, frame) => eraseAll(automatic, state, frame), this.#state),
+      ),
       trust: edit(["t"], (frame) => {
         const trust = new Uint8Array(automatic.layout.columns).fill(EVERYTHING);
         const isTrusted = automatic.trust(this.#state, frame).every((bits) => bits === EVERYTHING);

@@ -48,7 +48,7 @@ export function drawLines(context, { segmentation, state, frame, toScreen }, act
         }
       }
       // A dark edge keeps a pale line visible on a bright band.
-      Object.assign(context, { strokeStyle: "#0003", lineWidth: lineWidth + 1.2 }).stroke();
+      Object.assign(context, { strokeStyle: "#0008", lineWidth: lineWidth + 1.2 }).stroke();
       Object.assign(context, { strokeStyle: LINE_COLORS[surface], lineWidth }).stroke();
     }
   });

@@ -65,7 +65,7 @@ function obstacle({ review, editor, isOutdated, problem, isSaved }) {
   if (review.result === null) return ["This scan has no result to review.", ""];
   if (!review.may_review) return ["Mending and signing need the reviewer role.", ""];
   if (!review.can_edit) {
-    return ["No lines are stored for this result, so it can be signed or rejected but not mended.", "prepare"];
+    return ["This result cannot be mended: it has no stored lines, or an earlier model made it.", "prepare"];
   }
   return ["", ""];
 }
