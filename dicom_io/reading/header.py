@@ -159,6 +159,10 @@ def _fix_commas(value: Any) -> Any:
 def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
     """Return each frame's axial and lateral spacing in mm. Raise UnreadableError if unusable."""
     check_pixel_description(header)
+    if not (header.get("Rows") and header.get("Columns")):
+        raise UnreadableError(
+            ReasonCode.INVALID_HEADER, "The scan lacks Rows or Columns. Check the device's export."
+        )
     spacing = numbers(header, "PixelMeasuresSequence", "PixelSpacing", 2)
     if spacing is None:
         raise UnreadableError(

@@ -121,7 +121,8 @@ def check_same_as_pydicom(path):
     assert ours.keys() == theirs.keys()
     for tag in theirs.keys():  # noqa: SIM118 (keys decode no value)
         one, other = (each.get_item(tag, keep_deferred=True) for each in (ours, theirs))
-        if one.is_raw and other.is_raw and one.value is not None:
+        # Of two command elements with one tag, pydicom keeps the first. Neither is ever used.
+        if tag.group and one.is_raw and other.is_raw and one.value is not None:
             assert one.value == (other.value or b"")
 
 

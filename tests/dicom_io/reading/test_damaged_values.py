@@ -14,8 +14,9 @@ from dicom_io.reading.demographics import Demographics, HeaderCorrection
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import stated_eyes, text
 from dicom_io.reading.scan import read_scan
+from dicom_io.reading.study import StudyObject
 from dicom_io.seg.source_geometry import source_with_geometry
-from tests.support.builders import on_localizer, tiny_scan
+from tests.support.builders import on_localizer, save, tiny_scan
 from tests.support.encoding import ITEM, UNDEFINED, as_file, elements_of, encode, head
 from tests.support.memory import allocating_under
 
@@ -111,6 +112,14 @@ def test_text_under_a_vr_that_does_not_fit_is_still_read(path_with, vr):
 def test_a_correction_replaces_a_value_of_any_type(path_with, keyword, vr, value):
     correction = HeaderCorrection(Demographics(patient_id="Ä"), Eye.LEFT)
     assert read_scan(path_with(keyword, vr, value), correction=correction).volume.eye == Eye.LEFT
+
+
+@pytest.mark.parametrize("keyword", ["Rows", "Columns"])
+def test_an_object_without_its_size_fails_no_other_scan_of_its_study(tmp_path, keyword):
+    scan, faulty = (on_localizer(tiny_scan()) for _ in range(2))
+    del faulty[keyword]
+    study = [StudyObject(save(faulty, tmp_path / "faulty"), faulty.SOPClassUID, "1.2")]
+    assert read_scan(save(scan, tmp_path / "scan"), study).volume.eye == Eye.RIGHT
 
 
 def test_a_number_of_frames_that_nothing_backs_allocates_nothing():
