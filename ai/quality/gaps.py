@@ -22,8 +22,7 @@ _MAX_HIDDEN, _NEGLIGIBLE_NL = 0.05, 2.0
 
 def gap_problems(retina: Retina, near_disc: NDArray[np.bool_]) -> Iterator[QualityProblem]:
     """Yield each check that the gaps fail. The first is the cause, unless a reviewer accepts it."""
-    yield from filter(None, [_blink(retina)])
-    yield from filter(None, [_unreadable(retina)])
+    yield from filter(None, [_blink(retina) or _unreadable(retina)])
     yield from filter(None, [_hidden_fovea(retina, near_disc)])
     yield from filter(None, [_hidden_fluid(retina, near_disc)])
 

@@ -75,7 +75,8 @@ class Hospital(ExitStack):
         return self
 
     def pid_of(self, role):
-        return int(re.findall(rf"The {role} is process (\d+)", self.log.read_text())[-1])
+        pattern = re.compile(rf"The {role} is process (\d+)")
+        return int(peers.wait_for(lambda: pattern.findall(self.log.read_text()), role)[-1])
 
     def is_up(self):
         """Whether each unit has got as far as its first heartbeat."""

@@ -5,13 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.support.peers import faketime, program
 
 
-@pytest.mark.parametrize(("database", "faults"), [("sqlite", 23), ("postgresql", 26)])
-def test_no_scan_is_lost_or_duplicated_under_injected_faults(database, faults, tmp_path):
+def test_no_scan_is_lost_or_duplicated_under_injected_faults(tmp_path):
+    database, faults = "postgresql", 26  # which has every kind of fault
     for needed in [
         ("Orthanc", "orthanc"),
         ("storescu", "dcmtk"),

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ai.core.codes import Caution
+from ai.core.codes import Caution, CautionCode
 from ai.core.errors import UserError
 from ai.core.findings import Findings, Quality
 from ai.segmentation.signal import NO_NOISE_DB
@@ -237,11 +237,16 @@ def test_a_rerun_compares_all_that_was_stored_and_nothing_else(small_analysis):
     fresh = small_analysis.findings
     stored = fresh.model_dump(mode="json")
     first_release = {k: v for k, v in stored.items() if k not in ("volume_mm3", "fluid_zones_nl")}
-    replaced = fresh.with_cautions([Caution("replaces_earlier", "It replaces.")])
-    without_makes = fresh.with_cautions([Caution("device_not_validated", "Its card names none.")])
+    replaced = fresh.with_cautions([Caution(CautionCode.REPLACES_EARLIER, "It replaces.")])
+    without_makes = fresh.with_cautions(
+        [Caution(CautionCode.DEVICE_NOT_VALIDATED, "Its card names none.")]
+    )
     assert compare(first_release, without_makes) == ("identical", [])
     assert compare(replaced.model_dump(mode="json"), fresh) == ("identical", [])
-    assert compare(stored, fresh.with_cautions([Caution("may_be_wet", "Wet?")]))[0] == "differs"
+    assert (
+        compare(stored, fresh.with_cautions([Caution(CautionCode.MAY_BE_WET, "Wet?")]))[0]
+        == "differs"
+    )
     assert compare(stored | {"volume_mm3": None}, fresh)[0] == "differs"
     assert compare(stored | {"notice": "Other words."}, fresh)[0] == "agrees"
     blink, tilt = (

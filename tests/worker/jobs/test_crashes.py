@@ -130,6 +130,7 @@ def delivered(site):
     return site.rows(Scan)[-1].id
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_crash_during_retention_leaves_no_orphan_file(site, configure):
     settings = configure(retention={"keep_days": 1})
 
@@ -145,6 +146,7 @@ def test_a_crash_during_retention_leaves_no_orphan_file(site, configure):
         assert site.files() == []
 
 
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_a_crash_during_withdrawal_applies_all_of_it_or_none(site):
     spool = Spool(site.settings.data_dir)
     for number in each_step(

@@ -144,7 +144,7 @@ def test_a_doubtful_scan_comes_first_and_can_be_accepted_or_rejected(open_desk, 
     listed = desk.client.get("/api/v1/reviews").json()["scans"]
     assert [(each["scan"], each["held"]) for each in listed] == [(2, True), (1, False)]
     assert [each["code"] for each in desk.state(2)["numbers"]["problems"]] == ["blink"]
-    zones = desk.edit(2, accepted=["blink", "unreadable_area"])["thickness_um"]["total"]
+    zones = desk.edit(2, accepted=["blink"])["thickness_um"]["total"]
     assert (bool(zones["center"]), zones["inner_nasal"]) == (True, None)
     desk.call("POST", 2, "/sign", status=400, **desk.version(2))
     desk.sign(2, reason="Outside the centre, $x$ <b>")
