@@ -43,6 +43,12 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+def pytest_runtest_logfinish():
+    """Freeze what a test has loaded too, since each job of a worker ends with a collection."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Turn a skip into a failure when NO_SKIPS is set."""
