@@ -149,10 +149,8 @@ class Edits(_Part, frozen=True):
 
     def describe(self) -> list[str]:
         """Say what was changed, in phrases such as "moved the ILM in frames 3-7"."""
-        by_what: dict[str, set[int]] = {}
-        for line in sorted(self.surfaces, key=lambda each: each.surface):
-            by_what.setdefault(SURFACES[line.surface], set()).add(line.frame)
-        lines, frames = ", ".join(by_what), {each.frame for each in self.surfaces}
+        lines = ", ".join(SURFACES[k] for k in sorted({each.surface for each in self.surfaces}))
+        frames = {each.frame for each in self.surfaces}
         by_what = {f"moved the {lines} in": frames}
         for area in self.fluid:
             what = f"painted {list(Fluid)[area.label - 1]}" if area.label else "erased fluid"

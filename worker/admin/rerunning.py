@@ -24,8 +24,9 @@ from worker.audit.results import ResultFilters, select_requested
 from worker.core.provenance import ScanMetadata
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
-from worker.db.tables import Result, SignedReview
-from worker.pipeline.reviewing import Decision, PlacedGrid, StandingReview, analyze_as_reviewed
+from worker.db.tables import Result
+from worker.pipeline.reviewing import PlacedGrid, StandingReview, analyze_as_reviewed
+from worker.results.reviews import decision_behind
 from worker.results.studies import check_inputs, load_study
 from worker.settings.model import Settings
 from worker.trail.actions import Action
@@ -95,7 +96,7 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
     )
     with database.begin() as session:
         study = load_study(session, result.scan_id, settings.data_dir)
-        signed = session.get(SignedReview, result.review_id) if result.review_id else None
+        decision = decision_behind(session, result)
     check_inputs(database, settings.data_dir, result.scan, study)
     try:
         scan = read_scan(
@@ -109,7 +110,7 @@ def _recompute(settings: Settings, database: Database, result: Result, runtime: 
         ScanMetadata.model_validate(result.particulars).grid_center if result.particulars else None
     )
     # Without the stored segmentation, so that the model runs again too.
-    review = StandingReview(Decision.model_validate(signed.decision)) if signed else None
+    review = StandingReview(decision) if decision else None
     return analyze_as_reviewed(scan, analyzer, lambda _: PlacedGrid(center), review)[0].findings
 
 

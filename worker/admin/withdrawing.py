@@ -8,7 +8,7 @@ from worker.db.tables import Scan
 from worker.queue import claims
 from worker.results.invalidation import Invalidation, invalidate_results
 from worker.results.refiling import refile_patient, settle_arrival
-from worker.storage.reconciliation import reconcile_files
+from worker.storage.reconciliation import commit_staged
 from worker.storage.spool import Spool, StagedFiles
 from worker.trail.writing import record_withdrawal
 
@@ -33,6 +33,4 @@ def withdraw(database: Database, spool: Spool, scan_id: int, reason: str) -> Inv
         refile_patient(session, staged)  # it may have been all that made its patient ID shared
         return done
 
-    done = staged.transact(database, step)
-    reconcile_files(database, spool, staged.marks, ours=True)
-    return done
+    return commit_staged(database, staged, step)

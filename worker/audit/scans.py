@@ -11,7 +11,7 @@ from sqlalchemy.orm import selectinload
 from ai.core.codes import ReasonCode
 from worker.audit.filters import Filters, SenderFilters, iter_matching
 from worker.audit.records import Patient, Record, ScanRecord, Study, Time, as_hex, join_notes
-from worker.core.enums import UNFINISHED, DeliveryState, Priority
+from worker.core.enums import DeliveryState, Priority
 from worker.db import tables
 from worker.db.engine import Database
 from worker.db.paging import iter_rows
@@ -130,9 +130,7 @@ class ScanFields(ScanRecord, frozen=True):
             "sha256": scan.sha256,
             "patient": Patient.of(scan),
             "study": Study.of(scan),
-            "delivery": DeliverySummary.of(
-                scan.deliveries, owes_more=scan.state in UNFINISHED or scan.is_held
-            ),
+            "delivery": DeliverySummary.of(scan.deliveries, owes_more=scan.owes_deliveries),
             "held": scan.is_held,
         }
 

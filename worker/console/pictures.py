@@ -12,7 +12,6 @@ from fastapi import APIRouter, HTTPException, Response
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from pydicom import Dataset, dcmread
-from sqlalchemy import select
 
 from ai.core.findings import Findings
 from dicom_io.core.errors import ReadError
@@ -24,6 +23,7 @@ from worker.console.scan_files import DecodedFiles, ScanFiles
 from worker.db.tables import Scan
 from worker.rendering.bscan_pixels import BscanPixels
 from worker.rendering.fundus import Line, locate_bscans, render_fundus
+from worker.results.studies import select_localizer
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
@@ -191,15 +191,8 @@ def _load_pixels(user: User, scan: int, frame: int = 1) -> tuple[ScanFiles, Bsca
 def _find_fundus(user: User, scan: int, tomogram: Dataset) -> Path | None:
     """Return the intact file of the photograph that a scan refers to, if its study has it."""
     with user.database.begin() as session:
-        found = session.execute(
-            select(Scan.id, Scan.path).filter_by(
-                sop_instance_uid=localizer_uid(tomogram),
-                study_instance_uid=session.get_one(Scan, scan).study_instance_uid,
-                deleted_at=None,
-                conflicts_with=None,
-                replaced_by=None,
-            )
-        ).first()
+        query = select_localizer(session.get_one(Scan, scan), localizer_uid(tomogram))
+        found = session.execute(query).first()
     root = user.site.settings.data_dir
     return ScanFiles.check(user, found.id, root / found.path) if found else None
 

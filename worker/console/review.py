@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi import APIRouter, Depends, HTTPException
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
@@ -14,6 +14,7 @@ from worker.admin.selection import Selection
 from worker.audit.filters import Number
 from worker.console.auth import Reader, Reviewer, User, require_reviewer
 from worker.console.csrf import check_csrf
+from worker.console.pictures import Octets
 from worker.console.scan_detail import get_scan
 from worker.core.enums import UNFINISHED, ScanState
 from worker.db.tables import Result
@@ -27,10 +28,6 @@ router = APIRouter(tags=["review"])
 _PATH = "/scans/{scan}/review"
 _GUARDS = [Depends(require_reviewer), Depends(check_csrf)]
 _MAX_DRAFT_BYTES = 8 << 20
-
-
-class Binary(Response):
-    media_type = "application/octet-stream"
 
 
 class Editor(BaseModel):
@@ -121,22 +118,22 @@ def review_state(user: Reader, scan: Number, signed: bool = False) -> ReviewStat
     )
 
 
-@router.get(f"{_PATH}/surfaces", name="surfaces", response_class=Binary)
-def surfaces(user: Reader, scan: Number) -> Binary:
+@router.get(f"{_PATH}/surfaces", name="surfaces", response_class=Octets)
+def surfaces(user: Reader, scan: Number) -> Octets:
     """Get the model's surfaces, as little-endian float32 rows in (frames, 8, columns)."""
-    return Binary(_editable(user, scan).surfaces().astype("<f4").tobytes())
+    return Octets(_editable(user, scan).surfaces().astype("<f4").tobytes())
 
 
-@router.get(f"{_PATH}/readable", name="readable", response_class=Binary)
-def readable(user: Reader, scan: Number) -> Binary:
+@router.get(f"{_PATH}/readable", name="readable", response_class=Octets)
+def readable(user: Reader, scan: Number) -> Octets:
     """Get a byte for each A-scan. Its bits say what is measured: 1 total, 2 layers, 4 fluid."""
-    return Binary(_editable(user, scan).readable().tobytes())
+    return Octets(_editable(user, scan).readable().tobytes())
 
 
-@router.get(f"{_PATH}/fluid", name="fluid", response_class=Binary)
-def fluid(user: Reader, scan: Number) -> Binary:
+@router.get(f"{_PATH}/fluid", name="fluid", response_class=Octets)
+def fluid(user: Reader, scan: Number) -> Octets:
     """Get the model's fluid, as little-endian uint16 runs: frame, row, column, length and label."""
-    return Binary(_editable(user, scan).fluid().astype("<u2").tobytes())
+    return Octets(_editable(user, scan).fluid().astype("<u2").tobytes())
 
 
 @router.put(

@@ -73,9 +73,7 @@ class WorklistRow(BaseModel, frozen=True):
             state=scan.state,
             reason=scan.reason,
             reason_code=scan.reason_code,
-            delivery=worst_state(
-                scan.deliveries, owes_more=scan.state in UNFINISHED or scan.is_held
-            ),
+            delivery=worst_state(scan.deliveries, owes_more=scan.owes_deliveries),
             is_held_up=any(each.error for each in scan.deliveries),
             eye=findings.eye if findings else None,
             passed_quality=findings.quality.passed if findings and findings.models else None,

@@ -13,7 +13,7 @@ from worker.core.enums import ObjectKind, Priority
 from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Damage, Delivery, Scan
 from worker.delivery import outbox
-from worker.storage.reconciliation import reconcile_files
+from worker.storage.reconciliation import commit_staged
 from worker.storage.repairs import discard_damaged_file
 from worker.storage.spool import Spool, StagedFiles
 
@@ -66,8 +66,7 @@ def rewrite_note(database: Database, spool: Spool, note: Delivery) -> None:
             again = session.scalars(cited.returning(Delivery.id)).all()
             reject_deliveries(session, Delivery.id.in_(again), staged)
 
-    staged.transact(database, step)
-    reconcile_files(database, spool, staged.marks, ours=True)
+    commit_staged(database, staged, step)
 
 
 def _note_owner(session: Session, cited: Delivery, cause: int) -> int:

@@ -17,7 +17,7 @@ from worker.patients.filing import PatientKey, refile
 from worker.results.impact import find_impact
 from worker.results.invalidation import invalidate_results, replace_reports
 from worker.storage.integrity import check_file
-from worker.storage.reconciliation import reconcile_files
+from worker.storage.reconciliation import commit_staged
 from worker.storage.spool import Spool, StagedFiles
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -78,5 +78,4 @@ def refile_patient(
 def _transact(
     database: Database, staged: StagedFiles, step: Callable[[Session, StagedFiles], object]
 ) -> None:
-    staged.transact(database, lambda session: step(session, staged))
-    reconcile_files(database, staged.spool, staged.marks, ours=True)
+    commit_staged(database, staged, lambda session: step(session, staged))

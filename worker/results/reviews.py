@@ -20,6 +20,12 @@ def last_review(session: Session, scan_id: int) -> SignedReview | None:
     return session.scalar(signed.order_by(SignedReview.id.desc()).limit(1))
 
 
+def decision_behind(session: Session, result: Result) -> Decision | None:
+    """Return the signed decision that a result was made with, if any."""
+    signed = session.get(SignedReview, result.review_id) if result.review_id else None
+    return Decision.model_validate(signed.decision) if signed else None
+
+
 def load_standing(
     database: Database, root: Path, review: SignedReview | None
 ) -> StandingReview | None:

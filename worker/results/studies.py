@@ -7,7 +7,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from dicom_io.reading.scan import geometry_signature
@@ -18,7 +18,7 @@ from worker.patients.filing import Filing
 from worker.queue.claims import requeue, study_is_retained
 from worker.results.invalidation import invalidate_results
 from worker.storage.integrity import DamagedFileError, check_file
-from worker.storage.reconciliation import reconcile_files
+from worker.storage.reconciliation import commit_staged
 from worker.storage.spool import Spool, StagedFiles
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
@@ -38,17 +38,23 @@ def load_study(session: Session, scan_id: int, root: Path) -> Study:
     return [StudyObject(root / path, *uids) for path, *uids in rows]
 
 
+def select_localizer(scan: Scan, instance_uid: str | None) -> Select[int, str]:
+    """Select the ID and path of the stored object in a scan's study that has this UID."""
+    in_use = select(Scan.id, Scan.path).filter_by(
+        deleted_at=None, conflicts_with=None, replaced_by=None
+    )
+    return in_use.filter_by(
+        sop_instance_uid=instance_uid, study_instance_uid=scan.study_instance_uid
+    )
+
+
 def check_inputs(database: Database, root: Path, scan: Scan, study: Study) -> None:
     """Check the hashes of a scan's file and its localizer's, or raise DamagedFileError."""
     check_file(database, root, scan.id, scan.path)
     own = next((each for each in study if each.path == root / scan.path), None)
     if wanted := own and own.cube and own.cube.localizer_uid:
         with database.begin() as session:
-            stored = select(Scan.id, Scan.path).filter_by(sop_instance_uid=wanted, deleted_at=None)
-            stored = stored.filter_by(study_instance_uid=scan.study_instance_uid)
-            localizers = session.execute(
-                stored.filter_by(conflicts_with=None, replaced_by=None)
-            ).all()
+            localizers = session.execute(select_localizer(scan, wanted)).all()
         for localizer in localizers:
             check_file(database, root, *localizer)
 
@@ -86,7 +92,6 @@ def _requeue(database: Database, staged: StagedFiles, result_id: int, by: int) -
         record_event(session, Action.WITHDRAWAL, [result.scan_id], outdated_by=by)
         return [result.scan_id, *redone]
 
-    requeued = staged.transact(database, step)
-    reconcile_files(database, staged.spool, staged.marks, ours=True)
+    requeued = commit_staged(database, staged, step)
     for scan_id in requeued:
         logger.warning("Scan %d is queued again: scan %d has outdated its result.", scan_id, by)

@@ -9,8 +9,8 @@ from ai.core.errors import UserError
 from worker.audit.filters import Number
 from worker.core.enums import ScanState
 from worker.db.engine import now
-from worker.db.tables import Draft, Result, Scan, SignedReview
-from worker.pipeline.reviewing import Decision
+from worker.db.tables import Draft, Result, Scan
+from worker.results.reviews import decision_behind
 
 
 class ConflictError(UserError):
@@ -30,8 +30,8 @@ def find_draft(session: Session, scan_id: int) -> Draft | None:
 
 def edits_behind(session: Session, result: Result | None) -> Edits:
     """Return the edits that a result was made with."""
-    signed = session.get(SignedReview, result.review_id) if result and result.review_id else None
-    return Decision.model_validate(signed.decision).edits if signed else NO_EDITS
+    decision = decision_behind(session, result) if result else None
+    return decision.edits if decision else NO_EDITS
 
 
 def lock_for_review(

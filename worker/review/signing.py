@@ -25,7 +25,7 @@ from worker.review.drafts import (
 )
 from worker.review.measuring import ResultUnderReview
 from worker.settings.model import Settings
-from worker.storage.reconciliation import reconcile_files
+from worker.storage.reconciliation import commit_staged
 from worker.storage.spool import Spool, StagedFiles
 from worker.trail.actions import Action
 from worker.trail.writing import actor_of, record_event
@@ -71,8 +71,7 @@ def sign(settings: Settings, database: Database, scan_id: int, request: SignRequ
             rejected=request.reject,
         )
 
-    staged.transact(database, step)
-    reconcile_files(database, staged.spool, staged.marks, ours=True)
+    commit_staged(database, staged, step)
 
 
 def _decide(

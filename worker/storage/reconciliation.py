@@ -1,7 +1,8 @@
 """Keep or delete each marked file in the spool, according to whether the database records it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -11,7 +12,9 @@ from worker.core.enums import ScanState
 from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.tables import Scan
 from worker.storage.records import files_of
-from worker.storage.spool import SCANS, Mark, Spool
+from worker.storage.spool import SCANS, Mark, Spool, StagedFiles
+
+T = TypeVar("T")
 
 _LOCK_TIMEOUT_S = 30
 
@@ -31,6 +34,13 @@ def lock_scan_files(database: Database, spool: Spool) -> Iterator[Session]:
             yield session
     finally:
         spool.scan_lock.release()
+
+
+def commit_staged(database: Database, staged: StagedFiles, step: Callable[[Session], T]) -> T:
+    """Run `step` as `StagedFiles.transact` does, and then settle the files that it has marked."""
+    outcome = staged.transact(database, step)
+    reconcile_files(database, staged.spool, staged.marks, ours=True)
+    return outcome
 
 
 def reconcile_files(

@@ -33,6 +33,7 @@ from ai.core.volume import GeometrySignature
 from dicom_io.reading.acquisition import Acquisition
 from dicom_io.reading.demographics import Demographics
 from worker.core.enums import (
+    UNFINISHED,
     DeliveryState,
     IdentityDoubt,
     ObjectKind,
@@ -166,6 +167,11 @@ class Scan(Table):
     def _is_evidence(cls) -> ColumnElement[bool]:
         in_use = cls.conflicts_with.is_(None) & cls.state.not_in(_OUT_OF_USE)
         return in_use & (cls.sop_class_uid == TOMOGRAM)
+
+    @property
+    def owes_deliveries(self) -> bool:
+        """Whether more deliveries are yet to be queued, after an analysis or a signature."""
+        return self.state in UNFINISHED or self.is_held
 
     @property
     def current_result(self) -> "Result | None":
