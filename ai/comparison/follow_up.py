@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 
 import numpy as np
-from scipy import stats
+import scipy  # its submodules load on first use, and `stats` would slow every command's start
 
 from ai.core.change import CLEAR_UM, RETEST_UM, Change, ChangeSize, Difference, Slope, Visit
 from ai.core.findings import TOTAL, Findings
@@ -88,10 +88,10 @@ def _slope(values: dict[date, float]) -> Slope | None:
     if len(values) < _MIN_VISITS or max(values) - min(values) < _MIN_SPAN:
         return None
     years = np.array([day.toordinal() for day in values]) / 365.25
-    line = stats.linregress(years, list(values.values()))
+    line = scipy.stats.linregress(years, list(values.values()))
     # A few points can lie on a line by luck, so retest noise sets a floor on the interval's width.
     floor = 1.96 * _RETEST_SD_UM / np.linalg.norm(years - years.mean())
-    half = float(np.fmax(floor, stats.t.ppf(0.975, len(values) - 2) * line.stderr))
+    half = float(np.fmax(floor, scipy.stats.t.ppf(0.975, len(values) - 2) * line.stderr))
     interval = _round(line.slope - half), _round(line.slope + half)
     return Slope(um_per_year=_round(line.slope), interval=interval, visits=len(values))
 
