@@ -19,8 +19,9 @@ from dicom_io.core.product import VERSION
 from dicom_io.reading.demographics import HeaderCorrection
 from dicom_io.reading.scan import read_scan
 from worker.admin.result_comparison import RerunVerdict, compare
+from worker.audit.filters import ResultFilters
 from worker.audit.records import ScanRecord, join_notes
-from worker.audit.results import ResultFilters, select_requested
+from worker.audit.results import select_requested
 from worker.core.provenance import ScanMetadata
 from worker.db.engine import Database
 from worker.db.paging import iter_rows

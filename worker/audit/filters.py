@@ -221,6 +221,10 @@ class Filters(SenderFilters, IdFilters, frozen=True):
         return found
 
 
+class ResultFilters(Filters, frozen=True):
+    superseded: bool = Field(False, description="Use replaced or withdrawn results instead.")
+
+
 def _has_code(code: str) -> ColumnElement[bool]:
     """SQL condition: a result has this code as its reason, a quality problem or a caution."""
     lists = Result.findings["quality", "codes"], Result.findings["caution_codes"]

@@ -3,24 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pkgutil import resolve_name
 from typing import Any, get_args, get_type_hints
 
 from pydantic import JsonValue
 from sqlalchemy import select
 
-from worker.audit.drift import drift
 from worker.audit.filters import Filters, Options
-from worker.audit.flags import flags
-from worker.audit.patients import corrections, patients
-from worker.audit.privacy import held, trail
-from worker.audit.problems import ledger, problems
-from worker.audit.provenance import provenance
 from worker.audit.records import Record
-from worker.audit.research import research
-from worker.audit.results import comparisons, history, results
-from worker.audit.scans import refusals, scans
-from worker.audit.senders import senders
-from worker.audit.turnaround import turnaround
 from worker.db.engine import Database
 from worker.db.paging import PAGE_SIZE
 from worker.db.tables import Scan
@@ -33,8 +23,13 @@ class AuditQuery:
     """An audit query. Its function supplies the help text, the filter type and the row type."""
 
     name: str  # public: names the command, the API route and the query in the audit trail
-    ask: Callable[[Database, Any], Iterator[Record]]
+    function: str  # its module in worker/audit and its name there, imported on first use
     is_confidential: bool = False  # the API serves it only to administrators
+
+    @property
+    def ask(self) -> Callable[[Database, Any], Iterator[Record]]:
+        found: Callable[..., Iterator[Record]] = resolve_name(f"worker.audit.{self.function}")
+        return found
 
     @property
     def options(self) -> type[Options]:
@@ -84,21 +79,21 @@ def _scan_ids(records: list[Record]) -> list[int]:
 
 
 AUDIT_QUERIES = [
-    AuditQuery("scans", scans),
-    AuditQuery("problems", problems),
-    AuditQuery("refusals", refusals),
-    AuditQuery("ledger", ledger),
-    AuditQuery("turnaround", turnaround),
-    AuditQuery("senders", senders),
-    AuditQuery("patients", patients),
-    AuditQuery("corrections", corrections),
-    AuditQuery("results", results),
-    AuditQuery("history", history),
-    AuditQuery("comparisons", comparisons),
-    AuditQuery("flags", flags),
-    AuditQuery("provenance", provenance),
-    AuditQuery("drift", drift),
-    AuditQuery("held", held),
-    AuditQuery("trail", trail, is_confidential=True),
-    AuditQuery("research", research, is_confidential=True),
+    AuditQuery("scans", "scans:scans"),
+    AuditQuery("problems", "problems:problems"),
+    AuditQuery("refusals", "scans:refusals"),
+    AuditQuery("ledger", "problems:ledger"),
+    AuditQuery("turnaround", "turnaround:turnaround"),
+    AuditQuery("senders", "senders:senders"),
+    AuditQuery("patients", "patients:patients"),
+    AuditQuery("corrections", "patients:corrections"),
+    AuditQuery("results", "results:results"),
+    AuditQuery("history", "results:history"),
+    AuditQuery("comparisons", "results:comparisons"),
+    AuditQuery("flags", "flags:flags"),
+    AuditQuery("provenance", "provenance:provenance"),
+    AuditQuery("drift", "drift:drift"),
+    AuditQuery("held", "privacy:held"),
+    AuditQuery("trail", "privacy:trail", is_confidential=True),
+    AuditQuery("research", "research:research", is_confidential=True),
 ]

@@ -1,12 +1,15 @@
 """Base classes and shared fields of the rows that audit queries return."""
 
+from __future__ import annotations
+
 from datetime import datetime
 from functools import reduce
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, PlainSerializer, WithJsonSchema
 
-from worker.db.tables import Scan
+if TYPE_CHECKING:
+    from worker.db.tables import Scan
 
 
 def format_time(moment: datetime) -> str:
@@ -51,7 +54,7 @@ class ScanRecord(Record, frozen=True):
         return [self.scan]
 
 
-class Patient(BaseModel, frozen=True):
+class Patient(BaseModel, frozen=True, defer_build=True):
     """The patient's ID, issuer and name, as recorded with a scan, and the scan's patient record."""
 
     id: str
@@ -60,7 +63,7 @@ class Patient(BaseModel, frozen=True):
     record: int
 
     @classmethod
-    def of(cls, scan: Scan) -> "Patient":
+    def of(cls, scan: Scan) -> Patient:
         return cls(
             id=scan.patient_id,
             issuer=scan.patient_id_issuer,
@@ -69,7 +72,7 @@ class Patient(BaseModel, frozen=True):
         )
 
 
-class Study(BaseModel, frozen=True):
+class Study(BaseModel, frozen=True, defer_build=True):
     """The study's UID, date and accession number, as recorded with a scan."""
 
     uid: str
@@ -77,7 +80,7 @@ class Study(BaseModel, frozen=True):
     accession: str
 
     @classmethod
-    def of(cls, scan: Scan) -> "Study":
+    def of(cls, scan: Scan) -> Study:
         return cls(
             uid=scan.study_instance_uid, date=scan.study_date, accession=scan.accession_number
         )

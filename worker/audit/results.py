@@ -5,13 +5,13 @@ from datetime import date
 from itertools import groupby
 from typing import ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 
 from ai.comparison.inter_eye import InterEyeDiff
 from ai.core.findings import Findings
-from worker.audit.filters import Filters, iter_matching
+from worker.audit.filters import Filters, ResultFilters, iter_matching
 from worker.audit.records import Patient, Record, Study, Time, join_notes
 from worker.audit.scans import WITH_DELIVERIES, DeliverySummary, ScanFields
 from worker.audit.values import DIFFERENCES, HEADLINES
@@ -23,10 +23,6 @@ from worker.pipeline.history import History
 from worker.pipeline.identity_cautions import identity_cautions
 
 _WITH_DETAIL = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
-
-
-class ResultFilters(Filters, frozen=True):
-    superseded: bool = Field(False, description="Use replaced or withdrawn results instead.")
 
 
 class HistoryFilters(Filters, frozen=True):

@@ -1,1 +1,1 @@
-"""The command line. Commands import heavy libraries only when they run, so `--help` is fast."""
+"""The command line. `--help` imports these modules, so each command imports its own code."""

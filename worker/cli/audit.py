@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,16 +11,27 @@ import typer
 
 from ai.core.errors import UserError
 from worker.audit.formats import Format, render
-from worker.audit.queries import AUDIT_QUERIES
-from worker.audit.results import ResultFilters
-from worker.cli.audit_options import as_command, read_options, with_options
+from worker.cli.lazy import Loaders, lazy_group
 from worker.cli.options import Config, open_database, open_service
-from worker.trail import verifying
-from worker.trail.chain import Head, read_head
 
-app = typer.Typer(help="Query scans, results and the audit trail.", no_args_is_help=True)
-for query in AUDIT_QUERIES:
-    app.command(query.name)(as_command(query))
+
+def _list_commands() -> Loaders:
+    from worker.audit.filters import ResultFilters
+    from worker.audit.queries import AUDIT_QUERIES
+    from worker.cli.audit_options import as_command, with_options
+
+    return {each.name: partial(as_command, each) for each in AUDIT_QUERIES} | {
+        "rerun": partial(with_options, ResultFilters, rerun),
+        "verify": lambda: verify,
+        "head": lambda: head,
+    }
+
+
+app = typer.Typer(
+    cls=lazy_group(_list_commands),
+    help="Query scans, results and the audit trail.",
+    no_args_is_help=True,
+)
 
 
 def rerun(form: Format, config: Path | None, **given: Any) -> None:
@@ -28,6 +40,8 @@ def rerun(form: Format, config: Path | None, **given: Any) -> None:
     Needs at least one filter. No result is stored or sent. Exits with 1 unless all agree.
     """
     from worker.admin.rerunning import RerunRow, rerun_all
+    from worker.audit.filters import ResultFilters
+    from worker.cli.audit_options import read_options
 
     filters, agreeing = read_options(ResultFilters, given), Counter[bool]()
     if not filters.on_results():
@@ -46,10 +60,6 @@ def rerun(form: Format, config: Path | None, **given: Any) -> None:
     raise typer.Exit(bool(agreeing[False]))
 
 
-app.command("rerun")(with_options(ResultFilters, rerun))
-
-
-@app.command("verify")
 def verify(
     saved: Annotated[
         list[str] | None, typer.Option("--head", help="A saved `audit head` to check. Repeatable.")
@@ -60,6 +70,9 @@ def verify(
 
     Exits with 1 if there are any.
     """
+    from worker.trail import verifying
+    from worker.trail.chain import Head
+
     heads = [Head.parse(each) for each in saved or []]
     found = verifying.verify(open_database(config), heads)
     if found.faults:
@@ -70,11 +83,12 @@ def verify(
         print("To detect events cut off the end too, give --head with a head saved elsewhere.")
 
 
-@app.command("head")
 def head(config: Config = None) -> None:
     """Print the audit trail's head: its last event's number and hash.
 
     Save it where this machine cannot change it, and give it to `audit verify --head` later.
     """
+    from worker.trail.chain import read_head
+
     with open_database(config).begin() as session:
         print(read_head(session))

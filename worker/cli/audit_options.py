@@ -14,15 +14,11 @@ from ai.core.errors import UserError
 from worker.audit.filters import Options
 from worker.audit.formats import Format, render
 from worker.audit.queries import AuditQuery
-from worker.cli.options import Config, open_database
+from worker.cli.options import Config, FormatOption, open_database
 from worker.trail.actions import Action
 
 T = TypeVar("T", bound=Options)
 
-FormatOption = Annotated[
-    Format,
-    typer.Option("--format", case_sensitive=False, help="Output format. JSON has every field."),
-]
 _ALIASES = {"outcome": ["--state"]}
 
 

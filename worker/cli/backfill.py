@@ -10,8 +10,7 @@ import typer
 from ai.core.errors import UserError
 from worker.cli.options import Config, open_database, open_service
 from worker.core.enums import RetrieveMethod
-from worker.db.tables import MAX_ID, Backfill
-from worker.settings.peers import DicomDestination
+from worker.core.row_ids import MAX_ID
 
 app = typer.Typer(help="Fetch old scans from a PACS, at low priority.", no_args_is_help=True)
 
@@ -41,6 +40,8 @@ def start(
     For C-MOVE, the PACS must know the listener's AE title and address.
     """
     from worker.backfill import planning
+    from worker.db.tables import Backfill
+    from worker.settings.peers import DicomDestination
 
     if not (since or patients):
         raise UserError("Give --since, or --patients, or both.")

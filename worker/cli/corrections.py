@@ -20,8 +20,7 @@ from worker.cli.options import (
     open_database,
     open_service,
 )
-from worker.db.tables import MAX_ID
-from worker.patients.lookup import PatientQuery
+from worker.core.row_ids import MAX_ID
 
 if TYPE_CHECKING:
     from worker.admin.selection import Selection
@@ -47,7 +46,7 @@ def retry(
     """
     from worker.admin import retrying
 
-    selection = _select(scans, PatientQuery(patient, issuer, record), accession, everything=True)
+    selection = _select(scans, patient, issuer, record, accession, everything=True)
     done = retrying.retry(*open_service(config), selection)
     print(f"Queued again: {done.scans} to analyse, {done.objects} to deliver.")
 
@@ -67,9 +66,7 @@ def resend(
     """Send scans and their current results again, with the same UIDs, at low priority."""
     from worker.admin import resending
 
-    selection = _select(
-        scans, PatientQuery(patient, issuer, record), accession, everything=everything
-    )
+    selection = _select(scans, patient, issuer, record, accession, everything=everything)
     done = resending.resend(*open_service(config), selection, to)
     print(f"Queued to deliver: {done.objects}.")
     if done.deleted:
@@ -91,11 +88,7 @@ def reprocess(
     from worker.admin import reprocessing
 
     selection = _select(
-        scans,
-        PatientQuery(patient, issuer, record),
-        accession,
-        everything=outdated,
-        all_flag="--outdated",
+        scans, patient, issuer, record, accession, everything=outdated, all_flag="--outdated"
     )
     done = reprocessing.reprocess(*open_service(config), selection, outdated=outdated)
     print(f"Queued to analyse: {done.scans}.")
@@ -120,7 +113,7 @@ def withdraw(
     if not reason.strip():
         raise UserError("Give a reason for the withdrawal: --reason is empty.")
     settings, database = open_service(config)
-    _select(scans, PatientQuery(), None, everything=False).check(database)
+    _select(scans, everything=False).check(database)
     for number in dict.fromkeys(scans):
         done = withdrawing.withdraw(database, Spool(settings.data_dir), number, printable(reason))
         print(f"Scan {number} is withdrawn.")
@@ -150,9 +143,7 @@ def cancel(
     """Cancel the undelivered objects for a destination. They are kept, and `resend` undoes this."""
     from worker.admin import retrying
 
-    selection = _select(
-        scans, PatientQuery(patient, issuer, record), accession, everything=everything
-    )
+    selection = _select(scans, patient, issuer, record, accession, everything=everything)
     print(f"Deliveries canceled: {retrying.cancel(open_service(config)[1], selection, to)}.")
 
 
@@ -168,6 +159,7 @@ def erase(
     The audit trail stays intact. Copies in a PACS or a backup are not deleted.
     """
     from worker.admin import erasing
+    from worker.patients.lookup import PatientQuery
     from worker.storage.spool import Spool
 
     settings, database = open_service(config)
@@ -186,16 +178,20 @@ def erase(
 
 def _select(
     scans: list[int] | None,
-    patient: PatientQuery,
-    accession: str | None,
+    patient: str | None = None,
+    issuer: str | None = None,
+    record: int | None = None,
+    accession: str | None = None,
     *,
     everything: bool,
     all_flag: str = "--all",
 ) -> "Selection":
     """Build the selection. An empty one means every scan, so it needs `everything`."""
     from worker.admin.selection import Selection
+    from worker.patients.lookup import PatientQuery
 
-    if not (selection := Selection(scans or (), patient, accession)) and not everything:
+    selection = Selection(scans or (), PatientQuery(patient, issuer, record), accession)
+    if not selection and not everything:
         raise UserError(f"Name the scans: by number, --patient, --accession or {all_flag}.")
     return selection
 
@@ -213,6 +209,7 @@ def optic_neuritis(
 ) -> None:
     """Record an episode of optic neuritis, so the eye's later reports use a new GCIPL baseline."""
     from ai.comparison.follow_up import baseline_start
+    from worker.patients.lookup import PatientQuery
     from worker.patients.stored_history import set_neuritis
 
     if onset.astimezone() > datetime.now().astimezone():

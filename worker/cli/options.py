@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ai.core.errors import UserError
+from worker.audit.formats import Format
 from worker.core.logs import redact_uncaught_errors
-from worker.db.tables import MAX_ID
+from worker.core.row_ids import MAX_ID
 
 if TYPE_CHECKING:
     from worker.db.engine import Database
@@ -27,6 +28,10 @@ RecordNumber = Annotated[
     typer.Option(min=1, max=MAX_ID, help="Patient record, if several people have the ID."),
 ]
 Accession = Annotated[str | None, typer.Option(help="Select the scans of this accession number.")]
+FormatOption = Annotated[
+    Format,
+    typer.Option("--format", case_sensitive=False, help="Output format. JSON has every field."),
+]
 
 
 def remember_config(config: Config = None) -> None:

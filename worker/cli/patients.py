@@ -9,10 +9,9 @@ import typer
 
 from ai.core.anatomy import Eye
 from ai.core.errors import UserError
-from worker.cli.audit_options import read_options
 from worker.cli.options import Config, Issuer, RecordNumber, open_service
 from worker.core.enums import CorrectionKind
-from worker.db.tables import MAX_ID
+from worker.core.row_ids import MAX_ID
 
 if TYPE_CHECKING:
     from worker.admin.correcting import CorrectionOutcome, Corrector
@@ -126,6 +125,7 @@ def _correct(
     kind: CorrectionKind, reason: str, yes: bool, config: Path | None, **given: Any
 ) -> None:
     from worker.admin.refilings import CorrectionRequest
+    from worker.cli.audit_options import read_options
 
     request = read_options(CorrectionRequest, {"kind": kind, "reason": reason, **given})
     number = _preview_and_run(lambda corrector: corrector.correct(request), yes, config)

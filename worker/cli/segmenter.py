@@ -5,10 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.progress import Progress
 
 from ai.core.errors import UserError
-from ai.models.cards import SHIPPED_SEGMENTER
 from worker.cli.options import Config, open_service, settings_from
 
 DataOption = Annotated[
@@ -64,7 +62,10 @@ def train(
     config: Config = None,
 ) -> None:
     """Train a segmentation model from a recipe. Repeat the command to resume an interrupted run."""
+    from rich.progress import Progress
+
     from ai.datasets.readers import READERS
+    from ai.models.cards import SHIPPED_SEGMENTER
     from ai.training import run
     from ai.training.recipe import read_recipe
     from worker.offline import site_labels

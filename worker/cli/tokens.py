@@ -5,28 +5,14 @@ from datetime import timedelta
 from typing import Annotated
 
 import typer
-from sqlalchemy import select
 
 from ai.core.errors import UserError
-from worker.access import tokens
 from worker.audit.formats import Format, render
-from worker.audit.records import Record, Time
-from worker.cli.audit_options import FormatOption
-from worker.cli.options import Config, open_database
+from worker.cli.options import Config, FormatOption, open_database
 from worker.core.enums import Rights
-from worker.db.tables import MAX_ID, Token
+from worker.core.row_ids import MAX_ID
 
 app = typer.Typer(help="Manage access tokens for the console and API.", no_args_is_help=True)
-
-
-class TokenRow(Record, frozen=True):
-    number: int
-    name: str
-    role: str
-    valid: bool
-    issued_at: Time
-    expires_at: Time
-    revoked_at: Time | None
 
 
 @app.command("issue")
@@ -44,6 +30,8 @@ def issue(
 
     An administrator can also retry, resend, withdraw, and read the trail and the research table.
     """
+    from worker.access import tokens
+
     with open_database(config).begin() as session:
         token, secret = tokens.issue(session, name, role, timedelta(days=days))
     summary = f"Token {token.id}, for {token.holder} as {role}, until {token.expires_at:%F}:"
@@ -54,10 +42,9 @@ def issue(
 @app.command("list")
 def list_all(form: FormatOption = Format.TABLE, config: Config = None) -> None:
     """List every token that was issued, including expired and revoked ones."""
-    with open_database(config).begin() as session:
-        found = session.execute(select(Token, tokens.is_valid(session)).order_by(Token.id)).all()
-    rows = (TokenRow(number=t.id, name=t.holder, valid=valid, **vars(t)) for t, valid in found)
-    sys.stdout.writelines(render(TokenRow, rows, form))
+    from worker.audit.tokens import TokenRow, list_tokens
+
+    sys.stdout.writelines(render(TokenRow, list_tokens(open_database(config)), form))
 
 
 @app.command("revoke")
@@ -69,6 +56,8 @@ def revoke(
     config: Config = None,
 ) -> None:
     """Revoke a holder's tokens, or one token by number, and end their console sessions at once."""
+    from worker.access import tokens
+
     if (name is None) == (number is None):
         raise UserError("Give either a holder's name or --number.")
     with open_database(config).begin() as session:

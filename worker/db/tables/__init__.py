@@ -1,7 +1,8 @@
 """The tables. A change here needs a revision in migrations/versions; a test compares the two."""
 
+from worker.core.row_ids import MAX_ID
 from worker.db.tables.access import Login, SiteKey, Token
-from worker.db.tables.base import MAX_ID, Table, UtcDateTime
+from worker.db.tables.base import Table, UtcDateTime
 from worker.db.tables.files import Damage, ResultFile
 from worker.db.tables.operations import Backfill, BackfillStep, Commitment, Heartbeat, Refusal
 from worker.db.tables.patients import (

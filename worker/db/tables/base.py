@@ -38,8 +38,6 @@ from worker.core.enums import (
     StepState,
 )
 
-MAX_ID = (1 << 63) - 1  # the largest row ID that a BIGINT holds
-
 
 class UtcDateTime(TypeDecorator[datetime]):
     """A datetime stored and read as UTC, since SQLite drops an offset without converting."""
