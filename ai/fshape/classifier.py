@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from ai.core.anatomy import Layer
 from ai.fshape.age import AgeTrend, adjust_for_age
 from ai.fshape.eye_maps import EyeMaps
-from ai.fshape.recipe import FShapeRecipe
+from ai.fshape.recipe import FShapeRecipe, Registration
 from ai.fshape.region import Region
 from ai.fshape.registration import register
 from ai.fshape.shape import FShape
 from ai.fshape.svm import Features, Svm
+from ai.network.hardware import one_thread
 
 _OUTLIER_FACTOR = 1.25
 
@@ -56,10 +57,12 @@ class Classifier:
     recipe: FShapeRecipe
     rule: DecisionRule
 
+    @one_thread()
     def residual(self, eye: EyeMaps) -> NDArray[np.float64]:
         """Register an eye to the template, and return its thinning at each vertex, in µm.
 
         This runs on the CPU, where the result is reproducible and one eye is quick.
         """
-        shape = self.region.fshape(eye, self.layer)
+        by_layers = self.recipe.registration == Registration.LAYERS
+        shape = self.region.fshape(eye, self.layer, with_grids=by_layers)
         return register(self.template, shape, self.recipe, torch.device("cpu"))

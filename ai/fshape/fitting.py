@@ -128,9 +128,10 @@ def search_svm(features: Features, groups: Groups) -> SvmSettings:
 
 def fit_svm(features: Features, has_ms: NDArray[np.bool_], settings: SvmSettings) -> Svm:
     """Fit an SVM with balanced class weights, and return it as plain arrays."""
-    svc = SVC(**settings.model_dump(), class_weight="balanced")
-    with config_context(skip_parameter_validation=True):  # validation is slower than the fit
-        svc.fit(features, has_ms)
+    # As class_weight="balanced", whose checks take longer than the fit. So do those skipped here.
+    weights = len(has_ms) / (2 * np.where(has_ms, has_ms.sum(), (~has_ms).sum()))
+    with config_context(skip_parameter_validation=True, assume_finite=True):
+        svc = SVC(**settings.model_dump()).fit(features, has_ms, weights)
     svm = Svm(settings, svc.support_vectors_, svc.dual_coef_[0], float(svc.intercept_[0]))
     if not np.isclose(np.abs(svm.weights).sum(), settings.C * len(features)):
         return svm

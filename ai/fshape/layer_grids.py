@@ -3,8 +3,10 @@
 import math
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import ndimage
+from torch.nn.functional import grid_sample
 
 from ai.core.anatomy import Layer
 
@@ -34,28 +36,32 @@ class LayerGrids:
             raise ValueError("Registration by layers needs an F-shape that has layer grids.")
         unknown = np.asarray(np.isnan(grids).any(0))
         rows, columns = ndimage.distance_transform_edt(unknown, return_indices=True)[1]
-        self._values, self._known = grids[:, rows, columns], np.where(unknown, 0.0, 1.0)
-        self._guides = ndimage.gaussian_filter(self._values[1:], (0, 1, 1), mode="nearest")
-        self._center = (np.array(unknown.shape[::-1]) - 1) / 2
+        values, known = grids[:, rows, columns], np.where(unknown, 0.0, 1.0)[None]
+        guides = ndimage.gaussian_filter(values[1:], (0, 1, 1), mode="nearest")
+        self._values, self._guides = (np.concatenate([each, known]) for each in (values, guides))
+        self._half_sides_mm = (np.array(unknown.shape[::-1]) - 1) / 2 * STEP_MM
 
     def nodes(self) -> Array:
-        return lattice(self._center * STEP_MM, STEP_MM)
-
-    def values(self, points: Array) -> Array:
-        """Every grid's thickness in µm at (x, y) points, the signal first."""
-        return np.stack([self._sample(grid, points) for grid in self._values])
+        return lattice(self._half_sides_mm, STEP_MM)
 
     def signal(self, points: Array) -> Array:
-        return self._sample(self._values[0], points)
+        return np.asarray(self._sample(self._values[:1], points)[0])
 
-    def guides(self, points: Array) -> Array:
-        """Each guide layer's thickness in µm, smoothed over one step of the grid."""
-        return np.stack([self._sample(grid, points) for grid in self._guides])
+    def values(self, points: Array) -> tuple[Array, Array]:
+        """Return every grid's thickness in µm at (x, y) points, and how far each point is known.
 
-    def known(self, points: Array) -> Array:
-        """1 where the thickness was measured, falling to 0 where it was not."""
-        return self._sample(self._known, points)
+        That is 1 where the thickness was measured, and falls to 0 where it was not.
+        """
+        sampled = self._sample(self._values, points)
+        return sampled[:-1], sampled[-1]
 
-    def _sample(self, grid: Array, points: Array) -> Array:
-        column, row = np.moveaxis(points / STEP_MM + self._center, -1, 0)
-        return np.asarray(ndimage.map_coordinates(grid, [row, column], order=1, mode="nearest"))
+    def guides(self, points: Array) -> tuple[Array, Array]:
+        """As `values`, but of the guide layers alone, smoothed over one step of the grid."""
+        sampled = self._sample(self._guides, points)
+        return sampled[:-1], sampled[-1]
+
+    def _sample(self, grids: Array, points: Array) -> Array:
+        """Interpolate all the grids in one pass, which SciPy cannot."""
+        places = torch.from_numpy(points.reshape(1, 1, -1, 2) / self._half_sides_mm)
+        found = grid_sample(torch.from_numpy(grids)[None], places, "bilinear", "border", True)
+        return found.numpy().reshape(-1, *points.shape[:-1])

@@ -23,31 +23,21 @@ _STEPS = 10
 _ATLAS_ROUNDS, _STEPS_PER_ROUND = 4, 2
 
 
-def register_layers(template: FShape, eye: FShape, recipe: FShapeRecipe) -> Array:
-    """Return the template's signal minus the registered eye's, at each vertex, in µm."""
-    return match_vertices(template, eye, recipe)[1]
-
-
-def match_vertices(template: FShape, eye: FShape, recipe: FShapeRecipe) -> tuple[Array, Array]:
-    """Return the (x, y) in the eye of each of the template's vertices, and the residual there."""
-    matcher, grids = LayerMatcher(template, recipe), LayerGrids(eye.grids)
-    vertices = template.vertices[:, :2].numpy()
-    moved = vertices + matcher.fields(vertices) @ matcher.fit(grids).T
-    return moved, np.asarray(template.signal.numpy() - grids.signal(moved))
-
-
 def estimate_layer_atlas(eyes: list[FShape], recipe: FShapeRecipe) -> FShape:
     """Estimate a template by turns: average the registered eyes, then register them to the mean."""
     grids = [LayerGrids(eye.grids) for eye in eyes]
     template = replace(eyes[0], vertices=torch.stack([eye.vertices for eye in eyes]).mean(0))
     matcher, nodes = LayerMatcher(template, recipe), grids[0].nodes()
-    fields, vertices = matcher.fields(nodes), template.vertices[:, :2].numpy()
+    fields, vertices = (
+        matcher.fields(nodes).reshape(nodes[..., 0].size, -1),
+        template.vertices[:, :2].numpy(),
+    )
 
     def average(warps: Array) -> FShape:
         total, known = np.zeros(()), np.zeros(())
         for eye, warp in zip(grids, warps, strict=True):
-            moved = nodes + fields @ warp.T
-            total, known = total + eye.values(moved), known + eye.known(moved)
+            um, is_known = eye.values(nodes + (fields @ warp.T).reshape(nodes.shape))
+            total, known = total + um, known + is_known
         mean = np.where(known >= len(eyes) / 2, total / len(eyes), np.nan)
         signal = torch.from_numpy(LayerGrids(mean).signal(vertices))
         return replace(template, signal=signal, grids=mean)
@@ -69,33 +59,53 @@ class LayerMatcher:
     """
 
     def __init__(self, template: FShape, recipe: FShapeRecipe) -> None:
-        half_sides = template.vertices[:, :2].abs().amax(0).numpy()
-        self._recipe, grids = recipe, LayerGrids(template.grids)
-        spacing = recipe.deformation_mm / 2
-        self._bumps = lattice(half_sides, spacing).reshape(-1, 2)
-        points = self._points = lattice(half_sides, _POINT_STEP_MM).reshape(-1, 2)
-        self._fields = self.fields(points)
-        self._guides, self._known = grids.guides(points), grids.known(points)
+        self._vertices, self._signal = template.vertices[:, :2].numpy(), template.signal.numpy()
+        half_sides, grids = np.abs(self._vertices).max(0), LayerGrids(template.grids)
+        bumps, mesh = (
+            lattice(half_sides, mm) for mm in (recipe.deformation_mm / 2, _POINT_STEP_MM)
+        )
+        self._recipe, self._bumps_xy = recipe, (bumps[0, :, 0], bumps[:, 0, 1])
+        self._vertex_fields = self.fields(self._vertices)
+        # The points lie on a lattice too, so a sum over them is one over x and then one over y.
+        self._along_x, self._along_y = self._factors(mesh[0, :, 0], mesh[:, 0, 1])
+        points = self._points = mesh.reshape(-1, 2)
+        self._guides, self._known = grids.guides(points)
         # The template's slopes stand in for the eye's, which are noisy.
         steps = _POINT_STEP_MM * np.eye(2)
-        rises = [grids.guides(points + step) - grids.guides(points - step) for step in steps]
+        rises = [grids.guides(points + e)[0] - grids.guides(points - e)[0] for e in steps]
         self._slopes = np.stack(rises, 1) / (2 * _POINT_STEP_MM)  # (guides, 2, points)
+
+    def match(self, eye: FShape) -> tuple[Array, Array]:
+        """Return the (x, y) in the eye of each of the template's vertices, and the residual there.
+
+        That is the template's signal minus the eye's, in µm.
+        """
+        grids = LayerGrids(eye.grids)
+        moved = self._vertices + self._vertex_fields @ self.fit(grids).T
+        return moved, self._signal - grids.signal(moved)
 
     def fields(self, points: Array) -> Array:
         """The move in mm that a weight of 1 on each bump gives each point: (..., bumps)."""
-        width, (x, y) = self._recipe.deformation_mm, np.moveaxis(points[..., None], -2, 0)
-        squares = np.square(x - self._bumps[:, 0]) + np.square(y - self._bumps[:, 1])
+        along_x, along_y = self._factors(points[..., 0], points[..., 1])
+        return (along_y[..., None] * along_x[..., None, :]).reshape(*points.shape[:-1], -1)
+
+    def _factors(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """A bump is the product of a factor for its column of the lattice, and one for its row."""
+        along_x, along_y = (
+            np.exp(-2 * np.square((mm[..., None] - bumps) / self._recipe.deformation_mm))
+            for mm, bumps in zip((x, y), self._bumps_xy, strict=True)
+        )
         # At half a width apart, the squares of the bumps sum to pi.
-        return np.asarray(self._recipe.move_mm / np.sqrt(np.pi) * np.exp(-2 * squares / width**2))
+        return along_x * self._recipe.move_mm / np.sqrt(np.pi), along_y
 
     def fit(self, eye: LayerGrids, start: Array | None = None, steps: int = _STEPS) -> Array:
         """Fit an eye's warp by Gauss-Newton steps of iteratively reweighted least squares."""
-        warp = np.zeros((2, len(self._bumps))) if start is None else start
-        weights = np.ones_like(self._guides)
+        warp = np.zeros((2, self._vertex_fields.shape[1])) if start is None else start
+        weights, along_x, along_y = np.ones_like(self._guides), self._along_x, self._along_y
         for _ in range(steps):
-            moved = self._points + self._fields @ warp.T
-            found = eye.guides(moved)
-            weights = self._weights(found, weights, self._known * eye.known(moved))
+            moves = along_y @ warp.reshape(2, along_y.shape[1], -1) @ along_x.T
+            found, known = eye.guides(self._points + moves.reshape(2, -1).T)
+            weights = self._weights(found, weights, self._known * known)
             warp = warp - self._step(found, weights, warp)
         return warp
 
@@ -119,12 +129,25 @@ class LayerMatcher:
 
     def _step(self, found: Array, weights: Array, warp: Array) -> Array:
         """Solve the normal equations for the warp, with the layers' scales eliminated."""
-        (mismatch, scales), fields = self._mismatch(found, weights), self._fields
+        mismatch, scales = self._mismatch(found, weights)
         slopes = scales[:, None] * self._slopes
         weighted = weights[:, None] * slopes
-        products = np.einsum("lan,lbn->abn", weighted, slopes)
-        hessian = np.block([[fields.T * each @ fields for each in row] for row in products])
-        with_scales = (weighted * self._guides[:, None] @ fields).reshape(len(scales), -1)
+        hessian = self._sum_by_pair(np.einsum("lan,lbn->abn", weighted, slopes))
+        with_scales = self._sum_by_bump(weighted * self._guides[:, None]).reshape(len(scales), -1)
         hessian += np.eye(warp.size) - with_scales.T @ (with_scales / self._norms(weights))
-        gradient = (weighted * mismatch[:, None]).sum(0) @ fields + warp
-        return np.linalg.solve(hessian, gradient.ravel()).reshape(warp.shape)
+        gradient = self._sum_by_bump((weighted * mismatch[:, None]).sum(0)).ravel() + warp.ravel()
+        return np.linalg.solve(hessian, gradient).reshape(warp.shape)
+
+    def _sum_by_bump(self, values: Array) -> Array:
+        """Sum (..., points) times each bump, as (..., rows of bumps, columns of bumps)."""
+        on_lattice = values.reshape(*values.shape[:-1], len(self._along_y), -1)
+        return self._along_y.T @ on_lattice @ self._along_x
+
+    def _sum_by_pair(self, values: Array) -> Array:
+        """Sum (2, 2, points) times each pair of bumps, as a matrix of a warp's weights."""
+        factors = self._along_y, self._along_x
+        y_pairs, x_pairs = ((e[..., None] * e[:, None]).reshape(len(e), -1) for e in factors)
+        sums = y_pairs.T @ values.reshape(2, 2, len(y_pairs), -1) @ x_pairs
+        rows, columns = (each.shape[1] for each in factors)
+        by_weight = sums.reshape(2, 2, rows, rows, columns, columns).transpose(0, 2, 4, 1, 3, 5)
+        return by_weight.reshape(2 * rows * columns, -1)

@@ -1,6 +1,7 @@
 """The classifier's region of interest, its triangle mesh, and the sampling of an eye on it."""
 
 import math
+from functools import cache
 
 import numpy as np
 import torch
@@ -60,30 +61,39 @@ class Region(BaseModel, frozen=True):
         filled = np.isfinite(self.sample(eye, height)).all()
         return bool(eye.is_scanned(x, y).all() and readable >= _MIN_READABLE and filled)
 
-    def fshape(self, eye: EyeMaps, layer: Layer = Layer.GCIPL) -> FShape:
-        """Build an eye's F-shape: the ILM's surface, with a layer's thickness as its signal."""
+    def fshape(
+        self, eye: EyeMaps, layer: Layer = Layer.GCIPL, *, with_grids: bool = True
+    ) -> FShape:
+        """Build an eye's F-shape: the ILM's surface, with a layer's thickness as its signal.
+
+        Only registration by layers needs the grids.
+        """
         points, triangles = self.mesh()
-        vertices = np.column_stack([points, self._sample_at(eye, eye.height(), points) / 1000])
-        signal = self._sample_at(eye, eye.thickness(layer), points)
-        nodes = layer_grids.lattice(points.max(0) + layer_grids.MARGIN_MM, layer_grids.STEP_MM)
-        groups = [(layer,), *layer_grids.GUIDE_LAYERS]
-        maps = [np.sum([eye.thickness(each) for each in group], 0) for group in groups]
-        grids = np.stack([self._sample_at(eye, each, nodes) for each in maps])
+        vertices = np.column_stack([points, self.sample(eye, eye.height()) / 1000])
+        means = cache(lambda group: self._local_means(eye, sum(map(eye.thickness, group))))
+        signal, grids = self._sample_at(eye, means((layer,)), points), None
+        if with_grids:
+            nodes = layer_grids.lattice(points.max(0) + layer_grids.MARGIN_MM, layer_grids.STEP_MM)
+            groups = [(layer,), *layer_grids.GUIDE_LAYERS]
+            grids = np.stack([self._sample_at(eye, means(each), nodes) for each in groups])
         return FShape(
             torch.from_numpy(vertices), torch.from_numpy(signal), torch.from_numpy(triangles), grids
         )
 
     def sample(self, eye: EyeMaps, values: Map) -> NDArray[np.float64]:
         """Sample a map at each vertex, as a local mean that also fills small unreadable spots."""
-        return self._sample_at(eye, values, self.mesh()[0])
+        return self._sample_at(eye, self._local_means(eye, values), self.mesh()[0])
+
+    def _local_means(self, eye: EyeMaps, values: Map) -> Map:
+        means = smooth(values, eye.frame.raster, self.step_mm / 2)
+        if np.isnan(means).any():
+            means = np.where(np.isnan(means), smooth(values, eye.frame.raster, _GAP_MM), means)
+        return means
 
     def _sample_at(
-        self, eye: EyeMaps, values: Map, points: NDArray[np.float64]
+        self, eye: EyeMaps, means: Map, points: NDArray[np.float64]
     ) -> NDArray[np.float64]:
-        (x, y), raster = np.moveaxis(points, -1, 0), eye.frame.raster
-        means = smooth(values, raster, self.step_mm / 2)
-        if np.isnan(means).any():
-            means = np.where(np.isnan(means), smooth(values, raster, _GAP_MM), means)
+        x, y = np.moveaxis(points, -1, 0)
         sides = (y, -y) if self.symmetric else (y,)
         return np.asarray(np.mean([eye.frame.sample(means, x, side) for side in sides], 0))
 

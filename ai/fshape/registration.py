@@ -4,6 +4,7 @@ The paper minimizes one eye's terms of its equation 1. The template is deformed 
 geodesic shooting, and a residual is added to its signal. Both are fitted together, coarse to fine.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -13,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ai.fshape.layer_registration import register_layers
+from ai.fshape.layer_registration import LayerMatcher
 from ai.fshape.recipe import FShapeRecipe, Registration
 from ai.fshape.shape import FShape
 from ai.fshape.shooting import Controls, hamiltonian, shoot
@@ -33,7 +34,7 @@ def register(
     Only the varifold uses `device`.
     """
     if recipe.registration == Registration.LAYERS:
-        return register_layers(template, eye, recipe)
+        return LayerMatcher(template, recipe).match(eye)[1]
     template, eye = on_device(template, device), on_device(eye, device)
     eye, factor = scale_signal(eye, template, recipe)
     match = Match(template, eye, choose_controls(template, recipe), recipe)
@@ -119,6 +120,13 @@ def signal_unit(template: FShape, recipe: FShapeRecipe) -> Tensor:
     return 0.4 * finest.signal_um / finest.space_mm * stiffness.rsqrt()
 
 
+class _Lbfgs(torch.optim.LBFGS):
+    """L-BFGS without its guards against `torch.compile`, whose import takes most of a second."""
+
+    add_param_group = inspect.unwrap(torch.optim.LBFGS.add_param_group)
+    zero_grad = inspect.unwrap(torch.optim.LBFGS.zero_grad)
+
+
 def minimize(
     variables: list[Tensor], costs: Callable[[], Iterable[Tensor]], *, is_final: bool
 ) -> None:
@@ -126,7 +134,7 @@ def minimize(
 
     Terms are differentiated one at a time, so that memory does not grow with the cohort.
     """
-    optimizer = torch.optim.LBFGS(
+    optimizer = _Lbfgs(
         variables,
         max_iter=FINAL_ITERATIONS if is_final else COARSE_ITERATIONS,
         history_size=20,

@@ -29,7 +29,8 @@ def _kernel(settings: SvmSettings, a: Features, b: Features) -> NDArray[np.float
         case "linear":
             return a @ b.T
         case "rbf":
-            return np.asarray(np.exp(-settings.gamma * np.square(a[:, None] - b).sum(2)))
+            squares = np.square(a).sum(1)[:, None] - 2 * a @ b.T + np.square(b).sum(1)
+            return np.asarray(np.exp(-settings.gamma * squares))
         case "poly":
             return (settings.gamma * a @ b.T + settings.coef0) ** settings.degree
         case "sigmoid":

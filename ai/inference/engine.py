@@ -9,7 +9,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ai.core.errors import UserError
 from ai.inference.runtime import Runtime
-from ai.network.hardware import has_bfloat16
+from ai.network.hardware import has_bfloat16, one_thread
 from ai.network.mdan_unet import Logits, MdanUnet
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ def fuse_batch_norm(network: MdanUnet) -> MdanUnet:
 class FloatNetwork:
     """An inference engine: a fused copy of the network, on one device and in one precision."""
 
+    @one_thread()
     def __init__(self, network: MdanUnet, device: torch.device, precision: torch.dtype) -> None:
         self._network, self._device, self._precision = (
             fuse_batch_norm(network).to(device),

@@ -7,6 +7,7 @@ from safetensors.torch import load_file, save
 from ai.core.errors import UserError
 from ai.inference.runtime import Runtime
 from ai.models.cards import SegmenterCard, TrainingRun, file_sha256
+from ai.network.hardware import one_thread
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.segmenter import Segmenter
 
@@ -16,6 +17,7 @@ _RESEARCH_ONLY = "Non-commercial research only: the terms of the {} data carry o
 _CREDIT = "The terms of the training data apply; credit the sources named under training."
 
 
+@one_thread()
 def load_network(folder: Path) -> tuple[MdanUnet, SegmenterCard]:
     card = SegmenterCard.read(folder)
     network = MdanUnet(card.width, card.design)

@@ -1,6 +1,8 @@
 """Choose the device, the precision and the CPU threads for torch."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -37,6 +39,20 @@ def has_bfloat16(device: torch.device) -> bool:
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Autocast to bfloat16 if the device supports it natively, or else do nothing."""
     return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch's work on the calling thread.
+
+    On small tensors more threads gain nothing, and if two of them share a core, each step stalls.
+    """
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(count)
 
 
 def thread_pool() -> ThreadPoolExecutor:

@@ -10,7 +10,7 @@ from ai.core.checkpoints import Checkpoints
 from ai.core.norms import DeviationMap
 from ai.fshape.cohort import Cohort, CohortEye, OnProgress
 from ai.fshape.eye_maps import EyeMaps
-from ai.fshape.layer_registration import match_vertices
+from ai.fshape.layer_registration import LayerMatcher
 from ai.fshape.recipe import FShapeRecipe, Registration
 from ai.fshape.region import Region, common_region
 from ai.fshape.shape import FShape
@@ -41,7 +41,7 @@ class MapReference:
         if np.isnan(median).any() or not _fits(self.region, eye):
             return None
         shape = self.region.fshape(eye, Layer.GCIPL)
-        points, thinning = match_vertices(self.template, shape, self.recipe)
+        points, thinning = LayerMatcher(self.template, self.recipe).match(shape)
         um, triangles = -thinning, self.template.triangles.numpy()
         return DeviationMap(points, triangles, um - median, band_indices(um, limits))
 
