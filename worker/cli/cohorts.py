@@ -36,7 +36,6 @@ def find_entries(
     """Return a cohort's scans: a run's, or those of whichever source its table names."""
     from worker.cohorts.entries import Purpose
     from worker.cohorts.files import FILE_COLUMNS, read_cohort
-    from worker.cohorts.patient_list import LIST_COLUMNS
     from worker.cohorts.runs import is_manifest, needs_run, run_entries
     from worker.offline.run_scans import is_run, scans_of
 
@@ -53,12 +52,14 @@ def find_entries(
                 scans = scans_of(
                     paths,
                     manifest,
-                    settings_from(config).models,
+                    settings_from(config),
                     (work or out / "work") / _RUN,
                     lambda done, total: progress.update(task, completed=done, total=total),
                 )
             entries = run_entries(scans, purpose, print_excluded)
         return _without_ms(entries) if purpose == Purpose.REFERENCE else entries
+    from worker.cohorts.patient_list import LIST_COLUMNS  # this loads the database's tables
+
     if has_columns(table, LIST_COLUMNS):
         return _stored_entries(table, purpose, out, config)
     raise UserError(f"{table} needs a header row with the columns path and subject, or patient_id.")

@@ -11,6 +11,7 @@ import typer
 from ai.core.errors import UserError
 from worker.cli.options import Config, settings_from
 from worker.core.enums import DEFAULT_KINDS, RESULT_KINDS, AnalysisKind, ObjectKind
+from worker.offline.workers import Worker
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -36,6 +37,7 @@ ManifestFile = Annotated[
     ),
 ]
 _NOTHING = "none"
+_PRIVATE = 0o077  # the umask: the outputs hold patient data
 _ARRAYS = ("surfaces", "maps")
 
 
@@ -64,7 +66,10 @@ def analyze(
     A patient's eyes and visits among the files are compared. The same command goes on where it was
     stopped, and does only changed files again. Exits with 1 if a scan fails.
     """
-    from worker.audit.study_table import write_table
+    os.umask(_PRIVATE)
+    worker = Worker(fork=True)  # it imports torch, while this process lists the scans
+
+    from worker.audit.study_table import StudyRow, write_table
     from worker.cli import run_output
     from worker.offline.batch import DICTIONARY, OTHERS, SHEET, TABLE, FileBatch
     from worker.offline.contact_sheet import Section, write_sheet
@@ -78,12 +83,14 @@ def analyze(
         frozenset(ArrayKind(each) for each in kinds if each in _ARRAYS),
         frozenset(AnalysisKind if report_ms else [AnalysisKind.RETINA]),
         settings.reports.paper,
+        settings.worker.time_limit_s,
     )
     (found, table), folder = _inputs(paths, manifest, out), RunFolder(out)
     with folder.locked():
         with run_output.progress_bar(is_quiet=as_json) as progress:
             batch = FileBatch(found.sources, table, folder, options)
-            progress.follow(batch.run(jobs), batch.pending, len(batch.scans))
+            StudyRow.columns()  # this imports SciPy, which costs no time until the worker is ready
+            progress.follow(batch.run(jobs, worker), batch.pending, len(batch.scans))
         batch.finish()
         write_table(folder, out / TABLE, out / DICTIONARY)
         counts = write_sheet(folder, out / SHEET)
@@ -112,6 +119,7 @@ def segment(paths: Paths, out: Out, manifest: ManifestFile = None, config: Confi
     def save(kind: ObjectKind, dataset: "Dataset") -> Path:
         return out / save_objects({kind: dataset}, out)[kind]
 
+    os.umask(_PRIVATE)
     models, (found, table) = settings_from(config).models, _inputs(paths, manifest, out)
     (segmenter, card), failed = load_segmenter(models.segmenter, models.runtime), False
     out.mkdir(parents=True, exist_ok=True)
@@ -146,10 +154,9 @@ def _kinds(listed: str) -> set[str]:
 
 
 def _inputs(paths: list[Path], manifest: Path | None, out: Path) -> tuple["Found", "Manifest"]:
-    """Read the manifest and find the scans. Files that are created afterwards are private."""
+    """Read the manifest and find the scans."""
     from worker.offline.batch import find_inputs
     from worker.offline.manifest import Manifest, read_manifest
 
-    os.umask(0o077)
     table = read_manifest(manifest, [e for e in paths if e.is_dir()]) if manifest else Manifest()
     return find_inputs(paths, table, out), table

@@ -1,7 +1,7 @@
 """Segment and measure one scan of a cohort as the service would, with a checkpoint for each."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +14,9 @@ from ai.core.codes import CautionCode
 from ai.core.errors import PoorScanError
 from ai.core.findings import Findings
 from ai.core.makes import make_of
-from ai.core.volume import Raster, Volume
+from ai.core.volume import Volume
 from ai.fshape.eye_maps import EyeMaps
 from ai.inference.runtime import Runtime
-from ai.measure.maps import FovealFrame
 from ai.models.cards import SegmenterCard
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.cube import SegmentedCube
@@ -70,18 +69,12 @@ class Measurements:
             "digest": self.digest,
         }
         arrays = {name: np.array(value) for name, value in values.items()}
-        if maps := self.maps:
-            arrays["raster"] = np.array(astuple(maps.frame.raster))
-            arrays |= {"layers_um": maps.layers_um, "fovea": np.array(maps.frame.center)}
-        return arrays
+        return arrays | (self.maps.arrays() if self.maps else {})
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Measurements":
-        findings, maps = Findings.model_validate_json(str(arrays["findings"])), None
-        if "layers_um" in arrays:
-            *spacing, knows_up = arrays["raster"].tolist()
-            raster = replace(Raster(*spacing), knows_up=bool(knows_up))
-            maps = EyeMaps(FovealFrame(raster, *arrays["fovea"].tolist()), arrays["layers_um"])
+        findings = Findings.model_validate_json(str(arrays["findings"]))
+        maps = EyeMaps.from_arrays(arrays) if "center" in arrays else None
         age = float(arrays["age"]) or None
         return cls(findings, str(arrays["make"]), age, maps, str(arrays["digest"]))
 
@@ -114,7 +107,7 @@ class CohortMeasurer:
             except (ReadError, PoorScanError, UnusableScanError) as error:
                 return {"reason": np.array(str(error))}
 
-        key = ["measurements", self.card.sha256, self._segmenter.runtime, *inputs]
+        key = ["measured", self.card.sha256, self._segmenter.runtime, *inputs]
         if "reason" in (arrays := self.checkpoints.once(key, attempt)):
             raise UnusableScanError(str(arrays["reason"]))
         return Measurements.from_arrays(arrays)

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.core.anatomy import ILM, RNFL_GCL, SURFACES, Fluid, Layer
+from ai.core.anatomy import ILM, RNFL_GCL, SURFACES, Fluid
 from ai.core.ring import PRNFL
-from ai.core.volume import Raster
-from ai.fshape.eye_maps import EyeMaps
-from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
 from ai.measure.ring import SegmentedCircle
 from ai.measure.thickness import SPANS
@@ -74,16 +71,3 @@ def _in_source(circle: SegmentedCircle, values: NDArray[np.float64]) -> NDArray[
 def _geometry(scan: SourceScan) -> Arrays:
     raster, eye = scan.volume.raster, scan.volume.eye.value
     return {"format": FORMAT, "eye": eye, "axial_mm": raster.axial_mm, "knows_up": raster.knows_up}
-
-
-def layer_maps(retina: Retina) -> Arrays:
-    """Give what `as_eye_maps` needs. These are in the canonical volume's order."""
-    layers = np.stack([retina.thickness(k, k + 1) for k in range(len(Layer))])
-    place = {"center": retina.frame.center, **vars(retina.frame.raster)}
-    return {"layers_um": layers.astype(np.float32), **place}
-
-
-def as_eye_maps(arrays: Arrays) -> EyeMaps:
-    layers_um, center = arrays.pop("layers_um").astype(np.float64), arrays.pop("center").tolist()
-    raster = Raster(**{name: value.item() for name, value in arrays.items()})
-    return EyeMaps(FovealFrame(raster, *center), layers_um)

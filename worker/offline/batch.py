@@ -10,14 +10,13 @@ from dicom_io.core.product import VERSION
 from dicom_io.reading.formats import Format, Source
 from dicom_io.reading.media import Found, find_sources
 from worker.core.enums import ObjectKind
-from worker.offline.converting import failure
 from worker.offline.jobs import ArrayKind, Job, RunOptions
 from worker.offline.listing import list_scans
 from worker.offline.manifest import Manifest, real_path
 from worker.offline.people import Subject, group_scans
 from worker.offline.planning import Identity, PlannedScan, plan_scans, studies_of
 from worker.offline.run_folder import STATE, RunFolder, ScanRecord, digest_of
-from worker.offline.workers import process_count, run_chains
+from worker.offline.workers import Worker, process_count, run_chains
 from worker.settings.model import ModelSettings
 
 TABLE, DICTIONARY, SHEET, OTHERS = "results.csv", "dictionary.csv", "sheet.html", "not_scans.txt"
@@ -63,13 +62,15 @@ class FileBatch:
         # A scan after one that is left to do counts too, since it may be compared with that.
         self.pending = len(distinct) - len(self._keys)
 
-    def run(self, processes: int | None = None) -> Iterator[tuple[PlannedScan, ScanRecord]]:
+    def run(
+        self, processes: int | None = None, started: Worker | None = None
+    ) -> Iterator[tuple[PlannedScan, ScanRecord]]:
         """Analyse the scans that no earlier run has, and yield each as it is done."""
         self._folder.start()
         people = sorted(self._unfinished, key=lambda each: -len(each.scans))
         count = sum(each.scans[0].is_tomogram for each in people)
         processes = processes or process_count(count, self.pending, self._options.models)
-        for job in run_chains(map(self._jobs, people), min(processes, len(people))):
+        for job in run_chains(map(self._jobs, people), min(processes, len(people)), started):
             yield job.scan, self._folder.record(job.key)
 
     def finish(self) -> None:
@@ -82,11 +83,13 @@ class FileBatch:
         earlier: tuple[str, ...] = ()
         for scan in subject.scans:
             reference = scan.summary.reference
-            study = self._studies.get(reference.study_uid, []) if reference else []
+            study = (
+                self._studies.get(reference.study_uid, []) if reference and scan.is_tomogram else []
+            )
             hashes = sorted(each.sha256 for each in study)
             key = digest_of(self._models, scan.content, subject.doubt, hashes, earlier)
             if scan.error:
-                self._folder.save(key, ScanRecord(findings=failure(scan.error), is_final=False))
+                self._folder.save_failure(key, scan.error)
             record = self._folder.load(ScanRecord, key)
             if not (record and (scan.error or self._options.is_met_by(record, self._folder.out))):
                 yield Job(scan, key, earlier, (*study,), subject.doubt, self._options, self._folder)

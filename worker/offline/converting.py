@@ -2,24 +2,25 @@
 
 import logging
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from pydicom import Dataset
 
-from ai.core.codes import Reason, ReasonCode
+from ai.core.codes import ReasonCode
 from ai.core.errors import UserError
-from ai.core.findings import Findings, Outcome
+from ai.core.findings import Findings
 from dicom_io.core.errors import NotAnalyzableError, ReadError
 from dicom_io.reading.completion import complete
-from dicom_io.reading.exports import Geometry
-from dicom_io.reading.formats import Format
+from dicom_io.reading.exports import Export, Geometry
+from dicom_io.reading.formats import Format, Source
 from dicom_io.reading.study import Study
 from dicom_io.writing.amending import amend
 from dicom_io.writing.conversion import convert
 from worker.core.enums import ObjectKind
 from worker.core.logs import describe_error
 from worker.offline.planning import PlannedScan
-from worker.offline.run_folder import Files, replacing
+from worker.offline.run_folder import Files, failure, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def converted(scan: PlannedScan, study: Study = (), *, to_measure: bool) -> Data
             "If these images are B-scans, give their eye, spacing and direction in a manifest "
             "(--manifest).",
         )
-    export = source.exports(scan.row.axes)[(scan.number or 1) - 1]
+    export = _exports(source, scan.row.axes, scan.sha256)[(scan.number or 1) - 1]
     bscans = export.load()
     if to_measure and bscans.not_analyzable:
         raise NotAnalyzableError(*bscans.not_analyzable)
@@ -51,6 +52,12 @@ def converted(scan: PlannedScan, study: Study = (), *, to_measure: bool) -> Data
     return convert(export, complete(bscans, stated), "" if scan.taken else scan.row.visit)
 
 
+@lru_cache(maxsize=2)  # a visit may have a file for each eye
+def _exports(source: Source, axes: tuple[str, ...] | None, sha256: str) -> list[Export]:
+    """List a file's scans once for all of them, as long as the file is unchanged."""
+    return source.exports(axes)
+
+
 def error_findings(error: Exception) -> Findings:
     """Turn an exception into the findings of a skipped or failed scan. Log an unexpected one."""
     from worker.pipeline.processing import read_error_findings  # this loads torch
@@ -60,10 +67,6 @@ def error_findings(error: Exception) -> Findings:
     if not isinstance(error, OSError | UserError):
         logger.error("Unexpected error while processing a file.", exc_info=error)
     return failure(describe_error(error))
-
-
-def failure(reason: str) -> Findings:
-    return Findings.unmeasured(Outcome.FAILED, Reason(ReasonCode.ANALYSIS_ERROR, reason))
 
 
 def save_objects(objects: dict[ObjectKind, Dataset], out: Path) -> Files:

@@ -7,7 +7,7 @@ from pathlib import Path
 from worker.core.enums import AnalysisKind, IdentityDoubt, ObjectKind, Paper
 from worker.offline.planning import PlannedScan
 from worker.offline.run_folder import Files, RunFolder, ScanRecord
-from worker.settings.model import ModelSettings
+from worker.settings.model import ModelSettings, WorkerSettings
 
 
 class ArrayKind(StrEnum):
@@ -26,6 +26,7 @@ class RunOptions:
     arrays: frozenset[ArrayKind] = frozenset()
     analyses: frozenset[AnalysisKind] = frozenset({AnalysisKind.RETINA})
     paper: Paper = Paper.A4
+    time_limit_s: int = WorkerSettings().time_limit_s  # of each job
 
     @property
     def kinds(self) -> set[str]:

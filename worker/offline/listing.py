@@ -11,7 +11,6 @@ from ai.comparison.inter_eye import compare_eyes
 from ai.core.findings import Outcome
 from dicom_io.reading.files import read_header
 from worker.core.enums import ObjectKind
-from worker.offline.converting import save_objects
 from worker.offline.jobs import RunOptions
 from worker.offline.people import Subject
 from worker.offline.planning import Identity, PlannedScan
@@ -134,7 +133,9 @@ def _comparison(
     """Write a visit's inter-eye SR, unless an earlier run has. `source` is the right eye's file."""
     known = folder.load(_Comparison, key)
     if not (known and all((folder.out / name).is_file() for name in known.files.values())):
-        from worker.pipeline.visit_reports import compare_pair  # this loads matplotlib
+        # These load highdicom and ReportLab, which most runs need only in their workers.
+        from worker.offline.converting import save_objects
+        from worker.pipeline.visit_reports import compare_pair
 
         _, report = compare_pair(*pair, read_header(source))
         known = _Comparison(files=save_objects({ObjectKind.COMPARISON: report}, folder.out))

@@ -11,9 +11,10 @@ from typing import Any
 
 from ai.core.errors import UserError
 from ai.core.tables import has_columns, read_rows
+from dicom_io.reading.acquisition import MAX_AGE
 from dicom_io.reading.demographics import parse_sex
 from dicom_io.reading.exports import Geometry, Side
-from dicom_io.reading.header import EYES, as_date
+from dicom_io.reading.header import AXIAL_MM, EYES, LATERAL_MM, as_date
 from dicom_io.reading.images import AXES
 
 EMPTY_CELLS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"}
@@ -125,7 +126,7 @@ def _number(low: float, high: float, unit: str, cell: str) -> float | None:
 
 def parse_age(cell: str) -> float | None:
     """Parse an age in years, as people write it and as DICOM does: 045Y."""
-    return _number(0, 115, "y|yrs?|years?", cell) or None
+    return _number(0, MAX_AGE, "y|yrs?|years?", cell) or None
 
 
 def _millimeters(low: float, high: float) -> tuple[Callable[[str], Any], str]:
@@ -156,8 +157,8 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "age": (parse_age, "it in years"),
     "sex": (parse_sex, "F, M or O"),
     "eye": (lambda cell: _EYES.get(cell.upper()), "R or L"),
-    "axial_mm": _millimeters(0.0005, 0.012),
-    "lateral_mm": _millimeters(0.002, 0.065),
+    "axial_mm": _millimeters(*AXIAL_MM),
+    "lateral_mm": _millimeters(*LATERAL_MM),
     "between_mm": _millimeters(0.002, 1),
     "first_column": _SIDE,
     "first_bscan": _SIDE,

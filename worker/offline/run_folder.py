@@ -17,8 +17,9 @@ from pydantic import BaseModel
 
 from ai.comparison.inter_eye import InterEyeDiff
 from ai.comparison.same_eye import EyeMatch
+from ai.core.codes import Reason, ReasonCode
 from ai.core.errors import UserError
-from ai.core.findings import Findings
+from ai.core.findings import Findings, Outcome
 from worker.core.enums import IdentityDoubt
 from worker.core.provenance import ScanMetadata
 from worker.pipeline.history import History, MeasuredScan
@@ -71,6 +72,10 @@ class ListedScan(BaseModel, frozen=True):
 def digest_of(*parts: object) -> str:
     """Hash values, by their text if JSON has no form for them."""
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
+
+
+def failure(reason: str) -> Findings:
+    return Findings.unmeasured(Outcome.FAILED, Reason(ReasonCode.ANALYSIS_ERROR, reason))
 
 
 @contextmanager
@@ -138,6 +143,10 @@ class RunFolder:
 
     def save(self, key: str, value: BaseModel) -> None:
         self.save_part(key, "json", _as_json(value).encode())
+
+    def save_failure(self, key: str, reason: str) -> None:
+        """Record that a scan has failed, in a way that the next run tries again."""
+        self.save(key, ScanRecord(findings=failure(reason), is_final=False))
 
     def save_part(self, key: str, name: str, content: bytes) -> None:
         with replacing(self.part(key, name)) as path:

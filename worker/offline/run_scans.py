@@ -11,13 +11,13 @@ from ai.core.findings import Findings
 from ai.core.makes import make_of
 from ai.fshape.eye_maps import EyeMaps
 from ai.models.cards import SegmenterCard
+from ai.reference.ranking import why_not_dry
 from worker.core.enums import IdentityDoubt
-from worker.offline.arrays import as_eye_maps
 from worker.offline.batch import FileBatch, find_inputs
 from worker.offline.jobs import RunOptions
 from worker.offline.manifest import Manifest, read_manifest
 from worker.offline.run_folder import STATE, RunFolder
-from worker.settings.model import ModelSettings
+from worker.settings.model import ModelSettings, Settings
 
 OnProgress = Callable[[int, int], None]  # takes how many scans are done, and how many there are
 
@@ -40,11 +40,11 @@ class RunScan:
     _maps: Path
 
     def maps(self) -> EyeMaps | None:
-        """Load the layer maps of a cube that passed quality, wet or dry. None for any other."""
-        if self.findings.ring or not self.findings.thickness_um:
+        """Load the layer maps of a dry cube that passed quality. None for any other scan."""
+        if self.findings.ring or not self.findings.thickness_um or why_not_dry(self.findings):
             return None
         with np.load(self._maps) as arrays:
-            return as_eye_maps(dict(arrays))
+            return EyeMaps.from_arrays(arrays)
 
 
 def is_run(path: Path) -> bool:
@@ -54,7 +54,7 @@ def is_run(path: Path) -> bool:
 def scans_of(
     paths: Sequence[Path],
     manifest: Path | None,
-    models: ModelSettings,
+    settings: Settings,
     work: Path,
     on_progress: OnProgress = lambda *_: None,
 ) -> list[RunScan]:
@@ -65,13 +65,15 @@ def scans_of(
     all that the manifest lists, are analysed into the folder `work`. What an earlier run has done
     there is not repeated. Raise UserError for an unfinished run, or one of another segmenter.
     """
+    models = settings.models
     table = read_manifest(manifest, [e for e in paths if e.is_dir()]) if manifest else Manifest()
     if len(paths) == 1 and is_run(paths[0]):
         return _read_run(RunFolder(paths[0]), table, models)
     paths = paths or list(dict.fromkeys(path for path, _ in table.rows))
     sources, folder = find_inputs(paths, table, work).sources, RunFolder(work)
     with folder.locked():
-        batch = FileBatch(sources, table, folder, RunOptions(models))
+        options = RunOptions(models, time_limit_s=settings.worker.time_limit_s)
+        batch = FileBatch(sources, table, folder, options)
         for done, _ in enumerate(batch.run(), 1):
             on_progress(done, batch.pending)
         batch.finish()

@@ -11,8 +11,9 @@ from ai.analyses.measuring import failed_quality, measure
 from ai.core.codes import ReasonCode
 from ai.core.errors import PoorScanError
 from ai.core.volume import Volume
-from ai.models.segmenter_folder import load_segmenter
+from ai.fshape.eye_maps import EyeMaps
 from ai.quality.scan_checks import segment_cube
+from ai.reference.ranking import why_not_dry
 from ai.segmentation.segmenter import Segmenter
 from dicom_io.reading.acquisition import Reference
 from dicom_io.reading.scan import SourceScan
@@ -37,11 +38,6 @@ def load_analyzer(models: ModelSettings) -> Analyzer:
     return Analyzer(models.segmenter, models.classifier, models.runtime, models.reference)
 
 
-@cache
-def _segmenter(models: ModelSettings) -> Segmenter:
-    return load_segmenter(models.segmenter, models.runtime)[0]
-
-
 def run_job(job: Job) -> None:
     """Save the scan's record and outputs. Raise only for a fault in a model or the folder."""
     folder, options, analyzer = job.folder, job.options, load_analyzer(job.options.models)
@@ -53,11 +49,12 @@ def run_job(job: Job) -> None:
     for scan, analysis in analyzed:
         files |= _save_arrays(job, scan, analysis)
         if analysis.findings.reason_code in _STRIPS:
-            analysis = _analyze_strip(scan.volume, options.models)
+            analysis = _analyze_strip(scan.volume, analyzer.segmenter)
             strip = analysis.findings.model_copy(update={"models": analyzer.models})
-        if analysis.retina:
+        if analysis.retina and not why_not_dry(analysis.findings):  # no cohort takes a wet eye
+            maps = EyeMaps.of(analysis.retina).arrays()
             with replacing(folder.part(job.key, "layers.npz")) as path:
-                np.savez(path, **arrays.layer_maps(analysis.retina))
+                np.savez_compressed(path, allow_pickle=False, **maps)
         folder.save_part(job.key, "jpg", draw_scan(scan.volume, analysis.cube, analysis.retina))
         if analysis.cube:
             digest = analysis.cube.segmentation.digest()
@@ -116,10 +113,10 @@ def _process(
     return processed, files
 
 
-def _analyze_strip(volume: Volume, models: ModelSettings) -> Analysis:
+def _analyze_strip(volume: Volume, segmenter: Segmenter) -> Analysis:
     """Measure a raster that is skipped as less than a cube, since a cohort can still use it."""
     try:
-        cube = segment_cube(volume, _segmenter(models))
+        cube = segment_cube(volume, segmenter)
         measured = measure(cube, None)
     except PoorScanError as error:
         return Analysis(failed_quality(volume.eye, *error.problems))

@@ -1,31 +1,82 @@
-"""Run a batch's jobs in this process or in several, with each person's jobs in their order."""
+"""Run a batch's jobs in worker processes, with each person's jobs in their order.
 
+This module imports little, so that a command can start a worker before it imports the rest.
+"""
+
+import gc
 import multiprocessing
 import os
 import shutil
 import signal
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, contextmanager
+from contextlib import suppress
+from multiprocessing import get_context
+from multiprocessing.connection import Connection, wait
+from typing import TYPE_CHECKING
 
+from ai.core.errors import UserError
 from worker.core.logs import set_up_logging
-from worker.offline.converting import failure
-from worker.offline.jobs import Job
-from worker.offline.run_folder import ScanRecord
-from worker.settings.model import ModelSettings
 
-_THREADS = "OMP_NUM_THREADS"  # torch and NumPy both read it as they are imported
+if TYPE_CHECKING:
+    from worker.offline.jobs import Job
+    from worker.settings.model import ModelSettings
+
 _MIN_SCANS = 8  # fewer are done before more processes have started
 _BYTES_PER_PROCESS = 2 << 30  # the largest scan that is accepted fits in it
 _MAX_ON_GPU = 4  # each has its own copy of CUDA
+_MAX_ALARM_S = (1 << 31) - 1
 _CRASHED = "The analysis crashed, or was ended for lack of memory. Try again with fewer --jobs."
+_TOO_SLOW = "The analysis ran past its time limit of {} s, which is `worker.time_limit_s`."
 
-Chain = Iterator[Job]  # one person's jobs. Each is made only once the last has been saved
+Chain = Iterator["Job"]  # one person's jobs. Each is made only once the last has been saved
 
 
-def process_count(people: int, scans: int, models: ModelSettings) -> int:
+class Worker:
+    """A process that imports torch at once, and then does one job at a time.
+
+    A job that crashes or runs past its time limit ends the process, and fails only its own scan.
+    A fork starts a tenth of a second sooner, but is safe only before any thread or lock exists.
+    """
+
+    def __init__(self, *, fork: bool = False) -> None:
+        self.pipe, far_end = multiprocessing.Pipe()
+        context = get_context("fork") if fork else get_context("spawn")
+        self._process = context.Process(target=_serve, args=[far_end], daemon=True)
+        # The process inherits this, so that it finishes its scan after Ctrl-C.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            self._process.start()
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        far_end.close()
+
+    def begin(self, job: "Job", processes: int) -> None:
+        """Hand over a job, for which the process shares the cores with the other `processes`."""
+        with suppress(ConnectionError):  # `finish` reports that it has ended
+            self.pipe.send((job, processes))
+
+    def finish(self, job: "Job") -> bool:
+        """Wait for the job's record to be saved, and return whether the process is still there."""
+        try:
+            error = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            is_late = self._process.exitcode == -signal.SIGALRM
+            reason = _TOO_SLOW.format(job.options.time_limit_s) if is_late else _CRASHED
+            job.folder.save_failure(job.key, reason)
+            return False
+        if error:
+            raise error
+        return True
+
+    def end(self) -> None:
+        """End the process, without the quarter of a second that Python takes to unload torch."""
+        self._process.kill()
+        self.pipe.close()
+
+
+def process_count(people: int, scans: int, models: "ModelSettings") -> int:
     """Choose how many processes keep the cores, or the GPU, busy within the machine's memory."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     count = min(_cores(), people, memory // _BYTES_PER_PROCESS) if scans >= _MIN_SCANS else 1
@@ -34,55 +85,44 @@ def process_count(people: int, scans: int, models: ModelSettings) -> int:
     return max(1, count)
 
 
-def run_chains(chains: Iterable[Chain], processes: int) -> Iterator[Job]:
-    """Run each chain's jobs one after another, and yield each job once its record is saved."""
-    if processes > 1:
-        with _threads_in_children(-(-_cores() // processes)):
-            yield from _run_in_processes(iter(chains), processes)
-        return
-    for chain in chains:
-        for job in chain:
-            _run(job)
-            yield job
+def run_chains(
+    chains: Iterable[Chain], processes: int, started: Worker | None = None
+) -> Iterator["Job"]:
+    """Run each chain's jobs one after another, and yield each job once its record is saved.
 
+    A worker that is `started` already is one of the `processes`.
+    """
+    idle, waiting = [started] if started else [], iter(chains)
+    busy: dict[object, tuple[Worker, Chain, Job]] = {}  # by pipe
 
-def _run_in_processes(chains: Iterator[Chain], processes: int) -> Iterator[Job]:
-    """Give each process an executor of its own, so that a crash fails only the scan that it had."""
-    running: dict[Future[None], tuple[ProcessPoolExecutor, Chain, Job]] = {}
-
-    def feed(executor: ProcessPoolExecutor, chain: Chain | None) -> None:
+    def feed(chain: Chain | None) -> None:
         while chain and not (job := next(chain, None)):
-            chain = next(chains, None)
+            chain = next(waiting, None)
         if chain and job:
-            running[executor.submit(_run, job)] = executor, chain, job
+            worker = idle.pop() if idle else Worker()
+            busy[worker.pipe] = worker, chain, job
+            worker.begin(job, processes)
 
-    with ExitStack() as executors:
+    try:
         for _ in range(processes):
-            feed(executors.enter_context(_executor()), next(chains, None))
-        while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                executor, chain, job = running.pop(future)
-                try:
-                    future.result()
-                except BrokenProcessPool:
-                    job.folder.save(job.key, ScanRecord(findings=failure(_CRASHED), is_final=False))
-                    executor = executors.enter_context(_executor())
-                feed(executor, chain)
-                yield job
+            feed(next(waiting, None))
+        while busy:
+            worker, chain, job = busy.pop(wait([each.pipe for each, *_ in busy.values()])[0])
+            idle.append(worker)
+            if not worker.finish(job):
+                idle.pop().end()
+            feed(chain)
+            yield job
+    finally:
+        for worker, *_ in busy.values():
+            worker.pipe.poll(None)
+            worker.end()
+        for worker in idle:
+            worker.end()
 
 
-def _run(job: Job) -> None:
-    from worker.offline.scan_job import run_job  # a run with nothing left to do loads no torch
-
-    run_job(job)
-
-
-def _executor() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process)
-
-
-def _start_process() -> None:
-    """Have a worker finish its scan after Ctrl-C, and end at once if its parent is killed."""
+def _serve(pipe: Connection) -> None:
+    """Do each job from the pipe, and answer with None or with an error that ends the run."""
 
     def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -90,22 +130,32 @@ def _start_process() -> None:
         parent.join()
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
     set_up_logging()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's matrices are too small to share out
+    gc.disable()  # collections would take a fifth of the imports' time, and free nothing
+    import torch
+
+    from worker.offline.scan_job import run_job
+
+    gc.freeze()
+    gc.enable()
+    with suppress(EOFError):
+        while True:
+            job, processes = pipe.recv()
+            torch.set_num_threads(-(-_cores() // processes))
+            # The alarm has no handler, so it ends the process even inside C code.
+            signal.alarm(min(job.options.time_limit_s, _MAX_ALARM_S))
+            error = None
+            try:
+                run_job(job)
+            except (UserError, OSError) as raised:
+                error = raised
+            signal.alarm(0)
+            pipe.send(error)
 
 
 def _cores() -> int:
-    if (stated := os.environ.get(_THREADS, "")).isdecimal():
+    if (stated := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         return max(1, int(stated))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def _threads_in_children(count: int) -> Iterator[None]:
-    before, os.environ[_THREADS] = os.environ.get(_THREADS), str(count)
-    try:
-        yield
-    finally:
-        del os.environ[_THREADS]
-        os.environ.update({} if before is None else {_THREADS: before})

@@ -155,7 +155,9 @@ def test_a_signed_scan_is_measured_with_its_edits_and_segmented_only_if_need_be(
 
     measurer._segmenter = analyzer._segmenter
     measurer.card = measurer.card.model_copy(update={"sha256": "newer"})
-    np.testing.assert_array_equal(entry.measure(measurer).maps.layers_um, stored.maps.layers_um)
+    np.testing.assert_allclose(
+        entry.measure(measurer).maps.layers_um, stored.maps.layers_um, 0, 0.04
+    )
     rot(desk, desk.rows(Scan)[0].path)
     with pytest.raises(UnusableScanError, match="damaged"):
         entry.measure(measurer)

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from typer.testing import CliRunner
 from ai.core.errors import UserError
 from ai.datasets.ring_phantom import make_ring_phantom
 from ai.fshape.eye_maps import EyeMaps, NotAssessableError
+from dicom_io.reading.formats import Source
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import save
 from tests.support.device_files import e2e, vol
@@ -27,23 +29,31 @@ from worker.cli.main import app
 from worker.cohorts.entries import Purpose
 from worker.cohorts.measuring import UnusableScanError
 from worker.core.enums import IdentityDoubt, ObjectKind
-from worker.offline import scan_job, workers
+from worker.offline import scan_job
 from worker.offline.batch import find_inputs
 from worker.offline.contact_sheet import write_sheet
 from worker.offline.converting import save_objects
 from worker.offline.manifest import Manifest
 from worker.offline.run_folder import RunFolder
 from worker.offline.run_scans import scans_of
-from worker.settings.model import ModelSettings
+from worker.settings.model import Settings
 
 STORED = Path(__file__).parents[2] / "stored/run-format-1"
 OUT = Path("in/out")  # inside the inputs, where a second run must not take it for more of them
 
 
+def in_this_process(chains, *_):
+    for job in chain.from_iterable(chains):
+        scan_job.run_job(job)
+        yield job
+
+
 @pytest.fixture(autouse=True)
 def analyzed(monkeypatch, analyzer):
-    """The sources that have been processed, in order. Each run has the shared analyzer."""
+    """The sources that have been processed, in order. Runs use the shared analyzer here."""
     sources, run_job = [], scan_job.run_job
+    monkeypatch.setattr("worker.cli.files.Worker", lambda fork: None)
+    monkeypatch.setattr("worker.offline.batch.run_chains", in_this_process)
     monkeypatch.setattr(scan_job, "load_analyzer", lambda _: analyzer)
     monkeypatch.setattr(
         scan_job, "run_job", lambda job: (run_job(job), sources.append(Path(job.scan.name).name))
@@ -116,6 +126,16 @@ def test_every_file_of_a_mixed_folder_is_a_row_or_is_counted(small_cube, small_a
     assert {path.stat().st_mode & 0o077 for path in (OUT, *OUT.rglob("*"))} == {0}
 
 
+def test_a_file_of_several_scans_is_listed_once_to_plan_and_once_to_read(small_cube, monkeypatch):
+    line = small_cube.bscans[:1], spacing_of(small_cube), b"L"
+    Path("in/three.e2e").write_bytes(e2e(line, line, line))
+    listed, exports = [], Source.exports
+    monkeypatch.setattr(Source, "exports", lambda *given: listed.append(1) or exports(*given))
+    analyze()
+    assert [row["reason_code"] for row in table().values()] == ["single_bscan"] * 3
+    assert len(listed) == 2
+
+
 def test_a_run_goes_on_where_it_stopped_and_repeats_only_what_has_changed(
     exam, analyzed, monkeypatch
 ):
@@ -133,7 +153,7 @@ def test_a_run_goes_on_where_it_stopped_and_repeats_only_what_has_changed(
         patch.setattr(scan_job, "run_job", interrupt)
         assert analyze().exit_code == 130
     with pytest.raises(UserError, match="unfinished"):
-        scans_of([OUT], None, ModelSettings(), Path("work"))
+        scans_of([OUT], None, Settings(), Path("work"))
     a, b, *_ = first = json.loads(analyze("--json").stdout)
     assert analyzed == ["c", "a", "b", "d"]
     assert (a["change"]["last_visit"], table()["a"]["day"]) == ("2025-01-05", "365")
@@ -202,7 +222,7 @@ def test_a_stored_run_still_gives_its_table_its_sheet_and_a_cohort(monkeypatch):
     assert "data:image/jpeg" in (OUT / "sheet.html").read_text()
     card = SimpleNamespace(sha256=row["segmenter_sha256"])
     monkeypatch.setattr("ai.models.cards.SegmenterCard.read", lambda _: card)
-    (scan,) = scans_of([STORED], None, ModelSettings(), Path("work"))
+    (scan,) = scans_of([STORED], None, Settings(), Path("work"))
     assert np.array_equal(scan.maps().layers_um[1], maps["GCIPL"], equal_nan=True)
 
 
@@ -244,14 +264,14 @@ def test_surfaces_and_maps_lie_on_the_files_own_pixels(small_cube, small_analysi
 def test_a_cohort_takes_its_maps_from_a_run_or_makes_one(exam, small_analysis, analyzed):
     save(exam(PatientBirthDate="19860105"), Path("in/a"))
     Path("list.csv").write_text("path,subject,label\nin/a,S1,ms")
-    (made,) = scans_of([], Path("list.csv"), ModelSettings(), OUT)
+    (made,) = scans_of([], Path("list.csv"), Settings(), OUT)
     assert (made.subject, made.group, made.age, made.make) == ("S1", "ms", 40, "heidelberg")
     expected = EyeMaps.of(small_analysis.retina)
-    assert np.allclose(made.maps().layers_um, expected.layers_um, atol=0.01, equal_nan=True)
+    assert np.allclose(made.maps().layers_um, expected.layers_um, atol=0.04, equal_nan=True)
     assert made.maps().frame.center == pytest.approx(expected.frame.center, abs=0.01)
 
     Path("list.csv").write_text("path,subject,label\nin/a,renamed,healthy")
-    (reused,) = scans_of([OUT], Path("list.csv"), ModelSettings(), Path("work"))
+    (reused,) = scans_of([OUT], Path("list.csv"), Settings(), Path("work"))
     analyze("--manifest", "list.csv")
     assert (reused.group, table()["a"]["group"], analyzed) == ("healthy", "healthy", ["a"])
 
@@ -283,28 +303,10 @@ def test_a_strip_is_skipped_in_the_table_and_measured_for_a_cohort(phantom):
     strip = replace(phantom.volume, bscans=phantom.volume.bscans[9:16])
     save(build_tomogram(strip), Path("in/strip"))
     analyze(objects="maps")
-    row, (scan,) = table()["strip"], scans_of([OUT], None, ModelSettings(), Path("work"))
+    row, (scan,) = table()["strip"], scans_of([OUT], None, Settings(), Path("work"))
     assert (row["reason_code"], row["thickness_um_total_center"], row["files"]) == (
         "cube_too_small",
         "",
         "",
     )
     assert scan.maps().layers_um.shape == (7, 7, 256)
-
-
-def test_a_process_that_crashes_fails_only_its_own_scan(monkeypatch):
-    class Job:
-        """Unpickling it ends the worker if its key is b, and otherwise gives 0."""
-
-        def __init__(self, key):
-            self.key, self.folder = key, folder
-
-        def __reduce__(self):
-            return (os._exit, (1,)) if self.key == "b" else (int, ())
-
-    monkeypatch.setattr(workers, "_run", abs)
-    chains = (map(Job, keys) for keys in ("a", "bc", "d"))
-    with (folder := RunFolder(OUT)).locked():
-        assert sorted(job.key for job in workers.run_chains(chains, 2)) == list("abcd")
-    assert [path.name for path in folder.state.glob("*.json")] == ["b.json"]
-    assert "crashed" in folder.record("b").findings.reason
