@@ -40,7 +40,7 @@ class EyeMaps:
 
         Each thickness is a whole number of steps, from 1, or 0 if it is unknown. `layer_bytes` has
         the low bytes, then the high bytes, of its difference from the last column, modulo 2 ** 16.
-        That deflates to a fifth of float32.
+        That deflates to about a tenth of float32.
         """
         steps = np.nan_to_num((self.layers_um / _STEP_UM).round().clip(0, 0xFFFE) + 1)
         differences = np.diff(steps.astype(np.uint16), prepend=np.uint16(0))

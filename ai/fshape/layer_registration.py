@@ -141,7 +141,7 @@ class LayerMatcher:
     def _sum_by_bump(self, values: Array) -> Array:
         """Sum (..., points) times each bump, as (..., rows of bumps, columns of bumps)."""
         on_lattice = values.reshape(*values.shape[:-1], len(self._along_y), -1)
-        return self._along_y.T @ on_lattice @ self._along_x
+        return np.asarray(self._along_y.T @ on_lattice @ self._along_x)
 
     def _sum_by_pair(self, values: Array) -> Array:
         """Sum (2, 2, points) times each pair of bumps, as a matrix of a warp's weights."""

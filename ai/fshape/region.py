@@ -70,7 +70,7 @@ class Region(BaseModel, frozen=True):
         """
         points, triangles = self.mesh()
         vertices = np.column_stack([points, self.sample(eye, eye.height()) / 1000])
-        means = cache(lambda group: self._local_means(eye, sum(map(eye.thickness, group))))
+        means = cache(lambda group: self._local_means(eye, np.sum([*map(eye.thickness, group)], 0)))
         signal, grids = self._sample_at(eye, means((layer,)), points), None
         if with_grids:
             nodes = layer_grids.lattice(points.max(0) + layer_grids.MARGIN_MM, layer_grids.STEP_MM)

@@ -140,10 +140,11 @@ def _serve(pipe: Connection) -> None:
 
     gc.freeze()
     gc.enable()
+    cores = torch.get_num_threads()
     with suppress(EOFError):
         while True:
             job, processes = pipe.recv()
-            torch.set_num_threads(-(-_cores() // processes))
+            torch.set_num_threads(-(-cores // processes))
             # The alarm has no handler, so it ends the process even inside C code.
             signal.alarm(min(job.options.time_limit_s, _MAX_ALARM_S))
             error = None

@@ -26,7 +26,7 @@ def run_job(job):
     os.kill(os.getpid(), signal.SIGINT)
     open(job.key, "w").close()
 
-set_num_threads = abs
+get_num_threads, set_num_threads = int, abs
 sys.modules["worker.offline.scan_job"] = SimpleNamespace(run_job=run_job)
 """
 
