@@ -6,7 +6,7 @@ from sqlalchemy import URL, text
 
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.findings import Findings, Provenance, Quality
-from worker.audit.values import measured_paths
+from worker.audit.paths import measured_paths
 from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
 from worker.db.tables.scans import TOMOGRAM

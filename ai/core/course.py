@@ -1,11 +1,15 @@
 """Whether a macula is better, stable or worse than at the last visit, and the limits of noise."""
 
-from enum import StrEnum
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
 from pydantic import BaseModel, FiniteFloat
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
 
 # The central subfield's coefficient of repeatability is 20 µm in 601 repeated scans on four makes
 # (CLEOPATRA, ARVO 2019), and 6.7% in 68 eyes with oedema (Ophthalmologica 233:186).
@@ -18,6 +22,8 @@ THIN_CENTER_UM, THICK_CENTER_UM = 220, 320
 
 def center_limit_um(before_um: ArrayLike) -> NDArray[np.floating[Any]]:
     """The greatest change in total thickness that may be noise."""
+    import numpy as np
+
     return np.asarray(np.fmax(CENTER_NOISE_UM, np.multiply(before_um, CENTER_NOISE_SHARE)))
 
 

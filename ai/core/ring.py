@@ -1,10 +1,15 @@
 """A ring scan: one circular B-scan about the optic disc, and its sectors."""
 
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+import math
+from typing import TYPE_CHECKING, Any
+
 from pydantic import BaseModel, FiniteFloat
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 PRNFL, GLOBAL = "pRNFL", "global"  # the peripapillary RNFL, and its mean around the whole circle
 USUAL_DIAMETER_MM = 3.5  # the published thresholds are for this circle
@@ -44,15 +49,17 @@ class Circle(Ring, frozen=True):
         return Ring(diameter_mm=round(self.diameter_mm, 2), frame=self.frame)
 
     def lateral_mm(self, columns: int) -> float:
-        return np.pi * self.diameter_mm / columns
+        return math.pi * self.diameter_mm / columns
 
     def order(self, columns: int) -> NDArray[np.intp]:
         """Return the source's columns from temporal through superior, or as they are if the
         circle's start is unknown.
         """
+        import numpy as np
+
         steps = np.arange(columns) - round((self.start_deg or 0) / 360 * columns)
         return (-steps if self.is_reversed else steps) % columns
 
     def to_source(self, values: NDArray[Any]) -> NDArray[Any]:
         """Put values whose last axis runs as `order` gives it back into the source's columns."""
-        return values[..., np.argsort(self.order(values.shape[-1]))]
+        return values[..., self.order(values.shape[-1]).argsort()]

@@ -1,14 +1,18 @@
 """The OCT volume and its geometry, in the one orientation that every scan is converted to."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
 
-from numpy.typing import NDArray
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
 from pydantic import BaseModel
 
 from ai.core.anatomy import Eye
 from ai.core.codes import Reason, ReasonCode
 from ai.core.ring import Circle
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # A cube must hold the inner ETDRS ring, and sample it finely enough to find the fovea.
 MIN_CUBE_MM = 2.9
@@ -35,7 +39,7 @@ class Raster:
             raise ValueError("A raster's spacing must be positive.")
 
     @classmethod
-    def of_circle(cls, circle: Circle, axial_mm: float, columns: int) -> "Raster":
+    def of_circle(cls, circle: Circle, axial_mm: float, columns: int) -> Raster:
         """Describe a ring scan. With no adjacent B-scans, the diameter stands for their step."""
         is_placed = circle.start_deg is not None
         return cls(circle.diameter_mm, axial_mm, circle.lateral_mm(columns), knows_up=is_placed)

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from ai.comparison.same_eye import EyeMatch
 from ai.core.errors import UserError
+from ai.core.eye_match import EyeMatch
 from worker.admin.refilings import CorrectionRequest, Refiling, Snapshot
 from worker.audit.formats import printable
 from worker.core.enums import CorrectionKind, IdentityDoubt, ScanState

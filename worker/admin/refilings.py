@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
 from ai.core.errors import UserError
+from ai.core.eye_match import EyeMatch
 from dicom_io.reading.demographics import Demographics
 from worker.audit.filters import Day, Number, Options, Text
 from worker.core.enums import CorrectionKind, IdentityDoubt, ScanState

@@ -14,7 +14,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from ai.core.anatomy import Eye
 from ai.core.codes import CautionCode, QualityCode, ReasonCode
 from ai.core.findings import MsOutcome
-from dicom_io.reading.header import YEAR_FIRST
+from dicom_io.core.dates import YEAR_FIRST
 from worker.audit.values import Threshold, is_wet
 from worker.core.enums import ScanState
 from worker.db.engine import Database

@@ -1,6 +1,7 @@
 """The `trail` and `held` queries: who did what to a patient's data, and what is still stored."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from typing import ClassVar, Self
@@ -15,7 +16,7 @@ from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import iter_by_id, iter_pages, iter_rows
 from worker.db.tables import MAX_ID, Event, Neuritis, Scan, Subject
-from worker.storage.records import files_of
+from worker.storage.records import owners_of_files
 from worker.trail.actions import Action
 from worker.trail.chain import LONGEST_RUN, Run, read_head, runs_of
 
@@ -177,8 +178,8 @@ def held(database: Database, filters: Filters) -> Iterator[HeldRow]:
     loads = selectinload(Scan.deliveries), selectinload(Scan.results)
     for page in iter_pages(database, query.options(*loads), Scan.id):
         with database.begin() as session:
-            files = [len(files_of(session, [scan.id])) for scan in page]
-        for scan, count in zip(page, files, strict=True):
+            files = Counter(owners_of_files(session, [scan.id for scan in page]).values())
+        for scan in page:
             yield HeldRow(
                 what="scan",
                 patient_id=scan.patient_id,
@@ -187,9 +188,9 @@ def held(database: Database, filters: Filters) -> Iterator[HeldRow]:
                 scan=scan.id,
                 accession=scan.accession_number,
                 results=len(scan.results),
-                files=count,
+                files=files[scan.id],
                 files_deleted_at=scan.deleted_at,
-                sent_to=sorted({e.destination for e in scan.deliveries if e.tries > e.turned_away}),
+                sent_to=sorted({e.destination for e in scan.deliveries if e.may_have_arrived()}),
             )
     patients = select(Scan.record_id).where(*filters.on_scans())
     episodes = select(Neuritis).where(Neuritis.record_id.in_(patients))

@@ -88,7 +88,7 @@ AUDIT_QUERIES = [
     AuditQuery("patients", "patients:patients"),
     AuditQuery("corrections", "patients:corrections"),
     AuditQuery("results", "results:results"),
-    AuditQuery("history", "results:history"),
+    AuditQuery("history", "history:history"),
     AuditQuery("comparisons", "results:comparisons"),
     AuditQuery("flags", "flags:flags"),
     AuditQuery("provenance", "provenance:provenance"),

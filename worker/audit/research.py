@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
+from itertools import islice
 
 from pydantic import Field
 from sqlalchemy import Select, select
-from sqlalchemy.orm import joinedload, selectinload
+from sqlalchemy.orm import Session, joinedload, selectinload
 from sqlalchemy.orm.attributes import set_committed_value
 
 from ai.core.findings import Outcome
@@ -24,6 +25,8 @@ from worker.db.keys import site_key
 from worker.db.paging import iter_pages
 from worker.db.tables import Result, Scan
 from worker.db.tables.scans import TOMOGRAM
+
+_PATIENTS_PER_PAGE = 25
 
 
 class ResearchFilters(Filters, frozen=True):
@@ -53,18 +56,29 @@ class _Pseudonyms:
 def research(database: Database, filters: ResearchFilters) -> Iterator[EyeVisit]:
     """Export a pseudonymised table: a row per eye and visit, with APOSTEL fields and exclusions."""
     names = _Pseudonyms(site_key(database, "research"), filters.project)
-    for subject, record in _subjects(database, filters, names):
+    subjects = _subjects(database, filters, names)
+    while page := list(islice(subjects, _PATIENTS_PER_PAGE)):
         with database.begin() as session:
-            scans = _tomograms().filter_by(record_id=record)
-            loads = selectinload(Scan.results).selectinload(Result.comparisons)
-            results = [*filter(None, map(_latest_result, session.scalars(scans.options(loads))))]
-            chosen = scans.with_only_columns(Scan.id).where(*filters.on_scans())
-            wanted = set(session.scalars(chosen))
-        for result, context in _visits(sorted(results, key=time_key)):
-            if result.scan_id in wanted:
-                acquisition = result.acquisition
-                device = names.of("device", acquisition.device) if acquisition else None
-                yield EyeVisit.of(result, subject, device, context)
+            results, wanted = _load_results(session, filters, [record for _, record in page])
+        for subject, record in page:
+            for result, context in _visits(sorted(results[record], key=time_key)):
+                if result.scan_id in wanted:
+                    acquisition = result.acquisition
+                    device = names.of("device", acquisition.device) if acquisition else None
+                    yield EyeVisit.of(result, subject, device, context)
+
+
+def _load_results(
+    session: Session, filters: Filters, records: list[int]
+) -> tuple[dict[int, list[Result]], set[int]]:
+    """Return each of these patients' latest results, and their scans that match the filters."""
+    scans = _tomograms().where(Scan.record_id.in_(records)).order_by(Scan.id)
+    loads = selectinload(Scan.results).selectinload(Result.comparisons)
+    results = defaultdict(list)
+    for result in filter(None, map(_latest_result, session.scalars(scans.options(loads)))):
+        results[result.scan.record_id].append(result)
+    chosen = scans.with_only_columns(Scan.id).where(*filters.on_scans())
+    return results, set(session.scalars(chosen))
 
 
 def _tomograms() -> Select[Scan]:
@@ -130,4 +144,4 @@ def _visits(results: list[Result]) -> Iterator[tuple[Result, VisitInfo]]:
         doubt = identity_exclusion(best.scan.doubt, best.findings.get("caution_codes", ()))
         excluded = "It was withdrawn." if best.superseded else doubt
         days = (day - first_day).days if day and first_day and best.is_current else None
-        yield best, VisitInfo(days, len(scans) - 1, excluded)
+        yield best, VisitInfo(day, days, len(scans) - 1, excluded)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
@@ -13,11 +13,12 @@ from ai.core.anatomy import SURFACES, Layer
 from ai.core.codes import CautionCode
 from ai.core.findings import NOTICE, RESEARCH_USE, ByZone, Findings, MsFinding
 from dicom_io.reading.acquisition import Acquisition, Protocol
+from worker.audit.paths import measured_paths
 from worker.audit.records import ScanRecord, join_notes
-from worker.audit.results import scanned_on
-from worker.audit.values import measured_paths
 from worker.core.provenance import ScanMetadata
-from worker.db.tables import Result
+
+if TYPE_CHECKING:  # `analyze` writes these rows too, and loads no database
+    from worker.db.tables import Result
 
 _MAX_AGE = 90  # a higher age could identify a person
 # These name the reviewer, give a date, or hold free text that may name the patient.
@@ -45,6 +46,7 @@ _OTHER_VESSELS = "The retinal vessels match no earlier scan of this eye."
 class VisitInfo:
     """How a result relates to its patient's other results."""
 
+    scanned_on: date | None
     day: int | None  # since the patient's first scan
     other_scans: int  # of the same eye and visit
     excluded: str | None  # the reason, if the visit is excluded
@@ -113,7 +115,9 @@ class EyeVisit(ScanRecord, frozen=True):
         return {path.replace(".", "_").replace("-", "_"): path for path in paths}
 
     @classmethod
-    def of(cls, result: Result, subject: str, device: str | None, context: VisitInfo) -> "EyeVisit":
+    def of(
+        cls, result: "Result", subject: str, device: str | None, context: VisitInfo
+    ) -> "EyeVisit":
         found, acquisition = Findings.model_validate(result.findings), result.acquisition
         metadata = ScanMetadata.model_validate(result.particulars) if result.particulars else None
         exclusion = context.excluded or _exclusion(found, acquisition)
@@ -122,7 +126,7 @@ class EyeVisit(ScanRecord, frozen=True):
             scan=result.scan_id,
             subject=subject,
             day=context.day,
-            age=_age(acquisition, scanned_on(result)),
+            age=_age(acquisition, context.scanned_on),
             sex=acquisition.sex if acquisition and acquisition.sex in ("F", "M", "O") else None,
             included=not exclusion,
             exclusion=exclusion,

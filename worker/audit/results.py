@@ -1,11 +1,9 @@
-"""The `results`, `history` and `comparisons` queries, and helpers to select and order results."""
+"""The `results` and `comparisons` queries, and helpers to select and order results."""
 
 from collections.abc import Iterator
 from datetime import date
-from itertools import groupby
-from typing import ClassVar, Self
+from typing import ClassVar
 
-from pydantic import model_validator
 from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 
@@ -16,23 +14,9 @@ from worker.audit.records import Patient, Record, Study, Time, join_notes
 from worker.audit.scans import WITH_DELIVERIES, DeliverySummary, ScanFields
 from worker.audit.values import DIFFERENCES, HEADLINES
 from worker.db.engine import Database
-from worker.db.tables import Comparison, Result, Scan
-from worker.patients.filing import Filing
-from worker.patients.stored_history import StoredResult, latest_segmenters, load_history
-from worker.pipeline.history import History
-from worker.pipeline.identity_cautions import identity_cautions
+from worker.db.tables import Comparison, Result
 
-_WITH_DETAIL = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
-
-
-class HistoryFilters(Filters, frozen=True):
-    """Filters that require a patient."""
-
-    @model_validator(mode="after")
-    def _check_patient(self) -> Self:
-        if not (self.patient or self.record):
-            raise ValueError("name the patient, by ID or by record")
-        return self
+WITH_DETAIL = selectinload(Result.scan).options(WITH_DELIVERIES), selectinload(Result.comparisons)
 
 
 class ResultRow(Findings, ScanFields, frozen=True):
@@ -77,35 +61,6 @@ class ResultRow(Findings, ScanFields, frozen=True):
             software_version=result.software_version,
             **ScanFields.fields_of(scan),
         )
-
-
-class HistoryRow(ResultRow, frozen=True):
-    """A visit as the patient's history now shows it, which can differ from its report."""
-
-    COLUMNS: ClassVar = {
-        "issuer": "patient.issuer",
-        "eye": "eye",
-        "scanned_on": "scanned_on",
-        "scan": "scan",
-        **HEADLINES,
-        "difference_um": "inter_eye.difference_um",
-        "device": "device",
-        "segmenter": "segmenter",
-        "record": "patient.record",
-        "notes": "notes",
-    }
-
-    device: str = ""
-    measured_again: bool = False  # by a later segmenter than its report's
-
-    @property
-    def segmenter(self) -> str | None:
-        """The first 12 digits of the segmenter's SHA-256."""
-        return self.models.segmenter_sha256[:12] if self.models else None
-
-    @property
-    def notes(self) -> str:
-        return join_notes(self.reason, *self.follow_up(), *self.cautions, self.notice)
 
 
 class ComparisonRow(InterEyeDiff, Record, frozen=True):
@@ -159,61 +114,18 @@ def select_results(filters: Filters) -> Select[Result]:
 
 def scanned_on(result: Result) -> date | None:
     """Return the day of acquisition, or else the Study Date."""
-    acquisition = result.acquisition
-    return (acquisition.day if acquisition else None) or result.scan.study_day
+    return taken.date() if (taken := result.taken) else result.scan.study_day
 
 
 def time_key(result: Result) -> tuple[date, str, int]:
     """Sort key by acquisition time. Order of arrival would put back-filled old scans last."""
-    acquisition = result.acquisition
-    taken = str(acquisition.taken or "") if acquisition else ""
-    return scanned_on(result) or date.min, taken, result.scan_id
-
-
-def device_of(scan: Scan) -> str:
-    """Return the manufacturer and model name of the device that took a scan."""
-    return f"{scan.manufacturer} {scan.model_name}".strip()
+    return scanned_on(result) or date.min, str(result.taken or ""), result.scan_id
 
 
 def results(database: Database, filters: ResultFilters) -> Iterator[ResultRow]:
     """List the measurements and findings of each scan's current result."""
-    query = select_requested(filters).options(*_WITH_DETAIL)
+    query = select_requested(filters).options(*WITH_DETAIL)
     return map(ResultRow.of, iter_matching(database, filters, query, Result.id))
-
-
-def history(database: Database, filters: HistoryFilters) -> Iterator[HistoryRow]:
-    """List one patient's visits, eye by eye and oldest first, with the trend as it now stands.
-
-    Unlike a report, it takes in visits that came late, optic neuritis and a new segmenter.
-    """
-    query = (
-        select_current_results(filters)
-        .where(Result.segmenter_sha256.is_not(None))
-        .options(*_WITH_DETAIL)
-    )
-    found = sorted(iter_matching(database, filters, query, Result.id), key=time_key)
-    found.sort(key=lambda each: (each.scan.record_id, each.eye != "R"))
-    for _, own in groupby(found, lambda each: each.scan.record_id):
-        visits = list(own)
-        with database.begin() as session:
-            past = load_history(session, visits[0].scan_id)
-        for each in visits:
-            row, findings = ResultRow.of(each), _as_now_shown(each, past)
-            is_again = bool(findings and findings.models != row.models)
-            values = dict(row) | dict(findings or {})
-            yield HistoryRow(**values, device=device_of(each.scan), measured_again=is_again)
-
-
-def _as_now_shown(result: Result, past: History[StoredResult]) -> Findings | None:
-    """Return a visit's findings by its eye's latest segmenter, against the present history."""
-    if not (stored := next((each for each in past.scans if each.result_id == result.id), None)):
-        return None
-    shown = stored.by(latest_segmenters(past)[stored.acquisition.eye]) or stored
-    findings = past.follow_up(shown) if shown.findings.quality.passed else shown.findings
-    filing = Filing.of(result.scan)
-    return findings.with_cautions(
-        [] if shown is stored else identity_cautions(filing.doubt, filing.correction)
-    )
 
 
 def select_pairs(filters: Filters) -> Select[Comparison]:

@@ -11,8 +11,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select
 
 from ai.core.anatomy import Fluid, Layer
-from ai.core.findings import TOTAL, WET_NL
-from ai.core.ring import GLOBAL, PRNFL, SECTORS
+from ai.core.findings import WET_NL
+from ai.core.ring import PRNFL
+from worker.audit.paths import measured_paths
 from worker.db.tables import Comparison, Measurement, Result
 
 # Between the eyes, so they are a comparison's and not a result's. Each names its measure.
@@ -79,28 +80,6 @@ def _over_irf_and_srf(aggregate: ColumnElement[Any]) -> ColumnElement[Any]:
     volumes = select(aggregate).where(Measurement.structure.in_([Fluid.IRF, Fluid.SRF]))
     volumes = volumes.select_from(Measurement)
     return volumes.filter_by(result_id=Result.id, quantity="volume", zone="scan").scalar_subquery()
-
-
-@cache
-def measured_paths() -> dict[str, dict[str, str]]:
-    """Map the JSON path of each thickness and volume to the key of its `Measurement` row."""
-    from ai.measure.thickness import VOLUME_CIRCLES, zone_names
-    from ai.measure.zones import CIRCLES
-
-    names = {
-        f"{group}.{structure}.{zone}": {"quantity": quantity, "structure": structure, "zone": zone}
-        for group, quantity, structures, zones in (
-            *(("thickness_um", "thickness", [e], zone_names(e)) for e in (TOTAL, *Layer)),
-            ("thickness_um", "thickness", [PRNFL], [GLOBAL, *SECTORS]),
-            ("volume_mm3", "volume", [TOTAL, *Layer], [*VOLUME_CIRCLES]),
-            ("fluid_zones_nl", "volume", [*Fluid], [*CIRCLES]),
-        )
-        for structure in structures
-        for zone in zones
-    }
-    for fluid in Fluid:
-        names[f"fluid_nl.{fluid}"] = {"quantity": "volume", "structure": fluid, "zone": "scan"}
-    return names
 
 
 @cache

@@ -1,6 +1,8 @@
 """A group of commands that imports and builds each one only when it is called or listed."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +12,18 @@ from typer.main import get_command
 
 # Each command's name, and a call that returns its function, or a Typer app for a group of its own.
 Loaders = Mapping[str, Callable[[], Callable[..., Any]]]
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Pause the garbage collector while libraries load. They make many objects, and keep them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # with `unfreeze`, this moves them to the oldest generation unexamined
+        gc.unfreeze()
+        gc.enable()
 
 
 def lazy_group(list_loaders: Callable[[], Loaders]) -> type[TyperGroup]:
@@ -34,6 +48,7 @@ class _Commands(Mapping[str, Any]):
     def _loaders(self) -> Loaders:
         return self._list_loaders()
 
+    @paused_collector()
     def __getitem__(self, name: str) -> Any:
         definition, holder = self._loaders[name](), typer.Typer(add_completion=False)
         if isinstance(definition, typer.Typer):

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from functools import partial
 from pkgutil import resolve_name
@@ -61,6 +62,7 @@ app = typer.Typer(
 def main() -> None:
     """Run the command line, and report an expected error as one line without a traceback."""
     atexit.register(gc.freeze)  # or the exit would search every imported module for cycles
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # or it searches every installed package
     set_up_logging()
     try:
         app()

@@ -8,6 +8,7 @@ import typer
 
 from ai.core.errors import UserError
 from worker.audit.formats import Format
+from worker.cli.lazy import paused_collector
 from worker.core.logs import redact_uncaught_errors
 from worker.core.row_ids import MAX_ID
 
@@ -40,6 +41,7 @@ def remember_config(config: Config = None) -> None:
         os.environ[CONFIG_VARIABLE] = str(config)
 
 
+@paused_collector()
 def settings_from(config: Path | None) -> "Settings":
     """Load the settings, and hide the GPU from CUDA if `models.runtime` names the CPU."""
     from worker.settings.loading import load_settings
@@ -77,6 +79,7 @@ def open_database(config: Path | None) -> "Database":
     return _connect(settings_from(config))
 
 
+@paused_collector()
 def _connect(settings: "Settings") -> "Database":
     """Migrate and open the database. The audit trail names the terminal's user for its events."""
     from worker.db.engine import connect

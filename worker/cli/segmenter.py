@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_SEGMENTER
 from worker.cli.options import Config, open_service, settings_from
 
 DataOption = Annotated[
@@ -65,7 +66,6 @@ def train(
     from rich.progress import Progress
 
     from ai.datasets.readers import READERS
-    from ai.models.cards import SHIPPED_SEGMENTER
     from ai.training import run
     from ai.training.recipe import read_recipe
     from worker.offline import site_labels

@@ -1,10 +1,8 @@
 """Bring a database to the schema of this release."""
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, func, select
+from importlib.resources import files
+
+from sqlalchemy import URL, Connection, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 
 from ai.core.errors import UserError
@@ -19,15 +17,14 @@ def upgrade(url: URL) -> None:
     """Apply any pending Alembic migrations. Safe to call from several processes at once."""
     if url.get_backend_name() == "sqlite":
         _check_sqlite()
-    config = Config()
-    config.set_main_option("script_location", "migrations:.")
     # With foreign keys on, SQLite deletes the children of any table that a migration rebuilds.
     engine = make_engine(url, foreign_keys=False)
     try:
         with engine.begin() as connection:
             if connection.dialect.name == "postgresql":
                 connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
-            _upgrade(connection, config)
+            if (current := _current_revision(connection)) != max(list_revisions()):
+                _upgrade(connection, current)
     except DBAPIError as error:
         where = url.set(query={}).render_as_string(hide_password=True)
         raise UserError(describe_failure(error, f"The database {where}")) from None
@@ -45,14 +42,27 @@ def _check_sqlite() -> None:
         )
 
 
-def _upgrade(connection: Connection, config: Config) -> None:
-    scripts = ScriptDirectory.from_config(config)
-    current = MigrationContext.configure(connection).get_current_revision()
-    if current == scripts.get_current_head():
-        return
-    if current and current not in {script.revision for script in scripts.walk_revisions()}:
+def list_revisions() -> set[str]:
+    """Return the revisions' numbers, from their file names: Alembic is slow to load."""
+    names = (each.name for each in files("migrations").joinpath("versions").iterdir())
+    return {name[:4] for name in names if name[:4].isdigit()}
+
+
+def _current_revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def _upgrade(connection: Connection, current: str | None) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    if current and current not in list_revisions():
         raise UserError("The database was written by a newer octopacs: upgrade this installation.")
-    config.attributes["connection"] = connection
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "migrations:.")
     command.upgrade(config, "head")
     is_sqlite = connection.dialect.name == "sqlite"
     if is_sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():

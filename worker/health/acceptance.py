@@ -1,6 +1,5 @@
 """Ask a PACS which SOP classes and transfer syntaxes it takes, and find the settings that fit."""
 
-import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -8,8 +7,8 @@ from pydicom import uid
 
 from dicom_io.network.association import Peer
 from dicom_io.network.storage_scu import accepted_syntaxes
-from worker.core.enums import REPORT_KINDS, RESULT_KINDS, ObjectKind
-from worker.settings.peers import Destination
+from worker.core.enums import RESULT_KINDS, ObjectKind
+from worker.settings.peers import Destination, objects_setting
 
 # An inter-eye report has the class of `sr`, and a withdrawal notice that of `pdf`.
 SOP_CLASSES = {
@@ -85,16 +84,6 @@ def unfit_settings(to: Destination, found: Collection[Acceptance]) -> list[str]:
     if any(map(to.receives, (kinds := {each.kind for each in refused}) & {*RESULT_KINDS})):
         lines.append(objects_setting(to, kinds))
     return lines
-
-
-def objects_setting(to: Destination, refused: Collection[ObjectKind]) -> str:
-    """Return the destination's `objects` line without the refused kinds. If that leaves it no
-    report, add one that was not refused.
-    """
-    kept = {each for each in to.objects if each not in refused}
-    if kept.isdisjoint(REPORT_KINDS):
-        kept.update([each for each in REPORT_KINDS if each not in refused][:1])
-    return f"objects = {json.dumps([each for each in RESULT_KINDS if each in kept])}"
 
 
 def describe_withdrawals(found: Collection[Acceptance]) -> str:

@@ -23,13 +23,12 @@ from worker.db.not_accepted import is_in_or_missed
 from worker.db.tables import BackfillStep, Commitment, Damage, Delivery, Refusal, Result, Scan
 from worker.delivery.outbox import is_refused_but_wanted
 from worker.health import heartbeats
-from worker.health.acceptance import objects_setting
 from worker.health.certificates import check_certificates
 from worker.patients.lookup import in_doubt
 from worker.patients.recalls import select_unreplaced
-from worker.settings.connections import redis_peer
 from worker.settings.model import Settings
-from worker.settings.peers import Destination, listed_as
+from worker.settings.peers import Destination, listed_as, objects_setting
+from worker.settings.redis import redis_peer
 from worker.storage.spool import Spool
 
 ALARM_NAMES = (

@@ -1,12 +1,16 @@
 """Check that the TLS certificates load, and are valid for at least 30 more days."""
 
+from __future__ import annotations
+
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-
-from cryptography import x509
+from typing import TYPE_CHECKING
 
 from ai.core.errors import UserError
 from worker.settings.model import Settings
+
+if TYPE_CHECKING:
+    from cryptography import x509
 
 _MARGIN = timedelta(days=30)
 
@@ -35,6 +39,8 @@ def _check_chain(role: str, path: Path, moment: datetime) -> str:
 
 
 def _read(path: Path) -> list[x509.Certificate]:
+    from cryptography import x509
+
     try:
         return x509.load_pem_x509_certificates(path.read_bytes())
     except ValueError:

@@ -1,4 +1,4 @@
-"""Build peers from the settings: DICOM, DICOMweb and Redis. Each call rereads their secrets."""
+"""Build peers from the settings: DICOM and DICOMweb. Each call rereads their secrets."""
 
 from base64 import b64encode
 
@@ -30,18 +30,3 @@ def web_peer(settings: Settings, to: WebDestination) -> WebPeer:
     tls = settings.tls.credentials().as_client()
     tls.load_default_certs()  # trust the system's CAs too; the host name must still match
     return WebPeer(to.url, tls, headers)
-
-
-def redis_peer(settings: Settings) -> tuple[str, dict[str, object]] | None:
-    """Return Redis's URL and Celery's transport options for it. None with the embedded broker."""
-    if not (url := settings.broker):
-        return None
-    if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:  # or kombu verifies nothing
-        url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
-    return url, {
-        "socket_timeout": 2,
-        "socket_connect_timeout": 2,
-        "max_retries": 0,
-        # With emulation, one acknowledgement that times out blocks the worker for ever.
-        "ack_emulation": False,
-    }

@@ -3,7 +3,7 @@
 import ssl
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import (
@@ -16,18 +16,19 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
-from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError
 
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.inference.runtime import Runtime
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from dicom_io.network.tls import Credentials
 from worker.core.enums import Paper
 from worker.settings.console import ConsoleSettings
 from worker.settings.peers import AnyDestination, Destination, DicomDestination, Node, Sender
 from worker.settings.routes import Route
 from worker.settings.values import AeTitle, AnyCase, Host, Port, Section, is_loopback, read_secret
+
+if TYPE_CHECKING:  # the commands that work on files load the settings, and no database
+    from sqlalchemy import URL
 
 PREFIX = "OCTOPACS_"
 
@@ -148,15 +149,20 @@ class Settings(
     @field_validator("database_url")
     @classmethod
     def _known_database(cls, value: SecretStr | None) -> SecretStr | None:
+        if not value:
+            return value
+        from sqlalchemy import make_url
+        from sqlalchemy.exc import ArgumentError
+
         try:
-            url = value and make_url(value.get_secret_value())
+            url = make_url(value.get_secret_value())
         except (ArgumentError, ValueError):
             raise ValueError("it is not a URL") from None
-        if url and url.drivername not in ("postgresql", "postgresql+psycopg", "sqlite"):
+        if url.drivername not in ("postgresql", "postgresql+psycopg", "sqlite"):
             raise ValueError("it must start with postgresql+psycopg:// or sqlite:///")
-        if url and "@" in (url.host or ""):
+        if "@" in (url.host or ""):
             raise ValueError("write an @ in the password as %40")
-        if url and url.drivername == "sqlite" and not Path(url.database or "").is_absolute():
+        if url.drivername == "sqlite" and not Path(url.database or "").is_absolute():
             raise ValueError("a SQLite database needs an absolute path")
         return value
 
@@ -198,8 +204,10 @@ class Settings(
         return self
 
     @property
-    def database(self) -> URL:
+    def database(self) -> "URL":
         """The database URL with its password. The default is a SQLite file in data_dir."""
+        from sqlalchemy import URL, make_url
+
         if not self.database_url:
             return URL.create("sqlite", database=str(self.data_dir / "octopacs.sqlite"))
         url, file = make_url(self.database_url.get_secret_value()), self.database_password_file

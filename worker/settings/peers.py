@@ -1,12 +1,20 @@
 """Settings of peers: the senders that may call us, and the destinations that we send to."""
 
+import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, PositiveFloat, field_validator, model_validator
 
-from worker.core.enums import DEFAULT_KINDS, WITHDRAWAL_KINDS, ObjectKind
+from worker.core.enums import (
+    DEFAULT_KINDS,
+    REPORT_KINDS,
+    RESULT_KINDS,
+    WITHDRAWAL_KINDS,
+    ObjectKind,
+)
 from worker.settings.values import (
     AeTitle,
     Host,
@@ -119,3 +127,13 @@ def _parse_destination(value: object) -> Destination:
 
 
 AnyDestination = Annotated[Destination, PlainValidator(_parse_destination)]
+
+
+def objects_setting(to: Destination, refused: Collection[ObjectKind]) -> str:
+    """Return the destination's `objects` line without the refused kinds. If that leaves it no
+    report, add one that was not refused.
+    """
+    kept = {each for each in to.objects if each not in refused}
+    if kept.isdisjoint(REPORT_KINDS):
+        kept.update([each for each in REPORT_KINDS if each not in refused][:1])
+    return f"objects = {json.dumps([each for each in RESULT_KINDS if each in kept])}"

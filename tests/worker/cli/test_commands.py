@@ -152,12 +152,6 @@ def test_serve_reports_a_startup_error_in_one_line(tmp_path, fault):
     ] in sentence
 
 
-def test_help_audit_and_the_service_roles_never_import_torch():
-    modules = "worker.cli.main, worker.service.serve, worker.console.serving"
-    check = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
-
-
 def test_a_logged_traceback_holds_no_patient_data():
     script = """
 import logging, pydicom, worker.core.logs

@@ -13,6 +13,7 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from pydicom import dcmread
 from sqlalchemy import MetaData, func, make_url, select, text
 from sqlalchemy import Table as SqlTable
@@ -26,7 +27,7 @@ from tests.support.peers import free_port
 from tests.support.queries import audit
 from tests.support.site import Site
 from worker.db.engine import connect, make_engine
-from worker.db.migrate import upgrade
+from worker.db.migrate import list_revisions, upgrade
 from worker.db.tables import Neuritis, Result, Scan, Table
 from worker.db.tables.scans import TOMOGRAM
 from worker.delivery.sending import DeliverySender
@@ -40,6 +41,12 @@ def test_the_migrations_build_the_tables_that_the_code_expects(database):
     with database.begin() as session:
         context = MigrationContext.configure(session.connection())
         assert compare_metadata(context, Table.metadata) == []
+
+
+def test_each_revision_has_the_number_in_its_file_name_and_the_highest_is_the_head():
+    (config := Config()).set_main_option("script_location", "migrations:.")
+    history = [each.revision for each in ScriptDirectory.from_config(config).walk_revisions()]
+    assert history == sorted(list_revisions(), reverse=True)
 
 
 def test_several_processes_may_upgrade_at_once(database_url):

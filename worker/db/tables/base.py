@@ -18,9 +18,9 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from ai.comparison.inter_eye import Verdict
-from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
+from ai.core.eye_match import EyeMatch
 from ai.core.findings import MsOutcome, Outcome, Quantity
 from ai.core.volume import GeometrySignature
 from worker.core.enums import (

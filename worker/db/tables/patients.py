@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import JSON, ColumnElement, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
+from ai.core.eye_match import EyeMatch
 from worker.core.enums import CorrectionKind, StepState
 from worker.db.tables.base import Table
 

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from pydicom import uid
 from sqlalchemy import (
     JSON,
     ColumnElement,
@@ -22,7 +21,7 @@ from sqlalchemy import (
     true,
     union,
 )
-from sqlalchemy.ext.hybrid import hybrid_property
+from sqlalchemy.ext.hybrid import hybrid_method, hybrid_property
 from sqlalchemy.orm import Mapped, column_property, mapped_column, relationship
 
 from ai.comparison.inter_eye import Verdict
@@ -30,8 +29,6 @@ from ai.core.anatomy import Eye, Layer
 from ai.core.codes import ReasonCode
 from ai.core.findings import MsOutcome, Outcome, Quantity
 from ai.core.volume import GeometrySignature
-from dicom_io.reading.acquisition import Acquisition
-from dicom_io.reading.demographics import Demographics
 from worker.core.enums import (
     UNFINISHED,
     AnalysisKind,
@@ -46,7 +43,11 @@ from worker.core.enums import (
 from worker.db.tables.base import Table
 from worker.db.tables.patients import PatientRecord
 
-TOMOGRAM = str(uid.OphthalmicTomographyImageStorage)
+if TYPE_CHECKING:  # these load pydicom, which `status` and an audit look-up do without
+    from dicom_io.reading.acquisition import Acquisition
+    from dicom_io.reading.demographics import Demographics
+
+TOMOGRAM = "1.2.840.10008.5.1.4.1.1.77.1.5.4"  # Ophthalmic Tomography Image Storage
 _OUT_OF_USE = (ScanState.WITHDRAWN, ScanState.ERASED)
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
 # Sorted by code point, so that a prefix search is an index range.
@@ -148,8 +149,10 @@ class Scan(Table):
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", viewonly=True)
 
     @property
-    def demographics(self) -> Demographics:
+    def demographics(self) -> "Demographics":
         """The patient that the header states, or that the scan was moved to."""
+        from dicom_io.reading.demographics import Demographics
+
         return Demographics(
             patient_id=self.patient_id,
             issuer=self.patient_id_issuer,
@@ -259,10 +262,22 @@ class Result(Versioned, Table):
     )
 
     @property
-    def acquisition(self) -> Acquisition | None:
-        """How the cube was acquired. Before revision 0006 the scan held that, if it passed."""
-        stored = (self.particulars or {}).get("acquisition") or self.scan.acquisition
-        return Acquisition.model_validate(stored) if stored else None
+    def _stored_acquisition(self) -> dict[str, Any]:
+        """Before revision 0006 the scan held the acquisition, if it passed quality."""
+        return (self.particulars or {}).get("acquisition") or self.scan.acquisition or {}
+
+    @property
+    def acquisition(self) -> "Acquisition | None":
+        """How the cube was acquired."""
+        from dicom_io.reading.acquisition import Acquisition
+
+        return Acquisition.model_validate(stored) if (stored := self._stored_acquisition) else None
+
+    @property
+    def taken(self) -> datetime | None:
+        """The acquisition's `taken`, which is far quicker to read alone."""
+        stated = self._stored_acquisition.get("taken")
+        return datetime.fromisoformat(stated) if stated else None
 
     @classmethod
     def feeds_trends(cls) -> ColumnElement[bool]:
@@ -377,10 +392,10 @@ class Delivery(Table):
     def _tried_since(cls) -> ColumnElement[datetime]:
         return func.coalesce(cls.retried_at, cls.queued_at)
 
-    @classmethod
-    def may_have_arrived(cls) -> ColumnElement[bool]:
-        """SQL condition: the destination may hold the file. An unanswered try may have arrived."""
-        return cls.tries > cls.turned_away
+    @hybrid_method
+    def may_have_arrived(self) -> bool:
+        """Whether the destination may hold the file. An unanswered try may have arrived."""
+        return self.tries > self.turned_away
 
 
 class DeliveryResponse(Table):
