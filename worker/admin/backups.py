@@ -26,7 +26,7 @@ from worker.db.copying import copy_rows, is_empty, snapshot
 from worker.db.engine import Database, connect
 from worker.db.migrate import upgrade
 from worker.settings.model import Settings
-from worker.storage.integrity import DamagedFileError, check_file, hash_or_none
+from worker.storage.integrity import hash_or_none
 from worker.storage.spool import RESULTS, SCANS, Spool, fsync_path
 from worker.trail.actions import Action, cli_actor
 from worker.trail.writing import record_event
@@ -76,10 +76,8 @@ def back_up(
             for file in recorded_files(database):
                 copy, sha256, is_sound = folder / file.path, file.sha256, True
                 if not (is_trusted := sha256 and copy.exists() and not check):
-                    try:
-                        sha256 = check_file(live, spool.root, file.scan_id, file.path)
-                    except DamagedFileError:
-                        is_sound = False
+                    found = file.check(live, spool.root)
+                    sha256, is_sound = found or sha256, bool(found)
                 if sha256 and (is_trusted or hash_or_none(copy) == sha256):
                     hashes[file.path] = sha256
                 elif sha256 and (

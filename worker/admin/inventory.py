@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import select, union_all
 
@@ -14,10 +15,10 @@ from dicom_io.reading.files import read_header
 from worker.admin.selection import Selection
 from worker.core.enums import ReviewPolicy, ScanState
 from worker.db.engine import Database
-from worker.db.tables import ResultFile, Scan
+from worker.db.tables import Damage, ResultFile, Scan
 from worker.receiving.intake import new_scan, record_scan
 from worker.settings.routes import Route
-from worker.storage.integrity import DamagedFileError, check_file
+from worker.storage.integrity import DamagedFileError, check_file, hash_or_none
 from worker.storage.records import owners_of_files
 from worker.storage.spool import RESULTS, SCANS, Mark, Spool
 
@@ -42,6 +43,19 @@ class RecordedFile:
     scan_id: int
     path: str
     sha256: str | None  # None for a result file from before hashes were kept, until it is checked
+    was_damaged: bool
+
+    def check(self, database: Database, root: Path) -> str | None:
+        """Return the file's SHA-256, or None if it is missing or damaged.
+
+        Only a file whose record may have to change costs a transaction.
+        """
+        if self.sha256 and not self.was_damaged and hash_or_none(root / self.path) == self.sha256:
+            return self.sha256
+        try:
+            return check_file(database, root, self.scan_id, self.path)
+        except DamagedFileError:
+            return None
 
 
 def recorded_files(database: Database) -> Iterator[RecordedFile]:
@@ -52,7 +66,9 @@ def recorded_files(database: Database) -> Iterator[RecordedFile]:
             sources = select(Scan.path, Scan.sha256).where(Scan.id.in_(page))
             results = select(ResultFile.path, ResultFile.sha256).where(ResultFile.path.in_(owners))
             hashes = dict(session.execute(union_all(sources, results)).all())
-        yield from (RecordedFile(owners[path], path, hashes.get(path)) for path in sorted(owners))
+            damaged = set(session.scalars(select(Damage.path).where(Damage.scan_id.in_(page))))
+        for path in sorted(owners):
+            yield RecordedFile(owners[path], path, hashes.get(path), path in damaged)
 
 
 def take_inventory(database: Database, spool: Spool) -> Inventory:
@@ -64,10 +80,9 @@ def take_inventory(database: Database, spool: Spool) -> Inventory:
         orphans, intact = _find_orphans(database, spool), 0
         missing, damaged = list[str](), list[str]()
         for each in recorded_files(database):
-            try:
-                check_file(database, spool.root, each.scan_id, each.path)
+            if each.check(database, spool.root):
                 intact += 1
-            except DamagedFileError:
+            else:
                 (damaged if (spool.root / each.path).exists() else missing).append(each.path)
     return Inventory(intact, missing, damaged, orphans)
 

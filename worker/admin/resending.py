@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from dicom_io.core.product import PRODUCT
 from worker.admin.selection import Selection
@@ -22,11 +23,21 @@ from worker.db.tables import Comparison, Delivery, Result, Scan
 from worker.delivery import outbox
 from worker.delivery.outbox import OutgoingFile
 from worker.settings.model import Settings
-from worker.settings.peers import Destination
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
 
-_Owned = tuple[Scan, int | None, OutgoingFile]  # a file, with its scan and the ID of any result
+_WITH_FILES = (
+    selectinload(Scan.deliveries),
+    selectinload(Scan.results).options(selectinload(Result.comparisons)),
+)
+
+
+class _Owned(NamedTuple):
+    """A file, with its scan and the ID of any result."""
+
+    scan: Scan
+    result_id: int | None
+    file: OutgoingFile
 
 
 @dataclass
@@ -58,7 +69,8 @@ def resend(
         with database.begin() as session:
             acquire_lock(session, LockKind.PATIENT)  # a correction locks its scans in another order
             query = select(Scan).where(Scan.id.in_(page), *which).order_by(Scan.id)
-            for scan in session.scalars(query.with_for_update()).all():
+            sending: list[tuple[_Owned, str]] = []
+            for scan in session.scalars(query.options(*_WITH_FILES).with_for_update()).all():
                 result = scan.current_result
                 lost = result and result.segmenter_sha256 and not result.files
                 done.deleted += bool(scan.deleted_at or lost)
@@ -69,14 +81,14 @@ def resend(
                 if result and (pair := result.current_comparison) and pair.id not in comparisons:
                     comparisons.add(pair.id)
                     files += _comparison_file(pair)
-                queued = sum(
-                    _enqueue(session, owner, result_id, file, destination)
-                    for owner, result_id, file in files
-                    for destination in destinations
-                )
-                if queued:
-                    record_event(session, Action.RESEND, [scan.id], to=to, objects=queued)
-                done.objects += queued
+                wanted = [
+                    (e, at.name) for e in files for at in destinations if at.receives(e.file.kind)
+                ]
+                if wanted:
+                    record_event(session, Action.RESEND, [scan.id], to=to, objects=len(wanted))
+                sending += wanted
+            _enqueue(session, sending)
+            done.objects += len(sending)
     return done
 
 
@@ -96,7 +108,7 @@ def _canceled_corrections() -> ColumnElement[bool]:
 def _files_to_send(scan: Scan, result: Result | None) -> Iterator[_Owned]:
     """Yield a scan's source, and its current result's files that were not rejected."""
     if not scan.deleted_at and scan.manufacturer != PRODUCT:
-        yield scan, None, OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path)
+        yield _Owned(scan, None, OutgoingFile(ObjectKind.SOURCE, scan.sop_instance_uid, scan.path))
     for kind in RESULT_KINDS:
         yield from _result_file(result, kind) if result and not result.held else ()
 
@@ -105,21 +117,29 @@ def _comparison_file(pair: Comparison) -> Iterator[_Owned]:
     """Yield the inter-eye SR, which is among the files of the eye that was analysed second."""
     for eye in (pair.right, pair.left):
         files = _result_file(eye, ObjectKind.COMPARISON)
-        yield from (e for e in files if e[2].sop_instance_uid == pair.report["instance_uid"])
+        yield from (e for e in files if e.file.sop_instance_uid == pair.report["instance_uid"])
 
 
 def _result_file(result: Result, kind: ObjectKind) -> Iterator[_Owned]:
     path = (result.files or {}).get(kind)
     if path and not any(each.rejected for each in result.scan.deliveries if each.path == path):
-        yield result.scan, result.id, OutgoingFile(kind, Path(path).stem, path)
+        yield _Owned(result.scan, result.id, OutgoingFile(kind, Path(path).stem, path))
 
 
-def _enqueue(
-    session: Session, scan: Scan, result_id: int | None, file: OutgoingFile, to: Destination
-) -> bool:
-    """Queue a file at low priority. False if the destination does not take it."""
-    if not to.receives(file.kind):
-        return False
-    priority = max(scan.priority, Priority.LOW)
-    outbox.enqueue_delivery(session, scan.id, result_id, file, to.name, priority)
-    return True
+def _enqueue(session: Session, sending: list[tuple[_Owned, str]]) -> None:
+    """Queue each file for the named destination, at low priority.
+
+    Those that were sent there before are requeued in one statement, to keep the transaction short.
+    """
+    again = []
+    for (scan, result_id, file), to in sending:
+        priority = max(scan.priority, Priority.LOW)
+        earlier = (e for e in scan.deliveries if (e.path, e.destination) == (file.path, to))
+        if row := next(earlier, None):
+            row.priority = priority
+            again.append(row.id)
+        else:
+            outbox.enqueue_delivery(session, scan.id, result_id, file, to, priority)
+    session.flush()
+    session.expunge_all()  # or the update would compare each loaded row with each of these IDs
+    outbox.requeue_deliveries(session, Delivery.id.in_(again))
