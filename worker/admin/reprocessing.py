@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, case, select, update
+from sqlalchemy import case, select, true, update
 
-from ai.models.cards import ClassifierCard, SegmenterCard
+from worker.admin.outdated import is_outdated
 from worker.admin.selection import Selection
 from worker.audit.filters import Conditions
 from worker.core.enums import UNFINISHED, Priority, ScanState
 from worker.db.engine import Database, LockKind, acquire_lock
+from worker.db.paging import iter_id_ranges
 from worker.db.tables import Result, Scan
 from worker.db.tables.scans import TOMOGRAM
 from worker.patients.recalls import request_recalls
@@ -28,7 +29,7 @@ class ReprocessCounts:
 def reprocess(
     settings: Settings, database: Database, scans: Selection, *, outdated: bool
 ) -> ReprocessCounts:
-    """Queue finished scans again at low priority; with `outdated`, only those of other models.
+    """Queue finished scans again at low priority; with `outdated`, only the outdated ones.
 
     A scan that was withdrawn, signed, or routed not to be analysed, is queued only if selected by
     number.
@@ -36,10 +37,12 @@ def reprocess(
     which: Conditions = [Scan.conflicts_with.is_(None), Scan.state.not_in(UNFINISHED)]
     which.append(Scan.replaced_by.is_(None))
     which += [] if scans.numbers else [Scan.state != ScanState.WITHDRAWN, Scan.analyze.is_(True)]
-    which += [_is_outdated(settings)] if outdated else []
+    which += [is_outdated(settings.models, database)] if outdated else []
     priority = case((Scan.priority < Priority.LOW, Priority.LOW), else_=Scan.priority)
     done = ReprocessCounts()
-    for page in scans.pages(database, *which):
+    # Few results may be outdated, and a search of them all at once would block SQLite's writers.
+    spans = [true()] if scans else iter_id_ranges(database, Scan.id)
+    for page in (page for span in spans for page in scans.pages(database, *which, span)):
         with database.begin() as session:
             acquire_lock(session, LockKind.PATIENT)  # a correction locks its scans in another order
             locked = select(Scan.id).where(Scan.id.in_(page), *which).order_by(Scan.id)
@@ -61,11 +64,3 @@ def reprocess(
         done.scans += len(queued)
         done.deleted += len(deleted)
     return done
-
-
-def _is_outdated(settings: Settings) -> ColumnElement[bool]:
-    """SQL condition: a scan's current result came from other models than the configured ones."""
-    segmenter = SegmenterCard.read(settings.models.segmenter).sha256
-    classifier = ClassifierCard.read(settings.models.classifier).sha256
-    by_others = (Result.segmenter_sha256 != segmenter) | (Result.classifier_sha256 != classifier)
-    return Scan.has_current_result(by_others)

@@ -1,17 +1,26 @@
 """`retry`, `resend`, `reprocess`, `withdraw` and `cancel`."""
 
 import json
+import shutil
 from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
 
 import pytest
 from pydicom import dcmread
+from sqlalchemy import select
 
 from ai.core.errors import UserError
+from ai.models.cards import SegmenterCard
+from ai.models.reference_folder import ReferenceCard, load_references
+from benchmarks.archive import fill
 from tests.support import peers, reports
 from tests.support.queries import audit
 from tests.support.ward import visit
+from worker.admin.outdated import is_outdated
 from worker.db.tables import Delivery, Result, Scan
 from worker.jobs import runner
+from worker.settings.model import ModelSettings
 
 
 @pytest.fixture
@@ -117,6 +126,50 @@ def test_reprocessing_makes_new_uids_cites_the_old_report_and_keeps_it(site, exa
     pairs = audit(site.database, "comparisons")
     assert [each["superseded"] for each in pairs] == [True, False]
     assert "analyse: 0" in command("reprocess", "--outdated")
+
+
+def test_results_that_another_reference_ranked_are_outdated(database, tmp_path):
+    folder = shutil.copytree(
+        Path(__file__).parents[2] / "stored/reference-format-1", tmp_path / "r"
+    )
+    card = ReferenceCard.read(folder)
+    card.model_copy(update={"segmenter_sha256": None}).write(folder)  # for the shipped segmenter
+    references, models = load_references(folder), ModelSettings()
+    own, shipped = references.site.sha256, references.shipped.sha256
+    maker = references.site.ranges.make.title()
+    cases = {  # the manufacturer, a ring's diameter, and the reference that ranked the scan
+        "cube": (maker, None, None),
+        "cube in own": (maker, None, own),
+        "cube in earlier": (maker, None, "earlier"),
+        "ring": (maker, 3.46, None),
+        "ring in own": (maker, 3.46, own),
+        "ring in earlier": (maker, 3.46, "earlier"),
+        "ring in shipped": (maker, 3.46, shipped),
+        "wide ring in shipped": (maker, 4.7, shipped),
+        "other make's ring in shipped": ("Other", 3.46, shipped),
+    }
+    fill(database.kw["bind"].url, 12)
+    with database.begin() as session:
+        for result, case in zip_longest(session.scalars(select(Result).order_by("id")), cases):
+            result.segmenter_sha256 = SegmenterCard.read(models.segmenter).sha256
+            result.classifier_sha256 = None
+            if not case:
+                result.findings = {"thickness_um": None, "norms": None}
+                continue
+            result.scan.reason, (result.scan.manufacturer, mm, ranked_in) = case, cases[case]
+            result.findings = result.findings | {
+                "ring": mm and {"diameter_mm": mm},
+                "norms": ranked_in and {"reference_sha256": ranked_in},
+            }
+
+    def outdated(reference):
+        condition = is_outdated(ModelSettings(reference=reference), database)
+        with database.begin() as session:
+            return set(session.scalars(select(Scan.reason).where(condition)))
+
+    always = {"cube in earlier", "ring", "ring in earlier"}
+    assert outdated(None) == always | {"cube in own", "ring in own"}
+    assert outdated(folder) == always | {"cube", "ring in shipped"}
 
 
 def test_a_failed_reprocess_keeps_the_current_result_and_can_be_retried(site, exam, command):
