@@ -3,6 +3,7 @@
 This uses private attributes of pynetdicom, so its version is pinned and each limit has a test.
 """
 
+import socket
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -70,6 +71,9 @@ class _Guard:
             self._since, self._received = time.monotonic(), 0
         data = bytearray()
         try:
+            # A peer that writes a PDU in parts, as DCMTK does, holds each back until the last is
+            # acknowledged. Linux would delay that by 40 ms, and forgets this option as it goes.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             while len(data) < count and (more := self._socket.recv(count - len(data))):
                 data += more
                 self._check_progress(len(more))
