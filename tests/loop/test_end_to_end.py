@@ -42,6 +42,7 @@ def test_a_scan_is_analyzed_and_its_results_reach_the_pacs(urls, orthanc, phanto
     files = [save(scan, tmp_path / f"{k}.dcm") for k, scan in enumerate(sent)]
     service = Service(tmp_path, orthanc.port, urls)
     with service.running() as process:
+        peers.wait_for(lambda: service.logged("Ready: "), "the worker's warm-up")
         assert peers.storescu(service.port, files[0], calling="STRANGER").returncode != 0
         assert peers.storescu(service.port, *files).returncode == 0
         peers.wait_for(lambda: service.logged("pdf stored"), "the last object")

@@ -5,11 +5,14 @@ decides, so a lost or repeated message does no harm.
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from threading import Thread
 from typing import TYPE_CHECKING, Any
 
-from celery import Celery, shared_task, signals
+import billiard
+from celery import Celery, current_app, shared_task, signals
 from celery.exceptions import TimeLimitExceeded
 from kombu.transport import sqlalchemy as embedded
 from sqlalchemy import URL, text
@@ -29,7 +32,8 @@ logger = logging.getLogger(__name__)
 
 _QUEUE = "octopacs"
 _TASK = "octopacs.analyze"
-embedded.Transport.polling_interval = 0.1  # as a transport option, it would go to create_engine
+_MAX_START_S = 300  # Celery kills a pool process that takes longer to load the models
+embedded.Transport.polling_interval = 0.03  # as a transport option, it would go to create_engine
 
 
 def make_app(settings: Settings) -> Celery:
@@ -45,7 +49,7 @@ def make_app(settings: Settings) -> Celery:
         task_publish_retry=False,  # the dispatcher publishes again
         task_time_limit=settings.worker.time_limit_s,
         worker_pool_start_method="spawn",  # neither torch nor CUDA survives a fork
-        worker_proc_alive_timeout=60,
+        worker_proc_alive_timeout=_MAX_START_S,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
@@ -121,11 +125,34 @@ def report_lost_processes(settings: Settings, database: Database) -> None:
     signals.task_failure.connect(on_failure, weak=False)
 
 
-@cache
-def _runner(app: Celery) -> "Runner":
-    """Build this process's Runner on first use: Celery kills a pool process that starts slowly."""
-    from worker.jobs.runner import Runner
+def when_warm(app: Celery, then: Callable[[], None]) -> None:
+    """Call `then` in a thread once each pool process has warmed up. Call this in the worker's main
+    process, before it starts the pool.
+    """
+    app.conf.warmed = warmed = billiard.get_context("spawn").Semaphore(0)
 
+    def wait() -> None:
+        for _ in range(app.conf.octopacs.worker.concurrency):
+            warmed.acquire()
+        then()
+
+    Thread(target=wait, daemon=True).start()
+
+
+@signals.worker_process_init.connect  # type: ignore[untyped-decorator]
+def _warm_up(**_: object) -> None:
+    """Load the models in a new pool process, which takes no task until this returns."""
     set_up_logging()
     redact_uncaught_errors()
+    try:
+        _runner(current_app._get_current_object()).warm_up()
+    except Exception:  # each scan then meets the same error, and records it
+        logger.exception("The worker could not analyse its synthetic test eye.")
+    current_app.conf.warmed.release()
+
+
+@cache
+def _runner(app: Celery) -> "Runner":
+    from worker.jobs.runner import Runner  # imported here, so that only pool processes load torch
+
     return Runner(app.conf.octopacs)

@@ -10,20 +10,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from threading import Event, Thread
 from typing import TypeVar
 
 import torch
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import configure_mappers
 
 from ai.analyses.analyzer import Analyzer
 from ai.core.codes import Reason, ReasonCode
 from ai.core.findings import Findings, Outcome
+from ai.datasets.phantom import make_phantom
 from ai.network.hardware import gpu_fault
 from dicom_io.reading.acquisition import Acquisition
 from dicom_io.reading.scan import geometry_signature
-from worker.core.enums import DEFAULT_KINDS, RESULT_KINDS, ObjectKind, StepState
+from dicom_io.writing.tomogram import build_tomogram
+from worker.core.enums import DEFAULT_KINDS, RESULT_KINDS, AnalysisKind, ObjectKind, StepState
 from worker.core.logs import DeduplicatingLogger, describe_error
 from worker.db.engine import ANSWER_S, connect
 from worker.db.failures import is_outage
@@ -48,6 +52,7 @@ from worker.storage.spool import Spool, StagedFiles
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_WARM_UP_SHAPE = 25, 256, 512
 _FENCED = "Scan %d is no longer this worker's: its claim was lost, so this attempt is dropped."
 _NOT_REQUESTED = Findings.unmeasured(
     Outcome.SKIPPED, Reason(ReasonCode.NOT_REQUESTED, "Its route asks for no analysis.")
@@ -55,11 +60,12 @@ _NOT_REQUESTED = Findings.unmeasured(
 
 
 class Runner:
-    """Analyses scans in one worker process, which loads the models once, on first use."""
+    """Analyses scans in one worker process, which loads the models once."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._lease = settings, settings.worker.lease
         self._database, self._spool = connect(settings.database, ANSWER_S), Spool(settings.data_dir)
+        self._kinds = {*DEFAULT_KINDS, *(k for to in settings.destinations for k in to.objects)}
         self._uses_gpu = False
         # Share the cores among the pool's processes: more threads than cores is many times slower.
         torch.set_num_threads(max(1, torch.get_num_threads() // settings.worker.concurrency))
@@ -69,9 +75,21 @@ class Runner:
         models = self._settings.models
         analyzer = Analyzer(models.segmenter, models.classifier, models.runtime, models.reference)
         self._uses_gpu = "cuda" in analyzer.models.runtime
+        return analyzer
+
+    def warm_up(self) -> None:
+        """Load the models and analyse a small synthetic eye, so that the first scan does not wait
+        for imports, fonts and kernels. Nothing is stored.
+        """
+        configure_mappers()
+        eye = build_tomogram(make_phantom(_WARM_UP_SHAPE).volume)
+        with NamedTemporaryFile() as file:
+            eye.save_as(file.name, enforce_file_format=True)
+            style = ReportStyle(frozenset(AnalysisKind), self._settings.reports.paper)
+            process(Path(file.name), self._analyzer, style=style, kinds=self._kinds)
+        gc.collect()
         gc.freeze()  # or each full collection spends half a second on torch's objects
         gc.set_threshold(20_000)
-        return analyzer
 
     def run(self, scan_id: int, task: str | None = None) -> None:
         """Claim the scan, or a more urgent one, and analyse it under a lease. Do nothing if it is
@@ -139,7 +157,6 @@ class Runner:
         logger.info("Scan %d waits for earlier visits to come back from a PACS.", claim.scan_id)
 
     def _analyze(self, claim: claims.Claim, staged: StagedFiles) -> Recorded:
-        to = self._settings.destinations
         inputs, earlier = _retry_on_outage(partial(self._load_context, claim))
         processed = ProcessedScan(_NOT_REQUESTED)
         if claim.analyze:
@@ -151,7 +168,7 @@ class Runner:
                 sender=claim.sender,
                 study=inputs.study,
                 earlier=earlier,
-                kinds={*DEFAULT_KINDS, *(kind for each in to for kind in each.objects)},
+                kinds=self._kinds,
                 correction=inputs.filing.correction,
                 doubt=inputs.filing.doubt,
                 review=_retry_on_outage(
@@ -161,7 +178,7 @@ class Runner:
                 align=lambda new: _retry_on_outage(partial(self._remeasurer(claim).align, new)),
             )
             _retry_on_outage(partial(self._check_again, claim, inputs))
-        recorder = ResultRecorder(claim, processed, inputs, staged, to)
+        recorder = ResultRecorder(claim, processed, inputs, staged, self._settings.destinations)
         recorded = _retry_on_outage(partial(recorder.record, self._database))
         if recorded == Recorded.YES:
             findings = processed.findings

@@ -14,9 +14,12 @@ from worker.db.failures import describe_failure
 
 logger = logging.getLogger(__name__)
 
-_POLL_S = 0.1  # delays each scan twice: at dispatch and at delivery
+_POLL_S, _WATCH_S = 0.25, 0.01
 _AFTER_ERROR_S = 3
 _STOP_TIMEOUT_S = 20  # the longest that a hanging peer can delay a shutdown
+
+Step = Callable[[], bool | None]
+Watch = Callable[[], object]  # called a hundred times a second, so it must be cheap
 
 
 def stop_on_signal() -> Event:
@@ -34,11 +37,15 @@ class PollingLoops:
     def __init__(self, stop: Event) -> None:
         self._stop, self._threads = stop, list[Thread]()
 
-    def repeat(self, name: str, step: Callable[[], bool | None], idle_s: float = _POLL_S) -> None:
+    def repeat(
+        self, name: str, step: Step, idle_s: float = _POLL_S, *, watch: Watch | None = None
+    ) -> None:
         """Start a thread that calls `step` again at once while it returns True, and otherwise after
-        `idle_s`. An error is logged under `name` and retried, so the loop survives any outage.
+        `idle_s`, or as soon as the value of `watch` changes. An error is logged under `name` and
+        retried, so the loop survives any outage.
         """
-        self._threads.append(Thread(target=self._run, args=(name, step, idle_s), daemon=True))
+        arguments = name, step, idle_s, watch
+        self._threads.append(Thread(target=self._run, args=arguments, daemon=True))
         self._threads[-1].start()
 
     def wait(self) -> None:
@@ -55,19 +62,25 @@ class PollingLoops:
             thread.join(max(0, deadline - time.monotonic()))
         return not any(thread.is_alive() for thread in self._threads)
 
-    def _run(self, name: str, step: Callable[[], bool | None], idle_s: float) -> None:
+    def _run(self, name: str, step: Step, idle_s: float, watch: Watch | None) -> None:
         warnings = DeduplicatingLogger(logger)
         while not self._stop.is_set():
             try:
-                busy = step()
+                seen = watch and watch()
+                is_busy = step()
+                if warnings.clear():
+                    logger.info("%s works again.", name)
+                if not is_busy:
+                    self._pause(idle_s, watch, seen)
             except Exception as error:
                 warnings.warn_once(f"{name} failed and will be retried. {_describe(error)}")
                 self._stop.wait(_AFTER_ERROR_S)
-                continue
-            if warnings.clear():
-                logger.info("%s works again.", name)
-            if not busy:
-                self._stop.wait(idle_s)
+
+    def _pause(self, seconds: float, watch: Watch | None, seen: object) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._stop.wait(_WATCH_S if watch else seconds):
+            if not watch or watch() != seen or time.monotonic() >= deadline:
+                return
 
 
 def _describe(error: Exception) -> str:

@@ -44,7 +44,8 @@ def run_role(role: Role, settings: Settings) -> None:
         Role.CONSOLE: _run_console,
     }
     database, loops = connect(settings.database, ANSWER_S), PollingLoops(stop_on_signal())
-    loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.INTERVAL_S)
+    if role != Role.WORKER:  # whose heartbeat starts once it has loaded its models
+        _start_heartbeat(role, database, loops)
     try:
         run[role](settings, database, loops)
     finally:
@@ -53,6 +54,10 @@ def run_role(role: Role, settings: Settings) -> None:
             heartbeats.deregister(database)
     if not has_ended:  # pynetdicom's thread would block the exit for as long as its peer hangs
         os._exit(0)
+
+
+def _start_heartbeat(role: Role, database: Database, loops: PollingLoops) -> None:
+    loops.repeat("The heartbeat", partial(heartbeats.beat, database, role), heartbeats.INTERVAL_S)
 
 
 def _run_listener(settings: Settings, database: Database, loops: PollingLoops) -> None:
@@ -85,7 +90,8 @@ def _run_listener(settings: Settings, database: Database, loops: PollingLoops) -
 def _run_dispatcher(settings: Settings, database: Database, loops: PollingLoops) -> None:
     """Publish queued scans to Celery, and requeue those whose lease has expired."""
     publish, lease = partial(broker.publish, broker.make_app(settings)), settings.worker.lease
-    loops.repeat("Dispatch", partial(dispatch, database, publish, lease))
+    arrivals = Spool(settings.data_dir).last_change
+    loops.repeat("Dispatch", partial(dispatch, database, publish, lease), watch=arrivals)
     loops.repeat("Sweeping leases", LeaseSweeper(database, lease).sweep, 1)
     loops.repeat("Watching the clock", Rescheduler(database, lease).check, 3)
     loops.repeat("Tidying the broker", partial(broker.purge_consumed, settings), 600)
@@ -98,7 +104,13 @@ def _run_worker(settings: Settings, database: Database, loops: PollingLoops) -> 
     broker.report_lost_processes(settings, database)
     watchdog = Watchdog(database, partial(os.kill, os.getpid(), signal.SIGTERM))
     loops.repeat("The watchdog", watchdog.look, 10)
-    broker.make_app(settings).Worker(
+
+    def on_ready() -> None:
+        _start_heartbeat(Role.WORKER, database, loops)
+        logger.info("Ready: the worker has loaded its models.")
+
+    broker.when_warm(app := broker.make_app(settings), on_ready)
+    app.Worker(
         pool_cls="prefork",
         concurrency=settings.worker.concurrency,
         without_mingle=True,
@@ -114,8 +126,10 @@ def _run_delivery(settings: Settings, database: Database, loops: PollingLoops) -
     """Send files and storage commitment messages. Each peer has its own threads, so that one that
     is down delays no other.
     """
+    new_files = Spool(settings.data_dir).last_change
     for to in settings.destinations:
-        loops.repeat(f"Delivery to {to.name}", DeliverySender(to, settings, database).send_next)
+        send = DeliverySender(to, settings, database).send_next
+        loops.repeat(f"Delivery to {to.name}", send, watch=new_files)
         confirmer = CommitmentRequester(to, settings, database)
         loops.repeat(f"Commitment by {to.name}", confirmer.request_next, 1 if to.commits else 600)
     for sender in settings.senders:

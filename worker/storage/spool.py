@@ -112,6 +112,12 @@ class Spool:
     def is_marked(self, mark: Mark) -> bool:
         return (self._marks / mark.name).exists()
 
+    def last_change(self) -> int:
+        """When a mark was last added or removed. A new file's mark goes just after the commit that
+        queues its analysis or its delivery, so this tells other processes when to look for work.
+        """
+        return self._marks.stat().st_mtime_ns
+
     def marks(self) -> list[Mark]:
         return [Mark.parse(path.name) for path in self._marks.glob("[0-9]*-[0-9]*-*-*")]
 

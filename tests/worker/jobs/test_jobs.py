@@ -155,6 +155,16 @@ def test_a_worker_with_a_gpu_fault_requeues_its_scan_and_exits(
     assert (do(scan).state, codes) == ("queued", exits)
 
 
+def test_the_warm_up_builds_every_object_and_stores_nothing(small_site, analyzer, monkeypatch):
+    made, real = [], runner.process
+    monkeypatch.setattr(runner, "process", lambda *a, **k: made.append(real(*a, **k)))
+    small_site.worker._analyzer = analyzer
+    small_site.worker.warm_up()
+    assert list(made[0].objects) == ["seg", "sr", "pdf"]
+    assert made[0].findings.ms.score is not None
+    assert (small_site.files(), small_site.rows(Scan)) == ([], [])
+
+
 def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, exam, monkeypatch):
     full, save_as = [True] * 2, Dataset.save_as
 
