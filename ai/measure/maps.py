@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from ai.core.volume import Raster
 
@@ -68,10 +68,20 @@ def smooth(values: Map, raster: Raster, sigma_mm: float, across_mm: float | None
 
     `across_mm` sets another sigma across the B-scans.
     """
-    sigma = ((across_mm or sigma_mm) / raster.between_mm, sigma_mm / raster.lateral_mm)
-    weight = ndimage.gaussian_filter(np.isfinite(values).astype(float), sigma, mode="constant")
-    total = ndimage.gaussian_filter(np.nan_to_num(values), sigma, mode="constant")
-    return total / np.where(weight > 1e-3, weight, np.nan)
+    both = np.stack([np.isfinite(values), np.nan_to_num(values)], dtype=float)
+    across = (across_mm or sigma_mm) / raster.between_mm
+    both = ndimage.gaussian_filter1d(both, across, axis=1, mode="constant")
+    weight, total = _blur_rows(both, sigma_mm / raster.lateral_mm)
+    return np.asarray(total / np.where(weight > 1e-3, weight, np.nan))
+
+
+def _blur_rows(values: Map, sigma: float) -> Map:
+    """Do as `gaussian_filter1d` with zeros outside, but by FFT, as a kernel can span a B-scan."""
+    reach, columns = int(4 * sigma + 0.5), values.shape[-1]
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    size = fft.next_fast_len(columns + 2 * reach, real=True)
+    spectrum = fft.rfft(values, size) * fft.rfft(kernel / kernel.sum(), size)
+    return np.asarray(fft.irfft(spectrum, size)[..., reach : reach + columns])
 
 
 @dataclass(frozen=True)

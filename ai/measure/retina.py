@@ -1,10 +1,11 @@
 """A segmented scan with its fovea located, which every measurement is taken from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ai.measure import zones
 from ai.measure.maps import FovealFrame, Map
 from ai.segmentation.result import Readable, Segmentation
 from ai.segmentation.signal import median_signal_db
@@ -17,6 +18,7 @@ class Retina:
     segmentation: Segmentation
     readable: Readable
     frame: FovealFrame
+    _zone_maps: dict[tuple[int, int], Map] = field(default_factory=dict, init=False, compare=False)
 
     def signal_db(self) -> float | None:
         """The median A-scan's signal-to-noise ratio. None if the image shows no noise."""
@@ -31,3 +33,9 @@ class Retina:
         rows = (surfaces[:, bottom] - surfaces[:, top]).astype(np.float64)
         readable = self.readable.between(top, bottom)
         return np.where(readable, rows * self.frame.raster.axial_mm * 1000, np.nan)
+
+    def zone_map(self, top: int, bottom: int) -> Map:
+        """The same thickness at the points of the zones' masks. It is sampled only once."""
+        if (span := (top, bottom)) not in self._zone_maps:
+            self._zone_maps[span] = self.frame.sample(self.thickness(*span), zones.X, zones.Y)
+        return self._zone_maps[span]

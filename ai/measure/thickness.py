@@ -19,7 +19,7 @@ _Zones = dict[str, NDArray[np.bool_]]
 def zone_thickness(retina: Retina) -> dict[str, dict[str, float | None]]:
     """The mean thickness in µm of the retina and of each layer, by zone; None if withheld."""
     found = {
-        name: _means(retina.thickness(*span), retina.frame, _zones_of(name))
+        name: _means(retina.zone_map(*span), retina.frame, _zones_of(name))
         for name, span in SPANS.items()
     }
     gcipl, um = found[Layer.GCIPL], retina.thickness(*SPANS[Layer.GCIPL])
@@ -63,13 +63,9 @@ def zone_volumes(retina: Retina) -> dict[str, dict[str, float | None]]:
             return None
         return round(float(np.nanmean(um[circle])) / 1000 * zones.area_mm2(circle), 3)
 
-    maps = {
-        name: retina.frame.sample(retina.thickness(*span), zones.X, zones.Y)
-        for name, span in SPANS.items()
-    }
     return {
-        name: {circle: mm3(um, zones.CIRCLES[circle]) for circle in VOLUME_CIRCLES}
-        for name, um in maps.items()
+        name: {each: mm3(retina.zone_map(*span), zones.CIRCLES[each]) for each in VOLUME_CIRCLES}
+        for name, span in SPANS.items()
     }
 
 
@@ -79,11 +75,11 @@ def zone_means(values: Map, frame: FovealFrame, *, with_annulus: bool) -> dict[s
     None for a zone that the scan does not cover, and for a superior or inferior one if the scan
     does not say which way is up.
     """
-    return _means(values, frame, zones.ETDRS | (zones.ANNULUS if with_annulus else {}))
-
-
-def _means(values: Map, frame: FovealFrame, wanted: _Zones) -> dict[str, float | None]:
     sampled = frame.sample(values, zones.X, zones.Y)
+    return _means(sampled, frame, zones.ETDRS | (zones.ANNULUS if with_annulus else {}))
+
+
+def _means(sampled: Map, frame: FovealFrame, wanted: _Zones) -> dict[str, float | None]:
     means: dict[str, float | None] = {}
     for name, zone in wanted.items():
         covered = zones.is_covered(sampled, zone)

@@ -21,7 +21,10 @@ MAYBE_LOSSY = (*_ALWAYS_LOSSY, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 
 
 def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
-    """Decode the pixels as (frames, rows, columns), in the file's order, with 0 as black."""
+    """Decode the pixels as (frames, rows, columns), in the file's order, with 0 as black.
+
+    The array may be read-only.
+    """
     if header.get("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2"):
         raise UnreadableError(
             ReasonCode.INVALID_HEADER,
@@ -32,10 +35,13 @@ def read_frames(path: Path, header: Dataset) -> NDArray[Any]:
     frames = _decode(path, header, shape)
     frames = frames.astype(frames.dtype.newbyteorder("="), copy=False)
     # The rest is done in place, as a cube can take a quarter of the memory.
-    if frames.dtype.kind == "i":
+    is_signed = frames.dtype.kind == "i"
+    is_inverted = header.PhotometricInterpretation == "MONOCHROME1"
+    frames = np.require(frames, requirements="W") if is_signed or is_inverted else frames
+    if is_signed:
         frames -= frames.min()  # it may wrap around, to the right unsigned value
         frames = frames.view(f"u{frames.itemsize}")
-    if header.PhotometricInterpretation == "MONOCHROME1":
+    if is_inverted:
         np.subtract(frames.max(), frames, out=frames)
     return frames
 
@@ -62,8 +68,10 @@ def _decode(path: Path, header: Dataset, shape: tuple[int, int, int]) -> NDArray
         raise UnreadableError(ReasonCode.UNDECODABLE, UNDECODABLE)
     # Bits above Bits Stored may hold junk and are masked, unless High Bit puts the values there.
     mask_unused = (header.get("HighBit") or 0) < header.BitsStored
+    needs_no_copy = syntax.is_little_endian and header.BitsStored == header.BitsAllocated >= 8
     try:
-        return pixel_array(source, correct_unused_bits=mask_unused).reshape(shape)
+        pixels = pixel_array(source, correct_unused_bits=mask_unused, view_only=needs_no_copy)
+        return pixels.reshape(shape)
     except MemoryError:
         raise
     except Exception as error:  # pydicom raises nearly anything for wrong pixel attributes

@@ -65,8 +65,8 @@ def read_scan(
 
     Raise NotAnalyzableError for any other object, and UnreadableError for a faulty one.
     """
-    header = _read_scan_header(path)
-    eye, raster, placement, circles = _read_geometry(header, study, correction)
+    header, is_ring = _read_scan_header(path)
+    eye, raster, placement, circles = _read_geometry(header, is_ring, study, correction)
     bscans = placement.to_canonical(read_frames(path, header))
     volume = Volume(
         bscans,
@@ -88,11 +88,11 @@ def geometry_signature(
     Return None if the scan is refused for a reason that no other object can change.
     """
     try:
-        header = _read_scan_header(path)
+        header, is_ring = _read_scan_header(path)
     except ReadError:
         return None
     try:
-        eye, raster, placement, circles = _read_geometry(header, study, correction)
+        eye, raster, placement, circles = _read_geometry(header, is_ring, study, correction)
     except ReadError as error:
         return GeometrySignature(error=error.code)
     return GeometrySignature(
@@ -106,20 +106,20 @@ def geometry_signature(
     )
 
 
-def _read_scan_header(path: Path) -> Dataset:
-    """Read a scan's header, with the checks that need no other object of the study."""
+def _read_scan_header(path: Path) -> tuple[Dataset, bool]:
+    """Read a scan's header and whether it is a ring, with the checks that need no other object."""
     header = read_tomogram_header(path)
-    if not is_ring_scan(header):
+    if not (is_ring := is_ring_scan(header)):
         check_scan_pattern(header)
         check_not_split(header)
-    return header
+    return header, is_ring
 
 
 def _read_geometry(
-    header: Dataset, study: Study, correction: HeaderCorrection
+    header: Dataset, is_ring: bool, study: Study, correction: HeaderCorrection
 ) -> tuple[Eye, Raster, Placement, tuple[Circle, ...]]:
     """Apply the correction to the header, and return the scan's eye and geometry."""
-    if not (is_ring := is_ring_scan(header)):
+    if not is_ring:
         check_no_other_part(header, study)
     localizer = find_localizer(header, study)
     correction.apply(header)

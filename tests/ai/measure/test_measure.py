@@ -1,9 +1,12 @@
 """Zone thickness, volumes and the fovea's position, on maps with known values."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from ai.core.findings import is_wet
 from ai.core.volume import Raster
@@ -11,7 +14,7 @@ from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.measure import zones
 from ai.measure.fluid import fluid_in_circles, fluid_volumes
 from ai.measure.fovea import find_fovea
-from ai.measure.maps import FovealFrame
+from ai.measure.maps import FovealFrame, smooth
 from ai.measure.retina import Retina
 from ai.measure.thickness import annulus_minimum, zone_means, zone_names, zone_volumes
 from ai.segmentation.result import Readable, Segmentation
@@ -170,3 +173,13 @@ def test_a_circle_that_is_not_wholly_scanned_has_no_volume():
     for found in (zone_volumes(retina)["total"], fluid_in_circles(retina)["IRF"]):
         assert found["within_3mm"] > 0
         assert found["within_6mm"] is None
+
+
+@pytest.mark.parametrize("sigma_mm", [0.004, 0.15, 9])
+def test_smoothing_is_a_gaussian_that_ignores_gaps(sigma_mm):
+    rng, raster = np.random.default_rng(0), Raster(0.12, 0.004, 0.011)
+    values = np.where(rng.random((9, 300)) < 0.2, np.nan, rng.normal(300, 30, (9, 300)))
+    blur = partial(ndimage.gaussian_filter, sigma=sigma_mm / np.r_[0.12, 0.011], mode="constant")
+    weight = blur(np.isfinite(values) * 1.0)
+    expected = blur(np.nan_to_num(values)) / np.where(weight > 1e-3, weight, np.nan)
+    np.testing.assert_allclose(smooth(values, raster, sigma_mm), expected, atol=1e-6)
