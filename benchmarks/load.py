@@ -1,10 +1,9 @@
-"""Load-test the service. Usage: python -m benchmarks.load receiving|bscans|backlog|workers"""
+"""Load-test the service. Usage: python -m benchmarks.load receiving|bscans|backlog"""
 
 import os
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +17,11 @@ from benchmarks.cubes import LARGEST, SMALLEST, as_new_patient, write_phantom
 from benchmarks.service import DEVICE, Service, memory_mb, temp_service
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers
-from worker.core.enums import CORE_ROLES, Role
+from worker.core.enums import Role
 from worker.db.tables import Heartbeat, Result
 from worker.storage.spool import fsync_path
 
 app = typer.Typer(help=__doc__)
-_NON_WORKERS = [role for role in CORE_ROLES if role != Role.WORKER]
 
 
 def _storescu_s(port: int, file: Path) -> float:
@@ -116,38 +114,6 @@ def _wait_for_results(service: Service, count: int) -> None:
             if session.scalar(select(func.count(Result.id))) >= count:
                 return
         time.sleep(1)
-
-
-@app.command()
-def workers(scans: int = 4) -> None:
-    """Compare the throughput of one worker on one core with that of two on a core each.
-
-    The other roles share those two cores.
-    """
-    cores, rates = sorted(os.sched_getaffinity(0))[:2], []
-    with _pinned_to(*cores):
-        for count in (1, 2):
-            with temp_service() as service, service.started(*_NON_WORKERS), ExitStack() as stack:
-                for core in cores[:count]:
-                    with _pinned_to(core):
-                        stack.enter_context(service.started(Role.WORKER))
-                cube = write_phantom(SMALLEST, service.folder)
-                for each in (1, scans):  # the first round warms the workers up
-                    started = min(service.send(cube) for _ in range(each * count))
-                    seconds = service.finished() - started
-            rates.append(3600 * scans * count / seconds)
-    print(f"{rates[0]:.0f} and {rates[1]:.0f} scans an hour: {rates[1] / rates[0]:.2f} times")
-
-
-@contextmanager
-def _pinned_to(*cores: int) -> Iterator[None]:
-    """Pin this process, and those that it starts meanwhile, to the given cores."""
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
 
 
 if __name__ == "__main__":

@@ -44,10 +44,22 @@ class Service:
 
     def send(self, scan: Path) -> float:
         """Send a copy of the scan as a new patient. Return the time at which the C-STORE ended."""
-        copy = as_new_patient(scan, self.folder / "sent.dcm")
+        return self.store(as_new_patient(scan, self.folder / "sent.dcm"))
+
+    def store(self, scan: Path) -> float:
+        """Send a scan as it is. Return the time at which the C-STORE ended."""
         self.wait_for_listener()
-        store(self.peer, DEVICE, copy)
+        store(self.peer, DEVICE, scan)
         return time.time()
+
+    def wait_until_ready(self) -> None:
+        """Wait for the line of the log that says that the worker has loaded its models."""
+        (log := self.folder / "log").touch()
+        for _ in range(1200):
+            if "Ready:" in log.read_text():
+                return
+            time.sleep(0.1)
+        raise SystemExit(log.read_text())
 
     def wait_for_listener(self) -> None:
         for _ in range(600):
@@ -76,13 +88,19 @@ class Service:
         sent = self.send(scan)
         return self.finished() - sent
 
+    def result_bytes(self) -> int:
+        """The size of the last result's files: its objects, its pictures and its segmentation."""
+        with self.database.begin() as session:
+            files = session.scalars(select(Result.files).order_by(Result.id.desc())).first()
+        return sum((self.settings.data_dir / each).stat().st_size for each in files.values())
+
     def worker_pid(self) -> int:
         with self.database.begin() as session:
             return int(session.scalar(select(func.max(Attempt.worker))).rpartition(":")[2])
 
 
 @contextmanager
-def temp_service(*, orthanc: bool = False) -> Iterator[Service]:
+def temp_service(*, orthanc: bool = False, concurrency: int = 1) -> Iterator[Service]:
     """Set up the service and a PACS in a temporary folder, without starting any role.
 
     The settings are the defaults, except that reports include the MS score.
@@ -96,6 +114,7 @@ def temp_service(*, orthanc: bool = False) -> Iterator[Service]:
         settings = Settings(
             data_dir=folder / "data",
             listener={"port": free_port()},
+            worker={"concurrency": concurrency},
             senders=[{"ae_title": DEVICE, "host": LOOPBACK, "report_ms": True}],
             destinations=[{"name": "pacs", "ae_title": "PACS", "host": LOOPBACK, "port": port}],
         )

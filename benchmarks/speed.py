@@ -19,7 +19,6 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import typer
-from tabulate import tabulate
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
@@ -35,6 +34,7 @@ from ai.segmentation.band_runner import pad_band
 from ai.segmentation.segmenter import Segmenter
 from benchmarks.cubes import SHAPES, write_phantom
 from benchmarks.service import Service, memory_mb, temp_service
+from benchmarks.tables import Metrics, print_columns
 from dicom_io.reading.scan import read_scan
 from worker.core.enums import AnalysisKind
 from worker.pipeline import processing, result_objects
@@ -56,7 +56,6 @@ _STAGES = {
     "PDF": [(result_objects, "build_report")],
     "Encode, write and sync": [(StagedFiles, "write_object")],
 }
-Metrics = dict[str, float]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -174,11 +173,13 @@ def measure(path: Path, service: Service, rounds: int, frames: int) -> Metrics:
     ]
     for each in runs:
         each["Times the baseline's speed"] = each[BASELINE] / each[OURS]
+        each["The job apart from segmentation, s"] = each[JOB] - each[OURS]
         each["Job, as a share of the baseline"] = each[JOB] / each[BASELINE]
     medians = {name: median(each[name] for each in runs) for name in runs[0]}
     peak = {"Worker's peak memory, MB": memory_mb(service.worker_pid())}
+    disk = {"Results on disk, % of the scan": 100 * service.result_bytes() / path.stat().st_size}
     print(f"{path.name}: {segmenter.runtime}", flush=True)
-    return medians | peak | network_rate(segmenter, volume)
+    return medians | peak | disk | network_rate(segmenter, volume)
 
 
 def machine() -> str:
@@ -205,9 +206,7 @@ def main(
         service.started(),
     ):
         paths = cubes or [write_phantom(shape, Path(folder)) for shape in SHAPES]
-        columns = [measure(path, service, rounds, frames) for path in paths]
-    rows = [[name, *(each[name] for each in columns)] for name in columns[0]]
-    print(tabulate(rows, ["", *(path.stem for path in paths)], "github", floatfmt=".2f"))
+        print_columns({path.stem: measure(path, service, rounds, frames) for path in paths})
 
 
 if __name__ == "__main__":
