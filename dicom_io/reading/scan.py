@@ -38,6 +38,11 @@ class SourceScan:
     volume: Volume
     placement: Placement
 
+    @property
+    def signature(self) -> GeometrySignature:
+        volume = self.volume
+        return _signature(volume.eye, volume.raster, self.placement, volume.circles)
+
 
 def read_tomogram_header(path: Path) -> Dataset:
     """Read and check the header of an Ophthalmic Tomography object of any scan pattern."""
@@ -92,9 +97,14 @@ def geometry_signature(
     except ReadError:
         return None
     try:
-        eye, raster, placement, circles = _read_geometry(header, is_ring, study, correction)
+        return _signature(*_read_geometry(header, is_ring, study, correction))
     except ReadError as error:
         return GeometrySignature(error=error.code)
+
+
+def _signature(
+    eye: Eye, raster: Raster, placement: Placement, circles: tuple[Circle, ...]
+) -> GeometrySignature:
     return GeometrySignature(
         eye=eye,
         between_mm=round(raster.between_mm, 4),

@@ -161,7 +161,7 @@ class Runner:
         processed = ProcessedScan(_NOT_REQUESTED)
         if claim.analyze:
             processed = process(
-                self._spool.root / claim.path,
+                path := self._spool.root / claim.path,
                 self._analyzer,
                 lambda new: _retry_on_outage(partial(self._load_history, claim, inputs, new)),
                 style=inputs.style,
@@ -176,6 +176,9 @@ class Runner:
                 ),
                 policy=inputs.policy,
                 align=lambda new: _retry_on_outage(partial(self._remeasurer(claim).align, new)),
+            )
+            inputs.geometry = processed.geometry or geometry_signature(
+                path, inputs.study, inputs.filing.correction
             )
             _retry_on_outage(partial(self._check_again, claim, inputs))
         recorder = ResultRecorder(claim, processed, inputs, staged, self._settings.destinations)
@@ -203,10 +206,8 @@ class Runner:
             earlier = _prior_results(list(session.scalars(sent.order_by(Delivery.id))), root)
         check_inputs(self._database, root, scan, study)
         requeue_outdated(self._database, scan, study, self._spool)
-        path, correction = root / claim.path, filing.correction
-        geometry = geometry_signature(path, study, correction) if claim.analyze else None
         style = ReportStyle(scan.analyses, self._settings.reports.paper)
-        return AnalysisInputs(study, geometry, filing, scan.review, review, style), earlier
+        return AnalysisInputs(study, filing, scan.review, review, style), earlier
 
     def _check_again(self, claim: claims.Claim, inputs: AnalysisInputs) -> None:
         """Check the hashes once more, since the analysis read its files after the first check."""

@@ -13,6 +13,7 @@ from ai.analyses.stored_cube import StoredCube
 from ai.core.codes import Caution, CautionCode, Reason
 from ai.core.findings import Findings, Outcome
 from ai.core.makes import device_cautions
+from ai.core.volume import GeometrySignature
 from ai.models.cards import SegmenterCard
 from ai.quality.ascans import check_bscans
 from ai.segmentation.segmenter import Segmenter
@@ -69,6 +70,7 @@ class ProcessedScan:
     header: Dataset | None = None
     shown: Sequence[MeasuredScan] = ()  # the visit's other scans on the PDF
     particulars: ScanMetadata | None = None
+    geometry: GeometrySignature | None = None  # only if the scan was segmented
     thresholds: dict[str, float | None] = field(default_factory=dict)
     matches: Matches = field(default_factory=dict)  # of its vessels with other scans'
     version: int = 1  # of its objects; above 1, they replace earlier ones
@@ -142,6 +144,7 @@ def process(
             segmentation=StoredCube(analysis.cube, origin) if analysis.cube else None,
             automatic=analysis.automatic,
             particulars=_scan_metadata(scan, analysis, acquisition, carried),
+            geometry=scan.signature,
             thresholds=analysis.thresholds,
             matches=matcher.matches,
         ),

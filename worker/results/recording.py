@@ -52,11 +52,11 @@ class AnalysisInputs:
     """What an analysis read besides its scan, kept to check that none of it changed meanwhile."""
 
     study: Study
-    geometry: GeometrySignature | None
     filing: Filing
     policy: ReviewPolicy
     review: SignedReview | None
     style: ReportStyle
+    geometry: GeometrySignature | None = None
     history: set[tuple[int, Eye, int | None]] | None = None  # each scan's number, eye and review
 
 
