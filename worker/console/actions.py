@@ -19,9 +19,13 @@ from worker.console.scan_detail import get_scan
 from worker.core.enums import ScanState
 from worker.storage.spool import Spool
 
-_GUARDS = [Depends(require_admin), Depends(check_csrf)]
-api = APIRouter(tags=["corrections"], dependencies=_GUARDS)
-forms = APIRouter(include_in_schema=False, dependencies=_GUARDS)
+ADMIN_GUARDS = [Depends(require_admin), Depends(check_csrf)]
+api = APIRouter(tags=["corrections"], dependencies=ADMIN_GUARDS)
+forms = APIRouter(include_in_schema=False, dependencies=ADMIN_GUARDS)
+
+Reason = Annotated[
+    Text, Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
+]
 
 
 class ResendRequest(Options, frozen=True):
@@ -29,7 +33,7 @@ class ResendRequest(Options, frozen=True):
 
 
 class WithdrawRequest(Options, frozen=True):
-    reason: Text = Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
+    reason: Reason
 
 
 class WithdrawResponse(BaseModel):

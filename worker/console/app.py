@@ -1,7 +1,6 @@
 """Build the console's FastAPI app from its routers, static files and error handler."""
 
 import logging
-from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -27,6 +26,7 @@ from worker.console import (
     review_pages,
     trail_page,
 )
+from worker.console.caching import STATIC_DIR, STATIC_URL
 from worker.console.state import ConsoleState
 from worker.console.templating import render
 from worker.db.engine import Database
@@ -39,7 +39,6 @@ logger = logging.getLogger(__name__)
 API = "/api/v1"
 # uvicorn adds these security headers to every response, including its own error responses.
 SECURITY_HEADERS = {
-    "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' blob:; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; "
     "base-uri 'none'",
@@ -66,14 +65,16 @@ def make_app(settings: Settings, database: Database) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.site = ConsoleState(settings, database)
-    for router in (login.router, pages.router, actions.forms, corrections.forms, monitoring.router):
-        app.include_router(router)
-    for router in (trail_page.router, review_pages.router):
+    for router in (
+        *(each.router for each in (login, pages, review_pages, trail_page, monitoring)),
+        actions.forms,
+        corrections.forms,
+    ):
         app.include_router(router)
     error = {"model": ErrorResponse, "description": "Why the request failed."}
     for router in (api.router, actions.api, corrections.api, pictures.router, review.router):
         app.include_router(router, prefix=API, responses={"4XX": error, "5XX": error})
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount(STATIC_URL, StaticFiles(directory=STATIC_DIR))
     for kind in (
         HTTPException,
         RequestValidationError,

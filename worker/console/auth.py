@@ -141,25 +141,23 @@ Reader = Annotated[User, Depends(authenticate)]
 
 
 def require_admin(request: Request, user: Reader) -> User:
-    """Return the user if an administrator; otherwise record the denial and answer 403."""
-    if not user.is_administrator:
-        _record_denial(request, user)
-        raise HTTPException(403, "This request needs the administrator role.")
-    return user
-
-
-Administrator = Annotated[User, Depends(require_admin)]
+    return _require(request, user, Rights.ADMINISTRATOR, is_met=user.is_administrator)
 
 
 def require_reviewer(request: Request, user: Reader) -> User:
-    """Return the user if they may mend and sign; otherwise record the denial and answer 403."""
-    if not user.may_review:
-        _record_denial(request, user)
-        raise HTTPException(403, "This request needs the reviewer role.")
-    return user
+    return _require(request, user, Rights.REVIEWER, is_met=user.may_review)
 
 
+Administrator = Annotated[User, Depends(require_admin)]
 Reviewer = Annotated[User, Depends(require_reviewer)]
+
+
+def _require(request: Request, user: User, role: Rights, *, is_met: bool) -> User:
+    """Return the user if they have the role's rights, or else record a denial and answer 403."""
+    if not is_met:
+        _record_denial(request, user)
+        raise HTTPException(403, f"This request needs the {role} role.")
+    return user
 
 
 def _by_proxy(request: Request, site: ConsoleState) -> User | None:

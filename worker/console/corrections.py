@@ -5,26 +5,25 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from worker.admin.correcting import CorrectionOutcome, Corrector
 from worker.admin.refilings import CorrectionRequest
-from worker.audit.filters import Number, Options, Text
-from worker.console.auth import Administrator, User, require_admin
-from worker.console.csrf import check_csrf
+from worker.audit.filters import Number, Options
+from worker.console.actions import ADMIN_GUARDS, Reason
+from worker.console.auth import Administrator, User
 from worker.console.templating import render
 from worker.storage.spool import Spool
 
-_GUARDS = [Depends(require_admin), Depends(check_csrf)]
-api = APIRouter(tags=["corrections"], dependencies=_GUARDS)
-forms = APIRouter(include_in_schema=False, dependencies=_GUARDS)
+api = APIRouter(tags=["corrections"], dependencies=ADMIN_GUARDS)
+forms = APIRouter(include_in_schema=False, dependencies=ADMIN_GUARDS)
 
 T = TypeVar("T", bound=Options)
 _Fields = list[tuple[str, str]]
 
 
 class UndoRequest(Options, frozen=True):
-    reason: Text = Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
+    reason: Reason
 
 
 @api.post("/corrections", name="correct")

@@ -4,49 +4,54 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Response
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from pydicom import Dataset, dcmread
 
 from ai.core.findings import Findings
-from dicom_io.core.errors import ReadError
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing
 from dicom_io.reading.localizer import localizer_uid
 from worker.audit.filters import Number
 from worker.console.auth import Reader, User
 from worker.console.report_views import load_views
-from worker.console.scan_files import DecodedFiles, ScanFiles
+from worker.console.scan_files import DecodedFiles, ScanFiles, or_404
 from worker.core.enums import AnalysisKind
 from worker.db.tables import Scan
 from worker.rendering.bscan_paths import trace_bscans
 from worker.rendering.bscan_pixels import BscanPixels
+from worker.rendering.console_images import (
+    render_figures,
+    render_frame,
+    render_maps,
+    render_overlay,
+    render_thinning,
+)
 from worker.rendering.fundus import read_fundus
+from worker.rendering.overlay import read_labels
+from worker.rendering.pictures import Pictures
+from worker.rendering.png_writer import to_png
 from worker.results.studies import select_localizer
+from worker.storage.integrity import intact_path
 from worker.trail.actions import Action
 from worker.trail.writing import record_event
-
-if TYPE_CHECKING:
-    from worker.rendering.pictures import Pictures
 
 router = APIRouter(prefix="/scans/{scan}", tags=["pictures"])
 
 T = TypeVar("T")
-_PIXELS, _LABELS = DecodedFiles[BscanPixels](), DecodedFiles[NDArray[np.uint8]]()
+_LABELS = DecodedFiles[NDArray[np.uint8]]()
 
 
 class PixelLayout(BaseModel, frozen=True):
-    """The size of a scan's B-scans. A spacing is null if the header has none that is usable."""
+    """The size of a scan's B-scans. `spacings_mm` is null if the header has none usable."""
 
     frames: int
     rows: int
     columns: int
-    axial_mm: float | None
-    lateral_mm: float | None
     spacings_mm: list[tuple[float, float]] | None  # each frame's own, axial and lateral
 
 
@@ -71,21 +76,16 @@ class Pdf(Response):
 @router.get("/frames/{frame}.png", name="bscan", response_class=Png)
 def bscan(user: Reader, scan: Number, frame: Number) -> Png:
     """Get one B-scan as a PNG. Frames are numbered from 1, as in the source object."""
-    from worker.rendering.console_images import render_frame
-
     return Png(render_frame(_load_pixels(user, scan, frame)[1], frame - 1))
 
 
 @router.get("/overlays/{frame}.png", name="overlay", response_class=Png)
 def overlay(user: Reader, scan: Number, frame: Number) -> Png:
     """Get one B-scan's segmentation as a PNG of the same size, transparent where unlabeled."""
-    from worker.rendering.console_images import render_overlay
-    from worker.rendering.overlay import read_labels
-
     files, pixels = _load_pixels(user, scan, frame)
-    seg = _or_404(files.seg)
+    seg = files.root / or_404(files.seg)
     read = partial(read_labels, source_uid=pixels.header.SOPInstanceUID, frames=files.frames)
-    labels = _LABELS.get(seg, lambda: _or_404(_try_read(read, files.check(user, scan, seg))))
+    labels = _LABELS.get(seg, lambda: or_404(_try_read(read, files.checked(files.seg))))
     return Png(render_overlay(pixels, labels[frame - 1]))
 
 
@@ -94,13 +94,10 @@ def pixel_layout(user: Reader, scan: Number) -> PixelLayout:
     """Get the number, size and pixel spacing of the B-scans."""
     pixels = _load_pixels(user, scan)[1]
     frames, rows, columns = pixels.frames.shape
-    axial_mm, lateral_mm = pixels.spacing_mm or (None, None)
     return PixelLayout(
         frames=frames,
         rows=rows,
         columns=columns,
-        axial_mm=axial_mm,
-        lateral_mm=lateral_mm,
         spacings_mm=pixel_spacing(pixels.header).tolist() if pixels.spacing_mm else None,
     )
 
@@ -128,36 +125,28 @@ def fundus_lines(user: Reader, scan: Number) -> FundusLines:
 @router.get("/fundus.png", name="fundus", response_class=Png)
 def fundus(user: Reader, scan: Number) -> Png:
     """Get the fundus photograph that the scan refers to, as a PNG."""
-    from worker.rendering.png_writer import to_png
-
     path = _find_fundus(user, scan, _load_pixels(user, scan)[1].header)
-    return Png(to_png(_or_404(_try_read(read_fundus, path))))
+    return Png(to_png(or_404(_try_read(read_fundus, path))))
 
 
 @router.get("/views/{view}.png", name="view", response_class=Png)
 def figures(user: Reader, scan: Number, view: AnalysisKind) -> Png:
     """Get the figures of the report's retina page, or of its optic nerve page (`ms`), as a PNG."""
-    from worker.rendering.console_images import render_figures
-
     views = load_views(user, scan, with_pictures=True).views
-    return Png(render_figures(_or_404(next((e for e, _ in views if e.kind == view), None))))
+    return Png(render_figures(or_404(next((e for e, _ in views if e.kind == view), None))))
 
 
 @router.get("/maps.png", name="maps", response_class=Png)
 def maps(user: Reader, scan: Number) -> Png:
     """Get a cube's total and GCIPL thickness maps as one PNG."""
-    from worker.rendering.console_images import render_maps
-
     return Png(render_maps(*_load_pictures(user, scan)))
 
 
 @router.get("/thinning.png", name="thinning", response_class=Png)
 def thinning(user: Reader, scan: Number) -> Png:
     """Get the thinning map that underlies the MS research score, as a PNG."""
-    from worker.rendering.console_images import render_thinning
-
     findings, pictures = _load_pictures(user, scan)
-    _or_404(pictures.thinning)
+    or_404(pictures.thinning)
     return Png(render_thinning(findings, pictures))
 
 
@@ -165,18 +154,12 @@ def thinning(user: Reader, scan: Number) -> Png:
 def report(user: Reader, scan: Number) -> Response:
     """Download the PDF report that is sent to the PACS. The audit trail records an export."""
     files = ScanFiles.of(user, scan)
-    pdf = _or_404(_try_read(_read_pdf, files.check(user, scan, files.pdf)))
+    pdf = or_404(_try_read(_read_pdf, files.checked(files.pdf)))
     with user.database.begin() as session:
-        pairs = session.merge(_or_404(files.result), load=False).comparisons
+        pairs = session.merge(or_404(files.result), load=False).comparisons
         scan_ids = {eye.scan_id for each in pairs for eye in (each.right, each.left)}
         record_event(session, Action.EXPORT, {scan, *scan_ids}, of="report")
     return Pdf(pdf, headers={"Content-Disposition": f'attachment; filename="report-{scan}.pdf"'})
-
-
-def _or_404(value: T | None) -> T:
-    if value is None:
-        raise HTTPException(404, "That file was never made, or has been deleted or damaged.")
-    return value
 
 
 def _try_read(reader: Callable[[Path], T], path: Path | None) -> T | None:
@@ -194,14 +177,9 @@ def _read_pdf(path: Path) -> bytes | None:
 
 def _load_pixels(user: User, scan: int, frame: int = 1) -> tuple[ScanFiles, BscanPixels]:
     files = ScanFiles.of(user, scan)
-    source = _or_404(files.source if frame <= files.frames else None)
+    or_404(files.source if frame <= files.frames else None)
     user.record_view("pictures", [scan], in_parts=True)
-    try:
-        return files, _PIXELS.get(
-            source, lambda: BscanPixels.read(_or_404(files.check(user, scan, source)))
-        )
-    except ReadError as error:
-        raise HTTPException(422, str(error)) from None
+    return files, files.pixels()
 
 
 def _find_fundus(user: User, scan: int, tomogram: Dataset) -> Path | None:
@@ -210,13 +188,11 @@ def _find_fundus(user: User, scan: int, tomogram: Dataset) -> Path | None:
         query = select_localizer(session.get_one(Scan, scan), localizer_uid(tomogram))
         found = session.execute(query).first()
     root = user.site.settings.data_dir
-    return ScanFiles.check(user, found.id, root / found.path) if found else None
+    return intact_path(user.site.database, root, found.id, found.path) if found else None
 
 
-def _load_pictures(user: User, scan: int) -> tuple[Findings, "Pictures"]:
-    from worker.rendering.pictures import Pictures
-
+def _load_pictures(user: User, scan: int) -> tuple[Findings, Pictures]:
     files = ScanFiles.of(user, scan)
-    pictures = _or_404(_try_read(Pictures.load_npz, files.pictures))
+    pictures = or_404(_try_read(Pictures.load_npz, files.checked(files.pictures)))
     user.record_view("pictures", [scan], in_parts=True)
-    return Findings.model_validate(_or_404(files.result).findings), pictures
+    return Findings.model_validate(or_404(files.result).findings), pictures

@@ -1,7 +1,6 @@
 """Gather a scan's visit from the database, to show the report's two views on the scan page."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ai.core.findings import Findings
 from worker.console.auth import User
@@ -9,18 +8,18 @@ from worker.console.scan_detail import get_scan
 from worker.core.enums import AnalysisKind
 from worker.patients.stored_history import PICTURES, load_history
 from worker.pipeline.history import MeasuredScan
-
-if TYPE_CHECKING:
-    from worker.rendering.summary import Statement
-    from worker.rendering.views import View
+from worker.pipeline.visit_reports import report_contents, shown_with
+from worker.rendering.contents import ReportContents, ReportStyle, ShownScan
+from worker.rendering.summary import Statement, failure_summary
+from worker.rendering.views import View, build_view, printed_kinds
 
 
 @dataclass(frozen=True)
 class ScanViews:
     """The statements that open each page of a scan's PDF, and each view with whether it is one."""
 
-    summaries: list[list["Statement"]]
-    views: list[tuple["View", bool]]
+    summaries: list[list[Statement]]
+    views: list[tuple[View, bool]]
 
 
 def load_views(user: User, scan_id: int, *, with_pictures: bool) -> ScanViews:
@@ -28,11 +27,6 @@ def load_views(user: User, scan_id: int, *, with_pictures: bool) -> ScanViews:
 
     Unlike the PDF, they take in the scans that came after this one.
     """
-    from worker.pipeline.visit_reports import report_contents, shown_with
-    from worker.rendering.contents import ReportContents, ReportStyle, ShownScan
-    from worker.rendering.summary import failure_summary
-    from worker.rendering.views import build_view, printed_kinds
-
     root = user.site.settings.data_dir
     with user.database.begin() as session:
         scan, result = get_scan(session, scan_id)

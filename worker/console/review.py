@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fastapi import APIRouter, Depends, HTTPException
+from fastapi import APIRouter, BackgroundTasks, Depends, HTTPException
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
@@ -16,6 +16,7 @@ from worker.console.auth import Reader, Reviewer, User, require_reviewer
 from worker.console.csrf import check_csrf
 from worker.console.pictures import Octets
 from worker.console.scan_detail import get_scan
+from worker.console.scan_files import decode_ahead
 from worker.core.enums import UNFINISHED, ScanState
 from worker.db.tables import Result
 from worker.patients.stored_history import load_history
@@ -81,7 +82,9 @@ def review_list(user: Reader) -> ReviewList:
 
 
 @router.get(_PATH, name="review_state")
-def review_state(user: Reader, scan: Number, signed: bool = False) -> ReviewState:
+def review_state(
+    user: Reader, scan: Number, later: BackgroundTasks, signed: bool = False
+) -> ReviewState:
     """Get a scan's edits and the numbers that they give. With `signed`, leave out any draft."""
     name = user.actor.name
     with user.database.begin() as session:
@@ -93,6 +96,8 @@ def review_state(user: Reader, scan: Number, signed: bool = False) -> ReviewStat
         next_scan = next_to_review(session, result, name)
         is_outdated = bool(result and not signed and signing.has_older_segmenter(session, result))
     user.record_view("review", [scan], in_parts=True)
+    if next_scan and user.may_review and not signed:
+        later.add_task(decode_ahead, user, next_scan)
     opened = result and _open(user, result)
     findings = Findings.model_validate(result.findings) if result else None
     editable = opened if opened and opened.stored and not is_outdated else None

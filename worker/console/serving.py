@@ -6,9 +6,12 @@ from contextlib import contextmanager
 from threading import Thread
 
 import uvicorn
+from sqlalchemy.orm import configure_mappers
 
 from dicom_io.network.tcp_acceptor import listen
 from worker.console.app import SECURITY_HEADERS, make_app
+from worker.console.caching import with_cache_control
+from worker.console.templating import compile_templates
 from worker.db.engine import Database
 from worker.settings.model import Settings
 
@@ -17,8 +20,10 @@ from worker.settings.model import Settings
 def serve_console(settings: Settings, database: Database) -> Iterator[None]:
     """Serve the console with uvicorn in a background thread until the context exits."""
     console, tls = settings.console, settings.console.tls()
+    compile_templates()
+    configure_mappers()
     config = uvicorn.Config(
-        make_app(settings, database),
+        with_cache_control(make_app(settings, database)),
         headers=list(SECURITY_HEADERS.items()),
         ssl_context_factory=(lambda *_: tls) if tls else None,
         log_config=None,

@@ -13,6 +13,7 @@ from dicom_io.reading.header import as_date
 from dicom_io.reading.names import format_name
 from worker.audit.formats import printable
 from worker.audit.records import format_time
+from worker.console.caching import STATIC_URL
 from worker.console.timeline import KIND_LABELS
 from worker.rendering.notes import scan_facts, time_text
 
@@ -46,6 +47,7 @@ _TEMPLATES.globals |= {
     "KIND_LABELS": KIND_LABELS,
     "MS_CAVEAT": MS_CAVEAT,
     "NOTICE": f"A result is automated unless it is marked as signed. {RESEARCH_USE}",
+    "STATIC": STATIC_URL,
     "VERSION": VERSION,
     "WET_NL": WET_NL,
     "WITHHELD_BECAUSE": WITHHELD_BECAUSE,
@@ -62,6 +64,12 @@ _TEMPLATES.filters |= {
     "words": zone_text,
     "written": format_time,
 }
+
+
+def compile_templates() -> None:
+    """Compile every template now, so that no page's first visitor waits for that."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
 
 
 def render(request: Request, name: str, status: int = 200, **values: object) -> Response:

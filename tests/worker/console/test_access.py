@@ -107,6 +107,16 @@ def test_every_patient_route_refuses_a_visitor_who_is_not_logged_in(web, command
 
 
 @only_sqlite
+def test_a_browser_may_keep_only_the_static_files(web):
+    client = web.api_client()
+    (script,) = re.findall(r'<script type="module" src="(.+?)"', client.get("/").text)
+    kept = client.get(script)
+    assert (kept.status_code, kept.headers["Cache-Control"]) == (200, "max-age=31536000, immutable")
+    for path in ("/", f"{API}/scans/1", f"{script}x", "/static/of-another-version/console.js"):
+        assert client.get(path).headers["Cache-Control"] == "no-store"
+
+
+@only_sqlite
 def test_readers_and_cross_site_requests_can_change_nothing(web, site):
     reader, (browser, csrf) = web.api_client("bob", "reader"), web.browser()
     for method, path in [*CHANGES, *(("GET", f"{API}/audit/{e}") for e in ("trail", "research"))]:

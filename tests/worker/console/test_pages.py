@@ -14,6 +14,7 @@ from tests.support.findings import measured
 from tests.support.ward import visit as ward_visit
 from worker.audit.queries import AUDIT_QUERIES
 from worker.console.app import API
+from worker.console.caching import STATIC_URL
 from worker.console.charts import build_charts
 from worker.db.tables import Delivery, Result, Scan
 from worker.patients.stored_history import StoredResult
@@ -71,7 +72,7 @@ def test_pages_and_api_routes_respond_correctly_in_every_scan_state(
     assert status(*(f"{place}/{k}" for k in range(1, 6) for place in ("/scans", "~"))) == [200] * 10
     assert status("/scans/1/patient", "/scans/5/patient", "~/4/frames/12.png") == [200] * 3
     missing = ["/scans/6", "/scans/4/patient", "~/1/frames/14.png", "~/3/frames/1.png"]
-    missing += ["~/4/overlays/1.png", "~/3/maps.png", "~/3/report.pdf", "/static/../app.py"]
+    missing += ["~/4/overlays/1.png", "~/3/maps.png", "~/3/report.pdf", f"{STATIC_URL}/../app.py"]
     assert status(*missing) == [404] * len(missing)
     assert status("/scans/0", f"/scans/{1 << 63}", f"{API}/audit/scans?colour=1") == [422] * 3
     assert status(f"{API}/audit/scans?patient=%00", f"{API}/audit/history") == [422] * 2

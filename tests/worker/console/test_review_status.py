@@ -1,12 +1,15 @@
-"""How the worklist and the scan page show that a result is held, signed, mended or rejected."""
+"""How the pages follow a result's review, and how the console prepares the next one."""
 
 import re
 
 import pytest
 
 from tests.support.console import console
+from tests.support.peers import wait_for
+from tests.support.queries import audit
 from tests.support.signing import sign
 from tests.support.ward import visit
+from worker.console import scan_files
 from worker.db.tables import Result, Scan
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -45,3 +48,13 @@ def test_the_pages_follow_a_result_from_held_to_signed_mended_and_rejected(ward)
         sign(ward, 1, reject=True, reason="Out of focus")
         assert pills()[:2] == ["Rejected", "Signed"]
         assert pills("/?show=needs_attention") == []
+
+
+def test_the_next_scan_to_review_is_decoded_ahead_without_counting_as_viewed(ward):
+    ward.send(visit("anna", 2020), visit("anna", 2021))
+    source = ward.settings.data_dir / ward.rows(Scan, id=2)[0].path
+    with console(ward.settings, ward.database) as web:
+        client = web.api_client("bob", "reviewer")
+        assert client.get("/api/v1/scans/1/review").json()["next_scan"] == 2
+        wait_for(lambda: scan_files._PIXELS._find(source), "the next scan's B-scans")
+        assert audit(ward.database, "trail", action=["view"], scan=[2]) == []

@@ -14,13 +14,18 @@ const all = (selector, root = document) => /** @type {HTMLElement[]} */ ([...roo
 /** @param {Event} event */
 const targetOf = (event) => (event.target instanceof Element ? event.target : document.body);
 
+/**
+ * Write a time in the browser's zone, as "2026-03-01 14:05:09".
+ * @param {string} time
+ */
+export function localTime(time) {
+  const date = new Date(time);
+  return new Date(date.getTime() - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19).replace("T", " ");
+}
+
 /** @param {ParentNode} root */
 function showLocalTimes(root) {
-  for (const each of root.querySelectorAll("time")) {
-    const date = new Date(each.dateTime);
-    const shifted = new Date(date.getTime() - date.getTimezoneOffset() * 60000);
-    each.textContent = shifted.toISOString().slice(0, 19).replace("T", " ");
-  }
+  for (const each of root.querySelectorAll("time")) each.textContent = localTime(each.dateTime);
 }
 
 /** @param {number} step */
@@ -34,7 +39,7 @@ function stepThroughRows(step) {
  * Whether a key press may act as a shortcut.
  * @param {KeyboardEvent} event
  */
-export function isPlainKey(event) {
+function isPlainKey(event) {
   const isTyping = targetOf(event).matches("select, textarea, input:not([type=range], [type=checkbox], [type=radio])");
   const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
   return !(isTyping || hasModifier || document.querySelector("dialog[open]"));

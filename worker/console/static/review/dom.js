@@ -33,7 +33,7 @@ export function build(tag, ...children) {
 }
 
 /** @param {HTMLCanvasElement} canvas */
-export function contextOf(canvas) {
+function contextOf(canvas) {
   return /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 }
 

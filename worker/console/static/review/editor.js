@@ -60,7 +60,8 @@ export class Editor {
       });
     }
     for (const surface of this.#surfaces) {
-      element(`surface-${surface}`, HTMLElement).style.setProperty("--swatch", LINE_COLORS[surface]);
+      const button = viewer.root.querySelector(`[data-command=surface-${surface}]`);
+      if (button instanceof HTMLElement) button.style.setProperty("--swatch", LINE_COLORS[surface]);
     }
     addCommands({ ...this.#toolCommands(), ...this.#lineCommands(), ...this.#frameCommands() });
     if (!automatic.isRing) {

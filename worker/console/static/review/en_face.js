@@ -34,8 +34,6 @@ export class EnFace {
     this.#scan = scan;
     this.#geometry = geometry;
     element("en-face-panel", HTMLElement).hidden = false;
-    this.choice.disabled = !scan.segmentation;
-    if (!scan.segmentation) this.choice.value = "projection";
   }
 
   async loadProjection() {

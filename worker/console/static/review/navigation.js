@@ -45,7 +45,7 @@ export function addNavigation(viewer) {
     home: jump(["f"], home),
     "most-fluid": jump(["m"], () => scan.numbers?.most_fluid),
     overlay: { keys: ["o"], run: () => cycle("overlay") },
-    map: { keys: ["M"], isEnabled: () => Boolean(scan.segmentation && scan.geometry), run: () => cycle("map") },
+    map: { keys: ["M"], isEnabled: () => scan.geometry !== null, run: () => cycle("map") },
     "zoom-in": { keys: ["+", "="], repeats: true, run: () => viewer.zoomBy(1.4) },
     "zoom-out": { keys: ["-"], repeats: true, run: () => viewer.zoomBy(1 / 1.4) },
     fit: { keys: ["0"], run: () => viewer.fit() },

@@ -28,7 +28,7 @@ const ringMeasures = (ring) =>
   ]);
 
 /** @param {string} text */
-export const withMicroSign = (text) => text.replace(/(?<=\d) um\b/g, " µm");
+const withMicroSign = (text) => text.replace(/(?<=\d) um\b/g, " µm");
 
 /**
  * @param {string} id

@@ -42,7 +42,7 @@ export class Scan {
   async loadResult(showsDraft) {
     /** @type {Review} */
     const review = await this.api.json(`review?signed=${!showsDraft}`);
-    if (review.layout && review.can_edit) {
+    if (review.layout) {
       this.segmentation = await Segmentation.load(this.api, review.layout);
       this.state = fromEdits(this.segmentation, review.edits);
     }

@@ -2,12 +2,10 @@
 
 /** @import { Draft } from "./draft.js" */
 /** @import { Scan } from "./scan.js" */
+import { localTime } from "../console.js";
 import { messageOf } from "./api.js";
 import { addCommands } from "./commands.js";
 import { element, showText } from "./dom.js";
-
-/** @param {string} time */
-const localTime = (time) => new Date(time).toLocaleString("sv").slice(0, 16);
 
 /** @type {(scan: Scan, draft: Draft) => void} */
 export function addRemedies(scan, draft) {
