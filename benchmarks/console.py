@@ -173,13 +173,20 @@ def time_signing(client: httpx.Client, scan: int, times: Times) -> None:
         call("POST", "/sign", seen | {"revision": saved["revision"]})
 
 
-def time_viewer(page: Page, scan: int, times: Times) -> None:
+def time_scan_page(page: Page, scan: int, times: Times) -> None:
+    with timed(times["Chromium: scan page, with every figure"]):
+        page.goto(f"/scans/{scan}")
+        page.wait_for_function("() => document.getElementById('viewer').ariaBusy === 'false'")
+    times["Chromium: scan page, to the first B-scan"].append(page.evaluate("marks.first"))
+
+
+def time_review_page(page: Page, scan: int, times: Times) -> None:
     """Open a scan's review page, scroll through it and mend it."""
     page.goto(f"/scans/{scan}/review")
     page.locator("#viewer[aria-busy=false]").wait_for()
     marks = page.wait_for_function("() => marks.ready && marks").json_value()
-    times["Chromium: open to the first B-scan"].append(marks["first"])
-    times["Chromium: open to the lines and numbers"].append(marks["ready"])
+    times["Chromium: review page, to the first B-scan"].append(marks["first"])
+    times["Chromium: review page, to the lines and numbers"].append(marks["ready"])
 
     def press(key: str, watched: str, pause_s: float, count: int) -> float:
         took = []
@@ -197,11 +204,12 @@ def time_viewer(page: Page, scan: int, times: Times) -> None:
 
 def time_site(config: Path) -> Times:
     times: Times = defaultdict(list)
-    with started(config) as (web, scans), chromium(web) as new_window:
-        (browser := new_window()).sign_in(web, "alice", "reviewer")
-        browser.page.add_init_script(_WATCH)
-        for scan in scans:
-            time_viewer(browser.page, scan, times)
+    for time_page in (time_scan_page, time_review_page):
+        with started(config) as (web, scans), chromium(web) as new_window:
+            (browser := new_window()).sign_in(web, "alice", "reviewer")
+            browser.page.add_init_script(_WATCH)
+            for scan in scans:
+                time_page(browser.page, scan, times)
     with started(config) as (web, scans), web.api_client("alice") as client:
         for scan in scans:
             time_fetches(client, scan, times)
