@@ -6,6 +6,7 @@ from sqlalchemy import URL, text
 
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.findings import Findings, Provenance, Quality
+from ai.core.ring import PRNFL
 from worker.audit.values import measured_paths
 from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
@@ -57,7 +58,7 @@ def _findings() -> Findings:
     groups: dict[str, dict] = {}
     for k, path in enumerate(measured_paths()):
         group, structure, *zone = path.split(".")
-        if zone:
+        if zone and structure != PRNFL:  # a cube's
             groups.setdefault(group, {}).setdefault(structure, {})[zone[0]] = round(
                 30 + 2.37 * k, 1
             )

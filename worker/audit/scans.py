@@ -63,7 +63,7 @@ class DeliveryRow(BaseModel, frozen=True):
             status=as_hex(row.status),
             error=row.error,
             delivered_at=row.delivered_at,
-            may_have_arrived=row.tries > row.turned_away,
+            may_have_arrived=row.may_have_arrived(),
             rejected=row.rejected,
             answers=[
                 ResponseRow(

@@ -1,6 +1,5 @@
 """Load what a reviewer has signed for a scan, and the segmentation that they saw."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import select
@@ -10,7 +9,7 @@ from ai.analyses.stored_cube import StoredCube
 from worker.db.engine import Database
 from worker.db.tables import Result, SignedReview
 from worker.pipeline.reviewing import Decision, StandingReview
-from worker.storage.integrity import DamagedFileError, check_file
+from worker.storage.integrity import intact_path
 
 CUBE = "cube"  # the key in `Result.files` of the .npz file that holds the model's segmentation
 
@@ -40,8 +39,4 @@ def load_standing(
 
 def cube_path(database: Database, root: Path, result: Result) -> Path | None:
     """Return the file of a result's segmentation, or None if it has none that is whole."""
-    with suppress(DamagedFileError):  # which has raised its alarm
-        if name := (result.files or {}).get(CUBE):
-            check_file(database, root, result.scan_id, name)
-            return root / name
-    return None
+    return intact_path(database, root, result.scan_id, (result.files or {}).get(CUBE))

@@ -1,5 +1,6 @@
 """The service's roles. Each runs in a process of its own until it gets SIGTERM or SIGINT."""
 
+import gc
 import logging
 import os
 import signal
@@ -145,5 +146,6 @@ def _run_console(settings: Settings, database: Database, loops: PollingLoops) ->
     )
 
     with serve_console(settings, database):
+        gc.freeze()  # or each full collection of the libraries' objects stalls a page for 0.1 s
         logger.info("The console is at %s", settings.console.url)
         loops.wait()

@@ -4,6 +4,7 @@ import errno
 import logging
 import zipfile
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Select, delete, select
@@ -50,6 +51,15 @@ def check_file(database: Database, root: Path, scan_id: int, path: str) -> str:
     if not (found and is_intact):
         raise DamagedFileError(scan_id)
     return found
+
+
+def intact_path(database: Database, root: Path, scan_id: int, path: str | None) -> Path | None:
+    """Return a stored file's full path if it passes `check_file`, which records any damage."""
+    with suppress(DamagedFileError):
+        if path:
+            check_file(database, root, scan_id, path)
+            return root / path
+    return None
 
 
 def hash_or_none(file: Path) -> str | None:

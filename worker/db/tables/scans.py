@@ -22,7 +22,7 @@ from sqlalchemy import (
     true,
     union,
 )
-from sqlalchemy.ext.hybrid import hybrid_property
+from sqlalchemy.ext.hybrid import hybrid_method, hybrid_property
 from sqlalchemy.orm import Mapped, column_property, mapped_column, relationship
 
 from ai.comparison.inter_eye import Verdict
@@ -377,10 +377,10 @@ class Delivery(Table):
     def _tried_since(cls) -> ColumnElement[datetime]:
         return func.coalesce(cls.retried_at, cls.queued_at)
 
-    @classmethod
-    def may_have_arrived(cls) -> ColumnElement[bool]:
-        """SQL condition: the destination may hold the file. An unanswered try may have arrived."""
-        return cls.tries > cls.turned_away
+    @hybrid_method
+    def may_have_arrived(self) -> bool:
+        """Whether the destination may hold the file. An unanswered try may have arrived."""
+        return self.tries > self.turned_away
 
 
 class DeliveryResponse(Table):
