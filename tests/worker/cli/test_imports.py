@@ -51,4 +51,5 @@ def test_the_settings_and_the_table_of_analyze_load_no_database():
 
 
 def test_the_service_roles_never_import_torch():
-    assert "torch" not in loaded_by("import worker.service.serve, worker.console.serving")[1]
+    script = "import worker.service.serve, worker.jobs.dispatcher, worker.console.serving"
+    assert "torch" not in loaded_by(script)[1]
