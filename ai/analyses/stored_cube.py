@@ -1,7 +1,6 @@
 """The model's segmentation of a cube as an .npz file, which a reviewer's edits are applied to."""
 
 from dataclasses import asdict, dataclass
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,14 @@ from pydantic import BaseModel
 
 from ai.core.anatomy import Eye
 from ai.core.codes import QualityCode, QualityProblem
+from ai.core.npz import read_npz, write_npz
 from ai.core.ring import Circle
 from ai.core.volume import Raster
 from ai.quality.cube import SegmentedCube
+from ai.segmentation.fixed_point import STEPS_PER_DB, STEPS_PER_ROW, pack, unpack
 from ai.segmentation.result import Doubt, Readable, Segmentation
 
-FORMAT = 1  # version of the stored .npz file
+FORMAT = 2  # version of the stored .npz file; in 1, the surfaces and the signal are never packed
 
 
 class CubeOrigin(BaseModel, frozen=True):
@@ -43,25 +44,24 @@ class StoredCube:
             "origin": self.origin.model_dump_json(),
             "weak_signal": weak.text if weak else "",
             "rows": seg.rows,
-            "surfaces": seg.surfaces,
+            "surfaces": pack(seg.surfaces, STEPS_PER_ROW),
             "fluid_runs": fluid_runs(seg),
             "confidence": _to_bytes(seg.confidence * 255),
             "intact": seg.intact,
-            "signal_db": seg.signal_db,
+            "signal_db": pack(seg.signal_db, STEPS_PER_DB),
         } | {f"readable_{name}": mask for name, mask in asdict(self.cube.readable).items()}
         if seg.doubt:
             arrays["extent_confidence"] = _to_bytes(seg.doubt.extent_confidence * 255)
             arrays["doubt_um"] = _to_bytes(seg.doubt.surfaces_um)
             arrays["possible_fluid_um"] = seg.doubt.possible_fluid_um
-        np.savez_compressed(buffer := BytesIO(), **arrays)  # type: ignore[arg-type]
-        return buffer.getvalue()
+        return write_npz(arrays)
 
     @classmethod
     def load_npz(cls, source: Path | bytes) -> "StoredCube":
-        with np.load(BytesIO(source) if isinstance(source, bytes) else source) as file:
-            stored = dict(file)
-        origin, surfaces = CubeOrigin.model_validate_json(str(stored["origin"])), stored["surfaces"]
-        fluid = np.zeros((len(surfaces), int(stored["rows"]), surfaces.shape[2]), np.uint8)
+        stored = read_npz(source)
+        origin = CubeOrigin.model_validate_json(str(stored["origin"]))
+        count, columns = stored["intact"].shape
+        fluid = np.zeros((count, int(stored["rows"]), columns), np.uint8)
         for n, row, start, length, label in stored["fluid_runs"].tolist():
             fluid[n, row, start : start + length] = label
         doubt, full = None, np.float32(255)
@@ -69,11 +69,11 @@ class StoredCube:
             extent, um = stored["extent_confidence"] / full, stored["doubt_um"].astype(np.float32)
             doubt = Doubt(extent, um, stored["possible_fluid_um"])
         seg = Segmentation(
-            surfaces,
+            unpack(stored["surfaces"], STEPS_PER_ROW).reshape(count, -1, columns),
             fluid,
             stored["confidence"] / full,
             stored["intact"],
-            stored["signal_db"],
+            unpack(stored["signal_db"], STEPS_PER_DB).reshape(count, columns),
             doubt,
         )
         readable = Readable(*(stored[f"readable_{each}"] for each in ("total", "layers", "fluid")))

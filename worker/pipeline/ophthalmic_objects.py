@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from matplotlib import colormaps
 from numpy.typing import NDArray
 from pydicom import Dataset
 
@@ -55,6 +54,8 @@ def build_ophthalmic(
 
 
 def _colors() -> NDArray[np.float64]:
+    from matplotlib import colormaps  # slow to import, and the default objects do without it
+
     um = np.arange(1, round(_COLOR_SCALE_UM[1] / STEP_UM) + 1) * STEP_UM
     return np.asarray(colormaps["viridis"](np.interp(um, _COLOR_SCALE_UM, [0, 1])))[:, :3]
 

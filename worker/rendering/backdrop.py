@@ -15,6 +15,7 @@ from dicom_io.reading.files import read_header
 from dicom_io.reading.localizer import localizer_uid
 from dicom_io.reading.scan import SourceScan
 from dicom_io.reading.study import Study
+from worker.rendering.bscan_pixels import to_gray
 from worker.rendering.fundus import locate_bscans, read_fundus
 
 HALF_MM = 3  # from the fovea to each edge of a map
@@ -46,9 +47,8 @@ def make_backdrop(scan: SourceScan, retina: Retina, study: Study) -> Backdrop:
     with suppress(Exception):  # a damaged photograph must not cost the scan its result
         photograph = _photograph(scan, retina, study)
     values = _projection(scan, retina) if photograph is None else photograph
-    low, high = np.percentile(values[::3, ::3], (1, 99.5))
-    gray = ((values - low) * (255 / max(high - low, 1e-3))).clip(0, 255).astype(np.uint8)
-    Image.fromarray(gray).save(jpeg := BytesIO(), "JPEG", quality=75)
+    gray = to_gray(values, *np.percentile(values[::3, ::3], (1, 99.5)))
+    Image.fromarray(gray).save(jpeg := BytesIO(), "JPEG", quality=75, optimize=True)
     return Backdrop(jpeg.getvalue(), photograph is not None)
 
 

@@ -37,7 +37,7 @@ class BscanPixels:
 
     def gray(self, frame: int) -> NDArray[np.uint8]:
         """Return a B-scan as 0-255, in one window for the whole scan. `frame` counts from 0."""
-        return _to_bytes(self.frames[frame], *self._window)
+        return to_gray(self.frames[frame], *self._window)
 
     @cached_property
     def projection(self) -> NDArray[np.uint8]:
@@ -48,7 +48,7 @@ class BscanPixels:
         means = self.frames[:, ::2].mean(1, dtype=np.float32)
         means /= np.median(means, axis=1, keepdims=True).clip(1e-6)
         spread = 3 * float(np.ptp(np.percentile(means, (25, 75))))  # a dark border has no say
-        return _to_bytes(means, 1 - spread, 1 + spread)
+        return to_gray(means, 1 - spread, 1 + spread)
 
     @cached_property
     def _window(self) -> tuple[float, float]:
@@ -64,6 +64,7 @@ def gray_window(bscans: NDArray[Any]) -> tuple[float, float]:
     return (low, high) if high > low else (low, float(sample.max()))
 
 
-def _to_bytes(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
+def to_gray(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
+    """Scale values to 0-255 between `low` and `high`."""
     scale = np.float32(255 / ((high - low) or 1))
     return np.asarray(((values - np.float32(low)) * scale).clip(0, 255), np.uint8)

@@ -10,7 +10,7 @@ from worker.rendering.drawing import Drawing
 from worker.rendering.maps import draw_gcipl, draw_thinning, draw_total
 from worker.rendering.pictures import Pictures
 from worker.rendering.png_writer import to_png, write_png
-from worker.rendering.secondary_capture import RGBA, display_size
+from worker.rendering.secondary_capture import display_size, label_picture
 from worker.rendering.sheet import stack_rows
 from worker.rendering.views import View
 
@@ -23,9 +23,7 @@ def render_frame(pixels: BscanPixels, frame: int) -> bytes:
 
 def render_overlay(pixels: BscanPixels, labels: NDArray[np.uint8]) -> bytes:
     """Return one B-scan's labels as a transparent PNG at display size."""
-    picture = Image.fromarray(labels).resize(_size(pixels), Image.Resampling.NEAREST)
-    picture.putpalette(RGBA.tobytes(), "RGBA")
-    return to_png(picture)
+    return to_png(label_picture(labels, _size(pixels)))
 
 
 def render_figures(view: View) -> bytes:

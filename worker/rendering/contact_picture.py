@@ -15,7 +15,7 @@ from ai.measure.ring import SegmentedCircle
 from ai.quality.cube import SegmentedCube
 from dicom_io.writing.codes import SEGMENT_STYLES
 from worker.rendering import contact_colors as colors
-from worker.rendering.overlay import retina_rows, to_grayscale
+from worker.rendering.overlay import rows_about, to_grayscale
 
 _WIDTH, _HEIGHT = colors.PICTURE_SIZE
 _GAP, _MAP_MM = 4, 6.4
@@ -67,14 +67,14 @@ def _bscan(
     """Draw these columns of one B-scan, cropped to the retina."""
     bscan = volume.bscans[index][:, columns]
     if cube is None:
-        return Image.fromarray(to_grayscale(bscan[None])[0]).resize(_BSCAN_SIZE)
+        return Image.fromarray(to_grayscale(bscan)).resize(_BSCAN_SIZE)
     lines = cube.segmentation.surfaces[index][:, columns].copy()
     for k, line in enumerate(lines):
         line[~(cube.readable.total if k in (ILM, BM) else cube.readable.layers)[index, columns]] = (
             np.nan
         )
-    rows = retina_rows(np.zeros((1, 1, 1), np.uint8), volume.raster.axial_mm, lines)
-    rgb = to_grayscale(bscan[None, rows])[0, ..., None].repeat(3, 2)
+    rows = rows_about(lines, volume.raster.axial_mm)
+    rgb = to_grayscale(bscan[rows])[..., None].repeat(3, 2)
     fluid = (cube.segmentation.fluid[index, rows] * cube.readable.fluid[index])[:, columns]
     for label, kind in enumerate(() if volume.circles else Fluid, 1):
         rgb[fluid == label] = rgb[fluid == label] // 2 + np.array(SEGMENT_STYLES[kind].rgb) // 2

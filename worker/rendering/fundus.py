@@ -11,6 +11,7 @@ from dicom_io.reading.decoder import decoded_size, decompress
 from dicom_io.reading.files import read_header
 from dicom_io.reading.header import numbers
 from dicom_io.reading.localizer import FRAME_LOCATION
+from worker.rendering.bscan_pixels import to_gray
 
 _MAX_SIDE = 1024
 
@@ -23,11 +24,9 @@ def read_fundus(path: Path) -> Image.Image:
     decoded_size(header)
     is_compressed = header.file_meta.TransferSyntaxUID.is_compressed
     pixels = pixel_array(decompress(path, header) if is_compressed else header, index=0)
-    low, high = np.percentile(pixels[::4, ::4], (0.5, 99.8))
-    scaled = ((pixels - np.float32(low)) * np.float32(255 / max(high - low, 1))).clip(0, 255)
-    if header.PhotometricInterpretation == "MONOCHROME1":
-        scaled = 255 - scaled
-    picture = Image.fromarray(scaled.astype(np.uint8))
+    gray = to_gray(pixels, *np.percentile(pixels[::4, ::4], (0.5, 99.8)))
+    is_inverted = header.PhotometricInterpretation == "MONOCHROME1"
+    picture = Image.fromarray(255 - gray if is_inverted else gray)
     picture.thumbnail((_MAX_SIDE, _MAX_SIDE))
     return picture
 

@@ -1,5 +1,6 @@
 """The B-scans that are stored with a result, for its own report and for the next visit's."""
 
+import zlib
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Self
@@ -11,10 +12,10 @@ from PIL import Image
 from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Fluid
 from ai.measure.retina import Retina
 from dicom_io.reading.scan import SourceScan
-from worker.rendering.bscan_pixels import gray_window
+from worker.rendering.bscan_pixels import gray_window, to_gray
+from worker.rendering.overlay import rows_about
 
 TRACED = [ILM, RNFL_GCL, IPL_INL, BM]
-_MARGIN_MM = 0.12
 # The next visit may have its fluid anywhere, so B-scans are kept at these steps, up to these
 # distances from the fovea.
 _STEPS_MM = {0.115: 1.0, 0.25: 2.5}
@@ -48,11 +49,12 @@ class KeptBscan:
         (rows, columns), (max_columns, quality) = gray.shape, detail
         size = min(columns, max_columns), rows
         picture = Image.fromarray(gray).resize(size, Image.Resampling.BOX)
-        picture.save(jpeg := BytesIO(), "JPEG", quality=quality)
+        picture.save(jpeg := BytesIO(), "JPEG", quality=quality, optimize=True)
         png = BytesIO()
         if fluid.any():
             labels = Image.fromarray(fluid).resize(size, Image.Resampling.NEAREST)
-            labels.save(png, "PNG", compress_level=3)
+            labels.putpalette(bytes(3 * (len(Fluid) + 1)))  # so that a pixel takes two bits
+            labels.save(png, "PNG", compress_type=zlib.Z_RLE)
         traced = surfaces[TRACED][:, np.linspace(0, columns - 1, size[0] // 3).round().astype(int)]
         levels = np.nan_to_num((traced.clip(0) * _LEVELS_PER_ROW).round(), nan=_UNREADABLE)
         size_mm = columns * pixel_mm[1], rows * pixel_mm[0]
@@ -81,31 +83,20 @@ def keep_bscans(scan: SourceScan, retina: Retina, *, is_wet: bool) -> tuple[list
     for step_mm, reach_mm in _STEPS_MM.items():
         is_near = abs(usable - frame.bscan) * raster.between_mm <= reach_mm
         is_kept |= is_near & ((usable - fovea) % max(1, round(step_mm / raster.between_mm)) == 0)
-    low, high = gray_window(scan.volume.bscans[list(shown)])
-    scale = np.float32(255 / max(high - low, 1))
-
+    window = gray_window(scan.volume.bscans[list(shown)])
     traced = seg.readable_surfaces(retina.readable)
 
     def keep(k: int) -> KeptBscan:
         surfaces = traced[k]
-        rows = _rows_about(surfaces, raster.axial_mm)
-        gray = ((scan.volume.bscans[k, rows] - np.float32(low)) * scale).clip(0, 255)
+        rows = rows_about(surfaces, raster.axial_mm)
         offset_mm = (k - frame.bscan) * raster.between_mm
         return KeptBscan.of(
             (int(scan.placement.order[k]) + 1, offset_mm, -frame.column * raster.lateral_mm),
             (raster.axial_mm, raster.lateral_mm),
-            gray.astype(np.uint8),
+            to_gray(scan.volume.bscans[k, rows], *window),
             surfaces - np.float32(rows.start),
             seg.fluid[k, rows] * retina.readable.fluid[k],
             _FINE if k in shown else _COARSE,
         )
 
     return [keep(k) for k in dict.fromkeys([*shown, *usable[is_kept].tolist()])], len(shown)
-
-
-def _rows_about(surfaces: NDArray[np.float32], axial_mm: float) -> slice:
-    """Return the rows that hold the surfaces, plus a margin; with no surface, all rows."""
-    traced, margin = surfaces[np.isfinite(surfaces)], _MARGIN_MM / axial_mm
-    if not len(traced):
-        return slice(0, None)
-    return slice(max(0, round(traced.min() - margin)), round(traced.max() + margin))

@@ -22,6 +22,7 @@ from worker.rendering.pictures import Pictures
 
 _MIN_FLUID_UM, _OPAQUE_FLUID_UM, _DARKEST_FLUID_UM = 5, 80, 450
 _DEEP_IRF = (96, 0, 10)
+_DOTS = np.logical_and.outer(*[np.arange(SIDE) % 8 < 2] * 2)
 _MIN_LABELED_MM2 = 0.15  # a smaller area of change gets no number
 
 
@@ -147,12 +148,10 @@ def _outlined(pixels: Pixels, area: NDArray[np.bool_]) -> Pixels:
 
 def _without_data(pixels: Pixels, area: NDArray[np.bool_]) -> Pixels:
     """Cover an area with dots, which no scale's colour can be taken for."""
-    is_dot = np.logical_and.outer(*[np.arange(SIDE) % 8 < 2] * 2)
-    pixels = pixels.copy()
-    pixels[area] = np.where(
-        is_dot[area, None], 120, 0.25 * pixels[area].mean(1, keepdims=True) + 185
-    )
-    return pixels
+    pixels, at = pixels.reshape(-1, 3).copy(), np.flatnonzero(area)
+    pale = pixels.take(at, 0) @ np.full(3, 0.25 / 3, np.float32) + 185
+    pixels[at] = np.where(_DOTS.take(at), 120, pale)[:, None]
+    return pixels.reshape(SIDE, SIDE, 3)
 
 
 def _label_peaks(view: EnFace, um: NDArray[np.float32]) -> None:

@@ -1,10 +1,8 @@
 """Crop, scale and label B-scans for display, and save one with its segmentation overlaid."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import highdicom as hd
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,7 +12,7 @@ from dicom_io.reading.files import read_header
 from dicom_io.reading.header import pixel_spacing
 from dicom_io.reading.pixels import read_frames
 from dicom_io.writing.codes import SEGMENT_STYLES
-from worker.rendering.bscan_pixels import gray_window
+from worker.rendering.bscan_pixels import gray_window, to_gray
 
 _RGB = np.array([SEGMENT_STYLES[segment].rgb for segment in SEGMENTS]) / 255
 _RGBA = np.vstack([np.zeros(4), np.column_stack([_RGB, np.full(len(_RGB), 0.45)])])
@@ -27,26 +25,20 @@ def retina_rows(labels: NDArray[np.uint8], axial_mm: float, surfaces: ArrayLike 
 
     Where the layers are withheld there are no labels, and only the surfaces show the retina.
     """
-    traced = np.ravel(surfaces)
-    rows = np.append(np.flatnonzero(labels.any((0, 2))), traced[np.isfinite(traced)]).astype(int)
-    margin = round(_MARGIN_MM / axial_mm)
-    return slice(max(0, rows.min() - margin), rows.max() + margin) if len(rows) else slice(0, None)
+    return rows_about(np.append(np.flatnonzero(labels.max(2).any(0)), surfaces), axial_mm)
 
 
-def to_grayscale(bscans: NDArray[Any]) -> NDArray[np.uint8]:
-    """Scale B-scans to 0-255 between their 1st and 99.9th percentiles.
+def rows_about(surfaces: ArrayLike, axial_mm: float) -> slice:
+    """Return the rows that hold `surfaces`, plus a margin; if they are all NaN, all rows."""
+    rows, margin = np.extract(np.isfinite(surfaces), surfaces), round(_MARGIN_MM / axial_mm)
+    if not len(rows):
+        return slice(0, None)
+    return slice(max(0, int(rows.min()) - margin), int(rows.max()) + margin)
 
-    Devices use any part of their pixel range, and a few bright pixels must not dim the rest.
-    """
-    return np.stack(list(each_in_grayscale(bscans, range(len(bscans)))))
 
-
-def each_in_grayscale(bscans: NDArray[Any], order: Iterable[int]) -> Iterator[NDArray[np.uint8]]:
-    """Yield the B-scans of `to_grayscale` in this order, without holding them all."""
-    low, high = gray_window(bscans)
-    scale = np.float32(255 / max(high - low, 1))
-    for index in order:
-        yield ((bscans[index] - np.float32(low)) * scale).clip(0, 255).astype(np.uint8)
+def to_grayscale(bscan: NDArray[Any]) -> NDArray[np.uint8]:
+    """Scale a B-scan to 0-255 in its own `gray_window`."""
+    return to_gray(bscan, *gray_window(bscan[None]))
 
 
 def side_labels(angle_deg: float) -> tuple[str, str]:
@@ -56,7 +48,9 @@ def side_labels(angle_deg: float) -> tuple[str, str]:
 
 def read_labels(seg_path: Path, source_uid: str, frames: int) -> NDArray[np.uint8]:
     """Read a SEG's label volume, in its source's frame order."""
-    labels = hd.seg.segread(seg_path).get_pixels_by_source_frame(
+    from highdicom.seg import segread  # slow to import, and no object is built with it
+
+    labels = segread(seg_path).get_pixels_by_source_frame(
         source_uid,
         range(1, frames + 1),
         combine_segments=True,

@@ -22,6 +22,15 @@ _INVISIBLE: Final = 3  # a text rendering mode
 _NONZERO_WINDING: Final = 1  # a fill rule, by which overlapping glyphs leave no holes
 
 
+class _JpegReader(ImageReader):
+    """A JPEG that is embedded as it is. ReportLab asks for its pixels only to hash them."""
+
+    _dataA = None  # noqa: N815
+
+    def getRGBData(self) -> bytes:  # noqa: N802
+        return bytes(self.fp.getvalue())
+
+
 def write_pdf(pages: Sequence[Drawing], title: str) -> bytes:
     with _WRITING:
         font = embedded_font(False).fontName  # or the PDF would name a font that it does not embed
@@ -104,10 +113,10 @@ def _write_shape(canvas: Canvas, shape: Shape, page_height: float) -> None:
 
 
 def _write_picture(canvas: Canvas, picture: Picture, page_height: float) -> None:
-    picture.image.save(jpeg := BytesIO(), "JPEG", quality=88, subsampling=0)
+    picture.image.save(jpeg := BytesIO(), "JPEG", quality=88, subsampling=0, optimize=True)
     jpeg.seek(0)
     bottom = page_height - picture.top - picture.height
-    canvas.drawImage(ImageReader(jpeg), picture.left, bottom, picture.width, picture.height)
+    canvas.drawImage(_JpegReader(jpeg), picture.left, bottom, picture.width, picture.height)
 
 
 def _fractions(color: Color) -> tuple[float, float, float]:

@@ -1,7 +1,6 @@
 """The image data behind a cube's report, stored for the console and for other scans' reports."""
 
 from dataclasses import dataclass, fields
-from io import BytesIO
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from ai.comparison.same_eye import VesselPattern
 from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL
 from ai.core.norms import DeviationMap
+from ai.core.npz import read_npz, write_npz
 from ai.measure.maps import ThinningMap
 from ai.measure.retina import Retina
 from dicom_io.reading.scan import SourceScan
@@ -83,26 +83,23 @@ class Pictures:
             if mesh := getattr(self, name):
                 arrays |= {f"{name}_{key}": value for key, value in vars(mesh).items()}
         if self.backdrop:
-            arrays["backdrop"] = _octets(self.backdrop.jpeg)
+            arrays["backdrop"] = self.backdrop.jpeg
             arrays["is_photograph"] = self.backdrop.is_photograph
-        arrays["pattern"] = _octets(self.pattern.to_bytes()) if self.pattern else None
+        arrays["pattern"] = self.pattern.to_bytes() if self.pattern else None
         kept = self.bscans
         arrays |= {
             "places": [(e.frame, e.offset_mm, e.start_mm, *e.size_mm) for e in kept],
             "lengths": [(len(e.gray), len(e.fluid), e.levels.shape[1]) for e in kept],
-            "grays": _octets(b"".join(e.gray for e in kept)),
-            "fluids": _octets(b"".join(e.fluid for e in kept)),
+            "grays": b"".join(e.gray for e in kept),
+            "fluids": b"".join(e.fluid for e in kept),
             "levels": np.hstack([e.levels for e in kept]),
         }
-        present = {name: value for name, value in arrays.items() if value is not None}
-        np.savez_compressed(buffer := BytesIO(), format=FORMAT, **present)
-        return buffer.getvalue()
+        return write_npz({"format": FORMAT} | arrays)
 
     @classmethod
     def load_npz(cls, source: Path | bytes) -> "Pictures":
         """Load either format from an .npz file, given as a path or as bytes."""
-        with np.load(BytesIO(source) if isinstance(source, bytes) else source) as file:
-            stored = dict(file)
+        stored = read_npz(source)
         bscans = _load_bscans(stored) if "places" in stored else _convert_format_1(stored)
         backdrop, pattern = stored.get("backdrop"), stored.get("pattern")
         return cls(
@@ -118,10 +115,6 @@ class Pictures:
             None if pattern is None else VesselPattern.from_bytes(bytes(pattern)),
             _load_mesh(stored, "deviation", DeviationMap),
         )
-
-
-def _octets(data: bytes) -> NDArray[np.uint8]:
-    return np.frombuffer(data, np.uint8)
 
 
 def _load_mesh(stored: dict[str, Any], name: str, kind: type[Mesh]) -> Mesh | None:

@@ -1,7 +1,6 @@
 """The image data behind a ring scan's report, stored for the visit's other reports."""
 
 from dataclasses import dataclass, fields
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.core.anatomy import BM, ILM, RNFL_GCL
+from ai.core.npz import read_npz, write_npz
 from ai.measure.ring import SegmentedCircle
-from worker.rendering.overlay import retina_rows, to_grayscale
+from worker.rendering.overlay import rows_about, to_grayscale
 
 FORMAT = 1  # version of the stored .npz file
 
@@ -32,9 +32,9 @@ class RingPictures:
     def of(cls, frames: NDArray[Any], circle: SegmentedCircle) -> "RingPictures":
         """Take a measured circle from the source's frames."""
         bscan, lines = circle.along(frames), circle.surfaces
-        rows = retina_rows(np.zeros((1, 1, 1), np.uint8), circle.axial_mm, lines[[ILM, BM]])
+        rows = rows_about(lines[[ILM, BM]], circle.axial_mm)
         return cls(
-            to_grayscale(bscan[None, rows])[0],
+            to_grayscale(bscan[rows]),
             (lines[[ILM, RNFL_GCL]] - rows.start).astype(np.float32),
             circle.profile_um.astype(np.float32),
             np.array([circle.axial_mm, circle.circle.lateral_mm(bscan.shape[1])]),
@@ -43,11 +43,10 @@ class RingPictures:
 
     def to_npz(self) -> bytes:
         """Serialize to the bytes of a compressed .npz file."""
-        np.savez_compressed(buffer := BytesIO(), ring_format=FORMAT, **vars(self))
-        return buffer.getvalue()
+        return write_npz({"ring_format": FORMAT} | vars(self))
 
     @classmethod
     def load_npz(cls, source: Path | bytes) -> "RingPictures":
         """Load from an .npz file, given as a path or as bytes."""
-        with np.load(BytesIO(source) if isinstance(source, bytes) else source) as arrays:
-            return cls(**{each.name: arrays[each.name][()] for each in fields(cls)})
+        stored = read_npz(source)
+        return cls(**{each.name: stored[each.name][()] for each in fields(cls)})

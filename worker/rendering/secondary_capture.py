@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib import font_manager
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
@@ -14,10 +13,11 @@ from ai.core.ring import Circle
 from ai.core.ring_sides import side_columns
 from dicom_io.reading.scan import SourceScan
 from dicom_io.writing.codes import SEGMENT_STYLES
-from worker.rendering.overlay import STRETCH, each_in_grayscale, retina_rows, side_labels
+from worker.rendering.bscan_pixels import gray_window, to_gray
+from worker.rendering.overlay import STRETCH, retina_rows, side_labels
 
 _WIDTH, _MAX_HEIGHT, _LINE, _MARGIN = 1024, 1024, 22, 10
-RGBA = np.array(
+_RGBA = np.array(
     [(0, 0, 0, 0)]
     + [(*SEGMENT_STYLES[each].rgb, 80 if isinstance(each, Layer) else 170) for each in SEGMENTS],
     np.uint8,
@@ -36,22 +36,25 @@ def render_frames(
     The images and `labels` are both in the source's frame order and direction. The crop takes in
     the rows in `surfaces` too.
     """
+    from matplotlib import get_data_path  # slow to import, and the default objects do without it
+
     volume, raster = scan.volume, scan.volume.raster
     rows = retina_rows(labels, raster.axial_mm, surfaces)
     bscans = volume.bscans[:, rows, :: -1 if scan.placement.mirrored else 1]
-    grays = each_in_grayscale(bscans, np.argsort(scan.placement.order))
+    window = gray_window(bscans)
+    grays = (to_gray(bscans[n], *window) for n in np.argsort(scan.placement.order))
     size = display_size(bscans.shape, raster.axial_mm / raster.lateral_mm)
-    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
+    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", 15)
     sides = side_labels(raster.angle_deg)[:: -1 if scan.placement.mirrored else 1]
     sides = ("", "") if volume.circles else sides  # a circle ends where it starts
     lines = [line for text in (*cautions, notice) for line in textwrap.wrap(text, 120)]
     circles = {each.frame: each for each in volume.circles}
     legend = (Layer.RNFL,) if circles else SEGMENTS
-    background = _draw_background(size[1], ("", "") if circles else sides, legend, lines, font)
+    background = _draw_background(size[1], sides, legend, lines, font)
     for number, (gray, label) in enumerate(zip(grays, labels[:, rows], strict=True), 1):
         frame = background.copy()
         frame.paste(Image.fromarray(gray).resize(size, Image.Resampling.BICUBIC), (0, _LINE + 6))
-        colors = Image.fromarray(RGBA[label]).resize(size, Image.Resampling.NEAREST)
+        colors = label_picture(label, size).convert("RGBA")
         frame.paste(colors, (0, _LINE + 6), colors)
         title = f"{volume.eye.name.capitalize()} eye, frame {number} of {len(bscans)}"
         if circle := circles.get(number):
@@ -59,6 +62,13 @@ def render_frames(
             _draw_circle_sides(frame, circle, bscans.shape[2], font)
         ImageDraw.Draw(frame).text((_WIDTH / 2, 5), title, font=font, anchor="ma")
         yield frame
+
+
+def label_picture(labels: NDArray[np.uint8], size: tuple[int, int]) -> Image.Image:
+    """Return a B-scan's labels at this size, in the segments' translucent colours."""
+    picture = Image.fromarray(labels).resize(size, Image.Resampling.NEAREST)
+    picture.putpalette(_RGBA.tobytes(), "RGBA")
+    return picture
 
 
 def display_size(shape: tuple[int, ...], pixel_aspect: float) -> tuple[int, int]:
