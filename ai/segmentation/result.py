@@ -87,9 +87,10 @@ class Segmentation:
 
         Fluid replaces the layer that it lies in.
         """
-        labels = np.empty_like(self.fluid)
+        labels = np.zeros(self.fluid.shape, np.uint8)
         for n, fluid in enumerate(self.fluid):
-            labels[n] = layer_labels(self.surfaces[n], self.rows) * readable.layers[n]
+            rows, band = _retina_labels(self.surfaces[n], self.rows)
+            labels[n, rows] = band * readable.layers[n]
             if self.fluid_rows[:, n].any():
                 shown = (fluid > 0) & readable.fluid[n]
                 labels[n][shown] = fluid[shown] + len(Layer)
@@ -100,8 +101,16 @@ class Segmentation:
 def layer_labels(surfaces: NDArray[np.float32], rows: int) -> NDArray[np.uint8]:
     """Label one B-scan's layers 1 to 7. A pixel that a surface crosses goes to the layer below."""
     labels = np.zeros((rows, surfaces.shape[1]), np.uint8)
+    retina, band = _retina_labels(surfaces, rows)
+    labels[retina] = band
+    return labels
+
+
+def _retina_labels(
+    surfaces: NDArray[np.float32], rows: int
+) -> tuple[NDArray[np.bool_], NDArray[np.uint8]]:
+    """Return which of a B-scan's rows may hold a layer, and their labels."""
     bottoms = np.arange(rows, dtype=np.float32) + 0.5
     retina = ~((bottoms <= surfaces.min()) | (bottoms > surfaces.max()))  # a NaN keeps all rows
-    is_below = bottoms[retina, None] > surfaces[:, None]
-    labels[retina] = is_below.sum(0, dtype=np.uint8) * ~is_below[BM]
-    return labels
+    is_below = (bottoms[retina, None] > surfaces[:, None]).view(np.uint8)
+    return retina, is_below.sum(0, dtype=np.uint8) * (1 - is_below[BM])

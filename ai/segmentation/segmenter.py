@@ -17,6 +17,7 @@ from ai.network.hardware import thread_pool
 from ai.network.mdan_unet import MdanUnet
 from ai.segmentation.band import Band
 from ai.segmentation.band_runner import POSSIBLE_P, BandRunner, DecodedBand
+from ai.segmentation.fixed_point import STEPS_PER_DB, STEPS_PER_ROW, round_down
 from ai.segmentation.network_input import NetworkInput, prepare_input
 from ai.segmentation.pixel_budget import PixelBudget, return_freed_memory
 from ai.segmentation.prepare import (
@@ -144,7 +145,8 @@ class Segmenter:
         lines = resample(lines, (len(lines), shape[1]))
         confidence, extent, is_intact, signal = lines[:4]
         possible_um, doubt_um = np.split(lines[4:] * np.float32(AXIAL_MM * 1000), [len(Fluid)])
-        surfaces = resample_surfaces(surfaces, grid, shape)
+        surfaces = round_down(resample_surfaces(surfaces, grid, shape), STEPS_PER_ROW)
+        signal = round_down(signal, STEPS_PER_DB)
         return surfaces, confidence, is_intact > 0.5, signal, extent, doubt_um, possible_um
 
     def _to_pass(self, decoded: DecodedBand, band: Band) -> _Pass:

@@ -1,6 +1,5 @@
 """Write a deflated data set in constant memory. pydicom encodes all of it before it deflates."""
 
-import zlib
 from contextlib import ExitStack
 from io import RawIOBase
 from os import PathLike
@@ -10,6 +9,7 @@ from typing import Any
 from pydicom import Dataset
 from pydicom.filebase import DicomIO
 from pydicom.filewriter import write_dataset, write_file_meta_info
+from zlib_ng import zlib_ng
 
 _PREAMBLE = bytes(128) + b"DICM"
 
@@ -34,7 +34,7 @@ class DeflatingDataset(Dataset):
 
 class _Deflater(RawIOBase):
     def __init__(self, file: Any) -> None:
-        self._file, self._compressor = file, zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        self._file, self._compressor = file, zlib_ng.compressobj(5, wbits=-zlib_ng.MAX_WBITS)
         self._taken = self._written = 0
 
     def tell(self) -> int:

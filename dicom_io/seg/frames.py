@@ -6,6 +6,7 @@ for each segment.
 """
 
 from collections import defaultdict
+from functools import lru_cache
 from struct import pack
 
 import numpy as np
@@ -48,8 +49,8 @@ def add_frames(template: Dataset, labels: NDArray[np.uint8]) -> Dataset:
         position = encode_dataset(item(PlanePositionSequence=frame.PlanePositionSequence))
         for n in numbers:
             if (bscan == n).any() or is_blank:
-                content = _encode_group("FrameContent", DimensionIndexValues=[n, *index])
-                groups = derivation + content + position + ids[n]  # in the order of their tags
+                # The groups are in the order of their tags.
+                groups = derivation + _frame_content(n, *index) + position + ids[n]
                 items[n].append(pack("<HHL", ItemTag.group, ItemTag.element, len(groups)) + groups)
                 shown[n].append(at)
     order = sorted(items)
@@ -61,6 +62,11 @@ def add_frames(template: Dataset, labels: NDArray[np.uint8]) -> Dataset:
     # Declaring the encoding stops pydicom from decoding the sequence only to encode it again.
     seg.set_original_encoding(False, True, convert_encodings(seg.SpecificCharacterSet))
     return seg
+
+
+@lru_cache(4096)  # every cube has the same ones
+def _frame_content(*indices: int) -> bytes:
+    return _encode_group("FrameContent", DimensionIndexValues=list(indices))
 
 
 def _encode_group(name: str, **attributes: object) -> bytes:

@@ -12,6 +12,7 @@ from pydicom.tag import Tag
 
 from ai.core.anatomy import SURFACES, Eye, Layer
 from ai.core.findings import Findings
+from dicom_io.core.sop_classes import HEIGHT_MAP_STORAGE
 from dicom_io.reading.header import pixel_spacing
 from dicom_io.seg.descriptions import Algorithm, describe_segment
 from dicom_io.seg.source_geometry import source_with_geometry, stated_frame_of_reference
@@ -26,7 +27,6 @@ from dicom_io.writing.attributes import (
 )
 from dicom_io.writing.key_measurements import findings_comment
 
-HEIGHT_MAP_STORAGE = uid.UID("1.2.840.10008.5.1.4.1.1.66.8")
 _SERIES_NUMBER = 9009
 _WITHHELD = -1.0
 _SEGMENTATION = Code("113076", "DCM", "Segmentation")

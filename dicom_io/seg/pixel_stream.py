@@ -5,6 +5,9 @@ from io import SEEK_CUR, SEEK_END, SEEK_SET, BufferedIOBase
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import config
+
+config.settings.buffered_read_size = 1 << 16  # pydicom would copy a stream 8 kB at a time
 
 
 class PixelStream(BufferedIOBase):

@@ -31,23 +31,28 @@ def build_document(
 
     Those of `replaces` that are of its own SOP class are cited as its predecessors.
     """
+    # highdicom would copy and parse the whole tree again, which takes longer than building it.
+    title = Dataset({each.tag: each for each in root if each.keyword != "ContentSequence"})
+    title.ContentSequence = root.ContentSequence[:1]
     document = sr.ComprehensiveSR(
         evidence=evidence,
-        content=root,
+        content=title,
         is_complete=True,
         coding_schemes=codes.coding_schemes(),
         previous_versions=[each for each in replaces if each.SOPClassUID == sop_class] or None,
         **series,
     )
+    document.ContentSequence = root.ContentSequence
     document.SOPClassUID = document.file_meta.MediaStorageSOPClassUID = sop_class
     return make_separate(document)
 
 
 def make_separate(dataset: Dataset) -> Dataset:
     """Make each container SEPARATE. In a CONTINUOUS one, OHIF prints values without their names."""
-    for element in dataset.iterall():
-        if element.keyword == "ContinuityOfContent":
-            element.value = "SEPARATE"
+    if "ContinuityOfContent" in dataset:
+        dataset.ContinuityOfContent = "SEPARATE"
+        for each in dataset.get("ContentSequence", ()):
+            make_separate(each)
     return dataset
 
 

@@ -11,6 +11,7 @@ from pydicom import uid
 
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.anatomy import Eye, Fluid, Layer
+from dicom_io.core.sop_classes import HEIGHT_MAP_STORAGE
 from dicom_io.network import callers, shares, tcp_acceptor
 from dicom_io.network.configuration import MAX_IN_MESSAGE
 from dicom_io.network.limits import MAX_MESSAGE_BYTES, MIN_PROGRESS_BYTES
@@ -21,7 +22,6 @@ from dicom_io.reading.files import read_header
 from dicom_io.reading.pixels import is_lossy, read_frames
 from dicom_io.reading.scan import read_scan
 from dicom_io.seg.building import build_seg
-from dicom_io.seg.heights import HEIGHT_MAP_STORAGE
 from dicom_io.writing.codes import SEGMENT_STYLES
 from dicom_io.writing.comparison import build_comparison
 from dicom_io.writing.pdf import build_pdf

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pydicom import uid
 
+from dicom_io.core.sop_classes import HEIGHT_MAP_STORAGE
 from dicom_io.network.association import Peer
 from dicom_io.network.storage_scu import accepted_syntaxes
 from worker.core.enums import REPORT_KINDS, RESULT_KINDS, ObjectKind
@@ -19,10 +20,10 @@ SOP_CLASSES = {
     ObjectKind.SC: uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
     ObjectKind.GRID: uid.MacularGridThicknessAndVolumeReportStorage,
     ObjectKind.MAP: uid.OphthalmicThicknessMapStorage,
-    ObjectKind.HEIGHTS: uid.UID("1.2.840.10008.5.1.4.1.1.66.8"),
+    ObjectKind.HEIGHTS: HEIGHT_MAP_STORAGE,
     ObjectKind.REJECTION: uid.KeyObjectSelectionDocumentStorage,
 }
-_NAMES = {SOP_CLASSES[ObjectKind.HEIGHTS]: "Height Map Segmentation"}  # which pydicom lacks
+_NAMES = {HEIGHT_MAP_STORAGE: "Height Map Segmentation"}  # which pydicom lacks
 _TOMOGRAM = uid.OphthalmicTomographyImageStorage
 _SOURCE_CLASSES = (
     _TOMOGRAM,
