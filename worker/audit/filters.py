@@ -14,7 +14,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from ai.core.anatomy import Eye
 from ai.core.codes import CautionCode, QualityCode, ReasonCode
 from ai.core.findings import MsOutcome
-from dicom_io.reading.header import YEAR_FIRST
+from dicom_io.core.dates import YEAR_FIRST
 from worker.audit.values import Threshold, is_wet
 from worker.core.enums import ScanState
 from worker.db.engine import Database
@@ -219,6 +219,10 @@ class Filters(SenderFilters, IdFilters, frozen=True):
         elif self.outcome in list[object](MsOutcome):
             found.append(Result.ms_outcome == self.outcome)
         return found
+
+
+class ResultFilters(Filters, frozen=True):
+    superseded: bool = Field(False, description="Use replaced or withdrawn results instead.")
 
 
 def _has_code(code: str) -> ColumnElement[bool]:
