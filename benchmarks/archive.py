@@ -6,8 +6,8 @@ from sqlalchemy import URL, text
 
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.findings import Findings, Provenance, Quality
-from worker.audit.paths import measured_paths
 from ai.core.ring import PRNFL
+from worker.audit.paths import measured_paths
 from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
 from worker.db.tables.scans import TOMOGRAM

@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 
 import numpy as np
-import scipy  # its submodules load on first use, and `stats` would slow every command's start
+import scipy  # its submodules load on first use
 
 from ai.comparison.course import center_um, judge_course
 from ai.core.change import Change, ChangeSize, Difference, Slope, Visit
@@ -100,12 +100,14 @@ def _slope(values: dict[date, float], marker: Marker) -> Slope | None:
     if len(values) < _MIN_VISITS or max(values) - min(values) < _MIN_SPAN:
         return None
     years = np.array([day.toordinal() for day in values]) / 365.25
-    line = scipy.stats.linregress(years, list(values.values()))
+    (slope, _), covariance = np.polyfit(years - years.mean(), list(values.values()), 1, cov=True)
     # A few points can lie on a line by luck, so retest noise sets a floor on the interval's width.
     floor = marker.retest_um / 2**0.5 / np.linalg.norm(years - years.mean())
-    half = float(np.fmax(floor, scipy.stats.t.ppf(0.975, len(values) - 2) * line.stderr))
-    interval = _round(line.slope - half), _round(line.slope + half)
-    return Slope(um_per_year=_round(line.slope), interval=interval, visits=len(values))
+    half = float(
+        np.fmax(floor, scipy.special.stdtrit(len(values) - 2, 0.975) * covariance[0, 0] ** 0.5)
+    )
+    interval = _round(slope - half), _round(slope + half)
+    return Slope(um_per_year=_round(slope), interval=interval, visits=len(values))
 
 
 def _round(value: float) -> float:

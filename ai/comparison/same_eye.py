@@ -4,13 +4,13 @@ import math
 import struct
 import zlib
 from dataclasses import astuple, dataclass
-from enum import StrEnum
 from typing import Self
 
 import numpy as np
 
 from ai.comparison.registration import overlap_mm2, register
 from ai.comparison.vessel_image import Cells, VesselImage, VesselMap
+from ai.core.eye_match import EyeMatch
 from ai.core.volume import Raster
 
 MIN_CLARITY = 0.08  # half that of the faintest training cube; noise gives about 0
@@ -25,14 +25,6 @@ _HEADER = struct.Struct("<H4d?6d2H")
 _LEVELS_PER_SD, _MAX_LEVEL, _UNREADABLE = 1.5, 4, -128  # few levels compress well
 
 Position = tuple[float, float]  # (B-scan, column) in a canonical volume
-
-
-class EyeMatch(StrEnum):
-    """Whether two scans show the same eye."""
-
-    SAME = "same"
-    DIFFERENT = "different"
-    UNSURE = "unsure"
 
 
 @dataclass(frozen=True)

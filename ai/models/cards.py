@@ -8,15 +8,13 @@ from pydantic import BaseModel, JsonValue, ValidationError, model_validator
 
 from ai.core.anatomy import Layer
 from ai.core.errors import UserError, describe_invalid
+from ai.core.shipped import SEGMENTER_DIR as SEGMENTER_DIR
+from ai.core.shipped import SHIPPED_CLASSIFIER as SHIPPED_CLASSIFIER
+from ai.core.shipped import SHIPPED_SEGMENTER as SHIPPED_SEGMENTER
 from ai.fshape.age import AgeTrend
 from ai.fshape.metrics import CrossValidation
 from ai.fshape.recipe import FShapeRecipe, Registration, SvmSettings
 from ai.network.design import Design
-
-# A classifier folder contains its segmenter, so the shipped segmenter is stored only there.
-SHIPPED_CLASSIFIER = Path(__file__).parent / "shipped"
-SEGMENTER_DIR = "segmenter"
-SHIPPED_SEGMENTER = SHIPPED_CLASSIFIER / SEGMENTER_DIR
 
 CARD = "card.json"
 

@@ -9,16 +9,16 @@ from pydantic import BaseModel, JsonValue
 
 from ai.core.checkpoints import Arrays
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_RING_REFERENCE
 from ai.fshape.recipe import FShapeRecipe
 from ai.fshape.region import Region
 from ai.fshape.shape import FShape
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, Card, SegmenterCard, file_sha256
+from ai.models.cards import SHIPPED_SEGMENTER, Card, SegmenterCard, file_sha256
 from ai.reference.deviation import MapReference
 from ai.reference.limits import AgeLimits
 from ai.reference.ranking import NormalRanges, Reference, References
 from ai.reference.zones import CohortSummary, Zone, ZoneReference
 
-SHIPPED_RING_REFERENCE = SHIPPED_CLASSIFIER / "ring_reference"
 _ARRAYS = "reference.npz"
 _MACULA, _MAP, _TEMPLATE = "macula", "map", "template"  # prefixes of the arrays' names
 

@@ -12,6 +12,7 @@ from pydicom.multival import MultiValue
 
 from ai.core.anatomy import Eye
 from ai.core.codes import ReasonCode
+from dicom_io.core.dates import YEAR_FIRST
 from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.limits import MAX_FRAMES
 
@@ -20,7 +21,6 @@ _AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
 _MAX_DEPTH_MM, MAX_WIDTH_MM = 13, 30
 _MAX_NUMBER = 1e9  # no length or count in a header comes near it, and its square is finite
 _UNDECODABLE = b"?"
-YEAR_FIRST = re.compile(r"(\d{4})(\d\d)(\d\d)|(\d{4})[./-](\d\d?)[./-](\d\d?)")
 _WHOLE_NUMBERS = (
     "Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "HighBit",
     "PixelRepresentation",

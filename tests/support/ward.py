@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 from pydicom import uid
 
-from ai.comparison.same_eye import Alignment, EyeMatch
+from ai.comparison.same_eye import Alignment
 from ai.core.anatomy import Eye
+from ai.core.eye_match import EyeMatch
 from ai.core.findings import Quality
 from dicom_io.writing.attributes import clean_source, new_object, new_series
 from dicom_io.writing.tomogram import build_tomogram

@@ -20,12 +20,12 @@ from worker.cli.cohorts import (
     print_excluded,
 )
 from worker.cli.options import Config, settings_from
-from worker.settings.model import ModelSettings
 
 if TYPE_CHECKING:
     from ai.fshape.cohort import Cohort
     from ai.fshape.cross_validation import CrossValidator
     from worker.cohorts.entries import CohortEntry
+    from worker.settings.model import ModelSettings
 
 app = typer.Typer(help="Fit and evaluate the F-shape MS classifier.", no_args_is_help=True)
 
@@ -125,7 +125,7 @@ def evaluate(
 
 def _measure(
     entries: Sequence["CohortEntry"],
-    models: ModelSettings,
+    models: "ModelSettings",
     work: Path,
     layer: Layer,
     progress: Progress,

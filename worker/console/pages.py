@@ -10,8 +10,8 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
 from worker.audit.filters import Number, Text
+from worker.audit.history import HistoryFilters, history
 from worker.audit.patients import CorrectionFilters, corrections, load_patients
-from worker.audit.results import HistoryFilters, history
 from worker.console.auth import Reader, User
 from worker.console.charts import build_charts
 from worker.console.csrf import check_csrf

@@ -21,7 +21,7 @@ from dicom_io.reading.files import read_header
 from dicom_io.writing.tomogram import build_tomogram, make_conformant
 from worker.access import tokens
 from worker.audit import results, scans
-from worker.audit.filters import Filters
+from worker.audit.filters import Filters, ResultFilters
 from worker.audit.formats import Format, render
 from worker.core.enums import CORE_ROLES, Rights
 from worker.db.engine import Database, connect
@@ -176,7 +176,7 @@ def _print_progress(database: Database, supervisor: Supervisor, console: Console
 def _show_results(database: Database, pacs: DemoPacs, folder: Path) -> bool:
     """Print the results, and save their overlays and PDFs. Return whether no scan failed."""
     pictures = []
-    for result in results.results(database, results.ResultFilters()):
+    for result in results.results(database, ResultFilters()):
         print_findings(f"Scan {result.scan}", result)
         sent = {each.kind: pacs.files[each.sop_instance_uid] for each in result.delivery.objects}
         if "seg" in sent:

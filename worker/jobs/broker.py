@@ -22,8 +22,8 @@ from ai.core.errors import UserError
 from worker.core.logs import redact_uncaught_errors, set_up_logging
 from worker.db.engine import Database, make_engine
 from worker.queue.claims import fail_task
-from worker.settings.connections import redis_peer
 from worker.settings.model import Settings
+from worker.settings.redis import redis_peer
 
 if TYPE_CHECKING:
     from worker.jobs.runner import Runner

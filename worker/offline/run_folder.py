@@ -16,8 +16,8 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from ai.comparison.inter_eye import InterEyeDiff
-from ai.comparison.same_eye import EyeMatch
 from ai.core.errors import UserError
+from ai.core.eye_match import EyeMatch
 from ai.core.findings import Findings
 from worker.core.enums import IdentityDoubt
 from worker.core.provenance import ScanMetadata

@@ -1,17 +1,21 @@
 """Find a patient record by its ID, and describe it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sqlalchemy import ColumnElement, Select, select, union
 from sqlalchemy.orm import Session, aliased
 
-from ai.comparison.same_eye import EyeMatch
 from ai.core.errors import UserError
-from dicom_io.reading.demographics import Demographics
-from dicom_io.reading.names import format_name
+from ai.core.eye_match import EyeMatch
 from worker.core.enums import IdentityDoubt, ScanState
 from worker.db.tables import PatientRecord, Scan, VesselMatch
+
+if TYPE_CHECKING:
+    from dicom_io.reading.demographics import Demographics
 
 _MAX_LISTED = 10
 
@@ -63,6 +67,8 @@ def demographics_of(record: PatientRecord, scans: Sequence[Scan]) -> Demographic
     Tomograms under the record's own ID count first: a merge kept those as the right ones.
     """
 
+    from dicom_io.reading.demographics import Demographics
+
     def rank(scan: Scan) -> tuple[object, ...]:
         is_own = (scan.patient_id, scan.patient_id_issuer) == (record.patient_id, record.issuer)
         return is_own, scan.is_evidence, not scan.merged, str(scan.study_day or ""), scan.id
@@ -87,6 +93,8 @@ def describe_record(session: Session, record: int) -> str:
 
 def describe_patient(who: Demographics) -> str:
     """Describe a patient in one line that is safe to print to a terminal."""
+    from dicom_io.reading.names import format_name
+
     issuer = f" of {who.issuer}" if who.issuer else ""
     born = f"born {who.birth_date}" if who.birth_date else "no birth date"
     name = "=".join(format_name(who.name)) or "no name"

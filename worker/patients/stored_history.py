@@ -8,9 +8,9 @@ from pathlib import Path
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, contains_eager, undefer
 
-from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
 from ai.core.errors import UserError
+from ai.core.eye_match import EyeMatch
 from ai.core.findings import Findings
 from worker.core.enums import IdentityDoubt
 from worker.db.engine import now

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import TypeVar
 
-from ai.comparison.same_eye import EyeMatch
+from ai.core.eye_match import EyeMatch
 from dicom_io.reading.acquisition import Acquisition
 
 T = TypeVar("T")

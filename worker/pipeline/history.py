@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from ai.comparison.follow_up import compute_change
-from ai.comparison.same_eye import EyeMatch
 from ai.core.anatomy import Eye
 from ai.core.change import OmittedVisit
 from ai.core.codes import Caution, CautionCode, VisitCode
+from ai.core.eye_match import EyeMatch
 from ai.core.findings import Findings
 from ai.core.ring import USUAL_DIAMETER_MM
 from dicom_io.reading.acquisition import Acquisition

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ai.comparison.same_eye import EyeMatch, VesselPattern, match_patterns
+from ai.comparison.same_eye import VesselPattern, match_patterns
+from ai.core.eye_match import EyeMatch
 from dicom_io.reading.acquisition import Acquisition
 from worker.pipeline.comparability import have_same_setup, matched_with
 from worker.pipeline.history import History, MeasuredScan

@@ -6,9 +6,9 @@ from pydantic import Field, StringConstraints
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ai.comparison.same_eye import EyeMatch
 from ai.core.edits import Edits
 from ai.core.errors import UserError
+from ai.core.eye_match import EyeMatch
 from ai.core.findings import Findings, Review
 from worker.audit.formats import printable
 from worker.db.engine import Database, LockKind, acquire_lock, now

@@ -1,4 +1,7 @@
-"""The service's roles. Each runs in a process of its own until it gets SIGTERM or SIGINT."""
+"""The service's roles. Each runs in a process of its own until it gets SIGTERM or SIGINT.
+
+Each imports its own code, so that no process loads another role's libraries.
+"""
 
 import gc
 import logging
@@ -11,25 +14,11 @@ from functools import partial
 from sqlalchemy.exc import SQLAlchemyError
 
 from ai.core.errors import UserError
-from worker.backfill.fetching import BackfillFetcher
-from worker.backfill.recalling import Recaller
-from worker.backfill.retrieving import Retriever
 from worker.core.enums import Role
 from worker.db.engine import ANSWER_S, QUICK_ANSWER_S, Database, connect
-from worker.delivery.commitment_scp import CommitmentReporter
-from worker.delivery.commitment_scu import CommitmentRequester
-from worker.delivery.sending import DeliverySender
 from worker.health import heartbeats
-from worker.jobs import broker
-from worker.jobs.clock import Rescheduler
-from worker.jobs.dispatcher import dispatch
-from worker.jobs.sweeper import LeaseSweeper
-from worker.jobs.watchdog import Watchdog
-from worker.receiving.reception import Reception
 from worker.service.loops import PollingLoops, stop_on_signal
 from worker.settings.model import Settings
-from worker.storage.reconciliation import sweep_files
-from worker.storage.retention import Retention
 from worker.storage.spool import Spool
 
 logger = logging.getLogger(__name__)
@@ -65,6 +54,13 @@ def _run_listener(settings: Settings, database: Database, loops: PollingLoops) -
     """Receive DICOM objects. Only this process may add or remove scan files, so back-fill,
     retention and the file sweep run here too.
     """
+    from worker.backfill.fetching import BackfillFetcher
+    from worker.backfill.recalling import Recaller
+    from worker.backfill.retrieving import Retriever
+    from worker.receiving.reception import Reception
+    from worker.storage.reconciliation import sweep_files
+    from worker.storage.retention import Retention
+
     spool, config, ports = Spool(settings.data_dir), settings.listener, settings.ports()
     spool.become_listener()
     reception = Reception(settings, connect(settings.database, QUICK_ANSWER_S), spool)
@@ -90,6 +86,11 @@ def _run_listener(settings: Settings, database: Database, loops: PollingLoops) -
 
 def _run_dispatcher(settings: Settings, database: Database, loops: PollingLoops) -> None:
     """Publish queued scans to Celery, and requeue those whose lease has expired."""
+    from worker.jobs import broker
+    from worker.jobs.clock import Rescheduler
+    from worker.jobs.dispatcher import dispatch
+    from worker.jobs.sweeper import LeaseSweeper
+
     publish, lease = partial(broker.publish, broker.make_app(settings)), settings.worker.lease
     arrivals = Spool(settings.data_dir).last_change
     loops.repeat("Dispatch", partial(dispatch, database, publish, lease), watch=arrivals)
@@ -102,6 +103,9 @@ def _run_dispatcher(settings: Settings, database: Database, loops: PollingLoops)
 def _run_worker(settings: Settings, database: Database, loops: PollingLoops) -> None:
     """Run the Celery worker, which analyses scans."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until Celery has its own handler
+    from worker.jobs import broker
+    from worker.jobs.watchdog import Watchdog
+
     broker.report_lost_processes(settings, database)
     watchdog = Watchdog(database, partial(os.kill, os.getpid(), signal.SIGTERM))
     loops.repeat("The watchdog", watchdog.look, 10)
@@ -127,6 +131,10 @@ def _run_delivery(settings: Settings, database: Database, loops: PollingLoops) -
     """Send files and storage commitment messages. Each peer has its own threads, so that one that
     is down delays no other.
     """
+    from worker.delivery.commitment_scp import CommitmentReporter
+    from worker.delivery.commitment_scu import CommitmentRequester
+    from worker.delivery.sending import DeliverySender
+
     new_files = Spool(settings.data_dir).last_change
     for to in settings.destinations:
         send = DeliverySender(to, settings, database).send_next
@@ -141,9 +149,7 @@ def _run_delivery(settings: Settings, database: Database, loops: PollingLoops) -
 
 
 def _run_console(settings: Settings, database: Database, loops: PollingLoops) -> None:
-    from worker.console.serving import (
-        serve_console,  # imported here, so that no other role loads it
-    )
+    from worker.console.serving import serve_console
 
     with serve_console(settings, database):
         gc.freeze()  # or each full collection of the libraries' objects stalls a page for 0.1 s

@@ -5,6 +5,8 @@ before it is added or deleted, and the mark stays until the database has said wh
 should exist. Only marked files are ever deleted, so an empty or outdated database loses no scan.
 """
 
+from __future__ import annotations
+
 import fcntl
 import hashlib
 import os
@@ -15,10 +17,9 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 from threading import Lock
-from typing import TextIO, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
 from uuid import uuid4
 
-from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
@@ -28,6 +29,9 @@ from worker.db.engine import Database
 from worker.db.failures import is_deadlock
 from worker.db.tables import ResultFile
 from worker.storage.records import files_of
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 T = TypeVar("T")
 
@@ -49,7 +53,7 @@ class Mark:
         return f"{self.scan_id}-{self.attempt}-{self.path.replace('/', '-')}"
 
     @classmethod
-    def parse(cls, name: str) -> "Mark":
+    def parse(cls, name: str) -> Mark:
         scan_id, attempt, folder, file = name.split("-", 3)
         return cls(f"{folder}/{file}", int(scan_id), int(attempt))
 

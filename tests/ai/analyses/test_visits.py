@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ai.comparison.same_eye import EyeMatch, match_patterns
+from ai.comparison.same_eye import match_patterns
 from ai.core.anatomy import Eye
+from ai.core.eye_match import EyeMatch
 from ai.datasets.phantom import make_phantom
 from ai.measure.maps import FovealFrame
 

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from ai.comparison.same_eye import Alignment, EyeMatch, VesselPattern, match_patterns
+from ai.comparison.same_eye import Alignment, VesselPattern, match_patterns
+from ai.core.eye_match import EyeMatch
 from ai.core.volume import Raster
 from ai.measure.maps import FovealFrame
 

@@ -10,9 +10,10 @@ from pydicom import dcmread
 
 from ai.analyses.measuring import measure
 from ai.analyses.mending import mend
-from ai.comparison.same_eye import Alignment, EyeMatch
+from ai.comparison.same_eye import Alignment
 from ai.core.codes import QualityCode, QualityProblem
 from ai.core.edits import ACCEPTABLE, Edits
+from ai.core.eye_match import EyeMatch
 from ai.core.findings import MsFinding, MsOutcome
 from ai.quality import scan_checks
 from tests.support.builders import on_localizer, with_localizer
