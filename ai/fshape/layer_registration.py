@@ -136,7 +136,7 @@ class LayerMatcher:
         with_scales = self._sum_by_bump(weighted * self._guides[:, None]).reshape(len(scales), -1)
         hessian += np.eye(warp.size) - with_scales.T @ (with_scales / self._norms(weights))
         gradient = self._sum_by_bump((weighted * mismatch[:, None]).sum(0)).ravel() + warp.ravel()
-        return np.linalg.solve(hessian, gradient).reshape(warp.shape)
+        return np.asarray(np.linalg.solve(hessian, gradient).reshape(warp.shape))
 
     def _sum_by_bump(self, values: Array) -> Array:
         """Sum (..., points) times each bump, as (..., rows of bumps, columns of bumps)."""
