@@ -33,6 +33,7 @@ from ai.quality.cube import SegmentedCube
 from ai.quality.placement import MAX_TILT_DEG
 from ai.quality.ring_checks import MAX_RING_TILT_DEG
 from ai.quality.scan_checks import find_retina, header_problems, segment_cube
+from ai.segmentation.segmenter import Segmenter
 
 _MIN_CUBE_BSCANS = 19  # the fewest of any device's cube; fewer are a strip or line scans
 
@@ -108,6 +109,10 @@ class Analyzer:
             "ms_present_above": self._card.accuracy.present_above,
             "ms_not_found_below": self._card.accuracy.not_found_below,
         }
+
+    @property
+    def segmenter(self) -> Segmenter:
+        return self._segmenter
 
     def analyze(
         self,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # its submodules load on first use, and `stats` takes half a second
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from ai.network.mdan_unet import QUANTILES, MdanUnet
 from ai.segmentation.band import Band, flattened_band
@@ -50,7 +50,7 @@ def prepare_input(
     ]
     slices = np.stack([each.image for each in prepared])
     if design.match_histogram:
-        ranks = rankdata(slices).reshape(slices.shape) / slices.size
+        ranks = scipy.stats.rankdata(slices).reshape(slices.shape) / slices.size
         slices = np.interp(ranks, _QUANTILE_LEVELS, network.histogram.tolist()).astype(np.float32)
     middle = prepared[len(prepared) // 2]
     rows = middle.bright_rows

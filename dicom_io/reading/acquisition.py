@@ -11,7 +11,7 @@ from ai.core.anatomy import Eye
 from ai.core.volume import Volume
 from dicom_io.reading.header import as_date, per_frame, read_eye, text
 
-_MAX_AGE = 115  # years; devices write 1900-01-01 for an unknown birth date
+MAX_AGE = 115  # years; devices write 1900-01-01 for an unknown birth date
 
 
 class Reference(BaseModel, frozen=True):
@@ -120,7 +120,7 @@ def age_at_scan(header: Dataset) -> float | None:
 def age_on(born: date | None, day: date | None) -> float | None:
     """Return the age in years on a day, or None if the two dates give no plausible one."""
     years = (day - born).days / 365.25 if born and day else 0
-    return round(years, 1) if 0 < years < _MAX_AGE else None
+    return round(years, 1) if 0 < years < MAX_AGE else None
 
 
 def time_taken(header: Dataset) -> datetime | None:

@@ -17,7 +17,7 @@ from dicom_io.core.errors import UnreadableError
 from dicom_io.reading.limits import MAX_FRAMES
 
 EYES = {"R": Eye.RIGHT, "OD": Eye.RIGHT, "L": Eye.LEFT, "OS": Eye.LEFT}
-_AXIAL_MM, _LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
+AXIAL_MM, LATERAL_MM = (0.0005, 0.012), (0.002, 0.065)
 _MAX_DEPTH_MM, MAX_WIDTH_MM = 13, 30
 _MAX_NUMBER = 1e9  # no length or count in a header comes near it, and its square is finite
 _UNDECODABLE = b"?"
@@ -182,7 +182,7 @@ def pixel_spacing(header: Dataset) -> NDArray[np.float64]:
 
 def is_plausible(spacing: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[np.bool_]:
     """Whether each axial and lateral spacing, in mm, is plausible for B-scans of this shape."""
-    low, high = np.transpose([_AXIAL_MM, _LATERAL_MM])
+    low, high = np.transpose([AXIAL_MM, LATERAL_MM])
     fits = spacing * shape <= (_MAX_DEPTH_MM, MAX_WIDTH_MM)
     return np.asarray((spacing >= low) & (spacing <= high) & fits)
 

@@ -4,9 +4,11 @@ The format places B-scans in degrees. eyepy's lateral spacing is that of an aver
 birth date is not decoded, so neither is used. Nor are its pixel values: see `_reflectivity`.
 """
 
+from copy import copy
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ from dicom_io.reading.header import EYES
 
 _FORMAT = "Heidelberg .e2e export"
 _PATIENT, _LATERALITY, _BSCAN_METADATA, _IMAGE = 9, 11, 10004, 1 << 30  # types of record
-_BSCAN_IMAGE, _IMAGE_HEADER_BYTES = 0x02200201, 20
+_BSCAN_IMAGE, _IMAGE_HEADER = 0x02200201, Struct("<4xI4x2I")  # its type, rows and columns
 _NO_DATE = "1601-01-01"
 
 
@@ -49,8 +51,8 @@ def list_e2e(path: Path) -> list[Export]:
             if last > path.stat().st_size or not reader.series:
                 raise not_whole(_FORMAT)
             return [
-                Export(partial(_load, path, n), _patient(each), _taken(each), heyex.SPECTRALIS)
-                for n, each in enumerate(reader.series)
+                Export(partial(_load, reader, each), _patient(each), _taken(each), heyex.SPECTRALIS)
+                for each in reader.series
             ]
 
 
@@ -77,18 +79,18 @@ def _reflectivity(bscan: Any) -> NDArray[np.float32]:
 
     eyepy 0.21 reads the mantissa's bits backwards, which adds noise of up to 20 grey levels.
     """
-    record = next(each for each in bscan.folders[_IMAGE] if each.data.type == _BSCAN_IMAGE)
-    shape = record.data.height, record.data.width
-    bits = np.frombuffer(record.get_bytes(), "<u2", shape[0] * shape[1], _IMAGE_HEADER_BYTES)
+    # A record keeps what it has read, so a copy is read. Its `data` would decode the image too.
+    images = (copy(each).get_bytes() for each in bscan.folders[_IMAGE])
+    image = next(each for each in images if _IMAGE_HEADER.unpack_from(each)[0] == _BSCAN_IMAGE)
+    _, *shape = _IMAGE_HEADER.unpack_from(image)
+    bits = np.frombuffer(image, "<u2", shape[0] * shape[1], _IMAGE_HEADER.size)
     mantissa, exponent = (bits & 1023).astype(np.float32), (bits >> 10).astype(np.int32)
     return np.asarray(np.ldexp(1 + mantissa / 1024, exponent - 63).reshape(shape))
 
 
-def _load(path: Path, index: int) -> Bscans:
-    from eyepy.io.he import HeE2eReader
-
-    with parsing(_FORMAT), HeE2eReader(path) as reader:
-        if not (slices := _slices(series := reader.series[index])):
+def _load(reader: Any, series: Any) -> Bscans:
+    with parsing(_FORMAT), reader:  # this opens the file again, and keeps its index
+        if not (slices := _slices(series)):
             raise NotAnalyzableError(
                 ReasonCode.NOT_TOMOGRAPHY, "The series holds fundus images, and no B-scans."
             )

@@ -61,6 +61,7 @@ app = typer.Typer(
 
 def main() -> None:
     """Run the command line, and report an expected error as one line without a traceback."""
+    gc.set_threshold(20_000)  # or collections would take a fifth of the time of the imports
     atexit.register(gc.freeze)  # or the exit would search every imported module for cycles
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # or it searches every installed package
     set_up_logging()
