@@ -36,7 +36,7 @@ _WARM_JOBS, _STRIPS, _SERIES, _NOT_SCANS = 4, 40, 6, 1000
 _SEGMENT = """
 import sys, time
 from pathlib import Path
-from ai.models.cards import SHIPPED_SEGMENTER
+from ai.core.shipped import SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from dicom_io.reading.scan import read_scan
 segmenter, wall, cpu = load_segmenter(SHIPPED_SEGMENTER)[0], 0, 0

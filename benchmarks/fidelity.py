@@ -12,13 +12,13 @@ from tabulate import tabulate
 from ai.analyses.ms_score import score_eye
 from ai.core.errors import PoorScanError
 from ai.core.findings import MsFinding
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.core.volume import Volume
 from ai.fshape.eye_maps import NotAssessableError
 from ai.inference.engine import available_runtimes
 from ai.inference.runtime import Runtime
 from ai.measure.fluid import fluid_volumes
 from ai.measure.thickness import zone_thickness
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.scan_checks import find_retina

@@ -14,10 +14,10 @@ from typing import Annotated
 import typer
 
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_SEGMENTER
 from ai.datasets.example import Example
 from ai.datasets.packed import cropped, pack_readers, write_pack
 from ai.datasets.readers import READERS
-from ai.models.cards import SHIPPED_SEGMENTER
 from ai.network.hardware import best_device
 from ai.segmentation.prepare import AXIAL_MM, prepare
 from ai.training.data import load_set

@@ -17,11 +17,11 @@ from ai.comparison.registration import Pose
 from ai.comparison.same_eye import VesselPattern, match_patterns
 from ai.core.anatomy import Eye
 from ai.core.errors import PoorScanError
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.core.volume import Volume
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
 from ai.measure.vessels import extract_pattern
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.cube import SegmentedCube
 from ai.quality.scan_checks import find_retina, segment_cube

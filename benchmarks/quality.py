@@ -16,10 +16,10 @@ from scipy import ndimage
 
 from ai.core.anatomy import Eye
 from ai.core.errors import PoorScanError
+from ai.core.shipped import SHIPPED_SEGMENTER
 from ai.datasets.readers import READERS
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
-from ai.models.cards import SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.ascans import readable_ascans
 from ai.quality.cube import SegmentedCube

@@ -16,8 +16,8 @@ from tabulate import tabulate
 from ai.analyses.analyzer import Analyzer
 from ai.core.anatomy import Eye
 from ai.core.ring import GLOBAL, PRNFL, SECTORS, Circle
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.core.volume import Raster, Volume
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 
 LOSSES_UM = 6, 20, 40
 

@@ -19,10 +19,10 @@ from ai.analyses.ms_score import score_eye
 from ai.core.anatomy import BM, ILM, Eye
 from ai.core.errors import PoorScanError
 from ai.core.findings import Findings
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.core.volume import Volume
 from ai.fshape.eye_maps import NotAssessableError
 from ai.measure.retina import Retina
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.classifier_folder import load_classifier
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.scan_checks import find_retina

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ai.core.anatomy import Layer
+from ai.core.shipped import SHIPPED_SEGMENTER
 from ai.core.volume import Raster
 from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.region import MAX_SIDE_MM, Region
 from ai.measure.maps import FovealFrame, Map, smooth
-from ai.models.cards import SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.scan_checks import find_retina
 from dicom_io.reading.scan import read_scan

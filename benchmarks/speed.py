@@ -24,8 +24,9 @@ from torch.utils.flop_counter import flop_registry
 
 from ai.analyses import analyzer as analysis
 from ai.analyses import measuring
+from ai.analyses.stored_cube import StoredCube
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.core.volume import Volume
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.network.design import Design
 from ai.network.mdan_unet import MdanUnet
 from ai.quality import cube as placing
@@ -45,16 +46,23 @@ from worker.storage.spool import Spool, StagedFiles
 BASELINE, OURS, JOB = "Baseline, s", "Segmentation, s", "C-STORE to PACS, s"
 _STAGES = {
     "Read": [(processing, "read_scan")],
-    "Check that it is upright": [(scan_checks, "check_bscans")],
-    "Place and check": [(placing, "find_fovea"), (measuring, "place_retina")],
-    "Vessel pattern": [(analysis, "extract_pattern")],
+    "Place and check, and the vessel pattern": [
+        (scan_checks, "check_bscans"),
+        (placing, "find_fovea"),
+        (measuring, "place_retina"),
+        (analysis, "extract_pattern"),
+    ],
     "F-shape": [(analysis, "score_eye")],
     "Measure": [(measuring, n) for n in ("zone_thickness", "zone_volumes", "fluid_in_circles")],
     "Labels and pictures": [(analysis.Retina, "labels"), (ObjectBuilder, "with_pictures")],
     "SEG": [(result_objects, "build_seg")],
     "SR": [(result_objects, "build_sr")],
     "PDF": [(result_objects, "build_report")],
-    "Encode, write and sync": [(StagedFiles, "write_object")],
+    "Encode, write and sync": [
+        (StagedFiles, "write_object"),
+        (StagedFiles, "write_arrays"),
+        (StoredCube, "to_npz"),
+    ],
 }
 
 
@@ -100,10 +108,10 @@ def stages_s(path: Path, analyzer: analysis.Analyzer, folder: Path) -> Metrics:
             for owner, name in steps:
                 stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
         staged = StagedFiles(Spool(folder), 1)
-        for each in processing.process(
-            path, analyzer, style=ReportStyle(frozenset(AnalysisKind))
-        ).objects.values():
+        made = processing.process(path, analyzer, style=ReportStyle(frozenset(AnalysisKind)))
+        for each in made.objects.values():
             staged.write_object(each)
+        staged.write_arrays(made.measured.pictures), staged.write_arrays(made.segmentation.to_npz())
     return {f"- {stage}, s": spent[stage] for stage in _STAGES}
 
 

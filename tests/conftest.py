@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from ai.analyses.analyzer import Analyzer
 from ai.core.anatomy import Eye
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.datasets.phantom import make_phantom
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers

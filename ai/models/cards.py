@@ -9,8 +9,6 @@ from pydantic import BaseModel, JsonValue, ValidationError, model_validator
 from ai.core.anatomy import Layer
 from ai.core.errors import UserError, describe_invalid
 from ai.core.shipped import SEGMENTER_DIR as SEGMENTER_DIR
-from ai.core.shipped import SHIPPED_CLASSIFIER as SHIPPED_CLASSIFIER
-from ai.core.shipped import SHIPPED_SEGMENTER as SHIPPED_SEGMENTER
 from ai.fshape.age import AgeTrend
 from ai.fshape.metrics import CrossValidation
 from ai.fshape.recipe import FShapeRecipe, Registration, SvmSettings

@@ -9,11 +9,11 @@ from pydantic import BaseModel, JsonValue
 
 from ai.core.checkpoints import Arrays
 from ai.core.errors import UserError
-from ai.core.shipped import SHIPPED_RING_REFERENCE
+from ai.core.shipped import SHIPPED_RING_REFERENCE, SHIPPED_SEGMENTER
 from ai.fshape.recipe import FShapeRecipe
 from ai.fshape.region import Region
 from ai.fshape.shape import FShape
-from ai.models.cards import SHIPPED_SEGMENTER, Card, SegmenterCard, file_sha256
+from ai.models.cards import Card, SegmenterCard, file_sha256
 from ai.reference.deviation import MapReference
 from ai.reference.limits import AgeLimits
 from ai.reference.ranking import NormalRanges, Reference, References

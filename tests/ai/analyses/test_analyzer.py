@@ -10,11 +10,11 @@ import torch
 from ai.analyses.analyzer import Analyzer
 from ai.core.anatomy import ILM, REGIONS
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.datasets.phantom import FOVEA_MM, make_phantom
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network, save_network
 from ai.quality.ascans import reported_fluid
 from ai.segmentation.result import Readable, Segmentation

@@ -8,6 +8,7 @@ import pytest
 
 from ai.analyses.ms_score import classify_score, score_eye
 from ai.core.findings import MsOutcome
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.fshape import fitting
 from ai.fshape.age import AgeTrend
 from ai.fshape.cohort import AtlasResiduals, Cohort, CohortEye
@@ -18,7 +19,7 @@ from ai.fshape.fitting import fit_on_maps
 from ai.fshape.groups import Groups
 from ai.fshape.intervals import summarize
 from ai.fshape.metrics import Method
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, ClassifierCard
+from ai.models.cards import ClassifierCard
 from ai.models.classifier_folder import load_classifier, save_classifier
 from tests.support.eyes import STRIP, eye
 

@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 from ai.core.checkpoints import Checkpoints
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.fshape import cohort as cohort_module
 from ai.fshape import cross_validation, fitting
 from ai.fshape.cohort import AtlasResiduals, Cohort
 from ai.fshape.cross_validation import CrossValidator
 from ai.fshape.fitting import fit_on_maps
 from ai.fshape.metrics import Method
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER, ClassifierCard, SegmenterCard
+from ai.models.cards import ClassifierCard, SegmenterCard
 from ai.models.classifier_folder import load_classifier, save_classifier
 from tests.support.eyes import cohort, eye
 

@@ -13,11 +13,11 @@ import torch
 from ai.analyses.analyzer import Analyzer
 from ai.core.anatomy import BM, ILM
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.datasets.phantom import make_phantom
 from ai.inference import engine
 from ai.inference.engine import FloatNetwork
 from ai.inference.runtime import Runtime
-from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_network, load_segmenter
 from ai.network import hardware
 from ai.network.design import Design

@@ -11,7 +11,8 @@ from ai.core.codes import Caution, CautionCode
 from ai.core.errors import UserError
 from ai.core.norms import Band
 from ai.core.ring import GLOBAL, PRNFL, SECTORS, Ring
-from ai.models.cards import SHIPPED_SEGMENTER, SegmenterCard
+from ai.core.shipped import SHIPPED_SEGMENTER
+from ai.models.cards import SegmenterCard
 from ai.models.reference_folder import check_reference, load_references
 from ai.reference.deviation import fit_map
 from ai.reference.zones import HealthyEye

@@ -9,8 +9,9 @@ import torch
 
 from ai.core.anatomy import BM
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_SEGMENTER
 from ai.datasets.example import AllowedClasses, Example, traced, unbounded
-from ai.models.cards import SHIPPED_SEGMENTER, SegmenterCard
+from ai.models.cards import SegmenterCard
 from ai.models.segmenter_folder import load_network, load_segmenter
 from ai.network.design import Design
 from ai.network.mdan_unet import Logits, MdanUnet

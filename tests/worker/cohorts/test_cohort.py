@@ -10,11 +10,12 @@ from typer.testing import CliRunner
 from ai.analyses.analyzer import Analyzer
 from ai.core.checkpoints import Checkpoints
 from ai.core.errors import UserError
+from ai.core.shipped import SHIPPED_SEGMENTER
 from ai.datasets.phantom import make_phantom
 from ai.fshape import cohort, fitting, registration
 from ai.fshape.eye_maps import EyeMaps
 from ai.fshape.groups import check_groups
-from ai.models.cards import SHIPPED_SEGMENTER, ClassifierCard
+from ai.models.cards import ClassifierCard
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support import eyes
 from tests.support.builders import photograph, save

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from ai.core.checkpoints import Checkpoints
 from ai.core.errors import UserError
-from ai.models.cards import SHIPPED_SEGMENTER
+from ai.core.shipped import SHIPPED_SEGMENTER
 from tests.support.queries import audit
 from tests.support.rings import ring_scan
 from tests.support.signing import sign
