@@ -16,6 +16,7 @@ from ai.core.findings import WET_NL, Findings, MsFinding, Outcome, Provenance
 from ai.core.makes import device_cautions
 from ai.core.markers import GCIPL_ANNULUS, GLOBAL_PRNFL, Marker
 from ai.core.norms import DeviationMap
+from ai.core.shipped import SEGMENTER_DIR
 from ai.core.volume import Volume
 from ai.fshape.eye_maps import NotAssessableError, check_dry
 from ai.inference.runtime import Runtime
@@ -24,7 +25,6 @@ from ai.measure.retina import Retina
 from ai.measure.ring import SegmentedCircle
 from ai.measure.vessels import extract_pattern
 from ai.measure.zones import MIN_COVERAGE
-from ai.models.cards import SEGMENTER_DIR
 from ai.models.classifier_folder import load_classifier
 from ai.models.reference_folder import load_references
 from ai.models.segmenter_folder import load_segmenter

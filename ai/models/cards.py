@@ -8,7 +8,6 @@ from pydantic import BaseModel, JsonValue, ValidationError, model_validator
 
 from ai.core.anatomy import Layer
 from ai.core.errors import UserError, describe_invalid
-from ai.core.shipped import SEGMENTER_DIR as SEGMENTER_DIR
 from ai.fshape.age import AgeTrend
 from ai.fshape.metrics import CrossValidation
 from ai.fshape.recipe import FShapeRecipe, Registration, SvmSettings

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ai.core.errors import UserError
+from ai.core.shipped import SEGMENTER_DIR
 from ai.fshape.classifier import Classifier, DecisionRule
 from ai.fshape.metrics import CrossValidation
 from ai.fshape.region import Region
 from ai.fshape.shape import FShape
 from ai.fshape.svm import Svm
-from ai.models.cards import CARD, SEGMENTER_DIR, ClassifierCard, SegmenterCard, file_sha256
+from ai.models.cards import CARD, ClassifierCard, SegmenterCard, file_sha256
 
 if TYPE_CHECKING:  # scoring need not import scikit-learn
     from ai.fshape.cohort import Cohort

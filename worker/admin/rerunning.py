@@ -12,9 +12,9 @@ from ai.core.anatomy import Eye
 from ai.core.codes import CautionCode
 from ai.core.errors import UserError
 from ai.core.findings import Findings
-from ai.core.shipped import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
+from ai.core.shipped import SEGMENTER_DIR, SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.inference.runtime import Runtime
-from ai.models.cards import SEGMENTER_DIR, Card
+from ai.models.cards import Card
 from dicom_io.core.errors import ReadError
 from dicom_io.core.product import VERSION
 from dicom_io.reading.demographics import HeaderCorrection
