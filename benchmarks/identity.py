@@ -24,8 +24,9 @@ from ai.measure.vessels import extract_pattern
 from ai.models.cards import SHIPPED_CLASSIFIER, SHIPPED_SEGMENTER
 from ai.models.segmenter_folder import load_segmenter
 from ai.quality.cube import SegmentedCube
-from ai.quality.scan_checks import find_retina, segment_cube
+from ai.quality.scan_checks import segment_cube
 from ai.segmentation.segmenter import Segmenter
+from benchmarks.quality import failed_checks
 from benchmarks.simulated_visits import CHANGES, moved
 from dicom_io.reading.scan import read_scan
 
@@ -40,7 +41,9 @@ def headers(paths: list[Path], segmenter: Segmenter) -> None:
         volume = read_scan(path).volume
         if volume.why_not_a_cube():  # a strip, which only `ms fit` takes
             forms = {"true": volume, "other eye": _as_other_eye(volume)}
-            found = {name: _strip_codes(each, segmenter) for name, each in forms.items()}
+            found = {
+                name: failed_checks(each, segmenter) or "measured" for name, each in forms.items()
+            }
         else:
             found = {name: _cube_codes(each, analyzer) for name, each in _forms(volume)}
         print(path.stem, *(f"{name}: {codes}" for name, codes in found.items()), sep=" | ")
@@ -67,14 +70,6 @@ def _cube_codes(volume: Volume, analyzer: Analyzer) -> str:
     findings = analyzer.analyze(volume).findings
     measured = "measured, wet" if findings.wet else "measured"
     return " ".join(findings.quality.codes) or findings.reason_code or measured
-
-
-def _strip_codes(volume: Volume, segmenter: Segmenter) -> str:
-    try:
-        find_retina(volume, segmenter)
-    except PoorScanError as error:
-        return " ".join(each.code for each in error.problems)
-    return "measured"
 
 
 def visits(paths: list[Path], segmenter: Segmenter) -> None:

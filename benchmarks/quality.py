@@ -16,7 +16,9 @@ from scipy import ndimage
 
 from ai.core.anatomy import Eye
 from ai.core.errors import PoorScanError
+from ai.core.volume import Volume
 from ai.datasets.readers import READERS
+from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina
 from ai.measure.thickness import zone_thickness
 from ai.models.cards import SHIPPED_SEGMENTER
@@ -47,6 +49,15 @@ def bscan_problems(seg: Segmentation, axial_mm: float, lateral_mm: float) -> lis
     return [*tilted, *(each.text for each in range_problems(seg.surfaces, central, axial_mm))]
 
 
+def failed_checks(volume: Volume, segmenter: Segmenter) -> str:
+    """The codes of the quality checks that a cube or a strip fails; empty if it passes."""
+    try:
+        find_retina(volume, segmenter)
+    except PoorScanError as error:
+        return " ".join(each.code for each in error.problems)
+    return ""
+
+
 def eyes(data: Path, segmenter: Segmenter) -> None:
     """Print the quality problems of every B-scan in the Duke, Tian, Kermany and NR206 sets."""
     for (kind, folder), part in product(SETS.items(), (0, 1)):
@@ -66,8 +77,12 @@ def eyes(data: Path, segmenter: Segmenter) -> None:
 
 
 def motion(cube: Path, segmenter: Segmenter) -> None:
-    """Print how many simulated eye movements fail quality, and the GCIPL error from the rest."""
-    retina = find_retina(read_scan(cube).volume, segmenter)
+    """Print which still copies of a cube fail quality, how many simulated eye movements do, and
+    the GCIPL error from the rest.
+    """
+    retina = find_retina(volume := read_scan(cube).volume, segmenter)
+    still = [failed_checks(each, segmenter) for each in _still_copies(volume, retina.frame)]
+    print(f"{cube.name}, still: {sum(map(bool, still))} of {len(still)} fail", *filter(None, still))
     true = zone_thickness(retina)["GCIPL"]["annulus"]
     for name, mm in MOVES_MM.items():
         missed = [zone_thickness(each)["GCIPL"]["annulus"] for each in _undetected(retina, *mm)]
@@ -76,6 +91,18 @@ def motion(cube: Path, segmenter: Segmenter) -> None:
             f"{cube.name}, {name}: {7 - len(missed)} of 7 caught; "
             f"the rest moved GCIPL by up to {max(errors, default=0):.1f} um"
         )
+
+
+def _still_copies(volume: Volume, fovea: FovealFrame) -> Iterator[Volume]:
+    """Yield a cube and five crops of 3 mm near its fovea, each also with every second B-scan."""
+    steps = np.array([volume.raster.between_mm, volume.raster.lateral_mm])
+    (count, columns), parts = np.ceil(3 / steps).astype(int), [volume.bscans]
+    for offset_mm in ((0, 0), *product((-0.3, 0.3), repeat=2)):
+        bscan, column = (fovea.center + (np.array(offset_mm) - 1.5) / steps).round().astype(int)
+        parts.append(volume.bscans[max(0, bscan) :, :, max(0, column) :][:count, :, :columns])
+    for bscans, every in product(parts, (1, 2)):
+        raster = replace(volume.raster, between_mm=every * volume.raster.between_mm)
+        yield replace(volume, bscans=bscans[::every], raster=raster)
 
 
 def _undetected(retina: Retina, up_mm: float, sideways_mm: float) -> Iterator[Retina]:

@@ -14,10 +14,16 @@ from ai.measure.maps import Map, smooth
 from ai.measure.retina import Retina
 
 _WITHIN_MM = 2.3  # motion is sought this far from the fovea, along and across the B-scans
-_SMOOTHING_MM = 0.12  # enough to hide the vessels
+_SMOOTHING_MM = 0.12  # enough to hide the vessels that cross a B-scan
 _SHIFTS_MM = np.arange(-33, 34) * 0.03
 _MIN_SHIFT_MM, _MIN_MISFIT_UM = 0.2, 4.0
+# A true shift breaks the profile in proportion to its size. A vessel that runs along the B-scans
+# makes a small misfit, which some large shift can remove by chance. The arcades make the largest.
+_MIN_UM_PER_MM, _ARCADE_UM_PER_MM, _ARCADES_FROM_MM = 8.0, 12.0, 2.0
 _MAX_MISFIT_LEFT = 0.5  # the share of a misfit that may remain once a shift is undone
+# Extrapolation puts half of a lasting move into each adjacent gap, in reverse. A lesion or a stray
+# surface in one B-scan is wholly reversed in the next gap.
+_MAX_REVERSED = 0.8
 _USUAL_GAP_MM = 0.125  # between B-scans; across a wider gap, anatomy alone makes a larger misfit
 _TIMES_NEARBY = 1.5
 _MIN_JUMP_UM, _TIMES_USUAL, _NEARBY_MM = 12.0, 3.5, 1.0
@@ -39,15 +45,20 @@ def motion_problems(retina: Retina) -> Iterator[QualityProblem]:
     before, after, widths = before[usable], after[usable], widths[usable]
     across = (middles[usable] - frame.bscan) * raster.between_mm
     steps = after - before
-    jumps = np.array([np.nanmedian(abs(each)) for each in steps]) / widths**0.5
-    misfits = np.array([np.nanmean(abs(each - np.nanmedian(each))) for each in steps])
+    jumps = _medians(abs(steps)) / widths**0.5
+    shapes = _centered(steps)
+    misfits = np.nanmean(abs(shapes), 1)
     for k in np.flatnonzero(abs(across) <= _WITHIN_MM):
         # A move breaks one gap. The folds of a puckered retina disturb the gaps around it too.
         is_nearby = (abs(np.arange(len(jumps)) - k) > 1) & (abs(across - across[k]) <= _NEARBY_MM)
         around = misfits[is_nearby]
         stands_out = not len(around) or misfits[k] > _TIMES_NEARBY * np.median(around)
-        gap_mm = widths[k] * raster.between_mm
-        if stands_out and (shift_mm := _shift_mm(before[k], after[k], along, gap_mm)):
+        scaled_um = misfits[k] / max(1, widths[k] * raster.between_mm / _USUAL_GAP_MM)
+        is_break = stands_out and scaled_um > _MIN_MISFIT_UM
+        lasts = is_break and _share_reversed(shapes, k) < _MAX_REVERSED
+        shift_mm = _shift_mm(before[k], after[k], along) if lasts else 0
+        um_per_mm = _MIN_UM_PER_MM if abs(across[k]) < _ARCADES_FROM_MM else _ARCADE_UM_PER_MM
+        if shift_mm >= _MIN_SHIFT_MM and scaled_um > um_per_mm * shift_mm:
             yield QualityProblem(
                 QualityCode.MOTION,
                 f"The eye moved sideways by about {shift_mm:.1f} mm between two B-scans.",
@@ -71,18 +82,30 @@ def _predictions(rows: Map, indices: NDArray[np.intp]) -> tuple[Map, Map]:
     return rows[1:-2] + slopes[:-2] * half, rows[2:-1] - slopes[2:] * half
 
 
-def _shift_mm(before: Map, after: Map, along: NDArray[np.float64], gap_mm: float) -> float | None:
-    """The size of a large sideways shift that removes most of a large misfit; None if none does."""
+def _shift_mm(before: Map, after: Map, along: NDArray[np.float64]) -> float:
+    """The size of the sideways shift that best fits two profiles; 0 if it leaves much misfit."""
     moved = [np.interp(along + mm, along, after, np.nan, np.nan) for mm in _SHIFTS_MM]
     differences = np.array(moved) - before
     known = np.isfinite(differences).sum(1)
     enough = known >= 0.6 * known.max()
     differences, shifts = differences[enough], abs(_SHIFTS_MM[enough])
-    # numpy's own nanmedian is slow on short rows. Sorted, the NaNs come last.
-    middles = (known[enough, None] - (1, 0)) // 2
-    medians = np.take_along_axis(np.sort(differences), middles, 1).mean(1, keepdims=True)
-    misfit = np.nanmean(abs(differences - medians), 1)
-    best, unmoved = misfit.argmin(), misfit[shifts.argmin()]
-    is_large = unmoved > _MIN_MISFIT_UM * max(1, gap_mm / _USUAL_GAP_MM)
-    is_explained = is_large and misfit[best] < _MAX_MISFIT_LEFT * unmoved
-    return float(shifts[best]) if is_explained and shifts[best] >= _MIN_SHIFT_MM else None
+    misfits = np.nanmean(abs(_centered(differences)), 1)
+    best, unmoved = misfits.argmin(), misfits[shifts.argmin()]
+    return float(shifts[best]) if misfits[best] < _MAX_MISFIT_LEFT * unmoved else 0
+
+
+def _share_reversed(shapes: Map, k: int) -> float:
+    """The largest share of gap `k`'s difference in shape that an adjacent gap has in reverse."""
+    near, own = np.nan_to_num(shapes[max(0, k - 1) : k + 2]), np.nan_to_num(shapes[k])
+    return float(-(near @ own).min() / (own @ own))
+
+
+def _centered(differences: Map) -> Map:
+    """Subtract each row's median, which leaves how two profiles differ in shape."""
+    return differences - _medians(differences)[:, None]
+
+
+def _medians(rows: Map) -> NDArray[np.float64]:
+    """Each row's median, without its NaNs. numpy's own nanmedian is slow on short rows."""
+    middles = (np.isfinite(rows).sum(1, keepdims=True) - (1, 0)) // 2
+    return np.asarray(np.take_along_axis(np.sort(rows), middles, 1).mean(1))  # NaNs sort last

@@ -138,6 +138,29 @@ def test_25_lines_of_a_puckered_retina_are_not_motion(
     assert problems(part(found, slice(None, None, 2)), coarse) == []
 
 
+@pytest.mark.parametrize("vessels", [3, 142, 1030, 1046, 1083])
+def test_a_vessel_that_runs_along_the_bscans_is_not_motion_and_hides_none(
+    found, problems, drawn, vessels
+):
+    shallow = make_phantom((SHAPE[0], 8, SHAPE[2]), vessels=vessels)  # its pixels are not needed
+    found.surfaces[:] = shallow.surfaces + 0.6 * (SHAPE[1] - 8)
+    coarse = replace(drawn.volume.raster, between_mm=2 * drawn.volume.raster.between_mm)
+    assert problems(found) == problems(part(found, slice(None, None, 2)), coarse) == []
+    found.surfaces[32:] = np.roll(found.surfaces[32:], 16, 2)
+    assert "moved sideways by about 0.4 mm" in problems(found)[0]
+
+
+@pytest.mark.parametrize("bscan", [4, 6, 20])
+def test_a_stray_surface_in_3_mm_is_not_a_sideways_move_and_a_long_one_fails(
+    found, problems, bscan
+):
+    small = part(found, slice(12, 37), slice(64, 192))
+    small.surfaces[bscan, BM] += 20 * np.exp(-(((np.arange(128) - 10) / 16) ** 2))
+    assert problems(small) == []
+    small.surfaces[bscan, BM] += 10
+    assert "or a surface was not found" in problems(small)[0]
+
+
 def test_a_lost_bscan_does_not_hide_a_move(found, problems):
     found.surfaces[33:] = np.roll(found.surfaces[33:], 20, 2)
     found.confidence[33] = 0
