@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ai.datasets.readers import READERS, Reader
-from ai.evaluation import devices, doubt, dry_eyes, layers, retouch, robustness
+from ai.evaluation import devices, doubt, dry_eyes, layers, retouch, rings, robustness
 from ai.evaluation.by_disease import eval_test_set
 from ai.evaluation.results import EvalResult
 from ai.models.cards import SegmenterCard
@@ -42,7 +42,7 @@ def list_tasks(card: SegmenterCard, site: Reader) -> dict[str, EvalTask]:
         "nr206": EvalTask("nr206_cirrus", dry_eyes.eval_nr206),
         "octid": bscan_set("octid", "octid_cirrus", "OCTID test", _OCTID),
         "cubes": EvalTask("spectralis_cubes", partial(devices.eval_cubes, seen=seen("cubes"))),
-        "rings": EvalTask("ring_scans", devices.eval_rings),
+        "rings": EvalTask("ring_scans", rings.eval_rings),
         "posterized": EvalTask("tian_healthy", robustness.eval_posterized),
         "resampled": EvalTask("bonn_amd", robustness.eval_resampled),
     }

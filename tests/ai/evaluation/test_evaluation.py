@@ -5,7 +5,9 @@ import pytest
 from PIL import Image
 
 from ai.core.anatomy import Fluid, Layer
+from ai.core.errors import UserError
 from ai.datasets.example import AllowedClasses, Example, unbounded
+from ai.datasets.ring_phantom import make_ring_phantom
 from ai.evaluation import published
 from ai.evaluation.doubt import eval_doubt
 from ai.evaluation.dry_eyes import eval_nr206, eval_tian
@@ -13,6 +15,7 @@ from ai.evaluation.intervals import with_interval
 from ai.evaluation.labelled import areas_px, coverage, dice, score_examples, surface_error
 from ai.evaluation.layers import CONTOUR, DICE, THICKNESS, compare_layers, eval_duke
 from ai.evaluation.retouch import eval_retouch
+from ai.evaluation.rings import eval_rings
 from ai.evaluation.robustness import gcipl_shifts, posterize, resample_cube
 from ai.measure.thickness import zone_thickness
 from ai.segmentation.result import Segmentation
@@ -147,6 +150,22 @@ def test_nr206_is_scored_by_its_colors(tmp_path):
         Image.fromarray(pixels).save(tmp_path / kind / "a.png")
     row = eval_nr206(Echo(), tmp_path).tables[0].rows["This model"]
     assert (row["RNFL Dice"], row["GCIPL Dice"]) == pytest.approx((10 / 15, 20 / 25))
+
+
+def test_a_ring_is_scored_as_the_service_measures_it(segmenter, analyzer, tmp_path):
+    ring = make_ring_phantom(shape=(320, 768))
+    lines, volume = ring.surfaces[0, :2].copy(), ring.volume
+    true_um = np.diff(lines, axis=0).mean() * 3.87
+    lines[:, 60:64] = np.nan  # as at a vessel
+    sizes = {"axial_mm": volume.raster.axial_mm, "diameter_mm": 3.5}
+    np.savez(tmp_path / "a.npz", image=volume.bscans[0], surfaces=lines, **sizes)
+    errors, losses = (table.rows["a"] for table in eval_rings(segmenter, tmp_path).tables)
+    reported_um = analyzer.analyze(volume).findings.thickness_um["pRNFL"]["global"]
+    assert errors["global"] == pytest.approx(reported_um - true_um, abs=0.05)
+    assert list(losses.values()) == pytest.approx([6, 20, 40], rel=0.1)
+    np.savez(tmp_path / "a.npz", image=0 * volume.bscans[0], surfaces=lines, **sizes)
+    with pytest.raises(UserError, match=r"a\.npz fails quality"):
+        eval_rings(segmenter, tmp_path)
 
 
 def test_posterizing_gives_the_expected_gray_levels():
