@@ -48,7 +48,7 @@ def motion_problems(retina: Retina) -> Iterator[QualityProblem]:
     jumps = _medians(abs(steps)) / widths**0.5
     shapes = _centered(steps)
     misfits = np.nanmean(abs(shapes), 1)
-    for k in np.flatnonzero(abs(across) <= _WITHIN_MM):
+    for k in np.flatnonzero(abs(across) <= _WITHIN_MM).tolist():
         # A move breaks one gap. The folds of a puckered retina disturb the gaps around it too.
         is_nearby = (abs(np.arange(len(jumps)) - k) > 1) & (abs(across - across[k]) <= _NEARBY_MM)
         around = misfits[is_nearby]
