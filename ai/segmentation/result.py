@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.core.anatomy import BM, ILM, Fluid, Layer
+from ai.segmentation.fixed_point import STEPS_PER_ROW, round_down
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,11 @@ class Segmentation:
         return rows
 
     def digest(self) -> str:
-        """Hash the surfaces, which two copies of a scan share."""
-        return hashlib.sha256(self.surfaces.tobytes()).hexdigest()
+        """Hash the surfaces, which two copies of a scan share.
+
+        They are rounded as the segmenter rounds them, since a stored cube of format 1 is not.
+        """
+        return hashlib.sha256(round_down(self.surfaces, STEPS_PER_ROW).tobytes()).hexdigest()
 
     def readable_surfaces(self, readable: Readable) -> NDArray[np.float32]:
         """Return a copy of the surfaces, with NaN where each is unreadable."""

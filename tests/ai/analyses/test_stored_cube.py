@@ -32,7 +32,9 @@ def test_rounding_moves_no_label():
 def test_the_segmenter_s_output_is_stored_exactly_in_a_byte_for_each_value(small_analysis):
     origin = StoredCube.load_npz(STORED / "cube-format-2.npz").origin
     seg, stored = small_analysis.cube.segmentation, StoredCube(small_analysis.cube, origin).to_npz()
-    assert StoredCube.load_npz(stored).cube.segmentation.digest() == seg.digest()
+    assert (
+        StoredCube.load_npz(stored).cube.segmentation.surfaces.tobytes() == seg.surfaces.tobytes()
+    )
     assert read_npz(stored)["surfaces"].nbytes < 1.2 * seg.surfaces.size
     assert read_npz(stored)["signal_db"].nbytes < 1.2 * seg.signal_db.size
 
@@ -41,5 +43,6 @@ def test_format_2_holds_the_rounded_surfaces_of_format_1():
     old, new = (StoredCube.load_npz(STORED / f"cube-format-{n}.npz").cube for n in (1, 2))
     rounded = round_down(old.segmentation.surfaces, STEPS_PER_ROW)
     assert np.array_equal(new.segmentation.surfaces, rounded)
+    assert new.segmentation.digest() == old.segmentation.digest()  # so a cohort finds the copy
     assert measure(new, None).findings.fluid_nl == measure(old, None).findings.fluid_nl
     assert measure(new, None).findings.quality == measure(old, None).findings.quality
