@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 _QUEUE = "octopacs"
 _TASK = "octopacs.analyze"
-_MAX_START_S = 300  # Celery kills a pool process that takes longer to load the models
+MAX_START_S = 300  # a pool process that takes longer to load the models is ended
 embedded.Transport.polling_interval = 0.03  # as a transport option, it would go to create_engine
 
 
@@ -49,7 +49,7 @@ def make_app(settings: Settings) -> Celery:
         task_publish_retry=False,  # the dispatcher publishes again
         task_time_limit=settings.worker.time_limit_s,
         worker_pool_start_method="spawn",  # neither torch nor CUDA survives a fork
-        worker_proc_alive_timeout=_MAX_START_S,
+        worker_proc_alive_timeout=MAX_START_S,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,

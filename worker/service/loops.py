@@ -44,9 +44,9 @@ class PollingLoops:
         `idle_s`, or as soon as the value of `watch` changes. An error is logged under `name` and
         retried, so the loop survives any outage.
         """
-        arguments = name, step, idle_s, watch
-        self._threads.append(Thread(target=self._run, args=arguments, daemon=True))
-        self._threads[-1].start()
+        thread = Thread(target=self._run, args=(name, step, idle_s, watch), daemon=True)
+        thread.start()  # first, since another thread may be joining those in the list
+        self._threads.append(thread)
 
     def wait(self) -> None:
         """Block until the process is told to stop."""

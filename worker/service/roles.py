@@ -111,6 +111,7 @@ def _run_worker(settings: Settings, database: Database, loops: PollingLoops) -> 
     loops.repeat("The watchdog", watchdog.look, 10)
 
     def on_ready() -> None:
+        watchdog.set_ready()
         _start_heartbeat(Role.WORKER, database, loops)
         logger.info("Ready: the worker has loaded its models.")
 
@@ -123,7 +124,7 @@ def _run_worker(settings: Settings, database: Database, loops: PollingLoops) -> 
         without_heartbeat=True,
         quiet=True,
     ).start()
-    if watchdog.has_barked:
+    if watchdog.has_restarted:
         raise UserError("The worker took none of the waiting scans, so it exits to be restarted.")
 
 

@@ -195,15 +195,21 @@ def test_leases_get_a_grace_period_after_a_database_outage(do, database, monkeyp
     assert do(scan).state == "queued"
 
 
-def test_the_watchdog_restarts_a_stalled_worker_but_not_a_busy_one(do, database, monkeypatch):
+def test_the_watchdog_restarts_a_stalled_worker_but_no_busy_or_loading_one(
+    do, database, monkeypatch
+):
     monkeypatch.setattr("worker.jobs.watchdog.MAX_IDLE_S", -1)
     restarts = []
     watchdog = Watchdog(database, lambda: restarts.append(1))
-    watchdog.look()
     dispatch(database, lambda _: None, LEASE)
+    watchdog.look()
+    watchdog.set_ready()
     with monkeypatch.context() as patch:
         patch.setattr("celery.worker.state.active_requests", {"a scan"})
         watchdog.look()
+    do(claims.requeue)  # so no message for it is out
+    watchdog.look()
     assert restarts == []
+    dispatch(database, lambda _: None, LEASE)
     watchdog.look()
     assert restarts == [1]
