@@ -19,12 +19,6 @@ from dicom_io.reading.header import frame_count, numbers, stated_eyes, text
 from dicom_io.reading.localizer import Localizer, localizer_uid
 from dicom_io.reading.stack import ALIGNED_MM, Lines, build_stack
 
-# The classes that can change how a scan is read: other parts of its cube, and its localizer.
-STUDY_CLASSES = (
-    uid.OphthalmicTomographyImageStorage,
-    uid.OphthalmicPhotography8BitImageStorage,
-    uid.OphthalmicPhotography16BitImageStorage,
-)
 _SEND_WHOLE = "Set the device to send each cube as one multi-frame object."
 _SPLIT = f"The object is one part of a cube that is split over several. {_SEND_WHOLE}"
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import case, select, true, update
 
+from dicom_io.core.sop_classes import TOMOGRAM
 from worker.admin.outdated import is_outdated
 from worker.admin.selection import Selection
 from worker.audit.filters import Conditions
@@ -11,7 +12,6 @@ from worker.core.enums import UNFINISHED, Priority, ScanState
 from worker.db.engine import Database, LockKind, acquire_lock
 from worker.db.paging import iter_id_ranges
 from worker.db.tables import Result, Scan
-from worker.db.tables.scans import TOMOGRAM
 from worker.patients.recalls import request_recalls
 from worker.queue.claims import requeue, study_is_retained
 from worker.settings.model import Settings

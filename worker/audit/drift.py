@@ -12,6 +12,7 @@ from sqlalchemy import extract, func, select
 from sqlalchemy.orm import aliased
 
 from ai.core.findings import MsOutcome, Outcome
+from dicom_io.core.sop_classes import TOMOGRAM
 from worker.audit.filters import Filters
 from worker.audit.records import Record
 from worker.audit.values import is_wet, is_wetness_known
@@ -19,7 +20,6 @@ from worker.core.enums import ScanState
 from worker.db.engine import Database
 from worker.db.paging import iter_id_ranges
 from worker.db.tables import Result, Scan
-from worker.db.tables.scans import TOMOGRAM
 
 _EARLIER_MONTHS, _P_THRESHOLD = 6, 0.01
 # Each rate's numerator and denominator, as names of counts.

@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session, joinedload, selectinload
 from sqlalchemy.orm.attributes import set_committed_value
 
 from ai.core.findings import Outcome
+from dicom_io.core.sop_classes import TOMOGRAM
 from worker.audit.filters import Filters, Text
 from worker.audit.research_rows import EyeVisit, VisitInfo, identity_exclusion
 from worker.audit.results import scanned_on, time_key
@@ -24,7 +25,6 @@ from worker.db.engine import Database
 from worker.db.keys import site_key
 from worker.db.paging import iter_pages
 from worker.db.tables import Result, Scan
-from worker.db.tables.scans import TOMOGRAM
 
 _PATIENTS_PER_PAGE = 25
 

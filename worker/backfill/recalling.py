@@ -7,8 +7,8 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from ai.core.errors import UserError
+from dicom_io.core.sop_classes import STUDY_CLASSES
 from dicom_io.network.errors import RejectedError, SendError, UnreachableError
-from dicom_io.reading.study import STUDY_CLASSES
 from worker.backfill.fetching import MAX_TRIES
 from worker.backfill.retrieving import Retriever
 from worker.backfill.throttling import reason_to_wait

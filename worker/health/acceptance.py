@@ -19,7 +19,7 @@ SOP_CLASSES = {
     ObjectKind.SC: uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
     ObjectKind.GRID: uid.MacularGridThicknessAndVolumeReportStorage,
     ObjectKind.MAP: uid.OphthalmicThicknessMapStorage,
-    ObjectKind.HEIGHTS: HEIGHT_MAP_STORAGE,
+    ObjectKind.HEIGHTS: uid.UID(HEIGHT_MAP_STORAGE),
     ObjectKind.REJECTION: uid.KeyObjectSelectionDocumentStorage,
 }
 _NAMES = {HEIGHT_MAP_STORAGE: "Height Map Segmentation"}  # which pydicom lacks

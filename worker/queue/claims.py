@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, aliased
 
 from ai.core.codes import Reason, ReasonCode
 from ai.core.findings import Findings
-from dicom_io.reading.study import STUDY_CLASSES
+from dicom_io.core.sop_classes import STUDY_CLASSES
 from worker.core.enums import ScanState
 from worker.db.engine import now
 from worker.db.tables import Attempt, Result, Scan

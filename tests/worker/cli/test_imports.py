@@ -50,6 +50,11 @@ def test_the_settings_and_the_table_of_analyze_load_no_database():
     assert loaded_by(script)[1] & {"sqlalchemy", "celery", "pynetdicom"} == set()
 
 
+def test_the_worker_s_main_process_loads_no_dicom_or_array_library():
+    script = "import worker.service.roles, worker.jobs.broker, worker.jobs.watchdog"
+    assert loaded_by(script)[1] & {"numpy", "pydicom"} == set()
+
+
 def test_the_service_roles_never_import_torch():
     script = "import worker.service.serve, worker.jobs.dispatcher, worker.console.serving"
     assert "torch" not in loaded_by(script)[1]

@@ -29,6 +29,7 @@ from ai.core.anatomy import Eye, Layer
 from ai.core.codes import ReasonCode
 from ai.core.findings import MsOutcome, Outcome, Quantity
 from ai.core.volume import GeometrySignature
+from dicom_io.core.sop_classes import TOMOGRAM
 from worker.core.enums import (
     UNFINISHED,
     AnalysisKind,
@@ -47,7 +48,6 @@ if TYPE_CHECKING:  # these load pydicom, which `status` and an audit look-up do 
     from dicom_io.reading.acquisition import Acquisition
     from dicom_io.reading.demographics import Demographics
 
-TOMOGRAM = "1.2.840.10008.5.1.4.1.1.77.1.5.4"  # Ophthalmic Tomography Image Storage
 _OUT_OF_USE = (ScanState.WITHDRAWN, ScanState.ERASED)
 _ROUTINE = text(f"{Priority.ROUTINE:d}")
 # Sorted by code point, so that a prefix search is an index range.
