@@ -44,10 +44,10 @@ class Desk(Site):
         rows = np.frombuffer(self.call("GET", scan, "/surfaces").content, "<f4")
         return rows.reshape(layout["frames"], 8, layout["columns"])
 
-    def raise_ilm(self, scan, rows=4, start=0, stop=None):
+    def raise_ilm(self, scan, rows=4):
         """Edits that raise the ILM in every frame."""
         return [
-            {"frame": n, "surface": 0, "start": start, "rows": (ilm[start:stop] - rows).tolist()}
+            {"frame": n, "surface": 0, "start": 0, "rows": (ilm - rows).tolist()}
             for n, ilm in enumerate(self.surfaces(scan)[:, 0], 1)
         ]
 

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from ai.core.anatomy import Eye
-from ai.datasets.ring_phantom import make_ring_phantom
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import item
+from tests.support.ring_phantom import make_ring_phantom
 
 SHAPE = 288, 384
 

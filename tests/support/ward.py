@@ -175,7 +175,7 @@ def expire(ward, *numbers):
 
 
 def rot(site, path, *, keep=None):
-    """Zero some bytes near a stored file's end, or cut it to the share `keep`."""
+    """Change some bytes near a stored file's end, or cut it to the share `keep`."""
     content = (file := site.settings.data_dir / path).read_bytes()
-    zeroed = content[:-300] + bytes(each ^ 1 for each in content[-300:-200]) + content[-200:]
-    file.write_bytes(content[: int(len(content) * keep)] if keep else zeroed)
+    changed = content[:-300] + bytes(each ^ 1 for each in content[-300:-200]) + content[-200:]
+    file.write_bytes(content[: int(len(content) * keep)] if keep else changed)

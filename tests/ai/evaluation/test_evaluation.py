@@ -7,7 +7,6 @@ from PIL import Image
 from ai.core.anatomy import Fluid, Layer
 from ai.core.errors import UserError
 from ai.datasets.example import AllowedClasses, Example, unbounded
-from ai.datasets.ring_phantom import make_ring_phantom
 from ai.evaluation import published
 from ai.evaluation.doubt import eval_doubt
 from ai.evaluation.dry_eyes import eval_nr206, eval_tian
@@ -20,6 +19,7 @@ from ai.evaluation.robustness import gcipl_shifts, posterize, resample_cube
 from ai.measure.thickness import zone_thickness
 from ai.segmentation.result import Segmentation
 from tests.support.data_sets import write_retouch
+from tests.support.ring_phantom import make_ring_phantom
 
 
 class Echo:

@@ -12,7 +12,6 @@ _VESSELS_DEG = 62, 80, 112, 240, 282, 297
 
 
 def make_ring_phantom(
-    eye: Eye = Eye.RIGHT,
     *,
     loss_um: float = 0,
     diameter_mm: float = 3.5,
@@ -37,5 +36,5 @@ def make_ring_phantom(
     bscan = render_bscan(surfaces, np.zeros(columns), blood, rows, np.random.default_rng(0))
     circle = Circle(diameter_mm=diameter_mm, frame=1, start_deg=0)
     raster = Raster.of_circle(circle, AXIAL_MM, columns)
-    volume = Volume(bscan[None], raster, eye, "Heidelberg Engineering", circles=(circle,))
+    volume = Volume(bscan[None], raster, Eye.RIGHT, "Heidelberg Engineering", circles=(circle,))
     return Phantom(volume, surfaces[None])
