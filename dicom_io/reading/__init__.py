@@ -1,1 +1,1 @@
-"""Read DICOM and Heidelberg .vol files into the canonical `Volume`."""
+"""Read a DICOM file into the canonical `Volume`, and other formats into B-scans."""

@@ -13,7 +13,14 @@ from ai.core.codes import ReasonCode
 from ai.core.ring import USUAL_DIAMETER_MM, Circle
 from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.geometry import REL_TOLERANCE
-from dicom_io.reading.header import frame_count, items_of, per_frame, pixel_spacing, text
+from dicom_io.reading.header import (
+    description_of,
+    frame_count,
+    items_of,
+    per_frame,
+    pixel_spacing,
+    text,
+)
 from dicom_io.reading.localizer import FRAME_LOCATION, Localizer
 
 _DIAMETER_MM = 2.8, 5.2
@@ -92,7 +99,7 @@ def _is_unplaced_circle(header: Dataset) -> bool:
         return True
     if np.size(per_frame(header, FRAME_LOCATION, "ReferenceCoordinates")[0]) == 4:
         return False  # a straight line, whatever it is called
-    words = " ".join(text(header, key) for key in ("SeriesDescription", "ProtocolName")).casefold()
+    words = description_of(header)
     codes = {text(each, "CodeValue") for each in items_of(header, "ScanPatternTypeCodeSequence")}
     return _CIRCLE_CODE in codes or bool(_CIRCLE_WORDS.search(words))
 

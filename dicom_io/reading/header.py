@@ -90,6 +90,11 @@ def text(header: Dataset, keyword: str) -> str:
     return _as_text(value_of(header, keyword))
 
 
+def description_of(header: Dataset) -> str:
+    """Return the Series Description and the Protocol Name in lower case, to search for words."""
+    return " ".join(text(header, key) for key in ("SeriesDescription", "ProtocolName")).casefold()
+
+
 def _as_text(value: Any) -> str:
     if isinstance(value, Sequence):
         return ""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ai.core.codes import Reason, ReasonCode
-from dicom_io.core.errors import UnreadableError
+from dicom_io.core.errors import NotAnalyzableError, UnreadableError
 from dicom_io.reading.demographics import Demographics
 from dicom_io.reading.exports import (
     Bscans,
@@ -73,6 +73,13 @@ def to_gray(reflectivity: NDArray[np.float32]) -> NDArray[np.uint8]:
     from eyepy.core.utils import from_vol_intensity
 
     return np.asarray(from_vol_intensity(np.where(reflectivity < 1.99, reflectivity, 0).clip(0)))
+
+
+def no_bscans() -> NotAnalyzableError:
+    """Build the error for a series of an .e2e or XML export that is not OCT."""
+    return NotAnalyzableError(
+        ReasonCode.NOT_TOMOGRAPHY, "The series holds fundus images, and no B-scans."
+    )
 
 
 def fundus_ends(points: list[tuple[float, float, float, float]]) -> NDArray[np.float64]:

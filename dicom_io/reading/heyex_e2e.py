@@ -14,8 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ai.core.codes import ReasonCode
-from dicom_io.core.errors import NotAnalyzableError
 from dicom_io.reading import heyex
 from dicom_io.reading.demographics import Demographics, parse_sex
 from dicom_io.reading.exports import (
@@ -91,9 +89,7 @@ def _reflectivity(bscan: Any) -> NDArray[np.float32]:
 def _load(reader: Any, series: Any) -> Bscans:
     with parsing(_FORMAT), reader:  # this opens the file again, and keeps its index
         if not (slices := _slices(series)):
-            raise NotAnalyzableError(
-                ReasonCode.NOT_TOMOGRAPHY, "The series holds fundus images, and no B-scans."
-            )
+            raise heyex.no_bscans()
         metadata = [each.get_meta() for each in slices]
         if len(slices) < metadata[0]["n_bscans"]:
             raise not_whole(_FORMAT)

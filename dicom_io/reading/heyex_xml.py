@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ai.core.codes import ReasonCode
-from dicom_io.core.errors import NotAnalyzableError, UnreadableError
+from dicom_io.core.errors import UnreadableError
 from dicom_io.reading import heyex
 from dicom_io.reading.demographics import Demographics, parse_sex
 from dicom_io.reading.exports import Bscans, Export, Geometry, check_file_size, not_whole, parsing
@@ -91,9 +91,7 @@ def _load(path: Path, series: Element) -> Bscans:
     from eyepy.io.he.xml_reader import xml_bscan_format, xml_format
 
     if not (images := series.findall(".//ImageType[Type='OCT']..")):
-        raise NotAnalyzableError(
-            ReasonCode.NOT_TOMOGRAPHY, "The series holds fundus images, and no B-scans."
-        )
+        raise heyex.no_bscans()
     files = [_beside(path, each.findtext("ImageData/ExamURL", "")) for each in images]
     if lost := sum(not file.is_file() for file in files):
         raise UnreadableError(

@@ -14,7 +14,13 @@ from ai.core.codes import ReasonCode
 from dicom_io.core.errors import NotAnalyzableError
 from dicom_io.core.product import PRODUCT
 from dicom_io.reading.files import has_zeiss_frames
-from dicom_io.reading.header import as_items, check_pixel_description, per_frame, text
+from dicom_io.reading.header import (
+    as_items,
+    check_pixel_description,
+    description_of,
+    per_frame,
+    text,
+)
 from dicom_io.reading.lazy_dataset import LazyDataset
 from dicom_io.reading.limits import MAX_ITEMS_IN_SCAN, too_large
 from dicom_io.reading.localizer import FRAME_LOCATION
@@ -90,7 +96,7 @@ def check_scan_pattern(header: Dataset) -> None:
 
     A disc cube has a macular one's size, so only its pixels can reveal one that is not labelled.
     """
-    words = " ".join(text(header, key) for key in ("SeriesDescription", "ProtocolName")).casefold()
+    words = description_of(header)
     coded = [header.get("AnatomicRegionSequence"), header.get("ScanPatternTypeCodeSequence")]
     coded += per_frame(header, "FrameAnatomySequence", "AnatomicRegionSequence")[:1]
     codes = {text(item, "CodeValue") for each in coded for item in as_items(each, "code sequence")}

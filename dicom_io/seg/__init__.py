@@ -1,1 +1,1 @@
-"""Write and read DICOM Segmentation objects."""
+"""Write and read DICOM Segmentation objects, and write height maps."""

@@ -10,7 +10,7 @@ from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
-from ai.core.anatomy import SURFACES, Eye, Layer
+from ai.core.anatomy import SURFACES, Eye
 from ai.core.findings import Findings
 from dicom_io.core.sop_classes import HEIGHT_MAP_STORAGE
 from dicom_io.reading.header import pixel_spacing
@@ -83,9 +83,7 @@ def build_heights(
 
 
 def _segments(algorithm: Algorithm, eye: Eye) -> list[Dataset]:
-    """Describe each surface, in the colour of the layer below it. Bruch's membrane is white."""
-    colors = [*(codes.SEGMENT_STYLES[layer].rgb for layer in Layer), (255, 255, 255)]
-    styles = map(codes.SegmentStyle, codes.SURFACE_TYPES, colors)
+    styles = map(codes.SegmentStyle, codes.SURFACE_TYPES, codes.SURFACE_COLORS)
     return [
         describe_segment(number, label, codes.ANATOMICAL_STRUCTURE, style, algorithm, eye)
         for number, (label, style) in enumerate(zip(SURFACES, styles, strict=True), 1)

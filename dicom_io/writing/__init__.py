@@ -1,1 +1,1 @@
-"""Build the objects other than the SEG: SR, PDF, Secondary Capture, rejection note and OPT."""
+"""Build the objects other than segmentations: SRs, PDFs, images, rejection notes and OPT."""

@@ -20,6 +20,7 @@ from dicom_io.reading.names import has_unknown_character_set, undecoded_name
 from dicom_io.reading.pixels import is_lossy
 from dicom_io.writing import codes
 
+UNKNOWN_DAY = "1900"  # Acquisition DateTime must not be empty, and a year alone is read as no date
 # Type 2: present in our objects even when empty.
 _TYPE_2 = (
     "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID",

@@ -45,6 +45,9 @@ SEGMENT_STYLES: dict[Layer | Fluid, SegmentStyle] = {
     Fluid.PED: SegmentStyle(private("PED", "RPE elevation, drusen included"), (170, 70, 255)),
 }
 
+# Each of SURFACES has the colour of the layer below it, and Bruch's membrane is white.
+SURFACE_COLORS = (*(SEGMENT_STYLES[layer].rgb for layer in Layer), (255, 255, 255))
+
 ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
 ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically Abnormal Structure")
 EYE = Code("81745001", "SCT", "Eye")

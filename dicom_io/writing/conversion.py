@@ -11,8 +11,8 @@ from pydicom.sr.coding import Code
 from ai.core.anatomy import Eye
 from dicom_io.core.product import PRODUCT
 from dicom_io.reading.exports import Bscans, Export
-from dicom_io.writing.attributes import item, sanitize_value
-from dicom_io.writing.tomogram import coded, decimals, make_conformant, new_tomogram
+from dicom_io.writing.attributes import coded, item, sanitize_value
+from dicom_io.writing.tomogram import decimals, make_conformant, new_tomogram
 
 _CIRCLE = Code("128284", "DCM", "Circle B-scan pattern")
 _LOCALIZER = Code("121311", "DCM", "Localizer")

@@ -17,7 +17,6 @@ from dicom_io.writing.sr_document import (
     CONTAINS,
     build_document,
     eye_care_report,
-    make_separate,
     not_attempted,
     sites,
     text_items,
@@ -61,15 +60,13 @@ def build_grid(header: Dataset, findings: Findings, replaces: Sequence[Dataset] 
     comment = text_items([(codes.COMMENT, findings_comment(findings))])
     items: list[Any] = [*sites(findings.eye), *(each[0] for each in numbers), *comment]
     eye.ContentSequence = sr.ContentSequence(items)
-    report = build_document(
-        eye_care_report(_TITLE, "2100", findings.models, []),
+    return build_document(
+        eye_care_report(_TITLE, "2100", findings.models, [eye]),
         [source],
         new_series(_SERIES_NUMBER, "macular grid", findings.eye),
         replaces,
         uid.MacularGridThicknessAndVolumeReportStorage,
     )
-    report.ContentSequence.append(eye)  # only now, as highdicom cannot parse a NUM without a value
-    return make_separate(report)
 
 
 def _rating(name: Code) -> sr.Measurement:

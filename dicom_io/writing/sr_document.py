@@ -31,12 +31,14 @@ def build_document(
 
     Those of `replaces` that are of its own SOP class are cited as its predecessors.
     """
-    # highdicom would copy and parse the whole tree again, which takes longer than building it.
-    title = Dataset({each.tag: each for each in root if each.keyword != "ContentSequence"})
-    title.ContentSequence = root.ContentSequence[:1]
+    # highdicom gets the root with one item, since it would copy and parse the whole tree: that is
+    # slower than building it, and fails on a NUM without a value. So it does not check that each
+    # object that the tree cites is in `evidence`.
+    stub = Dataset({each.tag: each for each in root if each.keyword != "ContentSequence"})
+    stub.ContentSequence = root.ContentSequence[:1]
     document = sr.ComprehensiveSR(
         evidence=evidence,
-        content=title,
+        content=stub,
         is_complete=True,
         coding_schemes=codes.coding_schemes(),
         previous_versions=[each for each in replaces if each.SOPClassUID == sop_class] or None,

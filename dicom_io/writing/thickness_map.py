@@ -12,6 +12,7 @@ from dicom_io.reading.header import numbers, per_frame
 from dicom_io.reading.localizer import FRAME_LOCATION, localizer_uid
 from dicom_io.writing import codes
 from dicom_io.writing.attributes import (
+    UNKNOWN_DAY,
     acquisition_datetime,
     anatomic_region,
     clean_source,
@@ -29,7 +30,6 @@ STEP_UM = 0.1  # of thickness, for each stored value. 0 is kept for a withheld o
 _SERIES_NUMBER = 9008
 _PIXEL_MM = 0.02
 _MAX_STORED = 0xFFFF
-_UNKNOWN_DAY = "1900"  # Acquisition DateTime must not be empty, and a year alone is read as no date
 _TYPE_2 = (
     "PatientEyeMovementCommanded", "HorizontalFieldOfView", "RefractiveStateSequence",
     "EmmetropicMagnification", "IntraOcularPressure", "PupilDilated", "AcquisitionContextSequence",
@@ -54,7 +54,7 @@ def build_map(
     image.update(item(
         ImageType=["ORIGINAL", "PRIMARY", "RETINAL_THICK"], SourceImageSequence=[cube],
         ImageComments=findings_comment(findings), ImageLaterality=eye.value,
-        AcquisitionDateTime=acquisition_datetime(header) or _UNKNOWN_DAY,
+        AcquisitionDateTime=acquisition_datetime(header) or UNKNOWN_DAY,
         OphthalmicMappingDeviceType="OCT",
         AcquisitionMethodCodeSequence=coded(standard.cid4261.SpectralDomain),
         OphthalmicThicknessMapTypeCodeSequence=coded(standard.cid4263.AbsoluteOphthalmicThickness),

@@ -4,7 +4,6 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 import numpy as np
-from highdicom.sr import CodedConcept
 from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.sr.coding import Code
@@ -14,10 +13,9 @@ from ai.core.anatomy import Eye
 from ai.core.volume import Volume
 from dicom_io.core.product import PRODUCT, VERSION
 from dicom_io.writing import codes
-from dicom_io.writing.attributes import item
+from dicom_io.writing.attributes import UNKNOWN_DAY, coded, item
 
 _SCANNER = Code("392012008", "SCT", "Optical Coherence Tomography Scanner")
-_UNKNOWN_DAY = "1900"
 _TYPE_2 = (
     "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime",
     "StudyID", "AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator",
@@ -59,8 +57,7 @@ def make_conformant(scan: Dataset, zone: tzinfo | None = None) -> Dataset:
             FunctionalGroupPointer=Tag("FrameContentSequence"),
         )],
     ))  # fmt: skip
-    # Acquisition DateTime must not be empty. The placeholder, a year alone, is read as no date.
-    taken = scan.setdefault("AcquisitionDateTime", scan.StudyDate or _UNKNOWN_DAY).value
+    taken = scan.setdefault("AcquisitionDateTime", scan.StudyDate or UNKNOWN_DAY).value
     anatomy = item(FrameLaterality=scan.ImageLaterality, AnatomicRegionSequence=retina)
     scan.SharedFunctionalGroupsSequence[0].FrameAnatomySequence = [anatomy]
     for number, frame in enumerate(scan.PerFrameFunctionalGroupsSequence, 1):
@@ -117,7 +114,3 @@ def new_tomogram(frames: NDArray[Any], eye: Eye, manufacturer: str) -> Dataset:
 
 def decimals(*values: float) -> list[float]:
     return [round(float(value), 6) + 0.0 for value in values]
-
-
-def coded(code: Code) -> list[Dataset]:
-    return [CodedConcept.from_code(code)]

@@ -26,6 +26,9 @@ from worker.patients.lookup import (
 from worker.pipeline.comparability import matched_with
 from worker.pipeline.identity import are_in_conflict
 
+StatedReason = Annotated[
+    Text, Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
+]
 # A value that our DICOM objects can carry.
 DicomText = Annotated[str, Field(max_length=64, pattern=r"^[^\x00-\x1f\x7f\\]*$")]
 
@@ -34,7 +37,7 @@ class CorrectionRequest(Options, frozen=True):
     """One correction. `merge` names two patients, `split` scans or an ID, and the others scans."""
 
     kind: CorrectionKind
-    reason: Text = Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
+    reason: StatedReason
     scans: list[Number] = Field([], max_length=1000)
     patient: Text | None = Field(None, description="The patient ID to merge or to split.")
     issuer: Text | None = None

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from worker.admin import resending, retrying, withdrawing
 from worker.admin.correcting import WithdrawnObject
+from worker.admin.refilings import StatedReason
 from worker.admin.resending import ResendCounts
 from worker.admin.retrying import RetryCounts
 from worker.admin.selection import Selection
@@ -23,17 +24,13 @@ ADMIN_GUARDS = [Depends(require_admin), Depends(check_csrf)]
 api = APIRouter(tags=["corrections"], dependencies=ADMIN_GUARDS)
 forms = APIRouter(include_in_schema=False, dependencies=ADMIN_GUARDS)
 
-Reason = Annotated[
-    Text, Field(min_length=1, description="Kept for the audit, and not sent to any PACS.")
-]
-
 
 class ResendRequest(Options, frozen=True):
     to: Text | None = Field(None, description="Destination name. Default: those of the route.")
 
 
 class WithdrawRequest(Options, frozen=True):
-    reason: Reason
+    reason: StatedReason
 
 
 class WithdrawResponse(BaseModel):

@@ -8,9 +8,9 @@ from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
 from worker.admin.correcting import CorrectionOutcome, Corrector
-from worker.admin.refilings import CorrectionRequest
+from worker.admin.refilings import CorrectionRequest, StatedReason
 from worker.audit.filters import Number, Options
-from worker.console.actions import ADMIN_GUARDS, Reason
+from worker.console.actions import ADMIN_GUARDS
 from worker.console.auth import Administrator, User
 from worker.console.templating import render
 from worker.storage.spool import Spool
@@ -23,7 +23,7 @@ _Fields = list[tuple[str, str]]
 
 
 class UndoRequest(Options, frozen=True):
-    reason: Reason
+    reason: StatedReason
 
 
 @api.post("/corrections", name="correct")

@@ -20,13 +20,13 @@ class _Formatter(logging.Formatter):
         return "".join(traceback.format_tb(stack)) + getattr(kind, "__name__", "")
 
 
-def set_up_logging(level: int = logging.INFO) -> None:
+def set_up_logging() -> None:
     """Log to stderr, and silence the libraries whose messages may hold patient data."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for name in ("worker", "dicom_io"):
-        logging.getLogger(name).setLevel(level)
+        logging.getLogger(name).setLevel(logging.INFO)
     for name in _SILENCED:
         logging.getLogger(name).propagate = False
         logging.getLogger(name).addHandler(logging.NullHandler())

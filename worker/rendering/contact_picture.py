@@ -7,20 +7,19 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Eye, Fluid, Layer
+from ai.core.anatomy import BM, ILM, IPL_INL, RNFL_GCL, Eye, Fluid
 from ai.core.volume import Volume
 from ai.measure.maps import FovealFrame, Map
 from ai.measure.retina import Retina
 from ai.measure.ring import SegmentedCircle
 from ai.quality.cube import SegmentedCube
-from dicom_io.writing.codes import SEGMENT_STYLES
+from dicom_io.writing.codes import SEGMENT_STYLES, SURFACE_COLORS
 from worker.rendering import contact_colors as colors
 from worker.rendering.overlay import rows_about, to_grayscale
 
 _WIDTH, _HEIGHT = colors.PICTURE_SIZE
 _GAP, _MAP_MM = 4, 6.4
 _BSCAN_SIZE = _WIDTH - 2 * (_HEIGHT + _GAP), _HEIGHT
-_LINE_COLORS = [*(SEGMENT_STYLES[layer].rgb for layer in Layer), (255, 255, 255)]
 _STOPS = np.linspace(0, 254, len(colors.SCALE))
 _PALETTE = np.vstack(
     [
@@ -68,11 +67,7 @@ def _bscan(
     bscan = volume.bscans[index][:, columns]
     if cube is None:
         return Image.fromarray(to_grayscale(bscan)).resize(_BSCAN_SIZE)
-    lines = cube.segmentation.surfaces[index][:, columns].copy()
-    for k, line in enumerate(lines):
-        line[~(cube.readable.total if k in (ILM, BM) else cube.readable.layers)[index, columns]] = (
-            np.nan
-        )
+    lines = cube.segmentation.readable_surfaces(cube.readable)[index][:, columns]
     rows = rows_about(lines, volume.raster.axial_mm)
     rgb = to_grayscale(bscan[rows])[..., None].repeat(3, 2)
     fluid = (cube.segmentation.fluid[index, rows] * cube.readable.fluid[index])[:, columns]
@@ -81,7 +76,7 @@ def _bscan(
     picture = Image.fromarray(rgb).resize(_BSCAN_SIZE, Image.Resampling.BILINEAR)
     heights = (lines - rows.start + 0.5) * _HEIGHT / len(rgb)
     for line, color in zip(
-        heights[: RNFL_GCL + 1] if volume.circles else heights, _LINE_COLORS, strict=False
+        heights[: RNFL_GCL + 1] if volume.circles else heights, SURFACE_COLORS, strict=False
     ):
         _draw_line(picture, line, color, 2 if volume.circles else 1)
     return picture

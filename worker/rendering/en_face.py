@@ -64,9 +64,9 @@ class EnFace:
         x, y = self.at(mm).tolist()
         draw_value(Box(self.box.drawing, x, y, 0, 0), text, size, rank)
 
-    def draw_circles(self, color: Color = INK) -> None:
+    def draw_circles(self) -> None:
         for radius in (0.5, 1.5, 3):
-            self.box.drawing.line(self.at(arc(_CIRCLE, radius)), color, 0.4)
+            self.box.drawing.line(self.at(arc(_CIRCLE, radius)), INK, 0.4)
 
     def draw_etdrs(self, means: Mapping[str, float | None]) -> None:
         self.draw_circles()

@@ -62,16 +62,14 @@ class Remeasurer:
         """
         with self.database.begin() as session:
             stale = self._stale(session, new)
-            retained = select(Scan.id).where(Scan.id.in_(e.scan_id for e in stale))
-            at_hand = set(session.scalars(retained.where(study_is_retained())))
-            deleted = (each for each in stale if each.scan_id not in at_hand)
+            retained = _retained(session, stale)
+            deleted = (each for each in stale if each not in retained)
             wanted = {each.scan_id for each in deleted if each.segmenter != self._segmenter}
             must_wait = self._recall(session, wanted)
         if must_wait:
             raise AwaitingRecallError
-        for each in stale:
-            if each.scan_id in at_hand:
-                self._measure(each)
+        for each in retained:
+            self._measure(each)
 
     def align(self, new: MeasuredScan) -> None:
         """Measure the earlier visits whose grid is on another spot than that of `new`."""
@@ -86,11 +84,9 @@ class Remeasurer:
                 and measured.findings.quality.passed
                 and not (each.on(new.basis) or each.is_held)
             ]
-            retained = select(Scan.id).where(Scan.id.in_(e.scan_id for e in apart))
-            at_hand = set(session.scalars(retained.where(study_is_retained())))
-        for each in apart:
-            if each.scan_id in at_hand:
-                self._measure(each, new)
+            retained = _retained(session, apart)
+        for each in retained:
+            self._measure(each, new)
 
     @property
     def _segmenter(self) -> str:
@@ -183,6 +179,13 @@ class Remeasurer:
                 after=self.scan_id,
             )
         logger.info("Scan %d is measured again, for the trend of scan %d.", scan.id, self.scan_id)
+
+
+def _retained(session: Session, visits: list[StoredResult]) -> list[StoredResult]:
+    """Return those of the visits whose studies retention has not deleted."""
+    scans = select(Scan.id).where(Scan.id.in_(e.scan_id for e in visits), study_is_retained())
+    numbers = set(session.scalars(scans))
+    return [each for each in visits if each.scan_id in numbers]
 
 
 def _fixed_grid(grid: PlacedGrid, _: VesselPattern) -> PlacedGrid:
