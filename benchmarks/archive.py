@@ -7,10 +7,10 @@ from sqlalchemy import URL, text
 from ai.comparison.inter_eye import compare_eyes
 from ai.core.findings import Findings, Provenance, Quality
 from ai.core.ring import PRNFL
+from dicom_io.core.sop_classes import TOMOGRAM
 from worker.audit.paths import measured_paths
 from worker.db.engine import make_engine
 from worker.db.migrate import upgrade
-from worker.db.tables.scans import TOMOGRAM
 
 _KINDS = ("source", "seg", "sr", "pdf")
 _ACTIONS = ("receipt", "attempt", "result", *["delivery"] * len(_KINDS))

@@ -14,12 +14,12 @@ from pydicom import uid
 from ai.core.errors import UserError
 from ai.models.cards import file_sha256
 from dicom_io.core.product import VERSION
+from dicom_io.core.sop_classes import STUDY_CLASSES
 from dicom_io.reading.acquisition import Reference, age_on, time_taken
 from dicom_io.reading.demographics import Demographics
 from dicom_io.reading.exports import ANONYMOUS, device_of
 from dicom_io.reading.files import read_header
 from dicom_io.reading.formats import Format, Source
-from dicom_io.reading.study import STUDY_CLASSES
 from worker.core.logs import describe_error
 from worker.offline.manifest import Manifest, ManifestRow
 from worker.offline.run_folder import RunFolder, digest_of

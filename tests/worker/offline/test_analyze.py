@@ -16,12 +16,12 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from ai.core.errors import UserError
-from ai.datasets.ring_phantom import make_ring_phantom
 from ai.fshape.eye_maps import EyeMaps, NotAssessableError
 from dicom_io.reading.formats import Source
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support.builders import save
 from tests.support.device_files import e2e, vol
+from tests.support.ring_phantom import make_ring_phantom
 from worker.audit.research_rows import EyeVisit
 from worker.audit.study_table import write_table
 from worker.cli.cohorts import find_entries
