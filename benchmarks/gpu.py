@@ -16,13 +16,13 @@ import typer
 from ai.core.errors import UserError
 from ai.core.shipped import SHIPPED_SEGMENTER
 from ai.datasets.example import Example
-from ai.datasets.packed import cropped, pack_readers, write_pack
 from ai.datasets.readers import READERS
 from ai.network.hardware import best_device
 from ai.segmentation.prepare import AXIAL_MM, prepare
 from ai.training.data import load_set
 from ai.training.recipe import read_recipe
 from ai.training.run import train
+from benchmarks.packing import cropped, pack_readers, write_pack
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 RecipeOption = Annotated[str, typer.Option(help="A TOML file, or a shipped recipe's name.")]

@@ -16,11 +16,8 @@ from scipy import ndimage
 
 from ai.core.anatomy import Eye
 from ai.core.errors import PoorScanError
-<<<<<<< HEAD
 from ai.core.shipped import SHIPPED_SEGMENTER
-=======
 from ai.core.volume import Volume
->>>>>>> accuracy
 from ai.datasets.readers import READERS
 from ai.measure.maps import FovealFrame
 from ai.measure.retina import Retina

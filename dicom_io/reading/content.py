@@ -65,16 +65,17 @@ def pixel_fingerprint(path: Path) -> str | None:
 
 
 def is_whole_result(path: Path) -> bool:
-    """Whether one of our own objects parses to its end, and encodes to the same bytes again."""
+    """Whether one of our own objects parses to its end, with no byte missing."""
     try:
         dataset = dcmread(path)
         for _ in dataset.iterall():
             pass
+        if dataset[max(dataset.keys())].keyword not in _LAST_KEYWORDS:
+            return False
+        if dataset.file_meta.TransferSyntaxUID.is_deflated:  # a cut stream does not inflate
+            return path.stat().st_size % 2 == 0
         dataset.save_as(buffer := BytesIO())
-        return (
-            dataset[max(dataset.keys())].keyword in _LAST_KEYWORDS
-            and buffer.getvalue() == path.read_bytes()
-        )
+        return buffer.getvalue() == path.read_bytes()
     except Exception:  # a damaged stream makes the parser raise nearly anything
         return False
 

@@ -21,6 +21,11 @@ from tests.fuzz.inputs import Flag, encoded
 CONTEXTS = {1: uid.OphthalmicTomographyImageStorage, 3: PUSH_MODEL}
 
 
+class _WithoutTcpOptions(socket.socket):
+    def setsockopt(self, *_):
+        """Do nothing, since a socket pair is not TCP."""
+
+
 def message(flags, payload):
     """Read a data set as a C-FIND match, and as a commitment request and report."""
     data_set, _ = encoded(flags, payload)
@@ -62,7 +67,8 @@ class Connections:
 
     def _play(self, payload, is_established):
         self.kept, self.refusals = [], []
-        ours, theirs = socket.socketpair()
+        plain, theirs = socket.socketpair()
+        ours = _WithoutTcpOptions(fileno=plain.detach())
         with ours, theirs:
             theirs.sendall(payload)
             theirs.shutdown(socket.SHUT_WR)

@@ -31,7 +31,7 @@ destinations = [
     {{name = "frozen", port = {frozen_port}, {peer}}},
     {{name = "pacs", port = {pacs_port}, {peer}}},
 ]
-worker = {{time_limit_s = 20}}
+worker = {{time_limit_s = 6}}
 """)
     settings = load_settings(service.config)
     settings.data_dir.mkdir()
@@ -60,7 +60,7 @@ worker = {{time_limit_s = 20}}
         )
         status = octopacs("status", "--config", service.config)
     assert process.returncode == 0
-    assert service.audit("scans")[0]["reason"].endswith("ran past its time limit of 20 s.")
+    assert service.audit("scans")[0]["reason"].endswith("ran past its time limit of 6 s.")
     assert "2 received, 0 delivered, 1 failed, 0 skipped, 1 pending" in status.stdout
     assert "1 listener, 1 dispatcher, 1 worker, 1 delivery" in status.stdout
     assert [each["ae_title"] for each in service.audit("refusals")] == ["STRANGER"]

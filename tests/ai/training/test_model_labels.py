@@ -9,11 +9,11 @@ import pytest
 from ai.core.anatomy import BM, ILM, RNFL_GCL, Fluid
 from ai.core.errors import UserError
 from ai.datasets.example import FAR, AllowedClasses, Example, unbounded
-from ai.datasets.packed import cropped, pack_readers, write_pack
 from ai.datasets.readers import READERS
 from ai.segmentation.result import Doubt, Segmentation
 from ai.training.model_labels import with_ilm_alone, with_model_labels
 from ai.training.sketches import read_sketches, with_sketch
+from benchmarks.packing import cropped, pack_readers, write_pack
 
 
 @pytest.fixture
