@@ -19,7 +19,7 @@ from sqlalchemy import URL, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from ai.core.errors import UserError
-from worker.core.logs import redact_uncaught_errors, set_up_logging
+from worker.core.logs import describe_error, redact_uncaught_errors, set_up_logging
 from worker.db.engine import Database, make_engine
 from worker.queue.claims import fail_task
 from worker.settings.model import Settings
@@ -141,12 +141,20 @@ def when_warm(app: Celery, then: Callable[[], None]) -> None:
 
 @signals.worker_process_init.connect  # type: ignore[untyped-decorator]
 def _warm_up(**_: object) -> None:
-    """Load the models in a new pool process, which takes no task until this returns."""
+    """Load the models in a new pool process, which takes no task until this returns. A process that
+    cannot load them does not count as warm, so its worker has no heartbeat and raises an alarm.
+    """
     set_up_logging()
     redact_uncaught_errors()
     try:
-        _runner(current_app._get_current_object()).warm_up()
-    except Exception:  # each scan then meets the same error, and records it
+        (runner := _runner(current_app._get_current_object())).load_models()
+    except Exception as error:  # each scan then meets the same error, and records it
+        why, is_unexpected = describe_error(error), not isinstance(error, UserError)
+        logger.error("The worker cannot load its models. %s", why, exc_info=is_unexpected)
+        return
+    try:
+        runner.warm_up()
+    except Exception:  # such as a full /tmp, which need not stop a real scan
         logger.exception("The worker could not analyse its synthetic test eye.")
     current_app.conf.warmed.release()
 

@@ -77,9 +77,13 @@ class Runner:
         self._uses_gpu = "cuda" in analyzer.models.runtime
         return analyzer
 
+    def load_models(self) -> Analyzer:
+        """Load the models now, and not for the first scan. Raise UserError if they are unusable."""
+        return self._analyzer
+
     def warm_up(self) -> None:
-        """Load the models and analyse a small synthetic eye, so that the first scan does not wait
-        for imports, fonts and kernels. Nothing is stored.
+        """Analyse a small synthetic eye, so that the first scan does not wait for imports, fonts
+        and kernels. Nothing is stored.
         """
         configure_mappers()
         eye = build_tomogram(make_phantom(_WARM_UP_SHAPE).volume)

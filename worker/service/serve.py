@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from ai.core.errors import UserError
-from ai.models.cards import ClassifierCard, SegmenterCard
+from ai.models.cards import Card, ClassifierCard, SegmenterCard
 from dicom_io.network.tcp_acceptor import check_port
 from worker.core.enums import CORE_ROLES, Role
 from worker.db.migrate import upgrade
@@ -24,12 +24,12 @@ def prepare(settings: Settings, roles: Sequence[Role]) -> None:
     This runs before they start, so that a fault is one clear error and not a crashing process.
     """
     os.umask(0o077)
+    spool = Spool(settings.data_dir)
     if Role.LISTENER in roles:
+        if spool.has_listener():  # first, since that listener holds the ports too
+            raise UserError(LISTENER_RUNNING)
         for port in settings.ports():
             check_port(settings.listener.host, port)
-    spool = Spool(settings.data_dir)
-    if Role.LISTENER in roles and spool.has_listener():
-        raise UserError(LISTENER_RUNNING)
     upgrade(settings.database)
     if Role.DELIVERY in roles:
         settings.tls.credentials().as_client()
@@ -38,6 +38,8 @@ def prepare(settings: Settings, roles: Sequence[Role]) -> None:
     if Role.WORKER in roles:
         SegmenterCard.read(settings.models.segmenter)
         ClassifierCard.read(settings.models.classifier)
+        if settings.models.reference:
+            Card.read(settings.models.reference)  # not ReferenceCard, whose module loads torch
     if Role.WORKER in roles or Role.DISPATCHER in roles:
         declare_queue(settings)
 

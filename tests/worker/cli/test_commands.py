@@ -16,6 +16,7 @@ import pytest
 from pydicom import dcmread
 
 from ai.core.anatomy import Eye
+from ai.core.errors import UserError
 from dicom_io.writing.tomogram import build_tomogram
 from tests.support import peers, reports
 from tests.support.builders import (
@@ -28,7 +29,11 @@ from tests.support.builders import (
 )
 from tests.support.command import Service, octopacs
 from tests.support.data_sets import write_vol
+from worker.core.enums import Role
 from worker.rendering.overlay import read_labels
+from worker.service.serve import prepare
+from worker.settings.loading import load_settings
+from worker.storage.spool import Spool
 
 ROOT = Path(__file__).parents[3]
 
@@ -150,6 +155,23 @@ def test_serve_reports_a_startup_error_in_one_line(tmp_path, fault):
     assert {"key": "colour", "port": "in use", "broker": "broker", "file": "missing"}[
         fault
     ] in sentence
+
+
+def test_a_second_serve_names_the_running_listener_and_not_its_port(tmp_path):
+    settings = load_settings(Service(tmp_path, peers.free_port()).config)
+    (running := Spool(settings.data_dir)).become_listener()
+    with (
+        socket.create_server(("127.0.0.1", settings.listener.port)),
+        pytest.raises(UserError, match="already running"),
+    ):
+        prepare(settings, [Role.LISTENER])
+    running._lock.close()
+
+
+def test_a_worker_does_not_start_on_an_unusable_reference(tmp_path):
+    service = Service(tmp_path, peers.free_port(), 'models = {reference = "."}')
+    with pytest.raises(UserError, match="not a model folder"):
+        prepare(load_settings(service.config), [Role.WORKER])
 
 
 def test_a_logged_traceback_holds_no_patient_data():

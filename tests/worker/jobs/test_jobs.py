@@ -3,6 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from threading import Semaphore
 from types import SimpleNamespace
 
 import pytest
@@ -10,12 +11,13 @@ from pydicom import Dataset
 from sqlalchemy import func, select, text, update
 from sqlalchemy.exc import DBAPIError
 
+from ai.core.errors import UserError
 from ai.core.findings import Findings
 from tests.support.builders import photograph, receive, tiny_scan
 from worker.db.engine import now
 from worker.db.tables import Attempt, Delivery, Result, Scan
 from worker.delivery.outbox import OutgoingFile
-from worker.jobs import runner
+from worker.jobs import broker, runner
 from worker.jobs.dispatcher import dispatch
 from worker.jobs.sweeper import LeaseSweeper
 from worker.jobs.watchdog import Watchdog
@@ -163,6 +165,24 @@ def test_the_warm_up_builds_every_object_and_stores_nothing(small_site, analyzer
     assert list(made[0].objects) == ["seg", "sr", "pdf"]
     assert made[0].findings.ms.score is not None
     assert (small_site.files(), small_site.rows(Scan)) == ([], [])
+
+
+@pytest.mark.parametrize(("fault", "is_warm"), [("Analyzer", False), ("process", True)])
+def test_a_process_is_warm_only_with_its_models(small_site, monkeypatch, caplog, fault, is_warm):
+    def fail(*_, **__):
+        raise UserError("The weights are damaged.")
+
+    warmed = Semaphore(0)
+    app = SimpleNamespace(conf=SimpleNamespace(warmed=warmed), _get_current_object=lambda: None)
+    vars(small_site.worker).pop("_analyzer", None)
+    monkeypatch.setattr(runner, fault, fail)
+    monkeypatch.setattr(broker, "current_app", app)
+    monkeypatch.setattr(broker, "_runner", lambda _: small_site.worker)
+    for name in ("set_up_logging", "redact_uncaught_errors"):
+        monkeypatch.setattr(broker, name, lambda: None)
+    broker._warm_up()
+    assert warmed.acquire(blocking=False) == is_warm
+    assert ("cannot load its models. The weights are damaged." in caplog.text) != is_warm
 
 
 def test_a_full_disk_costs_neither_an_attempt_nor_a_second_analysis(small_site, exam, monkeypatch):
