@@ -99,9 +99,12 @@ def run_chains(
         while chain and not (job := next(chain, None)):
             chain = next(waiting, None)
         if chain and job:
-            worker = idle.pop() if idle else Worker()
+            if not idle:
+                idle.append(Worker())
+            # It is busy only once it has the whole job, or Ctrl-C would wait for it for ever.
+            idle[-1].begin(job, processes)
+            worker = idle.pop()
             busy[worker.pipe] = worker, chain, job
-            worker.begin(job, processes)
 
     try:
         for _ in range(processes):

@@ -67,3 +67,15 @@ def test_a_fault_in_the_set_up_ends_the_run(folder):
     with pytest.raises(UserError, match="No such model"):
         list(run_chains([jobs(folder, "refuses a")], 1))
     assert not Path("a").exists()
+
+
+def test_ctrl_c_while_a_job_is_handed_over_does_not_wait_for_that_job(folder):
+    class Interrupted:
+        def __reduce__(self):
+            raise KeyboardInterrupt
+
+    worker = Worker()
+    worker.pipe.poll = lambda _: pytest.fail("The worker has no job, and would never answer.")
+    with pytest.raises(KeyboardInterrupt):
+        list(run_chains([iter([Interrupted()])], 1, worker))
+    assert worker.pipe.closed
