@@ -1,5 +1,6 @@
 """Run `analyze` on files: find what is left to do, have it done, and list the results."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,6 +31,8 @@ def find_inputs(paths: Sequence[Path], manifest: Manifest, out: Path) -> Found:
     """Find the scans in `paths`, but not among the outputs. A file that the manifest lists and that
     is not there counts as one, so that it is reported. Raise UserError if there are none.
     """
+    if paths and not any(map(os.path.exists, paths)):  # or a typing error would replace the table
+        raise UserError(f"There is no file or folder {paths[0]}.")
     real_out = out.resolve()
 
     def is_output(path: Path) -> bool:

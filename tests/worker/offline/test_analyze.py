@@ -202,6 +202,15 @@ def test_an_input_beside_the_outputs_is_not_taken_for_one():
     assert [each.path.name for each in found.sources] == names[:1]
 
 
+def test_a_mistyped_path_leaves_the_last_run_as_it_is():
+    Path("in/cut.dcm").write_bytes(b"")
+    analyze()
+    with pytest.raises(UserError, match="no file or folder inn"):
+        CliRunner().invoke(app, ["analyze", "inn", "--out", str(OUT)], catch_exceptions=False)
+    assert list(table()) == ["cut.dcm"]
+    assert RunFolder(OUT).is_finished
+
+
 def test_a_full_disk_is_named_in_one_line_and_leaves_no_part_of_a_file(exam):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, limits[1]))
