@@ -44,7 +44,10 @@ def export_labels(
     for omission, count in held.omitted.items():
         print(f"Left out, because {omission}: {count}.")
     if not (held.scans or held.omitted):
-        print("No scan that passed quality is signed. Sign some in the console, under Review.")
+        print(
+            "No scan that passed quality has a signed result yet. Sign some in the console, under "
+            "Review, and let the service's worker make their results."
+        )
     if held.omitted[Omission.DAMAGED]:
         raise typer.Exit(1)
 
