@@ -31,7 +31,8 @@ def find_inputs(paths: Sequence[Path], manifest: Manifest, out: Path) -> Found:
     """Find the scans in `paths`, but not among the outputs. A file that the manifest lists and that
     is not there counts as one, so that it is reported. Raise UserError if there are none.
     """
-    if paths and not any(map(os.path.exists, paths)):  # or a typing error would replace the table
+    # A typing error must not replace an earlier run's table by one failed row.
+    if paths and not any(map(os.path.exists, paths)) and (out / TABLE).exists():
         raise UserError(f"There is no file or folder {paths[0]}.")
     real_out = out.resolve()
 
