@@ -31,6 +31,7 @@ def prepare(
 ) -> PreparedBscan:
     """Resample a B-scan to network pixels, scale its brightness and mask the device's padding."""
     shape = network_shape(bscan.shape, axial_mm, lateral_mm)
+    bscan = np.ascontiguousarray(bscan)  # a mirrored view would slow each pass over it
     white = _white_padding(bscan)
     imaged = ~(white | (_blank_sides(bscan) & mask_sides))
     image = resample(bscan * imaged, shape)

@@ -43,7 +43,7 @@ def add_frames(template: Dataset, labels: NDArray[np.uint8]) -> Dataset:
     is_blank = not labels.max()  # then every frame is kept, since a SEG must have some
     for frame in seg.PerFrameFunctionalGroupsSequence:
         source = frame.DerivationImageSequence[0].SourceImageSequence[0]
-        bscan = np.ascontiguousarray(labels[at := int(source.get("ReferencedFrameNumber", 1)) - 1])
+        bscan = labels[at := int(source.get("ReferencedFrameNumber", 1)) - 1]
         index = frame.FrameContentSequence[0].DimensionIndexValues[1:]
         derivation = encode_dataset(item(DerivationImageSequence=frame.DerivationImageSequence))
         position = encode_dataset(item(PlanePositionSequence=frame.PlanePositionSequence))

@@ -51,7 +51,7 @@ class PixelStream(BufferedIOBase):
         if number == len(self._frames):
             return b"\0"  # the padding to an even length
         index, segment = self._frames[number]
-        mask: NDArray[np.bool_] = np.ascontiguousarray(self._labels[index]) == segment
+        mask: NDArray[np.bool_] = self._labels[index] == segment
         if self._fractional:
             return (mask * np.uint8(self._fractional)).tobytes()
         return np.packbits(mask, bitorder="little").tobytes()

@@ -39,8 +39,13 @@ class ObjectBuilder:
 
     @cached_property
     def _labels(self) -> NDArray[np.uint8]:
-        retina = self.analysis.retina
-        return retina.labels() if retina else rnfl_labels(self.analysis.circles)
+        """The labels in the source's frames and columns."""
+        retina, placement = self.analysis.retina, self.scan.placement
+        labels = retina.labels() if retina else rnfl_labels(self.analysis.circles)
+        if placement.mirrored:  # in place, since a mirrored view is slow to read and a copy large
+            for bscan in labels:
+                bscan[:] = bscan[:, ::-1]
+        return replace(placement, mirrored=False).to_source(labels)
 
     def with_pictures(self, new: MeasuredScan) -> MeasuredScan:
         """Return the scan with the pictures of its report, if it has passed quality."""
@@ -92,13 +97,12 @@ class ObjectBuilder:
 
     def _seg(self, new: MeasuredScan) -> Dataset:
         scan, cautions = self.scan, new.findings.cautions
-        labels, eye = scan.placement.to_source(self._labels), scan.volume.eye
+        labels, eye = self._labels, scan.volume.eye
         return build_seg(scan.header, labels, eye, new.segmenter, cautions, self.architecture)
 
     def _capture(self, new: MeasuredScan) -> Dataset:
         scan, findings = self.scan, new.findings
         measured = self.analysis.retina or self.analysis.circles[0]
         rows = measured.segmentation.surfaces.transpose(1, 0, 2)[:, measured.readable.total]
-        labels = scan.placement.to_source(self._labels)
-        frames = render_frames(scan, labels, findings.cautions, rows, findings.notice)
+        frames = render_frames(scan, self._labels, findings.cautions, rows, findings.notice)
         return build_capture(scan.header, frames, scan.volume.eye)
