@@ -168,7 +168,7 @@ def main() -> None:
         rows = time_start_up(sites) if is_wanted("start-up") else []
         for command in filter(is_wanted, _IN_ORDER):
             rows.append([f"`{command}`", *(each.run(command) for each in sites)])
-            print(*rows[-1], file=sys.stderr)
+            print("Timed", command, file=sys.stderr)
         if is_wanted("back-fill"):
             rows.append(
                 ["Back-fill, for each study", *map(Site.back_fill, sites, ("20200101", "20200102"))]
