@@ -4,6 +4,7 @@ A message carries only a scan's ID, and is only a hint that the scan is queued. 
 decides, so a lost or repeated message does no harm.
 """
 
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -156,6 +157,9 @@ def _warm_up(**_: object) -> None:
         runner.warm_up()
     except Exception:  # such as a full /tmp, which need not stop a real scan
         logger.exception("The worker could not analyse its synthetic test eye.")
+    gc.collect()
+    gc.freeze()  # or each full collection spends half a second on torch's objects
+    gc.set_threshold(20_000)
     current_app.conf.warmed.release()
 
 

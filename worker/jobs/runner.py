@@ -91,9 +91,6 @@ class Runner:
             eye.save_as(file.name, enforce_file_format=True)
             style = ReportStyle(frozenset(AnalysisKind), self._settings.reports.paper)
             process(Path(file.name), self._analyzer, style=style, kinds=self._kinds)
-        gc.collect()
-        gc.freeze()  # or each full collection spends half a second on torch's objects
-        gc.set_threshold(20_000)
 
     def run(self, scan_id: int, task: str | None = None) -> None:
         """Claim the scan, or a more urgent one, and analyse it under a lease. Do nothing if it is
