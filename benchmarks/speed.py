@@ -168,7 +168,7 @@ def measure(path: Path, service: Service, rounds: int, frames: int) -> Metrics:
     """Take every measurement of one cube. The times are medians over `rounds`."""
     runtime = service.settings.models.runtime
     analyzer = analysis.Analyzer(SHIPPED_SEGMENTER, SHIPPED_CLASSIFIER, runtime)
-    segmenter, volume = analyzer._segmenter, read_scan(path).volume
+    segmenter, volume = analyzer.segmenter, read_scan(path).volume
     device, raster = segmenter.runtime.device, volume.raster
     segment = partial(segmenter.segment, volume.bscans, raster.axial_mm, raster.lateral_mm)
     stages = partial(stages_s, path, analyzer, service.folder / "stages")

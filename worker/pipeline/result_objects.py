@@ -96,9 +96,8 @@ class ObjectBuilder:
         return {kind: each for kind, each in objects.items() if kind in kinds}
 
     def _seg(self, new: MeasuredScan) -> Dataset:
-        scan, cautions = self.scan, new.findings.cautions
-        labels, eye = self._labels, scan.volume.eye
-        return build_seg(scan.header, labels, eye, new.segmenter, cautions, self.architecture)
+        header, eye, cautions = self.scan.header, self.scan.volume.eye, new.findings.cautions
+        return build_seg(header, self._labels, eye, new.segmenter, cautions, self.architecture)
 
     def _capture(self, new: MeasuredScan) -> Dataset:
         scan, findings = self.scan, new.findings

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from highdicom.seg import segread
 from numpy.typing import ArrayLike, NDArray
 
 from ai.core.anatomy import SEGMENTS
@@ -48,8 +49,6 @@ def side_labels(angle_deg: float) -> tuple[str, str]:
 
 def read_labels(seg_path: Path, source_uid: str, frames: int) -> NDArray[np.uint8]:
     """Read a SEG's label volume, in its source's frame order."""
-    from highdicom.seg import segread  # slow to import, and no object is built with it
-
     labels = segread(seg_path).get_pixels_by_source_frame(
         source_uid,
         range(1, frames + 1),
